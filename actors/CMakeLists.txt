@@ -1,0 +1,1 @@
+fxfarm_folder(actors USES ir frontend passes kernels messages cache)

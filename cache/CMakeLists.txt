@@ -1,0 +1,1 @@
+fxfarm_folder(cache USES ir messages)

@@ -1,0 +1,22 @@
+# fxfarm_folder(NAME [USES folder...] [PUBLIC library...] [PRIVATE library...])
+#
+# Makes the library fxfarm_NAME from every source below the current directory but main.cpp. Its include path holds
+# links to its own folder and to those that it uses, so an include from any other folder does not compile.
+function(fxfarm_folder name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;PUBLIC;PRIVATE")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  if(NOT sources)
+    set(sources ${PROJECT_BINARY_DIR}/empty.cpp)
+    file(CONFIGURE OUTPUT ${sources} CONTENT "")
+  endif()
+  add_library(fxfarm_${name} STATIC ${sources})
+
+  set(visible ${PROJECT_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${visible})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${visible}/${name} SYMBOLIC)
+  target_include_directories(fxfarm_${name} PUBLIC ${visible})
+
+  list(TRANSFORM arg_USES PREPEND fxfarm_)
+  target_link_libraries(fxfarm_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()

@@ -1,0 +1,1 @@
+fxfarm_folder(ir PUBLIC fmt::fmt)

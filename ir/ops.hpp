@@ -1,0 +1,56 @@
+// The op table: what the compiler knows about an ATen op. An op that is not in it is opaque, and still valid.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "ir/graph.hpp"
+#include "ir/prim.hpp"
+
+namespace fxfarm::ir {
+
+/// (bytes) -> a contiguous tensor with those contents. It is read-only, and never an output's storage root.
+inline constexpr std::string_view constant_op = "fxfarm.constant";
+/// (operands…) with one region that takes them and gives the results: a fusion group, which becomes one kernel.
+inline constexpr std::string_view fused_op = "fxfarm.fused";
+/// (predicate, operands…) with the regions "then" and "else". The predicate is a tensor or a number.
+inline constexpr std::string_view cond_op = "fxfarm.cond";
+/// ([carried…], [further operands…]) with the regions "condition" and "body", which take both lists.
+inline constexpr std::string_view while_op = "fxfarm.while_loop";
+
+FXFARM_ENUM(OpKind,
+            pointwise,  // broadcasts its tensors and applies `prim`; copies and casts have `Prim::cast`
+            reduction,  // applies `reducer`
+            view,       // its results' types say all that it does
+            fill,       // reads no tensor's elements: full, arange, zeros_like
+            movement,   // copies elements to other places: cat, pad, gather, flip
+            compound,   // has a decomposition, which may decline some arguments
+            heavy,      // costs much more than its memory traffic: products, convolution, attention
+            other);
+
+struct OpInfo {
+  std::string_view name;
+  /// A letter an argument: T tensor, t tensor or None, x tensor or number, L list of tensors (or None), n number,
+  /// i integer or size, I list of those, b bool, s text, and ? for anything. After a letter, * also allows None.
+  std::string_view signature;
+  OpKind kind = OpKind::other;
+  std::optional<Prim> prim;
+  std::optional<Reducer> reducer;
+};
+
+/// Null for an opaque op.
+const OpInfo* find_op(std::string_view name);
+OpKind kind_of(const Node& node);
+std::span<const OpInfo> op_table();
+
+/// `torch.result_type` of tensors and numbers: tensors with dimensions outrank 0-d tensors, which outrank numbers.
+DType result_type(const Graph& graph, std::span<const Arg> operands, DType default_float = DType::float32);
+/// The broadcast of two shapes, if they provably fit.
+std::optional<Shape> broadcast(std::span<const Expr> a, std::span<const Expr> b);
+/// Turns a negative dimension into a positive one. A 0-d tensor takes 0 and -1. Throws if it is out of range.
+int wrap_dim(std::int64_t dim, int rank);
+/// The sorted dimensions that a reduction's `dim` argument names: an integer, a list, or None or [] for all.
+std::vector<int> reduced_dims(const Arg& dim, int rank);
+
+}  // namespace fxfarm::ir

@@ -1,0 +1,52 @@
+// The compile options. Each is declared once, in the table, as affecting the artifact or not.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/reflect.hpp"
+
+namespace fxfarm::ir {
+
+FXFARM_ENUM(PreGradTiming, default_, early, late);
+FXFARM_ENUM(Tracer, auto_, native, client);
+FXFARM_ENUM(CacheMode, on, read_only, off);
+
+struct Options {
+  std::vector<std::string> url;
+  std::string key_file;
+  PreGradTiming pre_grad_pass_timing = PreGradTiming::default_;
+  Tracer tracer = Tracer::auto_;
+  CacheMode cache = CacheMode::on;
+  std::string cache_tag;
+  std::vector<std::string> disable_passes;
+  std::vector<std::string> farm_passes;
+  bool frozen = false;
+  bool audit = false;
+  bool strict = false;
+  FXFARM_FIELDS(Options, url, key_file, pre_grad_pass_timing, tracer, cache, cache_tag, disable_passes, farm_passes,
+                frozen, audit, strict);
+};
+
+FXFARM_ENUM(OptionKind, text, list, choice, switch_);
+
+struct OptionInfo {
+  std::string name;
+  OptionKind kind = OptionKind::text;
+  /// As users write them, the default first.
+  std::vector<std::string> choices;
+  /// Whether it is in the cache key.
+  bool affects_artifact = false;
+  std::string help;
+  FXFARM_FIELDS(OptionInfo, name, kind, choices, affects_artifact, help);
+};
+
+std::span<const OptionInfo> option_table();
+/// Sets an option from text, as a variable or flag holds it. An unknown name or value is a `usage` error.
+void set_option(Options& options, std::string_view name, std::string_view text);
+/// The option's value as canonical text, which `set_option` reads back.
+std::string option_text(const Options& options, std::string_view name);
+
+}  // namespace fxfarm::ir

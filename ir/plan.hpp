@@ -1,0 +1,81 @@
+// The result of a compile: flat lists of steps, and the machine code that they call.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/kernel.hpp"
+#include "ir/program.hpp"
+#include "ir/target.hpp"
+
+namespace fxfarm::ir {
+
+FXFARM_ENUM(StepKind,
+            constant,  // results[0] holds the bytes args[0]
+            allocate,  // results[0] is uninitialised: in `block` of the arena, or else a tensor of its own
+            view,      // results[0] views the memory of operands[0], at the difference of their types' offsets
+            kernel,    // runs `kernel` on the first elements of `operands`, with `scalars`
+            call,      // runs `op` on `args` in ATen, then gives each result the layout of its type
+            branch,    // as `cond_op`, with `args` and `regions`
+            loop);     // as `while_op`, with `args` and `regions`
+
+struct Plan;
+
+struct Step {
+  StepKind kind = StepKind::call;
+  std::vector<ValueId> results;
+  std::vector<ValueId> operands;
+  std::string op;
+  ArgList args;
+  /// As `Node::mutates` and `Node::view`.
+  std::vector<std::int32_t> mutates;
+  bool view = false;
+  std::int32_t kernel = 0;
+  /// A real expression is passed as a double's bits.
+  std::vector<Expr> scalars;
+  std::optional<std::int32_t> block;
+  std::vector<Plan> regions;
+  /// Values that no later step needs.
+  std::vector<ValueId> release;
+  FXFARM_FIELDS(Step, kind, results, operands, op, args, mutates, view, kernel, scalars, block, regions, release);
+};
+
+struct Plan {
+  std::vector<Type> types;
+  std::vector<ValueId> inputs;
+  /// The arena: the bytes of each block, from symbols that are known on entry. Values whose lives do not overlap share
+  /// a block. Nothing that outlives the run is in one.
+  std::vector<Expr> blocks;
+  std::vector<Step> steps;
+  ArgList outputs;
+  FXFARM_FIELDS(Plan, types, inputs, blocks, steps, outputs);
+};
+
+struct KernelEntry {
+  /// For people and profilers, such as "add_mul_sum".
+  std::string name;
+  /// In `Artifact::library`.
+  std::string symbol;
+  std::vector<KernelBuffer> buffers;
+  std::int32_t scalars = 0;
+  FXFARM_FIELDS(KernelEntry, name, symbol, buffers, scalars);
+};
+
+struct Artifact {
+  Target target = Target::x86_64_v3;
+  std::vector<Symbol> symbols;
+  std::vector<Expr> guards;
+  Convention convention;
+  Plan forward;
+  std::optional<Plan> backward;
+  std::vector<KernelEntry> kernels;
+  /// An ELF shared object that imports nothing. Empty if there are no kernels.
+  Bytes library;
+  /// For each hint that the compiler acted on, such as "fuse=false", the number of ops that had it.
+  std::map<std::string, std::int32_t> honoured_hints;
+  FXFARM_FIELDS(Artifact, target, symbols, guards, convention, forward, backward, kernels, library, honoured_hints);
+};
+
+}  // namespace fxfarm::ir

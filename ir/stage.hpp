@@ -1,0 +1,29 @@
+// The stages of a compile, and the passes in them.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ir/reflect.hpp"
+
+namespace fxfarm::ir {
+
+/// In the order in which they run. `fusion` ends with the plan, and `codegen` with the linked library.
+FXFARM_ENUM(Stage, pre_grad, frontend, joint, partition, post_grad, fusion, codegen);
+
+struct PassIdentity {
+  Stage stage = Stage::post_grad;
+  std::string name;
+  std::optional<std::string> uuid;
+  FXFARM_FIELDS(PassIdentity, stage, name, uuid);
+};
+
+struct PassRun {
+  Stage stage = Stage::post_grad;
+  std::string name;
+  double seconds = 0;
+  bool changed = false;
+  FXFARM_FIELDS(PassRun, stage, name, seconds, changed);
+};
+
+}  // namespace fxfarm::ir

@@ -1,0 +1,1 @@
+fxfarm_folder(kernels USES ir)

@@ -1,0 +1,25 @@
+// The fusion stage: from partitioned ATen graphs to plans and the kernels that they call.
+#pragma once
+
+#include <vector>
+
+#include "ir/kernel.hpp"
+#include "ir/options.hpp"
+#include "ir/plan.hpp"
+
+namespace fxfarm::kernels {
+
+/// Gathers nodes into `ir::fused_op` groups, in each graph of a partitioned program.
+void fuse(ir::Program& program, ir::Target target, const ir::Options& options);
+
+struct Planned {
+  /// Complete but for the library and the kernels' symbols.
+  ir::Artifact artifact;
+  /// Distinct, and in the order of `artifact.kernels`.
+  std::vector<ir::Kernel> kernels;
+};
+
+/// Lowers each group to a kernel, leaves the other nodes to ATen, and plans the memory.
+Planned plan(const ir::Program& program, ir::Target target, const ir::Options& options);
+
+}  // namespace fxfarm::kernels

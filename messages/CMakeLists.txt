@@ -1,0 +1,1 @@
+fxfarm_folder(messages USES ir)

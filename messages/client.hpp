@@ -1,0 +1,112 @@
+// The messages between a client and a coordinator. docs/protocol.md gives their encoding and their order.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/call_state.hpp"
+#include "ir/error.hpp"
+#include "ir/options.hpp"
+#include "ir/plan.hpp"
+#include "ir/program.hpp"
+#include "ir/stage.hpp"
+
+namespace fxfarm::messages {
+
+/// A Python pass, which only the client can run.
+struct ClientPass {
+  ir::PassIdentity identity;
+  /// Digests of its code and of the data that it reaches, by field, such as "closure factor".
+  std::map<std::string, std::string> fingerprint;
+  FXFARM_FIELDS(ClientPass, identity, fingerprint);
+};
+
+/// Client: starts a job, which ends with `Compiled` or `Failed`.
+struct CompileRequest {
+  /// Usually at Dynamo's level. A joint program skips the pre-grad and frontend stages.
+  ir::Program program;
+  ir::CallState state;
+  ir::Options options;
+  ir::Target target = ir::Target::x86_64_v3;
+  /// The identity of PyTorch, and of the client's own code.
+  std::string torch_build;
+  std::string client_build;
+  /// In running order.
+  std::vector<ClientPass> passes;
+  /// What hides behaviour in Python, such as a custom op's name. If set, the first cache level cannot be trusted.
+  std::optional<std::string> opaque;
+  FXFARM_FIELDS(CompileRequest, program, state, options, target, torch_build, client_build, passes, opaque);
+};
+
+/// Coordinator: run your passes of this stage, and answer `PassesDone`.
+struct RunPasses {
+  ir::Stage stage = ir::Stage::pre_grad;
+  /// Absent at `pre_grad`, where the client holds the graph.
+  std::optional<ir::Program> program;
+  FXFARM_FIELDS(RunPasses, stage, program);
+};
+
+struct PassesDone {
+  /// Absent if no pass changed anything.
+  std::optional<ir::Program> program;
+  /// As in `CompileRequest`, for what the passes added.
+  std::optional<std::string> opaque;
+  std::vector<ir::PassRun> runs;
+  /// For each run, a digest of the graph that it left. `audit` compares them.
+  std::vector<std::string> digests;
+  FXFARM_FIELDS(PassesDone, program, opaque, runs, digests);
+};
+
+/// Coordinator: trace with AOTAutograd, and answer `Traced`.
+struct Trace {
+  /// Present only if a pass on the farm changed the graph that the client holds.
+  std::optional<ir::Program> program;
+  FXFARM_FIELDS(Trace, program);
+};
+
+struct Traced {
+  ir::Program program;
+  FXFARM_FIELDS(Traced, program);
+};
+
+/// Either side, once a second while a job is open. The coordinator's says what the job waits for.
+struct Heartbeat {
+  std::string waiting_for;
+  FXFARM_FIELDS(Heartbeat, waiting_for);
+};
+
+FXFARM_ENUM(CacheResult, hit, miss, joined, bypass);
+
+struct Compiled {
+  /// The encoded `ir::Artifact`, which a coordinator passes on unread.
+  ir::Bytes artifact;
+  std::string key;
+  CacheResult cache = CacheResult::miss;
+  std::optional<std::string> reason;
+  /// `native` or `client`; absent where nothing was traced.
+  std::optional<ir::Tracer> tracer;
+  /// Why the native tracer declined.
+  std::optional<std::string> declined;
+  /// `early` or `late`.
+  ir::PreGradTiming pre_grad_timing = ir::PreGradTiming::late;
+  std::int32_t kernels_built = 0;
+  std::int32_t kernels_reused = 0;
+  std::map<std::string, double> seconds;
+  std::vector<ir::PassRun> passes;
+  /// The client shows each text once a process.
+  std::vector<std::string> warnings;
+  FXFARM_FIELDS(Compiled, artifact, key, cache, reason, tracer, declined, pre_grad_timing, kernels_built,
+                kernels_reused, seconds, passes, warnings);
+};
+
+/// Either side: the job is over. From a client it also cancels. Its `unsupported`, in answer to `Trace`, is a verdict
+/// on the graph that may be cached; any other failure of a client is its own.
+struct Failed {
+  ir::ErrorKind kind = ir::ErrorKind::internal;
+  std::string message;
+  FXFARM_FIELDS(Failed, kind, message);
+};
+
+}  // namespace fxfarm::messages

@@ -1,0 +1,1 @@
+fxfarm_folder(passes USES ir PRIVATE ${CMAKE_DL_LIBS})

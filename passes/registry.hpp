@@ -1,0 +1,72 @@
+// One registry for built-in and plug-in passes.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/options.hpp"
+#include "ir/program.hpp"
+#include "ir/stage.hpp"
+
+namespace fxfarm::passes {
+
+struct PassContext {
+  /// The program that the graph belongs to, for its symbols and convention.
+  const ir::Program& program;
+  const ir::Options& options;
+};
+
+struct Pass {
+  std::string name;
+  /// `pre_grad`, `joint`, `post_grad` (before fusion) or `fusion` (after it).
+  ir::Stage stage = ir::Stage::post_grad;
+  /// Changes whenever the pass's behaviour does. A plug-in's gets the hash of its file appended.
+  std::string uuid;
+  /// Returns whether it changed the graph.
+  std::function<bool(ir::Graph&, const PassContext&)> run;
+  /// Names of passes of the same stage.
+  std::vector<std::string> before;
+  std::vector<std::string> after;
+  /// Runs unless `disable_passes` names it. Other passes run only if `farm_passes` names them.
+  bool built_in = false;
+};
+
+/// The ordered passes of one compile. Later changes to the registry do not affect it.
+using PassSet = std::vector<std::shared_ptr<const Pass>>;
+
+/// Safe to use from several threads.
+class Registry {
+  struct State;
+
+ public:
+  class Handle {
+   public:
+    /// Harmless when repeated, or when the registry is gone.
+    void remove();
+
+   private:
+    friend class Registry;
+    std::weak_ptr<State> state_;
+    std::weak_ptr<const Pass> pass_;
+  };
+
+  /// Starts with the built-in passes.
+  Registry();
+
+  /// A name that the stage already has is a `usage` error.
+  Handle add(Pass pass);
+  /// Every pass, by stage and in running order.
+  PassSet all() const;
+  /// The passes that the options select. A cycle or an unknown name in `disable_passes` is a `usage` error, and one in
+  /// `farm_passes` a `pass` error.
+  PassSet select(const ir::Options& options) const;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+ir::PassIdentity identity_of(const Pass& pass);
+
+}  // namespace fxfarm::passes

@@ -1,0 +1,1 @@
+fxfarm_folder(runtime USES ir messages)

@@ -1,0 +1,65 @@
+# Sourced by ./dev: installs what is missing, and does nothing twice.
+
+install_packages() {
+  local missing=() package sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ! command -v apt-get >/dev/null; then
+    echo "dev: this is not Debian; install the equivalents of: ${missing[*]}" >&2
+    return 0
+  fi
+  ((EUID == 0)) || sudo=(sudo)
+  echo "dev: installing ${missing[*]}" >&2
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+has_module() { "$1" -c "import importlib.util, sys; sys.exit(not importlib.util.find_spec('$2'))" 2>/dev/null; }
+
+# Prints a Python that has PyTorch: the chosen one, the active one, or one that all checkouts share.
+python_with_torch() {
+  if [[ -n ${FXFARM_DEV_PYTHON:-} ]]; then
+    echo "$FXFARM_DEV_PYTHON"
+  elif [[ $(command -v python3) != "$venv"/* ]] && has_module python3 torch; then
+    python3 -c 'import sys; print(sys.executable)'
+  else
+    local shared
+    shared=${XDG_CACHE_HOME:-$HOME/.cache}/fxfarm-dev/torch-2.14-py$(python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+    if [[ ! -e $shared/.complete ]]; then
+      echo "dev: installing PyTorch into $shared" >&2
+      python3 -m venv "$shared"
+      "$shared/bin/pip" install -q uv >&2
+      "$shared/bin/uv" pip install -q --python "$shared/bin/python" 'torch==2.14.*' transformers numpy >&2
+      touch "$shared/.complete"
+    fi
+    echo "$shared/bin/python"
+  fi
+}
+
+# The checkout's own environment lies over the one with PyTorch, which it never changes.
+make_venv() {
+  local stamp base site
+  stamp="$(cat pyproject.toml scripts/setup.sh | sha256sum) $root ${FXFARM_DEV_PYTHON:-}"
+  [[ $(cat "$venv/.stamp" 2>/dev/null) == "$stamp" ]] && has_module "$venv/bin/python" torch && return
+  base=$(python_with_torch)
+  [[ $(cat "$venv/.base" 2>/dev/null) == "$base" ]] || rm -rf "$venv" "$build/cmake"
+  [[ -d $venv ]] || "$base" -m venv --without-pip "$venv"
+  echo "$base" >"$venv/.base"
+  site=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  "$base" -c 'import site; print("\n".join(site.getsitepackages()))' >"$site/torch-environment.pth"
+  has_module "$venv/bin/python" pip || "$venv/bin/python" -m ensurepip >/dev/null
+  "$venv/bin/python" scripts/link_checkout.py
+  echo "$stamp" >"$venv/.stamp"
+}
+
+set_up() {
+  local packages
+  mapfile -t packages <scripts/packages.txt
+  install_packages "${packages[@]}"
+  make_venv
+  [[ -e $build/cmake/build.ninja ]] ||
+    cmake -S . -B "$build/cmake" -G Ninja --log-level=WARNING -DFXFARM_PYTHON=ON -DFXFARM_TESTS=ON -DFXFARM_WERROR=ON \
+      -DPython_EXECUTABLE="$venv/bin/python" >&2
+}
