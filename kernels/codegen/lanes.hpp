@@ -1,0 +1,22 @@
+// Moves across the lanes of vectors. Lane counts are powers of two.
+#pragma once
+
+#include <functional>
+
+#include "kernels/codegen/value.hpp"
+
+namespace fxfarm::kernels::codegen {
+
+using Combine = std::function<Value(const Value&, const Value&)>;
+
+/// All lanes combined into a scalar, by halves.
+Value fold_lanes(const Value& vector, const Combine& combine);
+
+/// Lane k of the result is all lanes of `vectors[k]` combined. Far cheaper than `fold_lanes` on each.
+/// There are as many vectors as each has lanes.
+Value fold_each(Values vectors, const Combine& combine);
+
+/// Transposes a square: as many rows as each has lanes.
+Values transpose(Values rows);
+
+}  // namespace fxfarm::kernels::codegen
