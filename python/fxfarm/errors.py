@@ -1,0 +1,48 @@
+"""The errors that fxfarm raises. Their kinds are those of the protocol's `Failed` message."""
+
+
+class Error(RuntimeError):
+    """A compile failed. Unless the option `strict` is set, the graph then runs eagerly."""
+
+    kind = "internal"
+
+
+class UsageError(Error, ValueError):
+    """A bad option, hint or pass order. No fall-back hides it."""
+
+    kind = "usage"
+
+
+class PassError(Error):
+    """A custom pass raised, is missing, or left an invalid graph. No fall-back hides it."""
+
+    kind = "pass"
+
+
+class UnsupportedError(Error):
+    """The graph is valid, but fxfarm cannot compile it."""
+
+    kind = "unsupported"
+
+
+class UnavailableError(Error):
+    """The farm cannot be reached, or cannot take the job now."""
+
+    kind = "unavailable"
+
+
+class RefusedError(Error):
+    """The farm refuses the client's key or version."""
+
+    kind = "refused"
+
+
+class FxfarmWarning(UserWarning):
+    """A compile fell back, or could not use the cache."""
+
+
+def error_of_kind(kind: str, message: str) -> Error:
+    """The exception for a `Failed` message."""
+    error = next((subclass for subclass in Error.__subclasses__() if subclass.kind == kind), Error)(message)
+    error.kind = kind
+    return error

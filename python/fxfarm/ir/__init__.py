@@ -1,0 +1,10 @@
+"""The IR as Python holds it: the plain data that msgpack packs. docs/protocol.md gives the encoding."""
+
+from typing import Any, TypeAlias
+
+#: A struct by field name. Fields that have their default may be absent.
+Struct: TypeAlias = dict[str, Any]
+#: An integer, `[leaf, value]` or `[function, operand, ...]`.
+Expr: TypeAlias = int | list[Any]
+#: None, a bool, number, string, bytes or list, or a dict with one key.
+Arg: TypeAlias = Any

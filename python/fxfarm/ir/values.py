@@ -1,0 +1,108 @@
+"""Types, arguments and constants, from PyTorch's objects to the IR."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.utils._python_dispatch import _disable_current_modes
+
+from fxfarm.errors import UnsupportedError
+from fxfarm.ir import Arg, Struct
+from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
+
+_DTYPE_NAMES = {
+    getattr(torch, name): name
+    for name in (
+        *("float32", "float64", "float16", "bfloat16", "bool", "uint8", "int8", "int16", "int32", "int64"),
+        *("uint16", "uint32", "uint64", "complex32", "complex64", "complex128"),
+        *("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    )
+}
+_NUMBER_DTYPES = {
+    bool: "bool",
+    int: "int64",
+    float: "float64",
+    torch.SymBool: "bool",
+    torch.SymInt: "int64",
+    torch.SymFloat: "float64",
+}
+_INT64 = range(-(2**63), 2**63)
+
+
+def dtype_name(dtype: Any) -> str:
+    if dtype not in _DTYPE_NAMES:
+        raise UnsupportedError(f"fxfarm does not know the dtype {dtype}")
+    return _DTYPE_NAMES[dtype]
+
+
+def encode_type(value: Any, symbols: SymbolTable, root: Any = None) -> Struct:
+    """The `Type` of an example value. For an input, or a view of one, `root` is that input."""
+    if isinstance(value, torch.Tensor):
+        return _tensor_type(value, symbols, root)
+    if type(value) in _NUMBER_DTYPES:
+        return {"kind": "number", "dtype": _NUMBER_DTYPES[type(value)], "value": symbols.encode(value)}
+    return {"kind": "none" if value is None else "object"}
+
+
+def _tensor_type(tensor: Any, symbols: SymbolTable, root: Any) -> Struct:
+    if tensor.is_nested:
+        raise UnsupportedError("the graph has a nested tensor")
+    encode = symbols.encode
+    sizes = [size if type(size) is int else encode(size) for size in tensor.shape]
+    result = {"dtype": dtype_name(tensor.dtype), "sizes": sizes}
+    if tensor.layout is not torch.strided:
+        return result | {"strides": [0] * len(sizes), "exotic": True}
+    result["strides"] = [stride if type(stride) is int else encode(stride) for stride in tensor.stride()]
+    if root is not tensor:
+        offset = tensor.storage_offset()
+        if root is not None:
+            start = root.storage_offset()
+            offset -= start if root.itemsize == tensor.itemsize else start * root.itemsize // tensor.itemsize
+        if type(offset) is not int or offset:
+            result["offset"] = encode(offset)
+    if tensor.is_conj() or tensor.is_neg():
+        result["exotic"] = True
+    return result
+
+
+def encode_number(number: Any, symbols: SymbolTable) -> Arg:
+    """The `Arg` of a symbolic number, which is a plain one if it has been specialised."""
+    expr = symbols.encode(number)
+    if isinstance(expr, int):
+        return {torch.SymBool: bool, torch.SymFloat: float}.get(type(number), int)(expr)
+    return expr[1] if expr[0] == "real" else {"expr": expr}
+
+
+def encode_arg(value: Any, symbols: SymbolTable, other: Callable[[Any], Arg]) -> Arg:
+    """The `Arg` of plain data, with tuples as lists. `other` encodes, or refuses, FX nodes and everything else."""
+    kind = type(value)
+    if value is None or kind in (bool, float, str, bytes):
+        return value
+    if kind is int:
+        if value not in _INT64:
+            raise UnsupportedError(f"the integer {value} does not fit in 64 bits")
+        return value
+    if isinstance(value, list | tuple):
+        return [encode_arg(item, symbols, other) for item in value]
+    if kind in SYMBOLIC:
+        return encode_number(value, symbols)
+    if kind is torch.dtype:
+        return {"dtype": dtype_name(value)}
+    if kind is torch.device:
+        return {"device": [value.type]}
+    if kind in (torch.layout, torch.memory_format):
+        return {kind.__name__: [str(value).removeprefix("torch.")]}
+    if kind is complex:
+        return {"complex": [value.real, value.imag]}
+    return other(value)
+
+
+def constant_bytes(tensor: Any) -> bytes:
+    """The argument of `fxfarm.constant`: the elements of a real tensor in row-major order."""
+    if tensor.layout is not torch.strided or tensor.device.type != "cpu" or tensor.is_quantized:
+        raise UnsupportedError("the graph has a constant that is not a strided tensor on the CPU")
+    with unset_fake_temporarily(), _disable_current_modes():
+        plain = tensor.detach().resolve_conj().resolve_neg().contiguous()
+        return ctypes.string_at(plain.data_ptr(), plain.nbytes) if plain.numel() else b""
