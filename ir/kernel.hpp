@@ -9,6 +9,7 @@
 #include "ir/dtype.hpp"
 #include "ir/expr.hpp"
 #include "ir/prim.hpp"
+#include "ir/product.hpp"
 
 namespace fxfarm::ir {
 
@@ -71,7 +72,10 @@ struct Kernel {
   std::vector<Nest> nests;
   /// False keeps it on the calling thread.
   bool parallel = true;
-  FXFARM_FIELDS(Kernel, buffers, scalars, nests, parallel);
+  /// With a product, the nests are its epilogues. With attention there are none.
+  std::optional<Product> product;
+  std::optional<Attention> attention;
+  FXFARM_FIELDS(Kernel, buffers, scalars, nests, parallel, product, attention);
 };
 
 }  // namespace fxfarm::ir
