@@ -37,7 +37,7 @@ struct Step {
   std::vector<Expr> scalars;
   std::optional<std::int32_t> block;
   std::vector<Plan> regions;
-  /// Values that no later step needs.
+  /// Values that no later step needs. Memory is freed once all its views are released too.
   std::vector<ValueId> release;
   FXFARM_FIELDS(Step, kind, results, operands, op, args, mutates, view, kernel, scalars, block, regions, release);
 };
@@ -75,7 +75,12 @@ struct Artifact {
   Bytes library;
   /// For each hint that the compiler acted on, such as "fuse=false", the number of ops that had it.
   std::map<std::string, std::int32_t> honoured_hints;
-  FXFARM_FIELDS(Artifact, target, symbols, guards, convention, forward, backward, kernels, library, honoured_hints);
+  /// With `frozen`: work on the arguments numbered `prepare_inputs` alone. It runs on the first call, and again when
+  /// one of them is another tensor or was written to. Its outputs follow the arguments as inputs of `forward`.
+  std::optional<Plan> prepare;
+  std::vector<std::int32_t> prepare_inputs;
+  FXFARM_FIELDS(Artifact, target, symbols, guards, convention, forward, backward, kernels, library, honoured_hints,
+                prepare, prepare_inputs);
 };
 
 }  // namespace fxfarm::ir
