@@ -1,0 +1,49 @@
+// Where the coordinator ends and compiling begins: what a job is given, and how one is started.
+#pragma once
+
+#include <caf/fwd.hpp>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "actors/metrics.hpp"
+#include "actors/protocols.hpp"
+
+namespace fxfarm::actors {
+
+struct JobContext {
+  /// For logs, and unique across coordinators.
+  std::string id;
+  ClientActor client;
+  WorkersActor workers;
+  /// From the client's key. The namespace holds only letters, digits, '-', '_' and '.'.
+  std::string name_space;
+  bool read_only = false;
+  /// The plug-in passes that `farm_passes` names. Tasks go only to workers that have exactly these.
+  std::vector<ir::PassIdentity> farm_passes;
+};
+
+struct JobsSettings {
+  /// Stands for the farm's code, built-in passes included.
+  std::string build;
+  /// As given to `--redis`. If it is empty, entries are kept under `home`.
+  std::string redis;
+  std::filesystem::path home;
+  /// 32 secret bytes.
+  std::string signing_key;
+  std::shared_ptr<Metrics> metrics;
+};
+
+/// What all jobs of a coordinator share. Destroying it stops the actors that it started for that.
+class Jobs {
+ public:
+  virtual ~Jobs() = default;
+  /// Called from any thread.
+  virtual JobActor spawn(JobContext context) = 0;
+};
+
+/// Bad settings are a `usage` error. A store that is down is none.
+std::unique_ptr<Jobs> start_jobs(caf::actor_system& system, const JobsSettings& settings);
+
+}  // namespace fxfarm::actors

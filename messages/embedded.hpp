@@ -1,0 +1,35 @@
+// Where the embedded farm listens, and how a client starts it.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace fxfarm::messages {
+
+struct EmbeddedFarm {
+  /// The `fxfarm` program.
+  std::filesystem::path program;
+  std::filesystem::path home;
+  std::vector<std::filesystem::path> plugins;
+};
+
+/// FXFARM_HOME, or else "fxfarm" in the XDG cache directory.
+std::filesystem::path default_home();
+
+/// The GNU build id of an ELF file, in hex.
+std::string build_of(const std::filesystem::path& program);
+/// A digest of the file's contents, in hex.
+std::string hash_of_file(const std::filesystem::path& path);
+
+/// A short path in a directory that only this user can enter. It differs with the home, the build and the contents of
+/// the plug-ins. Makes the home if there is none.
+std::filesystem::path socket_of(const EmbeddedFarm& farm);
+/// The sockets of all embedded farms that run for this home.
+std::vector<std::filesystem::path> live_sockets(const std::filesystem::path& home);
+bool is_listening(const std::filesystem::path& socket);
+
+/// Returns once the farm listens on `socket`. If it cannot start, throws what it said.
+void start(const EmbeddedFarm& farm, const std::filesystem::path& socket);
+
+}  // namespace fxfarm::messages
