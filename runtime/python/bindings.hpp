@@ -1,0 +1,11 @@
+// The parts of the extension `fxfarm._runtime`.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace fxfarm::runtime {
+
+/// Options, targets and the verifier.
+void bind_ir(pybind11::module_& module);
+
+}  // namespace fxfarm::runtime

@@ -1,0 +1,41 @@
+#include <pybind11/stl.h>
+
+#include "ir/options.hpp"
+#include "ir/target.hpp"
+#include "ir/verify.hpp"
+#include "messages/codec.hpp"
+#include "runtime/python/bindings.hpp"
+
+namespace py = pybind11;
+
+namespace fxfarm::runtime {
+namespace {
+
+py::list option_table() {
+  using namespace py::literals;
+  py::list rows;
+  for (const ir::OptionInfo& option : ir::option_table()) {
+    rows.append(py::dict("name"_a = option.name, "kind"_a = ir::name_of(option.kind), "choices"_a = option.choices,
+                         "affects_artifact"_a = option.affects_artifact, "help"_a = option.help));
+  }
+  return rows;
+}
+
+py::bytes encode_options(const std::map<std::string, std::string>& texts) {
+  ir::Options options;
+  for (const auto& [name, text] : texts) ir::set_option(options, name, text);
+  return messages::encode(options);
+}
+
+}  // namespace
+
+void bind_ir(py::module_& module) {
+  module.def("option_table", option_table);
+  module.def("encode_options", encode_options, "The encoded `Options` with these values, given as text.");
+  module.def("host_target", [] { return ir::name_of(ir::host_target()); });
+  module.def(
+      "verify", [](std::string_view program) { ir::verify(messages::decode<ir::Program>(program)); },
+      "Raises an error that names the fault in an encoded `Program`.");
+}
+
+}  // namespace fxfarm::runtime
