@@ -36,10 +36,13 @@ struct Step {
   /// A real expression is passed as a double's bits.
   std::vector<Expr> scalars;
   std::optional<std::int32_t> block;
+  /// Bytes into the block; a multiple of 64.
+  std::int64_t offset = 0;
   std::vector<Plan> regions;
   /// Values that no later step needs. Memory is freed once all its views are released too.
   std::vector<ValueId> release;
-  FXFARM_FIELDS(Step, kind, results, operands, op, args, mutates, view, kernel, scalars, block, regions, release);
+  FXFARM_FIELDS(Step, kind, results, operands, op, args, mutates, view, kernel, scalars, block, offset, regions,
+                release);
 };
 
 struct Plan {
