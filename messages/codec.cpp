@@ -136,14 +136,14 @@ void reject_option(const Reader& in, std::string_view name) {
   in.fail(fmt::format("unknown option '{}'", name.substr(0, max_quoted)), ir::ErrorKind::usage);
 }
 
-template struct Codec<ir::Type>;
-template struct Codec<ir::Node>;
-template struct Codec<ir::Graph>;
-template struct Codec<ir::Convention>;
-template struct Codec<ir::Program>;
-template struct Codec<ir::CallState>;
-template struct Codec<ir::Options>;
-template struct Codec<ir::Kernel>;
-template struct Codec<ir::Artifact>;
+template struct StructCodec<ir::Type>;
+template struct StructCodec<ir::Node>;
+template struct StructCodec<ir::Graph>;
+template struct StructCodec<ir::Convention>;
+template struct StructCodec<ir::Program>;
+template struct StructCodec<ir::CallState>;
+template struct StructCodec<ir::Options>;
+template struct StructCodec<ir::Kernel>;
+template struct StructCodec<ir::Artifact>;
 
 }  // namespace fxfarm::messages

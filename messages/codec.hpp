@@ -136,14 +136,18 @@ struct Codec<std::map<Key, T>> {
   }
 };
 
-template <ir::Reflected T>
-struct Codec<T> {
+/// A class of its own, since GCC 12 cannot declare a constrained specialisation `extern`.
+template <class T>
+struct StructCodec {
   static void write(Writer& out, const T& value);
   static void read(Reader& in, T& value);
 };
 
 template <ir::Reflected T>
-void Codec<T>::write(Writer& out, const T& value) {
+struct Codec<T> : StructCodec<T> {};
+
+template <class T>
+void StructCodec<T>::write(Writer& out, const T& value) {
   [[maybe_unused]] static const T defaults{};
   std::size_t present = 0;
   T::each_field([&](std::string_view, auto field) { present += value.*field == defaults.*field ? 0 : 1; });
@@ -155,8 +159,8 @@ void Codec<T>::write(Writer& out, const T& value) {
   });
 }
 
-template <ir::Reflected T>
-void Codec<T>::read(Reader& in, T& value) {
+template <class T>
+void StructCodec<T>::read(Reader& in, T& value) {
   for (std::size_t left = in.map(0); left > 0; --left) {
     const std::string_view key = in.text();
     bool known = false;
@@ -174,14 +178,14 @@ void Codec<T>::read(Reader& in, T& value) {
 }
 
 // The large structs are compiled once, in codec.cpp.
-extern template struct Codec<ir::Type>;
-extern template struct Codec<ir::Node>;
-extern template struct Codec<ir::Graph>;
-extern template struct Codec<ir::Convention>;
-extern template struct Codec<ir::Program>;
-extern template struct Codec<ir::CallState>;
-extern template struct Codec<ir::Options>;
-extern template struct Codec<ir::Kernel>;
-extern template struct Codec<ir::Artifact>;
+extern template struct StructCodec<ir::Type>;
+extern template struct StructCodec<ir::Node>;
+extern template struct StructCodec<ir::Graph>;
+extern template struct StructCodec<ir::Convention>;
+extern template struct StructCodec<ir::Program>;
+extern template struct StructCodec<ir::CallState>;
+extern template struct StructCodec<ir::Options>;
+extern template struct StructCodec<ir::Kernel>;
+extern template struct StructCodec<ir::Artifact>;
 
 }  // namespace fxfarm::messages
