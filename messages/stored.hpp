@@ -1,0 +1,89 @@
+// The records in a cache store. docs/cache.md describes them and the envelope that each lies in.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "messages/client.hpp"
+
+namespace fxfarm::messages {
+
+/// Of the envelope and of every record below. A record of another version is a miss.
+inline constexpr std::uint8_t stored_version = 1;
+
+/// One named part of a key, such as "input 0", "size", "[8, 64]".
+struct KeyField {
+  std::string subject;
+  std::string name;
+  std::string value;
+  /// The value is a digest or a UUID, so a difference is told as "changed".
+  bool opaque = false;
+  FXFARM_FIELDS(KeyField, subject, name, value, opaque);
+};
+
+/// What a Python pass left, for `audit` to compare.
+struct PassDigest {
+  ir::Stage stage = ir::Stage::post_grad;
+  std::string name;
+  std::string digest;
+  FXFARM_FIELDS(PassDigest, stage, name, digest);
+};
+
+/// The outcome of one compile, for the sizes that its ranges and guards allow. It has one of `artifact`, `failure`
+/// and `opaque`.
+struct Variant {
+  std::vector<ir::Symbol> symbols;
+  std::vector<ir::Expr> guards;
+  /// The id of the artifact's record.
+  std::string artifact;
+  std::optional<Failed> failure;
+  /// What a late pre-grad pass added that hides behaviour in Python. The artifact is at the second level.
+  std::optional<std::string> opaque;
+  std::int64_t artifact_bytes = 0;
+  std::int32_t kernels = 0;
+  std::vector<PassDigest> passes;
+  FXFARM_FIELDS(Variant, symbols, guards, artifact, failure, opaque, artifact_bytes, kernels, passes);
+};
+
+struct Entry {
+  std::int32_t level = 1;
+  /// The graph in a few words, for listings.
+  std::string summary;
+  /// When the newest variant was stored, in seconds since 1970.
+  std::int64_t stored_at = 0;
+  /// Newest first.
+  std::vector<Variant> variants;
+  FXFARM_FIELDS(Entry, level, summary, stored_at, variants);
+};
+
+struct OpDescription {
+  std::string op;
+  std::string arguments;
+  std::string hints;
+  FXFARM_FIELDS(OpDescription, op, arguments, hints);
+};
+
+/// A key in words, for `explain`.
+struct Description {
+  std::vector<KeyField> fields;
+  std::vector<OpDescription> ops;
+  /// Why it last missed, if that was for more than being a new key.
+  std::optional<std::string> cause;
+  FXFARM_FIELDS(Description, fields, ops, cause);
+};
+
+/// Keys that are alike in some way, newest first.
+struct KeyList {
+  std::vector<std::string> keys;
+  FXFARM_FIELDS(KeyList, keys);
+};
+
+struct BundledRecord {
+  std::string kind;
+  std::string id;
+  ir::Bytes content;
+  FXFARM_FIELDS(BundledRecord, kind, id, content);
+};
+
+}  // namespace fxfarm::messages
