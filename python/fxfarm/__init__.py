@@ -1,1 +1,29 @@
-"""A compile farm for torch.compile."""
+"""A compile farm for torch.compile: `torch.compile(model, backend="fxfarm")`."""
+
+from fxfarm.capture.identity import hash_files
+from fxfarm.dynamo import guards as _guards
+from fxfarm.dynamo import hints as _hints
+from fxfarm.errors import Error, FxfarmWarning, PassError, RefusedError, UnavailableError, UnsupportedError, UsageError
+from fxfarm.hinting import hints
+from fxfarm.passes.registry import PassHandle, register_pass
+from fxfarm.reporting import PassRun, Report, reports
+
+__all__ = [
+    "Error",
+    "FxfarmWarning",
+    "PassError",
+    "PassHandle",
+    "PassRun",
+    "RefusedError",
+    "Report",
+    "UnavailableError",
+    "UnsupportedError",
+    "UsageError",
+    "hash_files",
+    "hints",
+    "register_pass",
+    "reports",
+]
+
+_guards.install()
+_hints.install()

@@ -25,6 +25,13 @@ class UnsupportedError(Error):
     kind = "unsupported"
 
 
+class NotOnCpuError(UnsupportedError):
+    """The graph has a tensor on another device. Unless the option `strict` is set, it goes to Inductor."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__(f"the graph has a tensor on the device '{device}', and fxfarm's kernels are for the CPU")
+
+
 class UnavailableError(Error):
     """The farm cannot be reached, or cannot take the job now."""
 

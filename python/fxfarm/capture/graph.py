@@ -1,0 +1,235 @@
+"""Encodes Dynamo's FX graph at the IR's level "dynamo": a node for each call, with its arguments as they were written."""
+
+import enum
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from fxfarm.capture.targets import Target, describe_function, describe_method
+from fxfarm.errors import NotOnCpuError, UnsupportedError
+from fxfarm.ir import Arg, Struct
+from fxfarm.ir.origins import BACKWARD_KEY, encode_hints, encode_origin
+from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
+from fxfarm.ir.values import constant_bytes, encode_arg, encode_number, encode_type
+
+_NUMBERS = (bool, int, float, *SYMBOLIC)
+_NO_VALUE = object()
+_IGNORED = "torch._C._log_api_usage_once"
+
+
+@dataclass
+class Capture:
+    """What the encoding of a graph and of those nested in it has met."""
+
+    symbols: SymbolTable
+    #: The first thing whose behaviour hides in Python.
+    opaque: str | None = None
+    #: The client's Python objects, by handle.
+    objects: list[Any] = field(default_factory=list)
+    targets: dict[Any, Target] = field(default_factory=dict)
+
+    def note_opaque(self, what: str) -> None:
+        self.opaque = self.opaque or what
+
+    def describe(self, target: Any) -> Target:
+        if target not in self.targets:
+            described = describe_method(target) if isinstance(target, str) else describe_function(target)
+            self.targets[target] = described
+            if described.opaque:
+                self.note_opaque(described.name)
+        return self.targets[target]
+
+
+def example_value(node: Node, default: Any = None) -> Any:
+    return node.meta["example_value"] if "example_value" in node.meta else node.meta.get("val", default)
+
+
+def attribute(gm: GraphModule, path: str) -> Any:
+    return operator.attrgetter(path)(gm)
+
+
+def encode_graph(gm: GraphModule, capture: Capture) -> Struct:
+    return _Encoder(gm, capture).encode()
+
+
+class _Encoder:
+    def __init__(self, gm: GraphModule, capture: Capture) -> None:
+        self.gm = gm
+        self.capture = capture
+        self.symbols = capture.symbols
+        self.types: list[Struct] = []
+        self.inputs: list[int] = []
+        self.nodes: list[Struct] = []
+        #: What stands for each FX node in the arguments of its users.
+        self.args: dict[Node, Arg] = {}
+        #: By storage, the inputs that do not start at its beginning. Offsets count from them.
+        self.roots: dict[int, Any] = {}
+        self.regions: list[Struct] = []
+
+    def encode(self) -> Struct:
+        outputs = []
+        if "_checkpoint_context_fn" in self.gm.meta:
+            self.capture.note_opaque("the context_fn of a checkpoint")
+        for node in self.gm.graph.nodes:
+            if node.op in ("call_function", "call_method"):
+                self.call(node, self.capture.describe(node.target))
+            elif node.op == "placeholder":
+                self.placeholder(node)
+            elif node.op == "get_attr":
+                self.get_attr(node)
+            elif node.op == "call_module":
+                self.call_module(node)
+            else:
+                outputs = _leaves(self.arg(node.args[0]))
+        return {"types": self.types, "inputs": self.inputs, "nodes": self.nodes, "outputs": outputs}
+
+    def placeholder(self, node: Node) -> None:
+        value = example_value(node)
+        if isinstance(value, list | tuple):
+            raise UnsupportedError("the graph takes a list as one input, as those of compiled autograd do")
+        if isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested:
+            offset = value.storage_offset()
+            if type(offset) is not int or offset:
+                self.roots.setdefault(value.untyped_storage()._cdata, value)
+        self.args[node] = self.define(value, self.inputs, root=value)
+        if self.types[-1].get("kind") == "object":
+            self.capture.note_opaque(f"an input of type {type(value).__name__}")
+
+    def get_attr(self, node: Node) -> None:
+        value = attribute(self.gm, node.target)
+        if isinstance(value, GraphModule):
+            self.args[node] = value
+        elif isinstance(value, torch.Tensor):
+            self.constant(node, value)
+        else:
+            self.args[node] = self.arg(value)
+
+    def constant(self, node: Node, tensor: Any) -> None:
+        if tensor.device.type != "cpu":
+            raise NotOnCpuError(tensor.device.type)
+        if tensor.requires_grad:
+            raise UnsupportedError(f"the constant {node.target} requires a gradient")
+        dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+        self.types.append(encode_type(dense, self.symbols))
+        arg: Arg = {"value": len(self.types) - 1}
+        self.nodes.append({"op": "fxfarm.constant", "args": [constant_bytes(tensor)], "results": [arg["value"]]})
+        if dense.stride() != tensor.stride():
+            self.capture.note_opaque("a constant that is not contiguous")
+        self.args[node] = arg
+
+    def call_module(self, node: Node) -> None:
+        module = self.gm.get_submodule(node.target)
+        name = f"module.{type(module).__name__}"
+        if module.state_dict():
+            raise UnsupportedError(f"the graph calls a {type(module).__name__} that holds its own parameters")
+        self.capture.note_opaque(name)
+        self.call(node, Target(name))
+
+    def call(self, node: Node, target: Target) -> None:
+        value = example_value(node, _NO_VALUE)
+        if not isinstance(value, torch.Tensor) or target.arithmetic:
+            folded = self.fold(node, target, value)
+            if folded is not _NO_VALUE:
+                self.args[node] = folded
+                return
+        results: list[int] = []
+        encoded: Struct = {"op": target.name, "args": [self.arg(arg) for arg in node.args], "results": results}
+        if node.kwargs:
+            encoded["keywords"] = [{"name": name, "value": self.arg(arg)} for name, arg in node.kwargs.items()]
+        if self.regions:
+            encoded["regions"], self.regions = self.regions, []
+        if value is not _NO_VALUE:
+            self.args[node] = self.define(value, results)
+        elif node.users:
+            self.args[node] = self.define(node, results)
+        encoded["origin"] = origin = encode_origin(node)
+        if "hints" in origin and BACKWARD_KEY in node.meta["custom"]:
+            origin["backward_hints"] = encode_hints(node.meta["custom"][BACKWARD_KEY])
+        self.nodes.append(encoded)
+
+    def fold(self, node: Node, target: Target, value: Any) -> Arg:
+        """What a call stands for, if it needs no node: an item of a tuple, or a number that follows from sizes."""
+        if target.name == _IGNORED:
+            return None
+        first = node.args[0] if node.args and type(node.args[0]) is Node else None
+        whole = self.args.get(first)
+        if type(whole) is dict and "tuple" in whole and len(node.args) == 2:
+            key, fields = node.args[1], getattr(type(example_value(first)), "__match_args__", ())
+            if node.target is operator.getitem and type(key) is int:
+                return whole["tuple"][key]
+            if node.target is getattr and key in fields:
+                return whole["tuple"][fields.index(key)]
+        if isinstance(value, _NUMBERS) or isinstance(value, torch.Size):
+            specialised = target.name == "method.item" and first is not None and first.op == "placeholder"
+            if specialised and isinstance(value, torch.SymFloat) and value.node.expr.is_number:
+                return self.arg(value)
+            if target.size_query or (target.arithmetic and not any(map(self.holds_value, node.all_input_nodes))):
+                return self.arg(value)
+        return _NO_VALUE
+
+    def holds_value(self, node: Node) -> bool:
+        return any(type(leaf) is dict and "value" in leaf for leaf in _leaves(self.args[node]))
+
+    def define(self, value: Any, ids: list[int], root: Any = None) -> Arg:
+        """Adds a typed value to `ids` for each item of `value`, and returns what stands for the whole."""
+        if isinstance(value, torch.Tensor):
+            device = getattr(value, "fake_device", None) or value.device
+            if device.type != "cpu":
+                raise NotOnCpuError(device.type)
+            if root is None and self.roots and value.layout is torch.strided:
+                root = self.roots.get(value.untyped_storage()._cdata)
+        elif isinstance(value, list | tuple):
+            return {"tuple": [self.define(item, ids) for item in value]}
+        ids.append(len(self.types))
+        self.types.append(encode_type(value, self.symbols, root))
+        if value is None or isinstance(value, _NUMBERS):
+            return encode_number(value, self.symbols) if isinstance(value, SYMBOLIC) else value
+        return {"value": ids[-1]}
+
+    def arg(self, value: Any) -> Arg:
+        if type(value) is Node:
+            arg = self.args[value]
+            return arg if type(arg) is dict or not isinstance(arg, GraphModule) else self.region(arg)
+        if isinstance(value, tuple):
+            return {"tuple": [self.arg(item) for item in value]}
+        if isinstance(value, list):
+            return [self.arg(item) for item in value]
+        if type(value) is torch.device and value.type != "cpu":
+            raise NotOnCpuError(value.type)
+        return encode_arg(value, self.symbols, self.other_arg)
+
+    def region(self, gm: GraphModule) -> Arg:
+        self.regions.append(encode_graph(gm, self.capture))
+        return {"region": [len(self.regions) - 1]}
+
+    def other_arg(self, value: Any) -> Arg:
+        if isinstance(value, slice):
+            return {"slice": [self.arg(value.start), self.arg(value.stop), self.arg(value.step)]}
+        if value is Ellipsis:
+            return {"ellipsis": []}
+        if isinstance(value, dict):
+            return {"dict": [self.arg(part) for item in value.items() for part in item]}
+        description = _portable_description(value)
+        if description is None:
+            description = type(value).__name__
+            self.capture.note_opaque(f"an argument of type {description}")
+        self.capture.objects.append(value)
+        return {"object": [len(self.capture.objects) - 1, description]}
+
+
+def _portable_description(value: Any) -> str | None:
+    """Text that says all there is to say about an argument, if there is any."""
+    if value in (bool, int, float, complex) if isinstance(value, type) else isinstance(value, range):
+        return repr(value)
+    is_enumerator = isinstance(value, enum.Enum) or hasattr(type(value), "__members__")
+    if is_enumerator and type(value).__module__.partition(".")[0] == "torch":
+        return f"{type(value).__name__}.{value.name}"
+    return None
+
+
+def _leaves(arg: Arg) -> list[Arg]:
+    items = arg.get("tuple") if type(arg) is dict else arg
+    return [leaf for item in items for leaf in _leaves(item)] if type(items) is list else [arg]

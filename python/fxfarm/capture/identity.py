@@ -1,0 +1,58 @@
+"""The identities of PyTorch and of this package, which are in every key."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+# What decides the traced graph. Hashing all of PyTorch's source would cost each process half a second.
+_TRACING_SOURCES = ("_functorch/_aot_autograd/*.py", "_decomp/*.py", "_refs/__init__.py", "nn/functional.py")
+
+
+def digest(*parts: bytes) -> str:
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(len(part).to_bytes(8, "little"))
+        hasher.update(part)
+    return hasher.hexdigest()
+
+
+def hash_files(*paths: str | os.PathLike[str]) -> str:
+    """A UUID for a pass, from the contents of files and directories.
+
+    Names count only below each path, so a moved checkout keeps its UUID. Python's bytecode caches and `.git` are left out.
+    """
+    if not paths:
+        raise ValueError("hash_files needs at least one file or directory")
+    return digest(*(_hash_path(Path(path)).encode() for path in paths))
+
+
+def _hash_path(path: Path) -> str:
+    if not path.is_dir():
+        return _hash_named(path.parent, [path])
+    files: list[Path] = []
+    for folder, folders, names in os.walk(path, followlinks=True):
+        folders[:] = [name for name in folders if name not in ("__pycache__", ".git")]
+        files += [Path(folder, name) for name in names]
+    return _hash_named(path, files)
+
+
+def _hash_named(root: Path, files: Iterable[Path]) -> str:
+    named = sorted((os.fsencode(file.relative_to(root)), file) for file in files)
+    return digest(*(part for name, file in named for part in (name, file.read_bytes())))
+
+
+@functools.cache
+def torch_build() -> str:
+    root = Path(torch.__file__).parent
+    sources = _hash_named(root, (file for pattern in _TRACING_SOURCES for file in root.glob(pattern)))
+    return f"{torch.__version__} {torch.version.git_version[:12]} {sources[:16]}"
+
+
+@functools.cache
+def client_build() -> str:
+    root = Path(__file__).parent.parent
+    return _hash_named(root, root.rglob("*.py"))[:16]

@@ -1,0 +1,129 @@
+"""Puts Dynamo's graph in the one form that passes, the key and both tracers see."""
+
+import operator
+from typing import Any
+
+import torch
+from torch._dynamo.source import is_constant_source
+from torch.fx import GraphModule, Node
+
+from fxfarm.capture.graph import attribute, example_value
+from fxfarm.hinting import SET_KEYS, nest_hints
+from fxfarm.ir.origins import check_hints
+
+
+def nested_modules(gm: GraphModule) -> list[GraphModule]:
+    """The graphs that `gm` passes to higher-order ops."""
+    values = (attribute(gm, node.target) for node in gm.graph.find_nodes(op="get_attr"))
+    return [value for value in values if isinstance(value, GraphModule)]
+
+
+def settle_hints(gm: GraphModule, ambient: dict[str, Any]) -> None:
+    """Leaves each node's hints in `meta["custom"]`, whether from `hints_wrapper` or from around the compiled frame."""
+    _inline_wrappers(gm)
+    _finish_hints(gm, ambient)
+
+
+def _inline_wrappers(gm: GraphModule) -> None:
+    for nested in nested_modules(gm):
+        _inline_wrappers(nested)
+    wrapper = getattr(torch.ops.higher_order, "hints_wrapper", None)
+    for call in gm.graph.find_nodes(op="call_function", target=wrapper) if wrapper else ():
+        _inline(gm, call)
+        gm.recompile()
+
+
+def _inline(gm: GraphModule, call: Node) -> None:
+    body_node, operands = call.args[:2]
+    hints = call.kwargs["hints"] if "hints" in call.kwargs else call.args[3]
+    check_hints(hints)
+    body = attribute(gm, body_node.target)
+    _wrap_nodes(body, call.meta.get("custom", {}), dict(hints))
+    for node in body.graph.find_nodes(op="get_attr"):
+        name = f"{body_node.target}_{node.target}"
+        setattr(gm, name, attribute(body, node.target))
+        node.target = name
+    copies = dict(zip(body.graph.find_nodes(op="placeholder"), operands, strict=True))
+    with gm.graph.inserting_before(call):
+        results = gm.graph.graph_copy(body.graph, copies)
+    for user in list(call.users):
+        if user.target is operator.getitem and isinstance(results, list | tuple):
+            user.replace_all_uses_with(results[user.args[1]])
+            gm.graph.erase_node(user)
+    call.replace_all_uses_with(results)
+    gm.graph.erase_node(call)
+    gm.graph.erase_node(body_node)
+    delattr(gm, body_node.target)
+
+
+def _wrap_nodes(body: GraphModule, outer: dict[str, Any], hints: dict[str, Any]) -> None:
+    """A node has the hints from outside the wrapper and from inside it already. The wrapper's go between the two."""
+    outer_keys = outer.get(SET_KEYS, ())
+    wrapped = nest_hints(outer, hints)
+    for node in body.graph.nodes:
+        custom = node.meta.get("custom", {})
+        inner_keys = custom.get(SET_KEYS, ())[len(outer_keys) :]
+        inner = {key: value for key, value in custom.items() if key in inner_keys or (key, value) not in outer.items()}
+        node.meta["custom"] = nest_hints(wrapped, inner) | {SET_KEYS: (*outer_keys, *hints, *inner_keys)}
+    for nested in nested_modules(body):
+        _wrap_nodes(nested, outer, hints)
+
+
+def _finish_hints(gm: GraphModule, ambient: dict[str, Any]) -> None:
+    for node in gm.graph.nodes:
+        if "custom" in node.meta or ambient:
+            custom = nest_hints(ambient, node.meta.pop("custom", {}))
+            custom.pop(SET_KEYS, None)
+            if custom and node.op not in ("placeholder", "output"):
+                node.meta["custom"] = custom
+    for nested in nested_modules(gm):
+        _finish_hints(nested, ambient)
+
+
+def specialize_module_floats(gm: GraphModule) -> None:
+    """Makes constants of attributes such as a norm's `eps`, which `dynamic=True` passes in 0-d tensors.
+
+    Without that flag Dynamo makes a float symbolic only once it has seen it change, and then it stays so.
+    """
+    for node in gm.graph.find_nodes(op="placeholder"):
+        source = getattr(node, "_dynamo_source", None)
+        if source is None or not source.guard_source.is_unspecialized_nn_module():
+            continue
+        for user in node.users:
+            value = example_value(user)
+            if user.target == "item" and isinstance(value, torch.SymFloat) and value.node.hint is not None:
+                if _seen_floats.setdefault(source.name, value.node.hint) == value.node.hint:
+                    float(value)
+
+
+#: The first value of each such attribute. One that turns out to vary is left symbolic.
+_seen_floats: dict[str, float] = {}
+
+
+def lift_weights(gm: GraphModule) -> list[Any]:
+    """Turns the user's tensors that Dynamo left as attributes into further inputs, and returns them.
+
+    As constants they would be sent to the farm, and would miss later updates.
+    """
+    sources = getattr(gm, "_param_name_to_source", None) or {}
+    inputs: dict[str, Node] = {}
+    weights = []
+    for node in gm.graph.find_nodes(op="get_attr"):
+        value = attribute(gm, node.target)
+        is_users = node.target in sources and not is_constant_source(sources[node.target])
+        if not isinstance(value, torch.Tensor) or not (is_users or isinstance(value, torch.nn.Parameter)):
+            continue
+        if node.target not in inputs:
+            with gm.graph.inserting_before(next(other for other in gm.graph.nodes if other.op != "placeholder")):
+                inputs[node.target] = gm.graph.placeholder(f"lifted_{node.name}")
+            inputs[node.target].meta.update(node.meta)
+            inputs[node.target]._dynamo_source = sources.get(node.target)
+            weights.append(value)
+        node.replace_all_uses_with(inputs[node.target])
+        gm.graph.erase_node(node)
+    for path in inputs:
+        owner, _, name = path.rpartition(".")
+        delattr(gm.get_submodule(owner), name)
+    if weights:
+        gm.recompile()
+    return weights

@@ -1,0 +1,111 @@
+"""`CallState`: all that tracing depends on beside the graph."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch._functorch.config
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import Node
+
+from fxfarm.capture.graph import Capture
+from fxfarm.ir import Struct
+from fxfarm.ir.values import dtype_name
+
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, FakeTensor)
+# Dynamo does not guard on where an input starts in its storage, and only these calls can tell.
+_SEES_OFFSETS = re.compile(r"as_strided|storage_offset|\.set_\b|_reinterpret")
+
+# Each with PyTorch's default.
+_SETTINGS: dict[str, tuple[Callable[[], Any], Any]] = {
+    "autocast_cache": (torch.is_autocast_cache_enabled, True),
+    "deterministic_warn_only": (torch.is_deterministic_algorithms_warn_only_enabled, False),
+    "fill_uninitialized_memory": (torch._C._get_deterministic_fill_uninitialized_memory, True),
+    "forward_ad_level": (lambda: torch.autograd.forward_ad._current_level, -1),
+    "functorch_depth": (torch._C._functorch.get_dynamic_layer_stack_depth, 0),
+    "inference_mode": (torch.is_inference_mode_enabled, False),
+    "math_attention": (torch._C._get_math_sdp_enabled, True),
+    "math_attention_in_half": (torch._C._get_math_sdp_allow_fp16_bf16_reduction, False),
+    "mkldnn": (torch._C._get_mkldnn_enabled, True),
+    "mkldnn_conv_precision": (lambda: torch._C._get_fp32_precision_getter("mkldnn", "conv"), "none"),
+    "mkldnn_matmul_precision": (lambda: torch._C._get_fp32_precision_getter("mkldnn", "matmul"), "none"),
+}
+# Every entry of AOTAutograd's configuration counts, but for those about its own cache and its diagnostics.
+_FUNCTORCH_ENTRIES = {
+    name: entry
+    for name, entry in torch._functorch.config._config.items()
+    if not re.search("cache|debug|pareto|graph_format|donated_buffer|_ignore", name)
+}
+
+
+def encode_state(placeholders: Sequence[Node], inputs: Sequence[Any], capture: Capture) -> Struct:
+    """Call it after the graph is encoded. `inputs` are the real arguments of this call."""
+    sees_offsets = any(_SEES_OFFSETS.search(target.name) for target in capture.targets.values())
+    first_users: dict[int, tuple[int, int]] = {}
+    states = []
+    for index, (node, value) in enumerate(zip(placeholders, inputs, strict=True)):
+        state: Struct = {}
+        if isinstance(value, torch.Tensor):
+            state = _tensor_state(node, value, capture)
+            if type(value) in _PLAIN_TENSORS and value.layout is torch.strided:
+                state |= _storage_state(index, value, first_users)
+                if sees_offsets and _start(value):
+                    state["traits"].append(f"storage offset {_start(value) // value.itemsize}")
+        states.append(state)
+    return {
+        "inputs": states,
+        "grad_enabled": torch.is_grad_enabled(),
+        "default_dtype": dtype_name(torch.get_default_dtype()),
+        "autocast": torch.is_autocast_enabled("cpu"),
+        "autocast_dtype": dtype_name(torch.get_autocast_dtype("cpu")),
+        "deterministic": torch.are_deterministic_algorithms_enabled(),
+        "flash_attention": torch._C._get_flash_sdp_enabled(),
+        "settings": _settings(capture),
+    }
+
+
+def _tensor_state(node: Node, tensor: Any, capture: Capture) -> Struct:
+    traits = []
+    if tensor.is_conj():
+        traits.append("conj")
+    if tensor.is_neg():
+        traits.append("neg")
+    if tensor.is_inference():
+        traits.append("inference")
+    if tensor.layout is not torch.strided:
+        traits.append(str(tensor.layout).removeprefix("torch."))
+    if type(tensor) not in _PLAIN_TENSORS:
+        traits.append(f"subclass {type(tensor).__qualname__}")
+        capture.note_opaque(f"the tensor subclass {type(tensor).__qualname__}")
+    is_static = "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
+    return {
+        "requires_grad": tensor.requires_grad,
+        "is_leaf": tensor.is_leaf,
+        "is_parameter": is_static or isinstance(tensor, torch.nn.Parameter),
+        "traits": traits,
+    }
+
+
+def _storage_state(index: int, tensor: Any, first_users: dict[int, tuple[int, int]]) -> Struct:
+    start = _start(tensor)
+    first, first_start = first_users.setdefault(tensor.untyped_storage()._cdata, (index, start))
+    return {} if first == index else {"shares_storage_with": first, "byte_distance": start - first_start}
+
+
+def _start(tensor: Any) -> int:
+    offset = tensor.storage_offset()
+    return (offset if type(offset) is int else offset.node.hint or 0) * tensor.itemsize
+
+
+def _settings(capture: Capture) -> dict[str, str]:
+    settings = {name: str(value) for name, (read, default) in _SETTINGS.items() if (value := read()) != default}
+    for name, entry in _FUNCTORCH_ENTRIES.items():
+        value = getattr(torch._functorch.config, name, entry.default)
+        if value == entry.default:
+            continue
+        if value is None or isinstance(value, int | float | str):
+            settings[f"functorch.{name}"] = str(value)
+        else:
+            capture.note_opaque(f"torch._functorch.config.{name}")
+    return settings

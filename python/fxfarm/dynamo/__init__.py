@@ -1,0 +1,1 @@
+"""What fxfarm adds to Dynamo, through its private interfaces."""

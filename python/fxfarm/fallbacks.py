@@ -1,0 +1,49 @@
+"""What runs a graph that fxfarm does not compile."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._inductor.custom_graph_pass import CustomGraphModulePass, CustomGraphPass, CustomInferenceAwareGraphPass
+
+from fxfarm.job import Job
+from fxfarm.passes import inductor
+from fxfarm.passes.selection import Selected
+
+
+def run_eagerly(job: Job) -> tuple[Callable[..., Any], list[str]]:
+    """The graph itself, after its pre-grad passes, and the names of the passes that cannot run on it."""
+    if any(each.stage == "pre_grad" for each in job.passes):
+        job.run_passes("pre_grad")
+    skipped = [each.name for each in job.passes if each.stage != "pre_grad"]
+    return job.subject.gm.forward, [*skipped, *(job.settings["farm_passes"] or ())]
+
+
+class _Forwarded(CustomInferenceAwareGraphPass):
+    """A Python pass as Inductor takes it, with the fingerprint in its UUID."""
+
+    def __init__(self, selected: Selected) -> None:
+        self.selected = selected
+
+    def __call__(self, graph: Any, is_inference: bool = False) -> None:
+        from fxfarm.passes.stages import call_pass
+
+        call_pass(self.selected, graph, is_inference)
+
+    def uuid(self) -> Any:
+        return self.selected.uuid and repr((self.selected.uuid, self.selected.fingerprint))
+
+
+def compile_with_inductor(job: Job) -> Callable[..., Any]:
+    from torch._inductor.compile_fx import compile_fx
+
+    slots: dict[str, list[CustomGraphPass | CustomGraphModulePass]] = {slot: [] for slot in inductor.SLOTS}
+    last_slots = {stage: slot for slot, stage in inductor.SLOTS.items()}
+    for each in job.passes:
+        last = last_slots[each.stage]
+        slots[each.source.slot if each.source.slot and not slots[last] else last].append(_Forwarded(each))
+    patches = {slot: passes or None for slot, passes in slots.items()}
+    if job.settings.mode:
+        patches |= torch._inductor.list_mode_options(job.settings.mode)
+    timing = {"pre_grad_pass_timing": job.settings["pre_grad_pass_timing"] or "default"}
+    return compile_fx(job.subject.gm, job.subject.inputs, config_patches=patches | timing)

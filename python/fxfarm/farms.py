@@ -1,0 +1,35 @@
+"""This process's connections: one for each farm that its options name."""
+
+import functools
+import os
+from pathlib import Path
+
+from fxfarm import _runtime
+from fxfarm.options import Settings
+
+PROGRAM = Path(__file__).parent / "bin" / "fxfarm"
+
+
+def home() -> Path:
+    """`FXFARM_HOME`, or its default."""
+    return Path(_runtime.default_home())
+
+
+def remote(settings: Settings) -> _runtime.Connection:
+    key_file = settings["key_file"]
+    return _remote(tuple(settings["url"]), os.path.abspath(os.path.expanduser(key_file)) if key_file else "")
+
+
+def embedded(settings: Settings) -> _runtime.Connection:
+    """Starts the farm in the background if it is not running."""
+    return _embedded(home(), tuple(os.path.abspath(os.path.expanduser(path)) for path in settings["plugins"] or ()))
+
+
+@functools.cache
+def _remote(urls: tuple[str, ...], key_file: str) -> _runtime.Connection:
+    return _runtime.Connection.remote(list(urls), key_file)
+
+
+@functools.cache
+def _embedded(home: Path, plugins: tuple[str, ...]) -> _runtime.Connection:
+    return _runtime.Connection.embedded(str(PROGRAM), str(home), list(plugins))

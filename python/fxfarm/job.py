@@ -1,0 +1,127 @@
+"""One compile's conversation with a farm. docs/protocol.md gives the messages and their order."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgpack
+
+from fxfarm import _runtime, farms
+from fxfarm.capture.identity import client_build, torch_build
+from fxfarm.capture.subject import Subject
+from fxfarm.errors import Error, error_of_kind
+from fxfarm.ir import Struct
+from fxfarm.options import Settings
+from fxfarm.passes.selection import Selected, without
+from fxfarm.reporting import log, warn_once
+
+
+def pack(message: Struct) -> bytes:
+    return msgpack.packb(message, unicode_errors="backslashreplace")
+
+
+@dataclass
+class Job:
+    subject: Subject
+    settings: Settings
+    #: With those that `disable_passes` names.
+    all_passes: list[Selected]
+    #: Why the compile went to the embedded farm, although the options name another.
+    moved_because: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    #: The `PassesDone` of each stage that was asked for.
+    passes_done: dict[str, Struct] = field(default_factory=dict)
+    traced: Struct | None = None
+
+    @functools.cached_property
+    def passes(self) -> list[Selected]:
+        return without(self.all_passes, self.settings["disable_passes"] or ())
+
+    @functools.cached_property
+    def request(self) -> Struct:
+        with self.timing("capture"):
+            program, state = self.subject.encode()
+        options = dict(self.settings.options)
+        if disabled := options.get("disable_passes"):
+            ours = {each.name for each in self.all_passes}
+            options["disable_passes"] = [name for name in disabled if name not in ours]
+        return {
+            "program": program,
+            "state": state,
+            "options": options,
+            "target": _runtime.host_target(),
+            "torch_build": torch_build(),
+            "client_build": client_build(),
+            "passes": [each.encode() for each in self.passes],
+            "opaque": self.subject.capture.opaque,
+        }
+
+    @contextlib.contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start
+
+    def run(self) -> Struct:
+        """Returns the farm's `Compiled`. Leaving in any other way, Ctrl-C too, cancels the job."""
+        farm = farms.remote(self.settings) if self.settings["url"] else farms.embedded(self.settings)
+        with farm.start("CompileRequest", pack(self.request)) as channel:
+            while True:
+                name, body = self._receive(channel)
+                log.debug("received %s, %d bytes", name, len(body))
+                message = msgpack.unpackb(body)
+                if name == "Compiled":
+                    return message
+                try:
+                    answer, reply = self._answer(name, message)
+                except Error as error:
+                    channel.send("Failed", pack({"kind": error.kind, "message": str(error)}))
+                    raise
+                channel.send(answer, pack(reply))
+
+    def _receive(self, channel: _runtime.Job) -> tuple[str, bytes]:
+        try:
+            return channel.receive()
+        except _runtime.FarmError as failure:
+            kind, message = failure.args
+        can_move = self.settings["url"] and not self.moved_because and not self.settings["strict"]
+        if kind not in ("unavailable", "refused") or not can_move:
+            raise error_of_kind(kind, message)
+        urls = ", ".join(self.settings["url"])
+        self.moved_because = f"the farm at {urls} cannot be used: {message}"
+        warn_once(f"{self.moved_because}; compiling on this machine instead", topic=f"{kind} {urls}")
+        channel.move_to(farms.embedded(self.settings))
+        return self._receive(channel)
+
+    def _answer(self, name: str, message: Struct) -> tuple[str, Struct]:
+        if name == "RunPasses":
+            return "PassesDone", self.run_passes(message.get("stage", "pre_grad"), message.get("program"))
+        if name == "Trace":
+            return "Traced", self._trace(message.get("program"))
+        raise Error(f"the farm sent a {name}, which has no place in a compile")
+
+    # A hit needs none of the modules below, so they are imported late.
+
+    def run_passes(self, stage: str, program: Struct | None = None) -> Struct:
+        from fxfarm.passes import stages
+
+        passes = [each for each in self.passes if each.stage == stage]
+        if program is not None:
+            self.passes_done[stage] = stages.run_on_program(passes, program, self.subject)
+        elif stage not in self.passes_done:  # They edit the one graph that the client holds.
+            self.passes_done[stage] = stages.run_pre_grad(passes, self.subject)
+        return self.passes_done[stage]
+
+    def _trace(self, program: Struct | None) -> Struct:
+        from fxfarm import tracing
+        from fxfarm.passes.decoding import decode_dynamo_graph
+
+        subject = self.subject
+        gm: Any = subject.gm if program is None else decode_dynamo_graph(program, subject)
+        self.traced = {"program": tracing.trace(gm, subject.inputs, subject.symbols)}
+        return self.traced

@@ -1,0 +1,73 @@
+"""Reads `options=`, `mode=` and the `FXFARM_*` variables. The options themselves are declared in ir/options.hpp."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+import torch
+
+from fxfarm import _runtime
+from fxfarm.errors import UsageError
+from fxfarm.ir import Struct
+from fxfarm.passes import inductor
+
+_TABLE = {option["name"]: option for option in _runtime.option_table()}
+_EXPECTED = {"switch": "True or False", "list": "text or a list of texts", "text": "text"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    #: The `Options` of a request, without those that have their default.
+    options: Struct
+    #: As the user gave them. They may hold Inductor's settings for passes.
+    given: dict[str, Any]
+    #: Only Inductor heeds it, when a graph goes there.
+    mode: str | None = None
+
+    def __getitem__(self, name: str) -> Any:
+        return self.options.get(name)
+
+
+def resolve(options: Mapping[str, Any] | None = None, mode: str | None = None) -> Settings:
+    given = dict(options or {})
+    if mode is not None and mode not in (modes := torch._inductor.list_mode_options()):
+        raise UsageError(f"unknown mode {mode!r}: use {', '.join(modes)}")
+    texts = {"pre_grad_pass_timing": inductor.pre_grad_timing()}
+    for name in _TABLE.keys() - given.keys():
+        variable = f"FXFARM_{name.upper()}"
+        if text := os.environ.get(variable, "").strip():
+            texts[name] = _checked(name, text, variable)
+    texts |= {name: _text_of(name, value) for name, value in given.items() if name not in inductor.SLOTS}
+    return Settings(msgpack.unpackb(_runtime.encode_options(texts)), given, mode)
+
+
+def _checked(name: str, text: str, variable: str) -> str:
+    try:
+        _runtime.encode_options({name: text})
+    except UsageError as error:
+        raise UsageError(f"the variable {variable}: {error}") from None
+    return text
+
+
+def _text_of(name: Any, value: Any) -> str:
+    if name not in _TABLE:
+        close = difflib.get_close_matches(str(name), [*_TABLE, *inductor.SLOTS], n=1)
+        advice = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(_TABLE)}"
+        raise UsageError(f"unknown option {name!r}: {advice}")
+    kind = _TABLE[name]["kind"]
+    if kind == "switch":
+        if isinstance(value, bool):
+            return "on" if value else "off"
+    elif isinstance(value, str | os.PathLike):
+        return os.fsdecode(value)
+    elif value is None and kind != "choice":
+        return ""
+    elif kind == "list" and isinstance(value, list | tuple | set | frozenset):
+        if all(isinstance(item, str | os.PathLike) for item in value):
+            items = map(os.fsdecode, value)
+            return ",".join(items if isinstance(value, list | tuple) else sorted(items))
+    expected = _EXPECTED.get(kind) or "one of " + ", ".join(map(repr, _TABLE[name]["choices"]))
+    raise UsageError(f"the option {name!r} takes {expected}, and not {value!r}")

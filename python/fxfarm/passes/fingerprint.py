@@ -1,0 +1,119 @@
+"""A portable fingerprint of a pass, which keeps a UUID that hides state from giving a stale hit.
+
+A counter or log that the pass itself updates must not cause a miss. So the state is compared around each run, and a
+place that changed is pinned: as long as it holds what the run left there, it reads as it did before.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from fxfarm.capture.identity import digest
+from fxfarm.errors import UsageError
+from fxfarm.passes.reach import Place, Summary, describe, identity_of
+
+# Deeper than this, `explain` names the enclosing field.
+_NAMED_DEPTH = 4
+# Well inside Python's recursion limit.
+_MAX_DEPTH = 64
+
+
+class State(NamedTuple):
+    value: Any
+    digest: str
+    summary: Summary
+    parts: dict[str, tuple[Place, "State | None"]]
+
+
+class Pin(NamedTuple):
+    place: Place
+    left: str | None
+    before: State | None
+
+
+#: By the identity of a place's owner, which the pin keeps alive, and then by its key.
+_pins: dict[int, dict[str, Pin]] = {}
+
+
+class _Walk:
+    def __init__(self, fn: Any) -> None:
+        self.package = identity_of(fn)
+        self.states: dict[tuple[int, frozenset[str] | None], State] = {}
+
+    def state(self, value: Any, names: frozenset[str] | None = None, depth: int = 0) -> State:
+        if (id(value), names) in self.states:
+            return self.states[id(value), names]
+        summary = describe(value, names, self.package) if depth < _MAX_DEPTH else Summary("too deep")
+        state = State(value, summary.text, summary, {})
+        if not summary.places and id(summary.container) not in _pins:
+            return state
+        self.states[id(value), names] = state._replace(digest="cycle")
+        for place in summary.places:
+            state.parts[place.label] = (place, self.state(place.value, place.names, depth + 1))
+        self.apply_pins(state)
+        present = sorted((label, part.digest) for label, (_, part) in state.parts.items() if part)
+        if present:
+            state = state._replace(digest=digest(repr((summary.text, present)).encode())[:16])
+        self.states[id(value), names] = state
+        return state
+
+    @staticmethod
+    def apply_pins(state: State) -> None:
+        removed = [pin for pin in _pins.get(id(state.summary.container), {}).values() if pin.left is None]
+        for label, (place, part) in state.parts.items():
+            pin = _pins.get(id(place.owner), {}).get(place.key)
+            if pin and part and pin.left == part.digest:
+                state.parts[label] = (place, pin.before)
+        for pin in removed:
+            state.parts.setdefault(pin.place.label, (pin.place, pin.before))
+
+
+def fields_of(fn: Any) -> dict[str, str]:
+    """The fingerprint, by field: "code", "closure factor", "global helper > global FACTOR" and so on."""
+    return dict(sorted(_flatten(_Walk(fn).state(fn), ())))
+
+
+def _flatten(state: State, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    name = " > ".join(path) or "code"
+    if len(path) == _NAMED_DEPTH or not state.summary.named or state.digest == "cycle":
+        yield name, state.digest
+        return
+    yield name, state.summary.text
+    for label, (_, part) in state.parts.items():
+        if part:
+            yield from _flatten(part, (*path, label))
+
+
+def digest_of_data(value: Any, what: str) -> str:
+    """A digest of plain data that is the same in every process."""
+    state = _Walk(value).state(value)
+    if not _is_plain(state):
+        raise UsageError(f"{what} must be plain data, such as text, bytes or a tuple of those, and not {value!r}")
+    return state.digest
+
+
+def _is_plain(state: State) -> bool:
+    return not state.summary.opaque and all(_is_plain(part) for _, part in state.parts.values() if part)
+
+
+@contextlib.contextmanager
+def pinning_changes(fns: Iterable[Any]) -> Iterator[None]:
+    """Pins whatever the block changes of the state that `fns` reach."""
+    before = [(fn, _Walk(fn).state(fn)) for fn in fns]
+    try:
+        yield
+    finally:
+        for fn, state in before:
+            _pin_differences(state, _Walk(fn).state(fn))
+
+
+def _pin_differences(before: State, after: State) -> None:
+    for label in before.parts.keys() | after.parts.keys():
+        place, new = after.parts.get(label) or (before.parts[label][0], None)
+        _, old = before.parts.get(label, (place, None))
+        if (old and old.digest) == (new and new.digest):
+            continue
+        if old and new and old.value is new.value and old.summary.text == new.summary.text:
+            _pin_differences(old, new)
+        else:
+            _pins.setdefault(id(place.owner), {})[place.key] = Pin(place, new and new.digest, old)

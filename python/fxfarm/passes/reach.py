@@ -1,0 +1,294 @@
+"""What a value is, and what it leads to, in terms that are the same in every process and checkout."""
+
+import argparse
+import collections
+import contextlib
+import dataclasses
+import datetime
+import dis
+import enum
+import functools
+import importlib
+import importlib.util
+import numbers
+import os
+import pathlib
+import re
+import sys
+import sysconfig
+import types
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from fxfarm.capture.identity import digest
+from fxfarm.ir.values import constant_bytes
+
+_STDLIB_FOLDER = sysconfig.get_path("stdlib") + os.sep
+_INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
+# PyTorch and fxfarm are in the key already.
+_KEYED_PACKAGES = ("torch", "fxfarm")
+# Objects of other libraries are opaque, but these hold a user's patterns and settings.
+_TRANSPARENT_MODULES = ("torch._inductor.pattern_matcher", "torch.nn.", "torch.utils._ordered_set")
+_SHOWN = (type(None), numbers.Number, enum.Enum, range, torch.dtype, torch.device, torch.layout, torch.memory_format)
+_HASHED = (str, bytes, bytearray, slice, pathlib.PurePath, uuid.UUID, datetime.date, datetime.timedelta)
+_OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops.HigherOrderOperator)
+_SEQUENCES = (list, tuple, collections.deque)
+# Where a value lives, and not what it is.
+_UNPORTABLE = re.compile(
+    r"__(file|name|package|spec|path|module|doc|dict|weakref|firstlineno|annotat\w+|orig_\w+)__|_abc_impl"
+)
+# From this length on, a list of numbers or strings is hashed in one go.
+_LONG_LIST = 256
+
+
+class Place(NamedTuple):
+    """Where a value is held: an attribute, an item, a global or a cell."""
+
+    owner: Any
+    key: str
+    label: str
+    value: Any
+    #: For a module: the names that the code which reached it uses.
+    names: frozenset[str] | None = None
+
+
+class Summary(NamedTuple):
+    text: str
+    places: tuple[Place, ...] = ()
+    #: The owner whose places these are, if they are all of them.
+    container: Any = None
+    #: Whether the labels of the places mean something to a reader.
+    named: bool = True
+    #: A lock, a logger, a file: only its type counts.
+    opaque: bool = False
+
+
+def identity_of(fn: Any) -> str:
+    """The top-level package that a pass is from. It counts as the user's code even when it is installed."""
+    fn = getattr(fn, "func", fn)
+    return (getattr(fn, "__module__", None) or type(fn).__module__).partition(".")[0]
+
+
+def describe(value: Any, names: frozenset[str] | None, package: str) -> Summary:
+    if isinstance(value, _SHOWN):
+        return Summary(repr(value))
+    if isinstance(value, _HASHED):  # Text may be a secret, and keys are stored.
+        return Summary(_short(repr(value)))
+    if isinstance(value, types.FunctionType):
+        return _function(value, package)
+    if isinstance(value, types.ModuleType):
+        return _module(value, names, package)
+    if isinstance(value, type):
+        return _class(value, package)
+    if isinstance(value, (*_SEQUENCES, dict, set, frozenset, types.MappingProxyType)):
+        return _container(value, package)
+    return _special(value) or _instance(value, package)
+
+
+def _short(text: str | bytes) -> str:
+    return digest(text if isinstance(text, bytes) else text.encode(errors="backslashreplace"))[:16]
+
+
+def _is_users(module_name: str | None, package: str) -> bool:
+    top = (module_name or "").partition(".")[0]
+    if top in _KEYED_PACKAGES:
+        return False
+    module = sys.modules.get(module_name or "")
+    return _is_users_file(top, getattr(module, "__dict__", {}).get("__file__"), package)
+
+
+def _is_users_file(top: str, file: str | None, package: str) -> bool:
+    if top in sys.stdlib_module_names and (file is None or file.startswith(_STDLIB_FOLDER)):
+        return False
+    return top == package or file is None or not _INSTALLED.search(file)
+
+
+class _Code(NamedTuple):
+    digest: str
+    globals: frozenset[str]
+    names: frozenset[str]
+    imports: frozenset[tuple[str, int]]
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_code(code: types.CodeType) -> _Code:
+    """Leaves out the names of the function, its file and its locals, and its line numbers."""
+    nested = [_read_code(const) for const in code.co_consts if isinstance(const, types.CodeType)]
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    loaded = {each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    imports = {
+        (each.argval, instructions[index - 2].argval)
+        for index, each in enumerate(instructions)
+        if each.opname == "IMPORT_NAME"
+    }
+    constants = [_constant_text(const) for const in code.co_consts]
+    strings = {const for const in code.co_consts if isinstance(const, str)}  # For getattr(module, "name").
+    return _Code(
+        _short(repr((code.co_code, code.co_exceptiontable, code.co_names, constants))),
+        frozenset(loaded).union(*(each.globals for each in nested)),
+        frozenset(code.co_names).union(strings, *(each.names for each in nested)),
+        frozenset(imports).union(*(each.imports for each in nested)),
+    )
+
+
+def _constant_text(const: Any) -> str:
+    if isinstance(const, types.CodeType):
+        return _read_code(const).digest
+    return repr(sorted(map(repr, const)) if isinstance(const, frozenset) else const)
+
+
+def _place(owner: Any, kind: str, key: str, value: Any, names: frozenset[str] | None = None) -> Place:
+    return Place(owner, key, f"{kind} {key}", value, names if isinstance(value, types.ModuleType) else None)
+
+
+def _function(fn: types.FunctionType, package: str) -> Summary:
+    code = _read_code(fn.__code__)
+    places = _attributes(fn, vars(fn))
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            places.append(_place(cell, "closure", name, cell.cell_contents, code.names))
+    parameters = fn.__code__.co_varnames[: fn.__code__.co_argcount]
+    defaults = dict(zip(reversed(parameters), reversed(fn.__defaults__ or ()), strict=False))
+    places += [_place(fn.__code__, "default", *item) for item in (defaults | (fn.__kwdefaults__ or {})).items()]
+    scope = fn.__globals__
+    if _is_users(scope.get("__name__"), package):
+        named = [name for name in sorted(code.globals) if name in scope and not _UNPORTABLE.fullmatch(name)]
+        places += [_place(scope, "global", name, scope[name], code.names) for name in named]
+        for name, level in sorted(code.imports):
+            if module := _import_users("." * level + name, scope.get("__package__"), package):
+                places.append(_place(fn.__code__, "import", name, module, code.names))
+    return Summary(code.digest, tuple(places), fn)
+
+
+def _import_users(name: str, anchor: str | None, package: str) -> types.ModuleType | None:
+    """A module that a function imports when it runs. On a hit it never does, so the module is imported here."""
+    try:
+        name = importlib.util.resolve_name(name, anchor)
+        top = name.partition(".")[0]
+        if top in _KEYED_PACKAGES:
+            return None
+        file = getattr(sys.modules[top], "__file__", None) if top in sys.modules else _origin(top)
+        return importlib.import_module(name) if _is_users_file(top, file, package) else None
+    except ImportError:
+        return None
+
+
+def _origin(top: str) -> str | None:
+    spec = importlib.util.find_spec(top)
+    return spec.origin if spec and spec.has_location else None
+
+
+def _module(module: types.ModuleType, names: frozenset[str] | None, package: str) -> Summary:
+    scope = vars(module)
+    if not _is_users(module.__name__, package):
+        return Summary(f"module {module.__name__} {scope.get('__version__', '')}".strip())
+    used = [name for name in sorted(scope) if (not name.startswith("_") if names is None else name in names)]
+    used = [name for name in used if not _UNPORTABLE.fullmatch(name)]
+    return Summary("module", tuple(_place(scope, "attribute", name, scope[name], names) for name in used))
+
+
+def _class(cls: type, package: str) -> Summary:
+    if not _is_users(cls.__module__, package):
+        return Summary(f"class {cls.__module__}.{cls.__qualname__}")
+    # A dataclass's generated methods and field objects follow from its attributes, and hold addresses.
+    generated = ("__dataclass_fields__", "__repr__") if dataclasses.is_dataclass(cls) else ()
+    own = {key: value for key, value in vars(cls).items() if key not in generated}
+    bases = [_place(cls.__bases__, "base", str(index), base) for index, base in enumerate(cls.__bases__)]
+    return Summary("class", (*_attributes(cls, own), *bases), cls)
+
+
+def _attributes(owner: Any, attributes: Mapping[Any, Any]) -> list[Place]:
+    kept = sorted((str(key), value) for key, value in attributes.items() if not _UNPORTABLE.fullmatch(str(key)))
+    return [_place(owner, "attribute", key, value) for key, value in kept]
+
+
+def _container(value: Any, package: str) -> Summary:
+    kind = type(value).__name__
+    places = _own_parts(value) if _is_users(type(value).__module__, package) else []
+    if isinstance(value, _SEQUENCES):
+        if len(value) >= _LONG_LIST and not places and {*map(type, value)} <= {int, float, str}:
+            return Summary(_short(repr(value)))
+        places += [_place(value, "position", str(index), item) for index, item in enumerate(value)]
+        return Summary(kind, tuple(places), value, named=False)
+    is_set = isinstance(value, set | frozenset)
+    for key, text in _distinct(((key, _key_text(key, package)) for key in value), sort=is_set):
+        places.append(_place(value, "item", text, key if is_set else value[key]))
+    return Summary(kind, tuple(places), value, named=not is_set)
+
+
+def _distinct(keys: Iterator[tuple[Any, str]], sort: bool) -> Iterator[tuple[Any, str]]:
+    uses: collections.Counter[str] = collections.Counter()
+    for key, text in sorted(keys, key=lambda pair: pair[1]) if sort else list(keys):
+        uses[text] += 1
+        yield key, text if uses[text] == 1 else f"{text}#{uses[text]}"
+
+
+def _key_text(key: Any, package: str) -> str:
+    if isinstance(key, tuple | frozenset):
+        parts = [_key_text(part, package) for part in key]
+        return f"({', '.join(parts if isinstance(key, tuple) else sorted(parts))})"
+    if isinstance(key, str):
+        return ascii(key)
+    summary = describe(key, None, package)
+    plain = [repr(place.value) for place in summary.places if isinstance(place.value, (str, *_SHOWN))]
+    return " ".join([summary.text, *plain])
+
+
+def _special(value: Any) -> Summary | None:
+    if isinstance(value, _OPS):
+        return Summary(str(value))
+    if isinstance(value, re.Pattern):
+        return Summary(_short(repr((value.pattern, value.flags))))
+    if isinstance(value, torch.Tensor):
+        return _tensor(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tobytes") and not value.dtype.hasobject:
+        return Summary(f"array {value.dtype} {list(value.shape)} {_short(value.tobytes())}")
+    if isinstance(value, types.BuiltinFunctionType):
+        bound = value.__self__ is not None and not isinstance(value.__self__, types.ModuleType)
+        return Summary(f"builtin {value.__name__}", (_place(value, "bound", "to", value.__self__),) if bound else ())
+    for kind, attributes in _WRAPPERS:
+        if isinstance(value, kind):
+            return Summary(
+                kind.__name__, tuple(_place(value, "its", name, getattr(value, name)) for name in attributes)
+            )
+    return None
+
+
+_WRAPPERS: tuple[tuple[type, tuple[str, ...]], ...] = (
+    (types.MethodType, ("__func__", "__self__")),
+    (functools.partial, ("func", "args", "keywords")),
+    (functools.cached_property, ("func",)),
+    (type(functools.cache(len)), ("__wrapped__",)),
+    (staticmethod, ("__func__",)),
+    (classmethod, ("__func__",)),
+    (property, ("fget",)),
+)
+
+
+def _tensor(tensor: Any) -> Summary:
+    text = f"tensor {tensor.dtype} {list(tensor.shape)}"
+    if isinstance(tensor, FakeTensor) or tensor.is_meta or tensor.is_quantized or tensor.layout is not torch.strided:
+        return Summary(text, opaque=True)
+    return Summary(f"{text} {_short(constant_bytes(tensor if tensor.is_cpu else tensor.cpu()))}")
+
+
+def _instance(value: Any, package: str) -> Summary:
+    cls = type(value)
+    holds_data = dataclasses.is_dataclass(cls) or isinstance(value, types.SimpleNamespace | argparse.Namespace)
+    holds_data = holds_data or isinstance(value, collections.UserDict | collections.UserList | collections.ChainMap)
+    if holds_data or _is_users(cls.__module__, package) or cls.__module__.startswith(_TRANSPARENT_MODULES):
+        return Summary("object", tuple(_own_parts(value)), value)
+    return Summary(f"a {cls.__qualname__}", opaque=True)
+
+
+def _own_parts(value: Any) -> list[Place]:
+    attributes = dict(getattr(value, "__dict__", {}))
+    for base in type(value).__mro__:
+        for name, member in vars(base).items():
+            if isinstance(member, types.MemberDescriptorType) and hasattr(value, name):
+                attributes[name] = getattr(value, name)
+    return [Place(value, "__class__", "class", type(value)), *_attributes(value, attributes)]

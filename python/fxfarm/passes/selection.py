@@ -1,0 +1,131 @@
+"""The ordered Python passes of one compile, with the identities that stand for them in the key."""
+
+import collections
+import contextvars
+import graphlib
+import itertools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fxfarm.capture.identity import digest
+from fxfarm.errors import Error, PassError, UsageError
+from fxfarm.ir import Struct
+from fxfarm.passes import fingerprint, inductor, registry
+from fxfarm.passes.registry import STAGES, Pass
+
+#: The passes that are running in this thread. A compile that one of them starts goes without them, or it would not end.
+running: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("fxfarm_running", default=())
+
+_failures = itertools.count()
+
+
+@dataclass(frozen=True)
+class Selected:
+    source: Pass
+    #: Unique in its stage.
+    name: str
+    uuid: str | None
+    #: Empty if the pass opts out.
+    fingerprint: dict[str, str]
+
+    @property
+    def stage(self) -> str:
+        return self.source.stage
+
+    def encode(self) -> Struct:
+        """The `ClientPass`."""
+        identity = {"stage": self.stage, "name": self.name, "uuid": self.uuid}
+        return {"identity": identity, "fingerprint": {} if self.uuid is None else self.fingerprint}
+
+
+def select(options: Mapping[str, Any]) -> list[Selected]:
+    """All passes, by stage and in running order. `options` may replace Inductor's settings."""
+    leading = inductor.passes_in(inductor.LEADING_SLOTS, options)
+    passes = [*leading, *registry.registered, *inductor.passes_in(inductor.TRAILING_SLOTS, options)]
+    selected = []
+    for stage in STAGES if passes else ():
+        uses: collections.Counter[str] = collections.Counter()
+        for each in _ordered([each for each in passes if each.stage == stage]):
+            if not any(each.fn is fn for fn in running.get()):
+                uses[each.name] += 1
+                name = each.name if uses[each.name] == 1 else f"{each.name}#{uses[each.name]}"
+                selected.append(Selected(each, name, _uuid_of(each), _fingerprint_of(each)))
+    return selected
+
+
+def without(passes: list[Selected], names: Collection[str]) -> list[Selected]:
+    return [each for each in passes if each.name not in names and each.source.name not in names]
+
+
+def digest_of(passes: list[Selected]) -> str:
+    """Equal for two sets of this process that would compile a graph alike."""
+    parts = [(each.stage, each.name, each.uuid or id(each.source.fn), each.fingerprint) for each in passes]
+    _kept_alive.update((id(each.source.fn), each.source.fn) for each in passes if each.uuid is None)
+    return digest(repr(parts).encode())[:16] if parts else "none"
+
+
+#: Passes that are known only by their addresses, which nothing else may take.
+_kept_alive: dict[int, Any] = {}
+
+
+def current_digest() -> str:
+    try:
+        return digest_of(select({}))
+    except Error:
+        return f"invalid {next(_failures)}"  # It matches no code, so the backend is called, and raises the error.
+
+
+def _ordered(passes: list[Pass]) -> list[Pass]:
+    """Keeps the given order, except that a pass pulls in front of itself those that must precede it."""
+    earlier: dict[Pass, set[Pass]] = {each: set() for each in passes}
+    for each in passes:
+        for name in each.after:
+            earlier[each].update(_named(name, passes, each))
+        for name in each.before:
+            for later in _named(name, passes, each):
+                earlier[later].add(each)
+    try:
+        graphlib.TopologicalSorter(earlier).prepare()
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(each.name for each in error.args[1])
+        raise UsageError(f"the order of the {passes[0].stage} passes has a cycle: {cycle}") from None
+    placed: dict[Pass, None] = {}
+
+    def place(each: Pass) -> None:
+        if each not in placed:
+            for other in sorted(earlier[each], key=passes.index):
+                place(other)
+            placed[each] = None
+
+    for each in passes:
+        place(each)
+    return list(placed)
+
+
+def _named(name: str, passes: list[Pass], asker: Pass) -> list[Pass]:
+    found = [each for each in passes if each.name == name]
+    if not found:
+        known = ", ".join(each.name for each in passes)
+        raise UsageError(
+            f"pass '{asker.name}' is ordered against '{name}', which is unknown: the {asker.stage} passes are {known}"
+        )
+    return found
+
+
+def _uuid_of(each: Pass) -> str | None:
+    uuid = each.uuid
+    if uuid is None:
+        uuid = getattr(each.fn, "uuid", None)
+        try:
+            uuid = uuid() if callable(uuid) else uuid
+        except Exception as error:
+            raise PassError(f"uuid() of pass '{each.name}' raised {type(error).__name__}: {error}") from error
+    if uuid is None or (isinstance(uuid, str) and uuid and uuid.isprintable()):
+        return uuid
+    return f"{type(uuid).__name__}:{fingerprint.digest_of_data(uuid, f'the UUID of pass {each.name!r}')}"
+
+
+def _fingerprint_of(each: Pass) -> dict[str, str]:
+    wanted = each.fingerprint and getattr(each.fn, "fingerprint", True) is not False
+    return fingerprint.fields_of(each.fn) if wanted else {}

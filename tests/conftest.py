@@ -1,0 +1,32 @@
+"""Every test compiles under `strict`, on an embedded farm that belongs to this run alone."""
+
+import os
+import subprocess
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_farm(tmp_path_factory):
+    """The `FXFARM_HOME` that tests share unless they set their own. Its farm is stopped at the end."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("FXFARM_") and not name.startswith("FXFARM_DEV_")]:
+            patch.delenv(name)
+        patch.setenv("FXFARM_HOME", str(home))
+        patch.setenv("FXFARM_STRICT", "1")
+        patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.mktemp("inductor")))
+        yield home
+        if any(home.iterdir()):
+            from fxfarm.farms import PROGRAM
+
+            subprocess.run([PROGRAM, "stop"], check=True, capture_output=True, timeout=60)
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    """Dynamo must call the backend again, also for code that another test has compiled."""
+    import torch
+
+    torch.manual_seed(0)
+    torch.compiler.reset()
