@@ -14,6 +14,11 @@ namespace fxfarm::kernels::codegen {
 
 enum class Cache { first_level, second_level };
 
+/// See `Builder::has_masks`.
+inline bool has_masks(ir::Target target, DType dtype) {
+  return target == ir::Target::x86_64_v4 || (target == ir::Target::x86_64_v3 && ir::byte_size(dtype) >= 4);
+}
+
 class Builder {
  public:
   /// Starts `symbol`, an `ir::KernelFunction`.
@@ -30,6 +35,9 @@ class Builder {
   /// The elements of `dtype` in one vector register.
   int lanes(DType dtype) const;
   bool has_fma() const { return target_ != ir::Target::x86_64_v2; }
+  /// Whether masked loads and stores of `dtype` are single instructions. Others go lane by lane.
+  bool has_masks(DType dtype) const { return codegen::has_masks(target_, dtype); }
+  bool has_float16_conversion() const { return target_ != ir::Target::x86_64_v2; }
 
   // The kernel's arguments. They may be asked for anywhere but in a subroutine.
   Value buffer(int index, DType dtype);
@@ -45,6 +53,9 @@ class Builder {
   Value iota(DType dtype, int lanes);
   /// A mask of the first `count` lanes. `count` is an int64 that an int32 can hold; it may be negative or past `lanes`.
   Value first_lanes(const Value& count, int lanes);
+  /// Between a pointer and its int64 address.
+  Value address(const Value& pointer);
+  Value pointer(const Value& address, DType dtype);
   /// A pointer to read-only elements, given as literals.
   Value table(DType dtype, const Values& literals);
 
@@ -77,6 +88,13 @@ class Builder {
                     const std::function<void(const Value& begin, const Value& end)>& body);
   /// Calls the subroutine `name`, whose `body` is emitted on the first call only and sees nothing but its arguments.
   Values call(const std::string& name, const Values& arguments, const std::function<Values(const Values&)>& body);
+  /// A function of one int64 pointer, as an int64 that a routine can `invoke` on any thread until the current function
+  /// returns. The body may use any value made before it.
+  Value closure(const std::function<void(const Value& arguments)>& body);
+  void invoke(const Value& closure, const Value& arguments);
+  /// Runs the `ir::KernelFunction` that another object defines, with `arguments` as both its buffers and its scalars.
+  /// Its result is ignored.
+  void call_routine(const std::string& symbol, const Value& arguments);
   /// Sets a bit of the kernel's result if any lane of `condition` is true, and carries on. Any thread may.
   void fail_if(const Value& condition, ir::KernelFailure failure);
 

@@ -9,6 +9,9 @@ namespace fxfarm::kernels::codegen {
 
 using Combine = std::function<Value(const Value&, const Value&)>;
 
+/// The lanes of all `pieces`, which have one type, in order.
+Value concatenate(Values pieces);
+
 /// All lanes combined into a scalar, by halves.
 Value fold_lanes(const Value& vector, const Combine& combine);
 

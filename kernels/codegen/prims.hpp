@@ -9,6 +9,8 @@ namespace fxfarm::kernels::codegen {
 /// `Tensor.to`: between any two dtypes that have kernels, the half types too.
 Value cast(const Value& value, DType dtype);
 
+int operand_count(ir::Prim prim);
+
 /// Any `prim` but `cast`. Lanes where `mask` is false raise no failure.
 Value apply(ir::Prim prim, const Values& operands, const Value& mask = {});
 

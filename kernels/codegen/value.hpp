@@ -100,7 +100,7 @@ Value trunc(const Value& a);
 Value round(const Value& a);
 Value copysign(const Value& magnitude, const Value& sign);
 
-/// C's conversion between any but the half types. A float that the integer type cannot hold gives an arbitrary integer.
+/// C's conversion. A float that the integer type cannot hold gives an arbitrary integer. For half types use `cast`.
 Value convert(const Value& a, DType dtype);
 /// The same bits, with as many lanes as they fill. For a pointer, the same address with another element type.
 Value reinterpret(const Value& a, DType dtype);
@@ -110,7 +110,7 @@ Value broadcast(const Value& a, int lanes);
 Value extract(const Value& vector, const Value& lane);
 Value insert(const Value& vector, const Value& lane, const Value& scalar);
 /// Lane k of the result is lane `picks[k]` of `a` followed by `b`.
-Value shuffle(const Value& a, const Value& b, std::span<const int> picks);
+Value permute(const Value& a, const Value& b, std::span<const int> picks);
 /// Lanes [first, first + count).
 Value slice(const Value& vector, int first, int count);
 /// Whether any lane of a bool is true.

@@ -1,0 +1,76 @@
+// Conversions between dtypes. Where a target has no instruction, they work on bits: LLVM would call a library.
+#include "kernels/codegen/prims.hpp"
+
+namespace fxfarm::kernels::codegen {
+namespace {
+
+/// A float16 has this many fewer fraction bits than a float32, and its exponent's bias is this much lower.
+constexpr int float16_shift = 13;
+constexpr int float16_rebias = (127 - 15) << 23;
+constexpr int float16_infinity = 0x7c00;
+constexpr int float16_nan = 0x7e00;
+constexpr int float16_smallest_normal = 0x0400;
+constexpr int half_sign = 0x8000;
+constexpr int bfloat16_nan = 0x7fc0;
+constexpr int float32_infinity = 0x7f800000;
+
+Value bits_of_half(const Value& half) { return convert(reinterpret(half, DType::uint16), DType::uint32); }
+
+Value half_of_bits(const Value& bits, DType dtype) { return reinterpret(convert(bits, DType::uint16), dtype); }
+
+/// `bits >> shift`, rounded to the nearest, and to even on a tie.
+Value shift_rounding(const Value& bits, int shift) {
+  const Value odd = (bits >> shift) & 1;
+  return (bits + (odd + ((1 << (shift - 1)) - 1))) >> shift;
+}
+
+Value widen_float16(const Value& half) {
+  const Value bits = bits_of_half(half);
+  const Value magnitude = bits & (half_sign - 1);
+  const Value normal = (magnitude << float16_shift) + float16_rebias;
+  const Value special = normal | float32_infinity;
+  const Value denormal =
+      reinterpret(convert(convert(magnitude, DType::int32), DType::float32) * 0x1p-24, DType::uint32);
+  const Value not_denormal = select(magnitude < float16_infinity, normal, special);
+  const Value positive = select(magnitude < float16_smallest_normal, denormal, not_denormal);
+  return reinterpret(positive | ((bits & half_sign) << 16), DType::float32);
+}
+
+Value narrow_to_float16(const Value& x) {
+  const Value magnitude = abs(x);
+  const Value normal =
+      min(shift_rounding(reinterpret(magnitude, DType::uint32) - float16_rebias, float16_shift), float16_infinity);
+  // Beside 0.5, a float32 has just the spacing of the float16 denormals.
+  const Value denormal = reinterpret(magnitude + 0.5, DType::uint32) & (2 * float16_smallest_normal - 1);
+  const Value number = select(magnitude < 0x1p-14, denormal, normal);
+  const Value positive = select(is_nan(x), float16_nan, number);
+  return half_of_bits(positive | ((reinterpret(x, DType::uint32) >> 16) & half_sign), DType::float16);
+}
+
+Value widen(const Value& half) {
+  if (half.dtype() == DType::bfloat16) return reinterpret(bits_of_half(half) << 16, DType::float32);
+  return half.builder().has_float16_conversion() ? convert(half, DType::float32) : widen_float16(half);
+}
+
+Value narrow(const Value& x, DType dtype) {
+  if (dtype == DType::float16) return x.builder().has_float16_conversion() ? convert(x, dtype) : narrow_to_float16(x);
+  const Value rounded = shift_rounding(reinterpret(x, DType::uint32), 16);
+  return half_of_bits(select(is_nan(x), bfloat16_nan, rounded), dtype);
+}
+
+/// The type that eager first converts a float to. From there, a value that does not fit `dtype` wraps.
+DType integer_between(DType dtype) {
+  if (dtype == DType::uint8) return DType::int64;
+  return dtype == DType::int8 || dtype == DType::int16 ? DType::int32 : dtype;
+}
+
+}  // namespace
+
+Value cast(const Value& value, DType dtype) {
+  if (value.dtype() == dtype) return value;
+  if (ir::is_half(value.dtype())) return cast(widen(value), dtype);
+  if (ir::is_half(dtype)) return narrow(convert(value, DType::float32), dtype);
+  return convert(ir::is_floating(value.dtype()) ? convert(value, integer_between(dtype)) : value, dtype);
+}
+
+}  // namespace fxfarm::kernels::codegen
