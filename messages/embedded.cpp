@@ -1,0 +1,189 @@
+#include "messages/embedded.hpp"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <pwd.h>
+#include <sodium.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
+#include "ir/error.hpp"
+#include "messages/keys.hpp"
+
+namespace fxfarm::messages {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Of a digest, in a socket's name.
+constexpr std::size_t name_digits = 16;
+
+[[noreturn]] void unavailable(const std::string& cause) { throw ir::Error(ir::ErrorKind::unavailable, cause); }
+
+std::string digest_of(std::string_view bytes) {
+  std::string digest(crypto_generichash_BYTES, '\0');
+  crypto_generichash(reinterpret_cast<unsigned char*>(digest.data()), digest.size(),
+                     reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), nullptr, 0);
+  return to_hex(digest);
+}
+
+template <class T>
+T read_at(std::ifstream& in, std::uint64_t offset) {
+  T value{};
+  in.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
+}
+
+std::string build_in_notes(std::ifstream& in, const Elf64_Phdr& segment) {
+  const std::uint64_t step = std::max<std::uint64_t>(segment.p_align, sizeof(Elf64_Word));
+  const auto aligned = [&](std::uint64_t offset) { return (offset + step - 1) / step * step; };
+  for (std::uint64_t at = segment.p_offset; in && at < segment.p_offset + segment.p_filesz;) {
+    const auto note = read_at<Elf64_Nhdr>(in, at);
+    const std::uint64_t contents = aligned(at + sizeof note + note.n_namesz);
+    if (note.n_type == NT_GNU_BUILD_ID) {
+      const auto id = read_at<std::array<char, 32>>(in, contents);
+      return to_hex({id.data(), std::min<std::size_t>(note.n_descsz, id.size())});
+    }
+    at = aligned(contents + note.n_descsz);
+  }
+  return {};
+}
+
+/// Not XDG_RUNTIME_DIR or TMPDIR: those differ between a user's shells and batch jobs, which should share a farm.
+fs::path socket_directory() {
+  const char* chosen = std::getenv("FXFARM_SOCKET_DIR");
+  const fs::path directory = fs::path(chosen != nullptr ? chosen : "/tmp") / fmt::format("fxfarm-{}", geteuid());
+  struct stat info{};
+  if ((mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST) || lstat(directory.c_str(), &info) != 0) {
+    unavailable(fmt::format("cannot make {}: {}; set FXFARM_SOCKET_DIR", directory.string(), std::strerror(errno)));
+  }
+  if (!S_ISDIR(info.st_mode) || info.st_uid != geteuid() || (info.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    unavailable(fmt::format("{} is not a directory that only you can enter", directory.string()));
+  }
+  return directory;
+}
+
+/// A running farm holds its home open, so a home that was deleted and made again has another inode.
+std::string prefix_of(const fs::path& home) {
+  struct stat info{};
+  if (stat(home.c_str(), &info) != 0) return {};
+  return digest_of(fmt::format("{} {}", info.st_ino, fs::weakly_canonical(home).string())).substr(0, name_digits);
+}
+
+/// Runs a command in a session of its own, out of reach of the terminal's Ctrl-C. Gives what it wrote to stderr.
+std::string complaints_of(std::vector<std::string> command) {
+  std::array<int, 2> pipe_ends{};
+  if (pipe2(pipe_ends.data(), O_CLOEXEC) != 0) return std::strerror(errno);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, pipe_ends[1], STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+
+  std::vector<char*> argv;
+  for (std::string& word : command) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  pid_t child = 0;
+  const int error = posix_spawn(&child, argv[0], &actions, &attributes, argv.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  close(pipe_ends[1]);
+  while (error == 0 && waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+  }
+
+  // Waiting for the pipe's end could hang: a fork in another thread may hold a copy of it.
+  std::array<char, 4096> text{};
+  fcntl(pipe_ends[0], F_SETFL, O_NONBLOCK);
+  const ssize_t size = read(pipe_ends[0], text.data(), text.size());
+  close(pipe_ends[0]);
+  if (error != 0) return std::strerror(error);
+  return size > 0 ? std::string(text.data(), static_cast<std::size_t>(size) - 1) : "it exited without a word";
+}
+
+}  // namespace
+
+fs::path default_home() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return fs::path(value != nullptr ? value : "");
+  };
+  if (const fs::path home = variable("FXFARM_HOME"); !home.empty()) return fs::absolute(home);
+  if (const fs::path cache = variable("XDG_CACHE_HOME"); cache.is_absolute()) return cache / "fxfarm";
+  if (const fs::path home = variable("HOME"); !home.empty()) return home / ".cache/fxfarm";
+  const passwd* user = getpwuid(geteuid());
+  return user != nullptr ? fs::path(user->pw_dir) / ".cache/fxfarm" : socket_directory() / "home";
+}
+
+std::string build_of(const fs::path& program) {
+  std::ifstream in(program, std::ios::binary);
+  if (!in) unavailable(fmt::format("cannot read {}: {}", program.string(), std::strerror(errno)));
+  const auto header = read_at<Elf64_Ehdr>(in, 0);
+  for (std::uint64_t i = 0; in && i < header.e_phnum; ++i) {
+    const auto segment = read_at<Elf64_Phdr>(in, header.e_phoff + i * header.e_phentsize);
+    if (segment.p_type != PT_NOTE) continue;
+    if (std::string build = build_in_notes(in, segment); !build.empty()) return build;
+  }
+  unavailable(fmt::format("{} is not a program with a build id", program.string()));
+}
+
+std::string hash_of_file(const fs::path& path) {
+  const std::ifstream in(path, std::ios::binary);
+  if (!in)
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
+  std::ostringstream contents;
+  contents << in.rdbuf();
+  return digest_of(contents.view());
+}
+
+fs::path socket_of(const EmbeddedFarm& farm) {
+  std::error_code error;
+  if (fs::create_directories(farm.home, error)) fs::permissions(farm.home, fs::perms::owner_all, error);
+  if (error) unavailable(fmt::format("cannot make {}: {}; set FXFARM_HOME", farm.home.string(), error.message()));
+  std::string code = build_of(farm.program);
+  for (const fs::path& plugin : farm.plugins) code += hash_of_file(plugin);
+  return socket_directory() / fmt::format("{}-{}.sock", prefix_of(farm.home), digest_of(code).substr(0, name_digits));
+}
+
+std::vector<fs::path> live_sockets(const fs::path& home) {
+  const std::string prefix = prefix_of(home) + "-";
+  std::vector<fs::path> sockets;
+  for (const fs::path file : fs::directory_iterator(socket_directory())) {
+    if (file.filename().string().starts_with(prefix) && file.extension() == ".sock" && is_listening(file)) {
+      sockets.push_back(file);
+    }
+  }
+  return sockets;
+}
+
+bool is_listening(const fs::path& socket) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socket.string().copy(address.sun_path, sizeof address.sun_path - 1);
+  const int probe = ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  const bool accepted = connect(probe, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 || errno == EAGAIN;
+  close(probe);
+  return accepted;
+}
+
+void start(const EmbeddedFarm& farm, const fs::path& socket) {
+  if (is_listening(socket)) return;
+  std::vector<std::string> command{farm.program, "embedded", "--home", farm.home, "--socket", socket};
+  for (const fs::path& plugin : farm.plugins) command.insert(command.end(), {"--plugin", fs::absolute(plugin)});
+  const std::string complaints = complaints_of(std::move(command));
+  if (!is_listening(socket)) unavailable("it did not start: " + complaints);
+}
+
+}  // namespace fxfarm::messages

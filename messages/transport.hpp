@@ -1,0 +1,76 @@
+// Messages over ZeroMQ. One thread owns all sockets, so callers on any thread never block.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "messages/envelope.hpp"
+#include "messages/keys.hpp"
+
+namespace fxfarm::messages {
+
+/// One connection. An id is never used again.
+using PeerId = std::int64_t;
+
+inline constexpr std::chrono::seconds heartbeat_interval{1};
+
+struct Received {
+  PeerId peer = 0;
+  /// The sender's public key in hex, if the listener demands keys.
+  std::string key;
+  std::int64_t job = 0;
+  Message message;
+};
+
+struct Lost {
+  PeerId peer = 0;
+  /// `refused` for a wrong key or version, and otherwise `unavailable`.
+  ir::ErrorKind kind = ir::ErrorKind::unavailable;
+  std::string cause;
+};
+
+/// The sending half of a transport.
+using Send = std::function<void(PeerId peer, std::int64_t job, Message message)>;
+
+/// Throws a `usage` error unless it is tcp://HOST:PORT or ipc://PATH.
+void check_url(const std::string& url);
+/// Whether only this machine can reach it.
+bool is_local_url(const std::string& url);
+
+class Transport {
+ public:
+  /// All are called on the transport's thread.
+  struct Events {
+    std::function<void(Received)> received;
+    /// A dialled peer's loss shows at once, and that of a listener's peer at the next message to it.
+    std::function<void(Lost)> lost;
+    /// Called first, and then after each pause that it asks for, or sooner after `wake`.
+    std::function<std::chrono::milliseconds()> tick;
+  };
+
+  Transport();
+  ~Transport();
+
+  /// Only before `start`. With `keys`, only their holders get in. Gives the URL, with the port if it was `*` or 0.
+  std::string listen(const std::string& url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes);
+  void start(Events events);
+  /// Sends what is queued, and ends the thread.
+  void stop();
+
+  /// Tries once: after `lost`, dial again.
+  PeerId dial(const std::string& url, const std::optional<Credentials>& credentials);
+  void hang_up(PeerId peer);
+  /// A message to a peer that is gone is dropped.
+  void send(PeerId peer, std::int64_t job, Message message);
+  void wake();
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace fxfarm::messages
