@@ -161,7 +161,8 @@ fs::path socket_of(const EmbeddedFarm& farm) {
 std::vector<fs::path> live_sockets(const fs::path& home) {
   const std::string prefix = prefix_of(home) + "-";
   std::vector<fs::path> sockets;
-  for (const fs::path file : fs::directory_iterator(socket_directory())) {
+  for (const auto& entry : fs::directory_iterator(socket_directory())) {
+    const fs::path& file = entry.path();
     if (file.filename().string().starts_with(prefix) && file.extension() == ".sock" && is_listening(file)) {
       sockets.push_back(file);
     }

@@ -224,13 +224,14 @@ void Exchange::lose(Link& link, Lost loss) {
   transport_.hang_up(peer);
   link.health = Health::down;
   link.loss = std::move(loss);
+  // A connection that broke may only be stale, and an embedded farm that was just leaving can be started again.
+  const bool worth_redialling = peer != 0 && !link.mute && (had_answered || destination_.embedded);
   for (const JobState& job : jobs_) {
-    if (peer == 0 || job->peer != peer) continue;
+    if (peer == 0 || (job->peer != peer && !destination_.embedded)) continue;
     restart(*job);
     ++job->losses;
   }
-  // A connection that broke may only be stale, and an embedded farm can be started again.
-  if (had_answered && !link.mute && !jobs_.empty()) want_links();
+  if (worth_redialling && !jobs_.empty()) want_links();
   place_jobs();
 }
 
