@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "messages/client.hpp"
 #include "messages/node.hpp"

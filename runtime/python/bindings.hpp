@@ -7,5 +7,6 @@ namespace fxfarm::runtime {
 
 /// Options, targets and the verifier.
 void bind_ir(pybind11::module_& module);
+void bind_connection(pybind11::module_& module);
 
 }  // namespace fxfarm::runtime

@@ -24,4 +24,5 @@ void translate_error(std::exception_ptr thrown) {
 PYBIND11_MODULE(_runtime, module) {
   py::register_local_exception_translator(translate_error);
   fxfarm::runtime::bind_ir(module);
+  fxfarm::runtime::bind_connection(module);
 }

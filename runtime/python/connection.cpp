@@ -1,8 +1,9 @@
-#include "runtime/bind_connection.hpp"
+// The connection to a farm, as Python sees it.
 
 #include <pybind11/stl.h>
 
 #include "messages/connection.hpp"
+#include "runtime/python/bindings.hpp"
 
 namespace fxfarm::runtime {
 namespace {
