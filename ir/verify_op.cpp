@@ -1,0 +1,178 @@
+#include "ir/verify_op.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ir/error.hpp"
+#include "ir/ops.hpp"
+
+namespace fxfarm::ir {
+namespace {
+
+[[noreturn]] void fail(const std::string& message) { throw Error(ErrorKind::invalid, message); }
+
+bool differ(const Expr& a, const Expr& b) { return a != b && (a - b).is_constant(); }
+
+bool holds_tensor(const Graph& graph, const Arg& arg) { return arg.is_value() && graph.type(arg).is_tensor(); }
+
+bool holds_number(const Graph& graph, const Arg& arg) {
+  if (const auto* tagged = arg.get<Tagged>()) return tagged->tag == "complex";
+  return arg.is_number() || (arg.is_value() && graph.type(arg).kind == TypeKind::number);
+}
+
+bool fits(const Graph& graph, const Arg& arg, char letter) {
+  const auto all = [&](char item_letter) {
+    const auto* items = arg.get<ArgList>();
+    return items && std::ranges::all_of(*items, [&](const Arg& item) { return fits(graph, item, item_letter); });
+  };
+  switch (letter) {
+    case 'T': return holds_tensor(graph, arg);
+    case 't':
+      return arg.is_none() || holds_tensor(graph, arg) || (arg.is_value() && graph.type(arg).kind == TypeKind::none);
+    case 'x': return holds_tensor(graph, arg) || holds_number(graph, arg);
+    case 'L': return all('t');
+    case 'n': return holds_number(graph, arg);
+    case 'i': return arg.is_number() && !arg.expr().is_real();
+    case 'I': return all('i');
+    case 'b': return arg.get<bool>() != nullptr;
+    case 's': return arg.get<std::string>() != nullptr;
+    default: return true;
+  }
+}
+
+std::string_view meaning_of(char letter) {
+  switch (letter) {
+    case 'x': return "a tensor or a number";
+    case 'L': return "a list of tensors";
+    case 'n': return "a number";
+    case 'i': return "an integer";
+    case 'I': return "a list of integers";
+    case 'b': return "a bool";
+    case 's': return "a text";
+    default: return "a tensor";
+  }
+}
+
+void check_signature(const Graph& graph, const Node& node, std::string_view signature) {
+  const auto count = signature.size() - static_cast<std::size_t>(std::ranges::count(signature, '*'));
+  if (node.args.size() != count) fail(fmt::format("it takes {} arguments, not {}", count, node.args.size()));
+  for (std::size_t i = 0; i < count; ++i) {
+    const char letter = signature.front();
+    const bool optional = signature.substr(1).starts_with('*');
+    signature.remove_prefix(optional ? 2 : 1);
+    const Arg& arg = node.args[i];
+    if (!(optional && arg.is_none()) && !fits(graph, arg, letter)) {
+      fail(fmt::format("argument {} must be {}, not {:.80}", i, meaning_of(letter), to_string(arg)));
+    }
+  }
+}
+
+const Type& only_result(const Graph& graph, const Node& node) {
+  if (node.results.size() != 1 || !graph.type(node.results[0]).is_tensor()) fail("its result must be one tensor");
+  return graph.type(node.results[0]);
+}
+
+void check_sizes(const Type& result, const Shape& expected) {
+  if (!std::ranges::equal(result.sizes, expected, [](const Expr& a, const Expr& b) { return !differ(a, b); })) {
+    fail(fmt::format("its result must have the sizes {}, not {}", to_string(Arg(expected)),
+                     to_string(Arg(result.sizes))));
+  }
+}
+
+void check_pointwise(const Graph& graph, const Node& node, Prim prim) {
+  const Type& result = only_result(graph, node);
+  Shape sizes;
+  for (const ValueId operand : operands_of(node)) {
+    const Type& type = graph.type(operand);
+    // `copy` drops leading dimensions of size 1 from its source.
+    if (type.rank() > result.rank() && prim == Prim::cast && operand != node.args[0].value()) continue;
+    if (type.sizes.size() > sizes.size()) sizes.insert(sizes.begin(), type.sizes.size() - sizes.size(), 1);
+    for (std::size_t d = 0; d < type.sizes.size(); ++d) {
+      Expr& size = sizes[sizes.size() - type.sizes.size() + d];
+      if (size == 1) size = type.sizes[d];
+      if (type.sizes[d] != 1 && differ(type.sizes[d], size)) {
+        fail(fmt::format("the sizes {} and {} do not broadcast", to_string(size), to_string(type.sizes[d])));
+      }
+    }
+  }
+  check_sizes(result, sizes);
+}
+
+void check_reduction(const Graph& graph, const Node& node) {
+  const Type& input = graph.type(node.args[0]);
+  const bool has_dims = node.args.size() > 2;
+  const bool keep = has_dims && node.args[2].boolean();
+  // For `any` and `all`, an empty list means no dimension rather than all.
+  if (node.op.ends_with(".dims") && node.args[1] == Arg(ArgList())) return;
+  const std::vector<int> dims = reduced_dims(has_dims ? node.args[1] : Arg(), input.rank());
+  Shape sizes;
+  for (int d = 0; d < input.rank(); ++d) {
+    const bool reduced = std::ranges::binary_search(dims, d);
+    if (!reduced || keep) sizes.push_back(reduced ? Expr(1) : input.sizes[d]);
+  }
+  check_sizes(only_result(graph, node), sizes);
+}
+
+void check_product(const Graph& graph, const Node& node, std::size_t first, int rank) {
+  const Type& a = graph.type(node.args[first]);
+  const Type& b = graph.type(node.args[first + 1]);
+  if (a.rank() != rank || b.rank() != rank || a.dtype != b.dtype || differ(a.sizes.back(), b.sizes[rank - 2]) ||
+      (rank == 3 && differ(a.sizes[0], b.sizes[0]))) {
+    fail(fmt::format("{} and {} cannot be multiplied", to_string(a), to_string(b)));
+  }
+  Shape sizes = a.sizes;
+  sizes.back() = b.sizes.back();
+  check_sizes(only_result(graph, node), sizes);
+}
+
+void check_constant(const Graph& graph, const Node& node) {
+  const Type& result = only_result(graph, node);
+  const Bytes* bytes = node.args.size() == 1 ? node.args[0].get<Bytes>() : nullptr;
+  if (!bytes) fail("its one argument must be bytes");
+  if (!is_contiguous(result) || result.numel() * byte_size(result.dtype) != std::ssize(bytes->data)) {
+    fail(fmt::format("{} bytes are not a contiguous {}", bytes->data.size(), to_string(result)));
+  }
+}
+
+void check_regions(const Node& node, std::size_t count, std::size_t inputs) {
+  if (node.regions.size() != count) fail(fmt::format("it needs {} regions, not {}", count, node.regions.size()));
+  for (const Graph& region : node.regions) {
+    if (region.inputs.size() != inputs) fail(fmt::format("each region must take {} inputs", inputs));
+    const bool is_condition = node.op == while_op && &region == node.regions.data();
+    const std::size_t outputs = is_condition ? 1 : node.results.size();
+    if (region.outputs.size() != outputs) fail(fmt::format("a region must give {} outputs", outputs));
+  }
+}
+
+void check_own_op(const Graph& graph, const Node& node) {
+  if (node.op == constant_op) {
+    check_constant(graph, node);
+  } else if (node.op == fused_op) {
+    check_regions(node, 1, node.args.size());
+  } else if (node.op == cond_op) {
+    if (node.args.empty()) fail("it needs a predicate");
+    check_regions(node, 2, node.args.size() - 1);
+  } else if (node.op == while_op) {
+    check_signature(graph, node, "??");
+    check_regions(node, 2, node.args[0].list().size() + node.args[1].list().size());
+  }
+}
+
+}  // namespace
+
+void verify_op(const Graph& graph, const Node& node) {
+  if (!node.keywords.empty()) fail("at ATen level every argument is positional");
+  const OpInfo* op = find_op(node.op);
+  if (!op) return check_own_op(graph, node);
+  check_signature(graph, node, op->signature);
+  if (op->kind == OpKind::pointwise) check_pointwise(graph, node, *op->prim);
+  if (op->kind == OpKind::reduction) check_reduction(graph, node);
+  if (op->kind == OpKind::fill || op->kind == OpKind::movement) only_result(graph, node);
+  if (op->name == "aten.mm.default") check_product(graph, node, 0, 2);
+  if (op->name == "aten.addmm.default") check_product(graph, node, 1, 2);
+  if (op->name == "aten.bmm.default") check_product(graph, node, 0, 3);
+  if (op->name == "aten.baddbmm.default") check_product(graph, node, 1, 3);
+}
+
+}  // namespace fxfarm::ir
