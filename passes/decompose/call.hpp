@@ -1,0 +1,65 @@
+// What a decomposition is given, and the lists of them.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "passes/decompose/tensor.hpp"
+
+namespace fxfarm::passes::decompositions {
+
+/// Thrown to leave a node to ATen, which has the rule or the error message for an odd case.
+struct Declined {};
+
+inline void require(bool condition) {
+  if (!condition) throw Declined{};
+}
+
+/// A node whose tensors all have dtypes with kernels and are not known to be empty.
+class Call {
+ public:
+  Call(const Emitter& emitter, const ir::Node& node) : emitter_(emitter), node_(node) {}
+
+  const Emitter& emitter() const { return emitter_; }
+  const ir::Arg& arg(std::size_t i) const { return node_.args[i]; }
+  bool has(std::size_t i) const;
+  ir::Type result(std::size_t i = 0) const;
+  /// False for a gradient that was not asked for.
+  bool wants(std::size_t i) const { return result(i).is_tensor(); }
+
+  /// A tensor or number as it is.
+  Tensor raw(std::size_t i) const;
+  /// A floating tensor in the type that eager computes in, or a number.
+  Tensor real(std::size_t i) const;
+  /// A tensor converted to the result's dtype and then to its math type, or a number that the result's dtype holds.
+  Tensor promoted(std::size_t i) const;
+  /// A real number, for arithmetic that needs no node.
+  ir::Expr number(std::size_t i) const;
+  /// A dimension of `x`, as a list. It is empty for a 0-d tensor.
+  Dims dim(std::size_t i, const Tensor& x) const;
+
+ private:
+  const Emitter& emitter_;
+  const ir::Node& node_;
+};
+
+/// A tensor for each result, which is then rounded once to the result's dtype and given its shape. Anything may stand
+/// for a result that is not wanted.
+using Results = std::vector<Tensor>;
+
+struct Decomposition {
+  std::string_view op;
+  Results (*emit)(const Call&);
+};
+
+std::span<const Decomposition> arithmetic();
+std::span<const Decomposition> activations();
+std::span<const Decomposition> reductions();
+std::span<const Decomposition> normalisations();
+std::span<const Decomposition> movements();
+
+/// Null if the op has none.
+const Decomposition* find(std::string_view op);
+
+}  // namespace fxfarm::passes::decompositions

@@ -1,0 +1,183 @@
+#include "passes/decompose/tensor.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fxfarm::passes::decompositions {
+namespace {
+
+using ir::DType;
+using ir::Shape;
+using ir::Type;
+
+using Operands = std::initializer_list<const Tensor*>;
+
+const Tensor& first_tensor(Operands operands) {
+  return **std::ranges::find_if(operands, [](const Tensor* operand) { return !operand->is_number(); });
+}
+
+Type laid_out_like(const Tensor& model, DType dtype, Shape sizes) {
+  const Type& type = model.type();
+  if (ir::is_contiguous(type)) return Type::contiguous(dtype, std::move(sizes));
+  Shape strides = ir::dense_strides(sizes, ir::stride_order(type, model.emitter().samples));
+  return {.dtype = dtype, .sizes = std::move(sizes), .strides = std::move(strides)};
+}
+
+/// The original node is well typed, so two sizes that are not 1 are equal even where that cannot be proved.
+Type broadcast_type(DType dtype, Operands operands) {
+  Shape sizes;
+  for (const Tensor* operand : operands) {
+    if (operand->is_number()) continue;
+    const Shape& own = operand->type().sizes;
+    if (own.size() > sizes.size()) sizes.insert(sizes.begin(), own.size() - sizes.size(), 1);
+    std::transform(own.rbegin(), own.rend(), sizes.rbegin(), sizes.rbegin(),
+                   [](const ir::Expr& a, const ir::Expr& b) { return b == 1 ? a : b; });
+  }
+  for (const Tensor* operand : operands) {
+    if (operand->is_number() || operand->type().sizes != sizes) continue;
+    const Shape& strides = operand->type().strides;
+    if (std::ranges::find(strides, ir::Expr(0)) == strides.end()) return laid_out_like(*operand, dtype, sizes);
+  }
+  return Type::contiguous(dtype, sizes);
+}
+
+Tensor materialised(const Tensor& x, const Tensor& model) {
+  if (!x.is_number()) return x;
+  const DType dtype = model.dtype();
+  return emit(model.emitter(), "aten.scalar_tensor.default", {x.arg(), dtype, {}, {}, {}}, Type::contiguous(dtype, {}));
+}
+
+Tensor pointwise(const char* op, const Tensor& a, const Tensor& b, std::optional<DType> dtype, bool has_alpha = false) {
+  const Tensor& model = first_tensor({&a, &b});
+  ir::ArgList args = {materialised(a, model).arg(), b.arg()};
+  if (has_alpha) args.emplace_back(1);
+  return emit(model.emitter(), op, std::move(args), broadcast_type(dtype.value_or(model.dtype()), {&a, &b}));
+}
+
+Tensor reduce(const char* op, const Tensor& x, const Dims& dims, Keep keep, bool has_dtype) {
+  if (dims.empty()) return x;
+  Shape sizes;
+  for (int d = 0; d < x.rank(); ++d) {
+    const bool reduced = std::ranges::find(dims, d) != dims.end();
+    if (!reduced || keep == Keep::dims) sizes.push_back(reduced ? ir::Expr(1) : x.size(d));
+  }
+  ir::ArgList args = {x.arg(), ir::ArgList(dims.begin(), dims.end()), keep == Keep::dims};
+  if (has_dtype) args.emplace_back();
+  return emit(x.emitter(), op, std::move(args), Type::contiguous(x.dtype(), std::move(sizes)));
+}
+
+/// Walks both shapes from the innermost dimension, and deals each old dimension out to the new ones that make it up.
+Shape split_strides(const Type& type, const Shape& sizes) {
+  Shape strides(sizes.size());
+  std::size_t old = type.sizes.size();
+  ir::Expr stride = 1;
+  ir::Expr covered = 1;
+  for (std::size_t d = sizes.size(); d-- > 0;) {
+    if (sizes[d] != 1 && (old == type.sizes.size() || covered == type.sizes[old])) {
+      while (old > 0 && type.sizes[--old] == 1) continue;
+      stride = type.strides.at(old);
+      covered = 1;
+    }
+    strides[d] = stride * covered;
+    covered = covered * sizes[d];
+  }
+  return strides;
+}
+
+}  // namespace
+
+ir::Expr Tensor::count(const Dims& dims) const {
+  ir::Expr count = 1;
+  for (const int d : dims) count = count * size(d);
+  return count;
+}
+
+Tensor emit(const Emitter& emitter, const char* op, ir::ArgList args, Type type) {
+  return {emitter, emitter.rewriter.emit(op, std::move(args), std::move(type))};
+}
+
+Tensor full(const Emitter& emitter, const Type& type, const ir::Arg& value) {
+  return emit(emitter, "aten.full.default", {type.sizes, value, type.dtype, {}, {}, {}}, type);
+}
+
+Tensor arange(const Emitter& emitter, const ir::Expr& count) {
+  return emit(emitter, "aten.arange.default", {count, DType::int64, {}, {}, {}},
+              Type::contiguous(DType::int64, {count}));
+}
+
+Tensor unary(const char* op, const Tensor& x) {
+  return emit(x.emitter(), op, {x.arg()}, broadcast_type(x.dtype(), {&x}));
+}
+
+Tensor binary(const char* op, const Tensor& a, const Tensor& b) { return pointwise(op, a, b, std::nullopt); }
+
+Tensor cast(const Tensor& x, DType dtype) {
+  if (x.is_number() || x.dtype() == dtype) return x;
+  return emit(x.emitter(), "aten._to_copy.default", {x.arg(), dtype, {}, {}, {}, false, {}},
+              broadcast_type(dtype, {&x}));
+}
+
+Tensor copy(const Tensor& x, const Type& type) { return emit(x.emitter(), "aten.clone.default", {x.arg(), {}}, type); }
+
+Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b) {
+  const Tensor& model = first_tensor({&a, &b});
+  ir::ArgList args = {condition.arg(), materialised(a, model).arg(), materialised(b, model).arg()};
+  return emit(model.emitter(), "aten.where.self", std::move(args), broadcast_type(model.dtype(), {&a, &b, &condition}));
+}
+
+Tensor operator+(const Tensor& a, const Tensor& b) {
+  return a.is_number() ? b + a : pointwise("aten.add.Tensor", a, b, std::nullopt, true);
+}
+Tensor operator-(const Tensor& a, const Tensor& b) { return pointwise("aten.sub.Tensor", a, b, std::nullopt, true); }
+Tensor operator*(const Tensor& a, const Tensor& b) { return a.is_number() ? b * a : binary("aten.mul.Tensor", a, b); }
+Tensor operator/(const Tensor& a, const Tensor& b) { return binary("aten.div.Tensor", a, b); }
+Tensor operator<(const Tensor& a, const Tensor& b) { return pointwise("aten.lt.Tensor", a, b, DType::bool_); }
+Tensor operator<=(const Tensor& a, const Tensor& b) { return pointwise("aten.le.Tensor", a, b, DType::bool_); }
+Tensor operator>(const Tensor& a, const Tensor& b) { return pointwise("aten.gt.Tensor", a, b, DType::bool_); }
+Tensor operator>=(const Tensor& a, const Tensor& b) { return pointwise("aten.ge.Tensor", a, b, DType::bool_); }
+Tensor equal(const Tensor& a, const Tensor& b) { return pointwise("aten.eq.Tensor", a, b, DType::bool_); }
+Tensor unequal(const Tensor& a, const Tensor& b) { return pointwise("aten.ne.Tensor", a, b, DType::bool_); }
+
+Tensor sum(const Tensor& x, const Dims& dims, Keep keep) { return reduce("aten.sum.dim_IntList", x, dims, keep, true); }
+Tensor amax(const Tensor& x, const Dims& dims, Keep keep) { return reduce("aten.amax.default", x, dims, keep, false); }
+
+Dims dim_range(int first, int end) {
+  Dims dims(static_cast<std::size_t>(std::max(end - first, 0)));
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
+}
+
+Tensor view(const Tensor& x, const Shape& sizes) {
+  Type type = x.type();
+  if (type.sizes == sizes) return x;
+  type.strides = ir::is_contiguous(type) ? ir::contiguous_strides(sizes) : split_strides(type, sizes);
+  type.sizes = sizes;
+  return emit(x.emitter(), "aten.view.default", {x.arg(), sizes}, std::move(type));
+}
+
+Tensor unsqueeze(const Tensor& x, int dim) {
+  Shape sizes = x.sizes();
+  sizes.insert(sizes.begin() + dim, 1);
+  return view(x, sizes);
+}
+
+Tensor expand(const Tensor& x, const Shape& sizes) {
+  Type type = x.type();
+  if (type.sizes == sizes) return x;
+  type.strides.insert(type.strides.begin(), sizes.size() - type.sizes.size(), 0);
+  type.sizes.insert(type.sizes.begin(), sizes.size() - type.sizes.size(), 1);
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    if (type.sizes[d] == 1 && sizes[d] != 1) type.strides[d] = 0;
+  }
+  type.sizes = sizes;
+  return emit(x.emitter(), "aten.expand.default", {x.arg(), sizes, false}, std::move(type));
+}
+
+Tensor narrow(const Tensor& x, int dim, const ir::Expr& start, const ir::Expr& end) {
+  Type type = x.type();
+  type.offset = type.offset + start * type.strides[dim];
+  type.sizes[dim] = end - start;
+  return emit(x.emitter(), "aten.slice.Tensor", {x.arg(), dim, start, end, 1}, std::move(type));
+}
+
+}  // namespace fxfarm::passes::decompositions

@@ -1,0 +1,124 @@
+#include "passes/rewriter.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "ir/error.hpp"
+
+namespace fxfarm::passes {
+
+using ir::ValueId;
+
+Rewriter::Rewriter(ir::Graph& graph) : graph_(graph), facts_(graph.types.size()) {
+  const std::vector<ValueId> roots = ir::storage_roots(graph);
+  for (ValueId id = 0; id < std::ssize(facts_); ++id) facts_[id] = {.root = roots[id], .renamed = id};
+  for (const ValueId output : ir::values_in(graph.outputs)) {
+    facts_[output].is_output = true;
+    facts_[roots[output]].escapes = true;
+  }
+}
+
+const ir::Node* Rewriter::producer(ValueId value) const {
+  const int index = facts_[value].producer;
+  return index < 0 ? nullptr : &graph_.nodes[index];
+}
+
+bool Rewriter::can_stand_for(ValueId value, ValueId old) const {
+  const ir::Type& a = type(value);
+  const ir::Type& b = type(old);
+  if (a.kind != b.kind || a.dtype != b.dtype || a.exotic != b.exotic || a.offset != b.offset || a.value != b.value ||
+      !ir::same_layout(a, b) || facts_[old].is_output) {
+    return false;
+  }
+  return root(value) == root(old) || !escapes(old);
+}
+
+ValueId Rewriter::emit(std::string op, ir::ArgList args, ir::Type result) {
+  const ValueId id = graph_.add_value(std::move(result));
+  facts_.push_back({.root = id, .renamed = id});
+  append({.op = std::move(op), .args = std::move(args), .results = {id}, .origin = *origin_});
+  return id;
+}
+
+void Rewriter::append(ir::Node node) {
+  const bool view = ir::is_view(node);
+  if (view) facts_[node.args[0].value()].viewed = true;
+  for (const ValueId result : node.results) {
+    facts_[result].producer = static_cast<int>(graph_.nodes.size());
+    if (view) facts_[result].root = root(node.args[0].value());
+  }
+  graph_.nodes.push_back(std::move(node));
+}
+
+void Rewriter::rename(ir::Arg& arg) const {
+  ir::each_atom(arg, [&](ir::Arg& atom) {
+    if (!atom.is_value()) return;
+    const Facts& facts = facts_[atom.value()];
+    atom = facts.undefined ? ir::Arg() : ir::Arg(ir::Ref{facts.renamed});
+  });
+}
+
+void Rewriter::replace(ValueId old, ValueId value, ValueId first_new) {
+  // Any undefined tensor is as good as another, so a rule may hand back the old result.
+  if (type(old).kind == ir::TypeKind::none) {
+    facts_[old].undefined = true;
+    return;
+  }
+  const ir::Type wanted = type(old);
+  if (type(value).dtype != wanted.dtype || type(value).rank() != wanted.rank()) {
+    throw ir::Error(ir::ErrorKind::internal,
+                    fmt::format("a pass replaced a {} by a {}", ir::to_string(wanted), ir::to_string(type(value))));
+  }
+  // A fresh tensor that nothing views yet can simply be computed in the old layout.
+  const Facts& facts = facts_[value];
+  const bool fresh = value >= first_new && facts.root == value && !facts.escapes && root(old) == old;
+  if (fresh && (!facts.viewed || ir::same_layout(type(value), wanted))) {
+    graph_.types[value] = wanted;
+  } else if (!can_stand_for(value, old)) {
+    value = emit("aten.clone.default", {ir::Ref{value}, {}}, wanted);
+  }
+  facts_[old].renamed = value;
+  facts_[value].viewed = true;
+  facts_[value].is_output |= facts_[old].is_output;
+  facts_[root(value)].escapes |= escapes(old);
+}
+
+bool Rewriter::visit(ir::Node node, const Rule& rule) {
+  for (ir::Arg& arg : node.args) rename(arg);
+  for (ir::Keyword& keyword : node.keywords) rename(keyword.value);
+  if (ir::is_view(node)) {
+    for (const ValueId result : node.results) facts_[result].root = root(node.args[0].value());
+  }
+  origin_ = &node.origin;
+  const std::size_t node_count = graph_.nodes.size();
+  const std::size_t value_count = facts_.size();
+  const std::optional<Replacement> replacement = rule(*this, node);
+  if (!replacement) {
+    graph_.nodes.resize(node_count);
+    graph_.types.resize(value_count);
+    facts_.resize(value_count);
+    append(std::move(node));
+    return false;
+  }
+  if (replacement->size() != node.results.size()) {
+    throw ir::Error(ir::ErrorKind::internal, fmt::format("a pass gave {} values for the {} results of {}",
+                                                         replacement->size(), node.results.size(), node.op));
+  }
+  for (std::size_t i = 0; i < node.results.size(); ++i) {
+    replace(node.results[i], (*replacement)[i], static_cast<ValueId>(value_count));
+  }
+  return true;
+}
+
+bool rewrite(ir::Graph& graph, const Rule& rule) {
+  Rewriter rewriter(graph);
+  std::vector<ir::Node> nodes = std::exchange(graph.nodes, {});
+  graph.nodes.reserve(nodes.size());
+  bool changed = false;
+  for (ir::Node& node : nodes) changed |= rewriter.visit(std::move(node), rule);
+  for (ir::Arg& output : graph.outputs) rewriter.rename(output);
+  return changed;
+}
+
+}  // namespace fxfarm::passes

@@ -1,0 +1,68 @@
+// The way to change a graph. New nodes inherit the origin of the node that they replace, so hints, source lines and
+// phases survive every pass without its author's help.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace fxfarm::passes {
+
+class Rewriter;
+
+/// A value for each result of a node.
+using Replacement = std::vector<ir::ValueId>;
+/// Sees a node whose arguments are already rewritten. Returning nothing keeps the node, and drops what was emitted.
+using Rule = std::function<std::optional<Replacement>(Rewriter&, const ir::Node&)>;
+
+/// Applies `rule` to each node in order, but not inside regions, and returns whether any was replaced.
+///
+/// A replacement must have the sizes and dtype of the old result, and is given its strides. An existing value may stand
+/// in only where `can_stand_for` says so; otherwise it is copied.
+bool rewrite(ir::Graph& graph, const Rule& rule);
+
+class Rewriter {
+ public:
+  const ir::Graph& graph() const { return graph_; }
+  /// Valid until the next `emit`, as is the result of `producer`.
+  const ir::Type& type(ir::ValueId value) const { return graph_.type(value); }
+  /// Null for an input.
+  const ir::Node* producer(ir::ValueId value) const;
+  /// The input or fresh tensor whose memory the value is in.
+  ir::ValueId root(ir::ValueId value) const { return facts_[value].root; }
+  /// Whether the caller of the graph gets to see the value's memory through an output.
+  bool escapes(ir::ValueId value) const { return facts_[root(value)].escapes; }
+  /// Whether a program could not tell if `old` were replaced by `value`, given that they hold the same numbers.
+  bool can_stand_for(ir::ValueId value, ir::ValueId old) const;
+
+  /// Adds a node with one result before the current node. `args` holds every argument of the op's schema.
+  ir::ValueId emit(std::string op, ir::ArgList args, ir::Type result);
+
+ private:
+  friend bool rewrite(ir::Graph& graph, const Rule& rule);
+
+  struct Facts {
+    ir::ValueId root = 0;
+    ir::ValueId renamed = 0;
+    int producer = -1;
+    bool escapes = false;
+    bool is_output = false;
+    bool viewed = false;
+    bool undefined = false;
+  };
+
+  explicit Rewriter(ir::Graph& graph);
+  bool visit(ir::Node node, const Rule& rule);
+  void append(ir::Node node);
+  void replace(ir::ValueId old, ir::ValueId value, ir::ValueId first_new);
+  void rename(ir::Arg& arg) const;
+
+  ir::Graph& graph_;
+  std::vector<Facts> facts_;
+  const ir::Origin* origin_ = nullptr;
+};
+
+}  // namespace fxfarm::passes
