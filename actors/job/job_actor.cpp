@@ -1,0 +1,149 @@
+// The actor around a `Job`: it turns what the job asks into requests, and their answers into resumptions.
+#include <caf/actor_system.hpp>
+#include <caf/send.hpp>
+#include <caf/typed_event_based_actor.hpp>
+
+#include "actors/cache_actor.hpp"
+#include "actors/job/job.hpp"
+#include "actors/jobs.hpp"
+
+namespace fxfarm::actors {
+namespace {
+
+/// Enough to hide the round trips to a distant Redis, and the compression of one large artifact.
+constexpr std::size_t store_threads = 4;
+
+class JobShell final : public JobActor::base, private JobPorts {
+ public:
+  JobShell(caf::actor_config& config, JobContext context, CacheActor cache, std::string build,
+           std::shared_ptr<Metrics> metrics)
+      : JobActor::base(config),
+        context_(std::move(context)),
+        cache_(std::move(cache)),
+        build_(std::move(build)),
+        metrics_(std::move(metrics)) {}
+
+  behavior_type make_behavior() override {
+    // A heartbeat for a client that is gone bounces.
+    set_error_handler([](const caf::error&) {});
+    return {[this](messages::CompileRequest& request) {
+      auto reply = make_response_promise<messages::Compiled>();
+      job_.emplace(static_cast<JobPorts&>(*this), std::move(request), cache::Compiler{build_, context_.farm_passes},
+                   cache::Asker{context_.id, context_.name_space, context_.read_only});
+      running_.emplace(run(reply));
+      return reply;
+    }};
+  }
+
+  /// Cancels the job. The cache actor sees this one go down, and ends its lease.
+  void on_exit() override {
+    running_.reset();
+    job_.reset();
+    context_ = {};
+    cache_ = {};
+  }
+
+ private:
+  Future<void> run(caf::typed_response_promise<messages::Compiled> reply) {
+    try {
+      messages::Compiled compiled = co_await job_->run();
+      count(compiled);
+      reply.deliver(std::move(compiled));
+    } catch (const std::exception& error) {
+      reply.deliver(to_error(error));
+    }
+  }
+
+  void count(const messages::Compiled& compiled) const {
+    const Label reason{"reason", ir::name_of(job_->cause())};
+    if (compiled.cache == messages::CacheResult::miss) metrics_->count("misses", reason);
+    if (compiled.cache == messages::CacheResult::bypass) metrics_->count("bypasses", reason);
+    if (compiled.tracer) metrics_->count("traces", {"tracer", ir::name_of(*compiled.tracer)});
+    metrics_->count("kernels_built", {}, compiled.kernels_built);
+  }
+
+  template <class Answer, class Actor, class Message>
+  Future<Answer> answer_of(const Actor& actor, Message message) {
+    const Promise<Answer> promise;
+    request(actor, caf::infinite, std::move(message))
+        .then([promise](Answer& answer) { promise.deliver(std::move(answer)); },
+              [promise](const caf::error& error) {
+                const messages::Failed failure = failure_of(error);
+                promise.fail(ir::Error(failure.kind, failure.message));
+              });
+    return promise.future();
+  }
+
+  Future<messages::PassesDone> ask(messages::RunPasses message) override {
+    return answer_of<messages::PassesDone>(context_.client, std::move(message));
+  }
+  Future<messages::Traced> ask(messages::Trace message) override {
+    return answer_of<messages::Traced>(context_.client, std::move(message));
+  }
+  void tell(messages::Heartbeat message) override { send(context_.client, std::move(message)); }
+
+  Future<messages::StageResult> ask(messages::StageTask task) override {
+    return answer_of<messages::StageResult>(context_.workers, std::move(task));
+  }
+  Future<messages::CodegenResult> ask(messages::CodegenTask task) override {
+    return answer_of<messages::CodegenResult>(context_.workers, std::move(task));
+  }
+  Future<messages::LinkResult> ask(messages::LinkTask task) override {
+    return answer_of<messages::LinkResult>(context_.workers, std::move(task));
+  }
+
+  Future<cache::Arbitration> ask(cache::Arbitrate message) override {
+    return answer_of<cache::Arbitration>(cache_, std::move(message));
+  }
+  Future<cache::Found> ask(cache::Lookup message) override {
+    return answer_of<cache::Found>(cache_, std::move(message));
+  }
+  Future<cache::Published> ask(cache::Publish message) override {
+    return answer_of<cache::Published>(cache_, std::move(message));
+  }
+  Future<cache::FoundKernels> ask(cache::FindKernels message) override {
+    return answer_of<cache::FoundKernels>(cache_, std::move(message));
+  }
+  void tell(cache::KeepKernels message) override { send(cache_, std::move(message)); }
+
+  JobContext context_;
+  CacheActor cache_;
+  std::string build_;
+  std::shared_ptr<Metrics> metrics_;
+  std::optional<Job> job_;
+  std::optional<Future<void>> running_;
+};
+
+class CachedJobs final : public Jobs {
+ public:
+  CachedJobs(caf::actor_system& system, JobsSettings settings)
+      : system_(system),
+        settings_(std::move(settings)),
+        store_(std::make_shared<cache::OpenStore>(settings_.cache)),
+        threads_(std::make_shared<cache::ThreadPool>(store_threads)),
+        cache_(spawn_cache_actor(system, store_, threads_, settings_.cache.lease_deadline, settings_.metrics)) {}
+
+  ~CachedJobs() override {
+    threads_->drain();
+    caf::anon_send_exit(cache_, caf::exit_reason::user_shutdown);
+  }
+
+  JobActor spawn(JobContext context) override {
+    return system_.spawn<JobShell>(std::move(context), cache_, settings_.build, settings_.metrics);
+  }
+
+ private:
+  caf::actor_system& system_;
+  JobsSettings settings_;
+  std::shared_ptr<const cache::OpenStore> store_;
+  std::shared_ptr<cache::ThreadPool> threads_;
+  CacheActor cache_;
+};
+
+}  // namespace
+
+std::unique_ptr<Jobs> start_jobs(caf::actor_system& system, const JobsSettings& settings) {
+  return std::make_unique<CachedJobs>(system, settings);
+}
+
+}  // namespace fxfarm::actors

@@ -1,0 +1,177 @@
+#include "cache/differences.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "cache/hash.hpp"
+#include "ir/ops.hpp"
+#include "messages/codec.hpp"
+
+namespace fxfarm::cache {
+namespace {
+
+using messages::Description;
+using messages::KeyField;
+using messages::OpDescription;
+using Lines = std::vector<std::string>;
+
+/// Two of these fit in a line.
+constexpr std::size_t longest_arguments = 80;
+constexpr std::size_t digest_digits = 8;
+constexpr std::size_t ops_in_summary = 4;
+
+std::string short_digest(const ir::Node& node) {
+  return digest(messages::encode(node.args) + messages::encode(node.keywords)).substr(0, digest_digits);
+}
+
+std::string arguments_of(const ir::Node& node) {
+  if (node.op == ir::constant_op) return short_digest(node);
+  Lines words;
+  for (const ir::Arg& arg : node.args) words.push_back(ir::to_string(arg));
+  for (const ir::Keyword& keyword : node.keywords) words.push_back(keyword.name + "=" + ir::to_string(keyword.value));
+  const std::string text = fmt::format("({})", fmt::join(words, ", "));
+  return text.size() <= longest_arguments ? text : short_digest(node);
+}
+
+std::string hints_of(const ir::Origin& origin) {
+  Lines words;
+  for (const auto& [key, value] : origin.hints) words.push_back(fmt::format("{}={}", key, value));
+  for (const auto& [key, value] : origin.backward_hints) words.push_back(fmt::format("backward {}={}", key, value));
+  return fmt::format("{{{}}}", fmt::join(words, ", "));
+}
+
+void describe_ops(const ir::Graph& graph, std::vector<OpDescription>& ops) {
+  for (const ir::Node& node : graph.nodes) {
+    ops.push_back({node.op, arguments_of(node), hints_of(node.origin)});
+    for (const ir::Graph& region : node.regions) describe_ops(region, ops);
+  }
+}
+
+/// By subject and name. Two passes may have one name, so a place may have several values.
+using Place = std::pair<std::string_view, std::string_view>;
+struct FieldIndex {
+  std::map<Place, std::string> values;
+  std::set<std::string_view> subjects;
+
+  explicit FieldIndex(const std::vector<KeyField>& fields) {
+    for (const KeyField& field : fields) {
+      const auto [at, is_new] = values.try_emplace({field.subject, field.name}, field.value);
+      if (!is_new) at->second += ", " + field.value;
+      subjects.insert(field.subject);
+    }
+  }
+
+  std::optional<std::string> value_at(const KeyField& field) const {
+    const auto at = values.find({field.subject, field.name});
+    return at == values.end() ? std::nullopt : std::optional(at->second);
+  }
+};
+
+std::string shown(const std::optional<std::string>& value) {
+  if (!value) return "default";
+  return value->empty() ? "none" : *value;
+}
+
+/// Inputs, symbols and passes come and go whole. Other subjects have fields only while they are not at their default.
+bool comes_and_goes(std::string_view subject) {
+  return subject.starts_with("input ") || subject.starts_with("symbol ") || subject.starts_with("pass ");
+}
+
+std::optional<std::string> difference_at(const KeyField& field, const FieldIndex& from, const FieldIndex& to) {
+  const std::optional<std::string> before = from.value_at(field);
+  const std::optional<std::string> after = to.value_at(field);
+  if (before == after) return std::nullopt;
+  if (comes_and_goes(field.subject) && !from.subjects.contains(field.subject)) return field.subject + ": added";
+  if (comes_and_goes(field.subject) && !to.subjects.contains(field.subject)) return field.subject + ": removed";
+  const std::string start = field.subject + ": " + (field.name.empty() ? "" : field.name + " ");
+  if (field.opaque) return start + "changed";
+  return fmt::format("{}{} -> {}", start, shown(before), shown(after));
+}
+
+Lines field_differences(const Description& from, const Description& to) {
+  const FieldIndex before(from.fields);
+  const FieldIndex after(to.fields);
+  Lines lines;
+  std::set<std::string> said;
+  for (const Description* side : {&to, &from}) {
+    for (const KeyField& field : side->fields) {
+      const std::optional<std::string> line = difference_at(field, before, after);
+      if (line && said.insert(*line).second) lines.push_back(*line);
+    }
+  }
+  return lines;
+}
+
+/// Only the first, since one op that is added or reshaped changes all that follow it.
+std::optional<std::string> op_difference(const std::vector<OpDescription>& from, const std::vector<OpDescription>& to) {
+  const auto [before, after] = std::ranges::mismatch(from, to);
+  const auto index = before - from.begin();
+  if (before == from.end() && after == to.end()) return std::nullopt;
+  if (before == from.end()) return fmt::format("op {}: {} added", index, after->op);
+  if (after == to.end()) return fmt::format("op {}: {} removed", index, before->op);
+  if (before->op != after->op) return fmt::format("op {}: {} -> {}", index, before->op, after->op);
+  const std::string start = fmt::format("op {} ({})", index, after->op);
+  if (before->hints != after->hints) return fmt::format("{}: hints {} -> {}", start, before->hints, after->hints);
+  if (after->op == ir::constant_op) return start + ": the constant's values changed";
+  if (!before->arguments.starts_with('(') || !after->arguments.starts_with('(')) return start + ": arguments changed";
+  return fmt::format("{}: arguments {} -> {}", start, before->arguments, after->arguments);
+}
+
+bool any_starts_with(const Lines& lines, std::string_view start) {
+  return std::ranges::any_of(lines, [&](const std::string& line) { return line.starts_with(start); });
+}
+
+/// "aten.add.Tensor" and "torch.nn.functional.relu" give "add" and "relu".
+std::string_view short_name(std::string_view op) {
+  if (op.starts_with("aten.")) op = op.substr(0, op.rfind('.'));
+  return op.substr(op.rfind('.') + 1);
+}
+
+}  // namespace
+
+Description describe(const Key& key, const ir::Program& program) {
+  Description description{.fields = key.fields};
+  describe_ops(program.graph, description.ops);
+  if (program.backward) describe_ops(*program.backward, description.ops);
+  return description;
+}
+
+std::vector<std::string> differences(const Description& from, const Description& to) {
+  Lines lines = field_differences(from, to);
+  const auto drop = [&](std::string_view start) {
+    std::erase_if(lines, [&](const std::string& line) { return line.starts_with(start); });
+  };
+  // A digest that changed is worth a line only where nothing more exact accounts for it.
+  if (const std::optional<std::string> op = op_difference(from.ops, to.ops)) {
+    drop("graph: ");
+    lines.push_back(*op);
+  }
+  if (any_starts_with(lines, "input ") || any_starts_with(lines, "symbol ") || any_starts_with(lines, "shapes: ") ||
+      any_starts_with(lines, "PyTorch state: ")) {
+    drop("graph: content");
+  }
+  const auto adds_or_removes_pass = [](const std::string& line) {
+    return line.starts_with("pass ") && (line.ends_with(": added") || line.ends_with(": removed"));
+  };
+  if (std::ranges::any_of(lines, adds_or_removes_pass)) drop("passes: ");
+  if (lines.empty() && from.fields != to.fields) lines.emplace_back("the key's fields are in another order");
+  return lines;
+}
+
+std::string summary_of(const ir::Program& program) {
+  std::vector<std::string_view> names;
+  for (const ir::Node& node : program.graph.nodes) {
+    const std::string_view name = short_name(node.op);
+    if (std::ranges::count(names, name) > 0) continue;
+    names.push_back(names.size() < ops_in_summary ? name : "...");
+    if (names.size() > ops_in_summary) break;
+  }
+  return fmt::format("{} inputs, {} ops: {}", program.graph.inputs.size(), program.graph.nodes.size(),
+                     fmt::join(names, ", "));
+}
+
+}  // namespace fxfarm::cache

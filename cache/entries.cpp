@@ -1,0 +1,100 @@
+#include "cache/entries.hpp"
+
+#include "cache/differences.hpp"
+#include "cache/explain.hpp"
+#include "cache/variants.hpp"
+
+namespace fxfarm::cache {
+namespace {
+
+using messages::Entry;
+using messages::Variant;
+
+Search with_artifact(const Records& records, Variant variant) {
+  if (variant.artifact.empty()) return {.outcome = Outcome{std::move(variant)}};
+  auto artifact = std::move(records.read_bytes(Kind::artifact, {variant.artifact}).front());
+  if (!artifact.content) {
+    return {.obstacle = Miss{Cause::damaged, "the entry's artifact " + artifact.damage.value_or("has been evicted")}};
+  }
+  return {.outcome = Outcome{std::move(variant), std::make_shared<std::string>(std::move(*artifact.content))}};
+}
+
+}  // namespace
+
+Search find_outcome(const Records& records, const Lookup& lookup) {
+  auto entry = records.read<Entry>(Kind::entry, lookup.key->digest);
+  if (entry.damage) return {.obstacle = Miss{Cause::damaged, "the entry " + *entry.damage}};
+  if (!entry.content) return {};
+  Search search;
+  for (Variant& variant : entry.content->variants) {
+    const std::optional<std::string> broken = broken_guard(variant, lookup.program->symbols);
+    if (!broken) return with_artifact(records, std::move(variant));
+    if (!search.obstacle) search.obstacle = {Cause::guards, "no stored variant's guards hold: " + *broken};
+  }
+  return search;
+}
+
+void note_use(const Records& records, const Key& key, Counter counter) {
+  records.count(counter);
+  std::vector<std::string> names{records.name(Kind::description, key.digest)};
+  for (const std::string& family : families_of(key.fields)) names.push_back(records.name(Kind::family, family));
+  records.store().touch(names);
+}
+
+Diagnosis diagnose(const Records& records, const Lookup& lookup, std::optional<Miss> obstacle) {
+  messages::Description description = describe(*lookup.key, *lookup.program);
+  if (!obstacle && was_stored(records, *lookup.key)) obstacle = {Cause::evicted, "the entry was evicted or removed"};
+  if (obstacle) {
+    description.cause = obstacle->reason;
+    return {std::move(*obstacle), std::move(description)};
+  }
+  Explained explained = explain(records, lookup.key->digest, description);
+  return {{explained.cause, std::move(explained.explanation.reason)}, std::move(description)};
+}
+
+void note_miss(const Records& records, const Key& key, const Diagnosis& diagnosis) {
+  remember_miss(records, key.digest, diagnosis.description);
+  records.count(Counter::misses);
+  if (diagnosis.miss.cause == Cause::damaged) records.count(Counter::damaged);
+}
+
+void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& outcome) {
+  const Key& key = *lookup.key;
+  Entry entry = records.read<Entry>(Kind::entry, key.digest).content.value_or(Entry{});
+  entry.level = key.level;
+  entry.summary = summary_of(*lookup.program);
+  entry.stored_at = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
+  std::vector<std::string> replaced;
+  for (const Variant& old : add_variant(entry, outcome.variant)) {
+    if (old.artifact.empty() || old.artifact == outcome.variant.artifact) continue;
+    replaced.push_back(records.name(Kind::artifact, old.artifact));
+  }
+
+  std::vector<Store::Record> writes;
+  if (outcome.artifact) writes.push_back(records.sealed(Kind::artifact, outcome.variant.artifact, *outcome.artifact));
+  writes.push_back(records.sealed(Kind::entry, key.digest, messages::encode(entry)));
+  std::ranges::move(join_families(records, key.digest, key.fields), std::back_inserter(writes));
+  records.store().put(writes);
+  records.store().remove(replaced);
+}
+
+std::vector<std::optional<std::string>> find_kernels(const Records& records, const FindKernels& request) {
+  std::vector<std::optional<std::string>> objects;
+  std::int64_t damaged = 0;
+  for (auto& object : records.read_bytes(Kind::kernel, request.keys)) {
+    damaged += object.damage ? 1 : 0;
+    objects.push_back(std::move(object.content));
+  }
+  if (damaged > 0 && !request.asker.read_only) records.count(Counter::damaged, damaged);
+  return objects;
+}
+
+void keep_kernels(const Records& records, const KeepKernels& request) {
+  std::vector<Store::Record> writes;
+  for (std::size_t i = 0; i < request.keys.size(); ++i) {
+    writes.push_back(records.sealed(Kind::kernel, request.keys[i], request.objects[i]));
+  }
+  records.store().put(writes);
+}
+
+}  // namespace fxfarm::cache

@@ -1,0 +1,35 @@
+// Reads and writes the three cache levels. Every function blocks, and throws if the store fails.
+#pragma once
+
+#include "cache/records.hpp"
+#include "cache/requests.hpp"
+
+namespace fxfarm::cache {
+
+struct Search {
+  std::optional<Outcome> outcome;
+  /// Why an entry that exists is of no use.
+  std::optional<Miss> obstacle;
+};
+
+Search find_outcome(const Records& records, const Lookup& lookup);
+
+/// Counts a use, and puts off the eviction of what `explain` needs of the key.
+void note_use(const Records& records, const Key& key, Counter counter);
+
+struct Diagnosis {
+  Miss miss;
+  messages::Description description;
+};
+/// Reads only.
+Diagnosis diagnose(const Records& records, const Lookup& lookup, std::optional<Miss> obstacle);
+/// Counts the miss, and keeps it for `explain`.
+void note_miss(const Records& records, const Key& key, const Diagnosis& diagnosis);
+
+/// The entry is written after the artifact that it names, so a reader finds a whole outcome or none.
+void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& outcome);
+
+std::vector<std::optional<std::string>> find_kernels(const Records& records, const FindKernels& request);
+void keep_kernels(const Records& records, const KeepKernels& request);
+
+}  // namespace fxfarm::cache

@@ -1,0 +1,94 @@
+#include "cache/explain.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "cache/differences.hpp"
+
+namespace fxfarm::cache {
+namespace {
+
+using messages::Description;
+using messages::KeyList;
+
+/// A miss reads the description of each member, so this bounds its cost.
+constexpr std::size_t family_size = 8;
+constexpr std::size_t differences_in_reason = 3;
+const std::string last_miss_id = "last-miss";
+
+std::vector<KeyList> read_families(const Records& records, const std::vector<std::string>& ids) {
+  std::vector<KeyList> lists;
+  for (auto& list : records.read_all<KeyList>(Kind::family, ids)) lists.push_back(list.content.value_or(KeyList{}));
+  return lists;
+}
+
+/// Keys with the same ops. Only if there is none, keys with the same inputs.
+std::vector<std::string> candidates(const Records& records, const std::string& key, const Description& description) {
+  const std::vector<KeyList> lists = read_families(records, families_of(description.fields));
+  std::vector<std::string> keys;
+  for (const KeyList& list : lists) {
+    if (&list == &lists.back() && !keys.empty()) break;
+    for (const std::string& other : list.keys) {
+      if (other != key && std::ranges::count(keys, other) == 0) keys.push_back(other);
+    }
+  }
+  return keys;
+}
+
+std::string in_a_line(std::span<const std::string> differences) {
+  const std::size_t shown = std::min(differences.size(), differences_in_reason);
+  std::string line = fmt::format("{}", fmt::join(differences.first(shown), "; "));
+  if (shown < differences.size()) line += fmt::format("; and {} more", differences.size() - shown);
+  return line;
+}
+
+}  // namespace
+
+Explained explain(const Records& records, const std::string& key, const Description& description) {
+  messages::Explanation best{.key = key};
+  const std::vector<std::string> keys = candidates(records, key, description);
+  const auto descriptions = records.read_all<Description>(Kind::description, keys);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (!descriptions[i].content) continue;
+    std::vector<std::string> found = differences(*descriptions[i].content, description);
+    if (best.nearest && found.size() >= best.differences.size()) continue;
+    best.nearest = keys[i];
+    best.differences = std::move(found);
+  }
+  best.reason = description.cause.value_or(best.nearest ? in_a_line(best.differences) : "no similar graph is stored");
+  return {best.nearest ? Cause::changed : Cause::cold, best};
+}
+
+bool was_stored(const Records& records, const Key& key) {
+  const KeyList same_graph = read_families(records, {families_of(key.fields).front()}).front();
+  return std::ranges::count(same_graph.keys, key.digest) > 0;
+}
+
+void remember_miss(const Records& records, const std::string& key, const Description& description) {
+  records.store().put({records.sealed(Kind::description, key, messages::encode(description)),
+                       records.sealed(Kind::family, last_miss_id, messages::encode(KeyList{{key}}))});
+}
+
+std::optional<std::string> last_miss(const Records& records) {
+  const KeyList list = read_families(records, {last_miss_id}).front();
+  return list.keys.empty() ? std::nullopt : std::optional(list.keys.front());
+}
+
+std::vector<Store::Record> join_families(const Records& records, const std::string& key,
+                                         std::span<const messages::KeyField> fields) {
+  const std::vector<std::string> ids = families_of(fields);
+  std::vector<KeyList> lists = read_families(records, ids);
+  std::vector<Store::Record> updated;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    std::vector<std::string>& keys = lists[i].keys;
+    std::erase(keys, key);
+    keys.insert(keys.begin(), key);
+    keys.resize(std::min(keys.size(), family_size));
+    updated.push_back(records.sealed(Kind::family, ids[i], messages::encode(lists[i])));
+  }
+  return updated;
+}
+
+}  // namespace fxfarm::cache

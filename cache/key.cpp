@@ -1,0 +1,227 @@
+#include "cache/key.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "cache/hash.hpp"
+#include "messages/codec.hpp"
+
+namespace fxfarm::cache {
+namespace {
+
+using messages::KeyField;
+
+/// 128 bits of the key, which no two kernels share.
+constexpr std::size_t symbol_digits = 32;
+
+std::string text_of(bool value) { return value ? "on" : "off"; }
+std::string text_of(std::int32_t value) { return std::to_string(value); }
+std::string text_of(const std::string& value) { return value; }
+std::string text_of(const ir::Expr& value) { return ir::to_string(value); }
+
+template <ir::NamedEnum E>
+std::string text_of(E value) {
+  return std::string(ir::name_of(value));
+}
+
+template <class T>
+std::string text_of(const std::optional<T>& value) {
+  return value ? text_of(*value) : "none";
+}
+
+template <class T>
+std::string text_of(const std::vector<T>& items) {
+  std::string text = "[";
+  for (const T& item : items) text += (&item == items.data() ? "" : ", ") + text_of(item);
+  return text + "]";
+}
+
+/// The parts of a graph that get fields of their own.
+struct GraphParts {
+  messages::Writer ops;
+  messages::Writer hints;
+};
+
+/// Drops what is in no key, and moves the hints out.
+void take_apart(ir::Graph& graph, GraphParts& parts) {
+  for (ir::Node& node : graph.nodes) {
+    node.origin.source.clear();
+    parts.ops.text(node.op);
+    messages::write_value(parts.hints, std::exchange(node.origin.hints, {}));
+    messages::write_value(parts.hints, std::exchange(node.origin.backward_hints, {}));
+    for (ir::Graph& region : node.regions) take_apart(region, parts);
+  }
+}
+
+class FieldList {
+ public:
+  std::vector<KeyField> take() { return std::move(fields_); }
+
+  void add(std::string_view subject, std::string_view name, std::string value) {
+    fields_.push_back({std::string(subject), std::string(name), std::move(value), false});
+  }
+
+  void add_opaque(std::string_view subject, std::string_view name, std::string value) {
+    fields_.push_back({std::string(subject), std::string(name), std::move(value), true});
+  }
+
+  /// Walks the struct, so that a member added to it cannot be forgotten here.
+  template <ir::Reflected T>
+  void add_members(std::string_view subject, const T& value) {
+    T::each_field([&](std::string_view name, auto member) { add_member(subject, name, value.*member); });
+  }
+
+  void add_inputs(const ir::Graph& graph) {
+    for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+      const std::string subject = input_name(i);
+      const ir::Type& type = graph.type(graph.inputs[i]);
+      if (!type.is_tensor()) {
+        add(subject, "type", ir::to_string(type));
+        continue;
+      }
+      add(subject, "dtype", text_of(type.dtype));
+      add(subject, "size", text_of(type.sizes));
+      add(subject, "stride", text_of(type.strides));
+    }
+  }
+
+  /// What Dynamo already knows about the symbols: tracing relies on it without adding a guard.
+  void add_symbols(const ir::Program& program) {
+    for (std::size_t i = 0; i < program.symbols.size(); ++i) {
+      const ir::Range& range = program.symbols[i].range;
+      add(fmt::format("symbol s{}", i), "range",
+          fmt::format("[{}, {}]", range.lower == INT64_MIN ? "-inf" : std::to_string(range.lower),
+                      range.upper == INT64_MAX ? "inf" : std::to_string(range.upper)));
+    }
+    if (!program.guards.empty()) add("shapes", "guards", text_of(program.guards));
+  }
+
+  void add_program(ir::Program program) {
+    const std::set<ir::Expr> guards(program.guards.begin(), program.guards.end());
+    program.guards.assign(guards.begin(), guards.end());
+    for (ir::Symbol& symbol : program.symbols) symbol.sample = 0;
+    GraphParts parts;
+    take_apart(program.graph, parts);
+    if (program.backward) take_apart(*program.backward, parts);
+
+    add_inputs(program.graph);
+    add_symbols(program);
+    add_opaque("graph", "ops", digest(parts.ops.take()));
+    add_opaque("graph", "hints", digest(parts.hints.take()));
+    add_opaque("graph", "content", digest(messages::encode(program)));
+  }
+
+  void add_options(const ir::Options& options) {
+    for (const ir::OptionInfo& option : ir::option_table()) {
+      // The timing is in the key as it was decided, so `default` shares entries with what it stands for.
+      if (!option.affects_artifact || option.name == "pre_grad_pass_timing") continue;
+      add("option " + option.name, "", ir::option_text(options, option.name));
+    }
+  }
+
+  void add_passes(const std::vector<messages::ClientPass>& client_passes,
+                  const std::vector<ir::PassIdentity>& farm_passes, ir::PreGradTiming timing) {
+    std::vector<ir::PassIdentity> order;
+    for (const messages::ClientPass& pass : client_passes) {
+      // A pass without a UUID has run before the key is made, and counts through the graph that it left.
+      if (!pass.identity.uuid) continue;
+      add_pass(pass.identity, order);
+      for (const auto& [name, value] : pass.fingerprint) add_opaque("pass " + pass.identity.name, name, value);
+    }
+    for (const ir::PassIdentity& pass : farm_passes) add_pass(pass, order);
+    add_opaque("passes", "order", digest(messages::encode(order)));
+    if (std::ranges::count(order, ir::Stage::pre_grad, &ir::PassIdentity::stage) > 0) {
+      add("passes", "pre_grad timing", text_of(timing));
+    }
+  }
+
+ private:
+  static std::string input_name(std::size_t index) { return "input " + std::to_string(index); }
+
+  template <class T>
+  void add_member(std::string_view subject, std::string_view name, const T& value) {
+    add(subject, name, text_of(value));
+  }
+
+  void add_member(std::string_view subject, std::string_view, const std::map<std::string, std::string>& values) {
+    for (const auto& [name, value] : values) add(subject, name, value);
+  }
+
+  /// A model has hundreds of inputs, so each has fields only for what sets it apart.
+  void add_member(std::string_view, std::string_view, const std::vector<ir::InputState>& inputs) {
+    static const ir::InputState usual;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      ir::InputState::each_field([&](std::string_view name, auto member) {
+        const bool always = name == "requires_grad";
+        if (always || inputs[i].*member != usual.*member) add(input_name(i), name, text_of(inputs[i].*member));
+      });
+    }
+  }
+
+  void add_pass(const ir::PassIdentity& pass, std::vector<ir::PassIdentity>& order) {
+    add("pass " + pass.name, "stage", text_of(pass.stage));
+    add_opaque("pass " + pass.name, "uuid", pass.uuid.value_or(""));
+    order.push_back({.stage = pass.stage, .name = pass.name});
+  }
+
+  std::vector<KeyField> fields_;
+};
+
+void write_field(messages::Writer& out, const KeyField& field) {
+  out.text(field.subject);
+  out.text(field.name);
+  out.text(field.value);
+}
+
+std::string digest_of_fields(std::span<const KeyField> fields, const std::function<bool(const KeyField&)>& counts) {
+  messages::Writer out;
+  for (const KeyField& field : fields) {
+    if (counts(field)) write_field(out, field);
+  }
+  return digest(out.take());
+}
+
+}  // namespace
+
+Key make_key(std::int32_t level, const ir::Program& program, const messages::CompileRequest& request,
+             const Compiler& compiler, ir::PreGradTiming timing) {
+  FieldList list;
+  list.add("cache", "level", text_of(level));
+  list.add_program(program);
+  list.add_members("PyTorch state", request.state);
+  list.add_options(request.options);
+  list.add_passes(request.passes, compiler.passes, timing);
+  list.add("target", "", text_of(request.target));
+  list.add("PyTorch", "build", request.torch_build);
+  list.add_opaque("fxfarm", "client build", request.client_build);
+  list.add_opaque("fxfarm", "compiler build", compiler.build);
+
+  Key key{.level = level, .fields = list.take()};
+  key.digest = digest_of_fields(key.fields, [](const KeyField&) { return true; });
+  return key;
+}
+
+std::string kernel_key(const ir::Kernel& kernel, ir::Target target, std::string_view build) {
+  messages::Writer out;
+  out.text(build);
+  messages::write_value(out, target);
+  messages::write_value(out, kernel);
+  return digest(out.take());
+}
+
+std::string kernel_symbol(std::string_view kernel_key) {
+  return fmt::format("kernel_{}", kernel_key.substr(0, symbol_digits));
+}
+
+std::vector<std::string> families_of(std::span<const KeyField> fields) {
+  const auto family = [&](std::string_view subject, std::string_view name) {
+    return digest_of_fields(fields, [&](const KeyField& field) {
+      return field.subject == "cache" || (field.subject.starts_with(subject) && field.name == name);
+    });
+  };
+  return {family("graph", "content"), family("graph", "ops"), family("input ", "size")};
+}
+
+}  // namespace fxfarm::cache

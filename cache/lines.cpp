@@ -1,0 +1,210 @@
+#include "cache/lines.hpp"
+
+#include "cache/variants.hpp"
+
+namespace fxfarm::cache {
+namespace {
+
+using Failure = StoreCalls::Failure;
+constexpr std::chrono::milliseconds ended{0};
+
+std::string lease_name(const Records& records, const Lookup& lookup) {
+  return records.name(Kind::lease, lookup.key->digest);
+}
+
+}  // namespace
+
+/// What the first in a line learns from the store: an outcome, or that it is to compile, or neither.
+struct Lines::Claim {
+  bool leased = false;
+  std::optional<Outcome> outcome;
+  std::optional<Miss> miss;
+  /// A store that is full or read-only still serves what it has.
+  std::exception_ptr refusal;
+};
+
+Lines::Lines(StoreCalls& calls, const Executor& clock, std::chrono::seconds lease_deadline)
+    : calls_(calls), clock_(clock), lease_deadline_(lease_deadline) {}
+
+void Lines::look_up(Lookup lookup, Answer answer) {
+  leave(lookup.asker.job);
+  const auto ticket = std::make_shared<Ticket>(Ticket{lookup, std::move(answer)});
+  tickets_[lookup.asker.job] = ticket;
+  const auto search = std::make_shared<Search>();
+  calls_.call(
+      lookup.asker.name_space, [lookup, search](const Records& records) { *search = find_outcome(records, lookup); },
+      [this, ticket, search](const Failure& failure) {
+        if (!is_open(ticket)) return;
+        ticket->store_failure = failure;
+        if (!failure && search->outcome) return serve(ticket, *search->outcome);
+        join_line(ticket);
+      });
+}
+
+void Lines::join_line(const TicketPtr& ticket) {
+  const LineId id = line_of(ticket->lookup);
+  std::deque<TicketPtr>& line = lines_[id];
+  ticket->waited = !line.empty();
+  line.push_back(ticket);
+  advance(id);
+}
+
+void Lines::advance(const LineId& id) {
+  for (auto line = lines_.find(id); line != lines_.end(); line = lines_.find(id)) {
+    const TicketPtr first = line->second.front();
+    if (first->phase != Phase::queued) return;
+    // Without a store the line still works within this coordinator.
+    first->store_failure ? start_compile(first, {Cause::store, ""}) : claim(first);
+  }
+}
+
+void Lines::try_claim(const Records& records, const Lookup& lookup, bool insist, Claim& claim) {
+  const std::string lease = lease_name(records, lookup);
+  try {
+    claim.leased = !lookup.asker.read_only && records.store().acquire(lease, lookup.asker.job, lease_life);
+  } catch (const ir::Error&) {
+    claim.refusal = std::current_exception();
+  }
+  const bool held_by_another = !claim.leased && !insist && records.store().is_leased(lease);
+  // After the lease, since a holder stores its entry before it lets go.
+  Search search = find_outcome(records, lookup);
+  claim.outcome = std::move(search.outcome);
+  if (claim.outcome || held_by_another) return;
+
+  const Diagnosis diagnosis = diagnose(records, lookup, std::move(search.obstacle));
+  claim.miss = diagnosis.miss;
+  if (claim.refusal) std::rethrow_exception(claim.refusal);
+  if (!lookup.asker.read_only) note_miss(records, *lookup.key, diagnosis);
+}
+
+void Lines::claim(const TicketPtr& ticket) {
+  ticket->phase = Phase::claiming;
+  const bool insist = ticket->since && clock_.now() - *ticket->since > lease_deadline_ + lease_life;
+  // The work hands its result over as its last act, and a call that timed out finds none.
+  const auto result = std::make_shared<std::atomic<std::shared_ptr<Claim>>>();
+  calls_.call(
+      ticket->lookup.asker.name_space,
+      [lookup = ticket->lookup, insist, result](const Records& records) {
+        const auto claim = std::make_shared<Claim>();
+        try {
+          try_claim(records, lookup, insist, *claim);
+        } catch (const ir::Error&) {
+          result->store(claim);
+          throw;
+        }
+        result->store(claim);
+      },
+      [this, ticket, result](const Failure& failure) {
+        const std::shared_ptr<Claim> claim = result->load();
+        Claim nothing;
+        ticket->store_failure = failure;
+        settle_claim(ticket, claim ? *claim : nothing);
+      });
+}
+
+void Lines::settle_claim(const TicketPtr& ticket, Claim& claim) {
+  if (!is_open(ticket)) {
+    if (claim.leased) renew(ticket->lookup, ended);
+    return;
+  }
+  const LineId id = line_of(ticket->lookup);
+  ticket->leased = claim.leased;
+  if (claim.outcome) {
+    serve_line(id, *claim.outcome, std::nullopt);
+  } else if (claim.miss || ticket->store_failure) {
+    start_compile(ticket, claim.miss.value_or(Miss{Cause::store, ""}));
+  } else {
+    ticket->phase = Phase::blocked;
+    ticket->waited = true;
+    if (!ticket->since) ticket->since = clock_.now();
+  }
+  advance(id);
+}
+
+void Lines::start_compile(const TicketPtr& ticket, Miss miss) {
+  ticket->phase = Phase::compiling;
+  ticket->since = ticket->renewed = clock_.now();
+  // What a read-only client compiles is its own, so nobody waits for it.
+  if (ticket->lookup.asker.read_only) close(ticket);
+  ticket->answer({.miss = std::move(miss), .store_failure = ticket->store_failure});
+}
+
+void Lines::publish(Publish request, std::function<void(Published)> answer) {
+  const auto shared = std::make_shared<const Publish>(std::move(request));
+  const auto finish = [this, shared, answer = std::move(answer)](const Failure& failure) {
+    const LineId id = line_of(shared->lookup);
+    if (const auto own = tickets_.find(shared->lookup.asker.job); own != tickets_.end()) close(TicketPtr(own->second));
+    serve_line(id, shared->outcome, failure);
+    advance(id);
+    answer({failure});
+  };
+  if (!shared->keep) return finish(std::nullopt);
+  const std::string& name_space = shared->lookup.asker.name_space;
+  calls_.call(
+      name_space, [shared](const Records& records) { keep_outcome(records, shared->lookup, shared->outcome); }, finish);
+}
+
+void Lines::serve_line(const LineId& id, const Outcome& outcome, const Failure& store_failure) {
+  const auto line = lines_.find(id);
+  if (line == lines_.end()) return;
+  for (const TicketPtr& ticket : std::deque(line->second)) {
+    if (ticket->phase == Phase::compiling || broken_guard(outcome.variant, ticket->lookup.program->symbols)) continue;
+    if (!ticket->store_failure) ticket->store_failure = store_failure;
+    serve(ticket, outcome);
+  }
+}
+
+void Lines::serve(const TicketPtr& ticket, const Outcome& outcome) {
+  close(ticket);
+  ticket->answer({.outcome = outcome, .waited = ticket->waited, .store_failure = ticket->store_failure});
+  if (ticket->store_failure || !outcome.artifact) return;
+  calls_.call(ticket->lookup.asker.name_space,
+              [key = ticket->lookup.key, counter = ticket->waited ? Counter::joined : Counter::hits](
+                  const Records& records) { note_use(records, *key, counter); });
+}
+
+void Lines::leave(const std::string& job) {
+  const auto found = tickets_.find(job);
+  if (found == tickets_.end()) return;
+  const TicketPtr ticket = found->second;
+  close(ticket);
+  advance(line_of(ticket->lookup));
+}
+
+bool Lines::is_open(const TicketPtr& ticket) const {
+  const auto found = tickets_.find(ticket->lookup.asker.job);
+  return found != tickets_.end() && found->second == ticket;
+}
+
+void Lines::close(const TicketPtr& ticket) {
+  tickets_.erase(ticket->lookup.asker.job);
+  if (ticket->leased) renew(ticket->lookup, ended);
+  const auto line = lines_.find(line_of(ticket->lookup));
+  if (line == lines_.end()) return;
+  std::erase(line->second, ticket);
+  if (line->second.empty()) lines_.erase(line);
+}
+
+void Lines::renew(const Lookup& lookup, std::chrono::milliseconds life) {
+  calls_.call(lookup.asker.name_space, [lookup, life](const Records& records) {
+    records.store().renew(lease_name(records, lookup), lookup.asker.job, life);
+  });
+}
+
+void Lines::tick() {
+  std::vector<TicketPtr> firsts;
+  for (const auto& [id, line] : lines_) firsts.push_back(line.front());
+  const Time now = clock_.now();
+  for (const TicketPtr& first : firsts) {
+    if (first->phase == Phase::blocked) claim(first);
+    if (first->phase != Phase::compiling) continue;
+    if (now - *first->since > lease_deadline_) {
+      leave(first->lookup.asker.job);  // It goes on, and may still publish.
+    } else if (first->leased && now - first->renewed >= renewal_interval) {
+      first->renewed = now;
+      renew(first->lookup, lease_life);
+    }
+  }
+}
+
+}  // namespace fxfarm::cache

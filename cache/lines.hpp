@@ -1,0 +1,77 @@
+// Compiles each key once. Jobs that miss stand in a line for their key: the first takes the store's lease and compiles,
+// or waits for the coordinator that holds it, and the others wait for the first.
+#pragma once
+
+#include <deque>
+
+#include "cache/entries.hpp"
+#include "cache/store_calls.hpp"
+
+namespace fxfarm::cache {
+
+/// For use on one thread, which it never blocks.
+class Lines {
+ public:
+  /// How long a dead coordinator holds up the others.
+  static constexpr std::chrono::milliseconds lease_life{5000};
+  /// Several renewals may be late before the lease is lost.
+  static constexpr std::chrono::milliseconds renewal_interval{1000};
+
+  using Answer = std::function<void(Found)>;
+
+  Lines(StoreCalls& calls, const Executor& clock, std::chrono::seconds lease_deadline);
+
+  void look_up(Lookup lookup, Answer answer);
+  void publish(Publish request, std::function<void(Published)> answer);
+  /// The job has ended. If it was first in its line, the next takes over.
+  void leave(const std::string& job);
+  /// To be called several times a second unless `idle`. Each call asks once after leases that others hold.
+  void tick();
+  bool idle() const { return lines_.empty(); }
+
+ private:
+  enum class Phase {
+    queued,     // for the job before it, or for its first read
+    claiming,   // for the store to answer about the lease
+    blocked,    // for another coordinator's lease to end
+    compiling,  // it has been answered
+  };
+  struct Ticket {
+    Lookup lookup;
+    Answer answer;
+    Phase phase = Phase::queued;
+    bool waited = false;
+    bool leased = false;
+    StoreCalls::Failure store_failure;
+    /// Of being blocked or of compiling.
+    std::optional<Time> since;
+    Time renewed;
+  };
+  using TicketPtr = std::shared_ptr<Ticket>;
+  /// A namespace and a key.
+  using LineId = std::pair<std::string, std::string>;
+  struct Claim;
+
+  static LineId line_of(const Lookup& lookup) { return {lookup.asker.name_space, lookup.key->digest}; }
+  static void try_claim(const Records& records, const Lookup& lookup, bool insist, Claim& claim);
+
+  bool is_open(const TicketPtr& ticket) const;
+  void join_line(const TicketPtr& ticket);
+  void claim(const TicketPtr& ticket);
+  void settle_claim(const TicketPtr& ticket, Claim& claim);
+  void start_compile(const TicketPtr& ticket, Miss miss);
+  void serve(const TicketPtr& ticket, const Outcome& outcome);
+  void serve_line(const LineId& line, const Outcome& outcome, const StoreCalls::Failure& store_failure);
+  void close(const TicketPtr& ticket);
+  void advance(const LineId& line);
+  void renew(const Lookup& lookup, std::chrono::milliseconds life);
+
+  StoreCalls& calls_;
+  const Executor& clock_;
+  std::chrono::seconds lease_deadline_;
+  /// By job.
+  std::map<std::string, TicketPtr> tickets_;
+  std::map<LineId, std::deque<TicketPtr>> lines_;
+};
+
+}  // namespace fxfarm::cache

@@ -1,0 +1,89 @@
+// What a job asks of the cache, and what it is told. These stay inside one process.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cache/key.hpp"
+
+namespace fxfarm::cache {
+
+/// The label under which a miss or a bypass is counted.
+FXFARM_ENUM(Cause, cold, changed, guards, damaged, evicted, audit, off, no_uuid, store);
+
+struct Miss {
+  Cause cause = Cause::cold;
+  std::string reason;
+};
+
+/// A variant, with its encoded artifact if it has one.
+struct Outcome {
+  messages::Variant variant;
+  std::shared_ptr<const std::string> artifact;
+};
+
+/// Who asks. A job has at most one lookup or lease open at a time.
+struct Asker {
+  std::string job;
+  std::string name_space;
+  bool read_only = false;
+};
+
+/// Answered by `Arbitration`.
+struct Arbitrate {
+  ir::PreGradTiming wanted = ir::PreGradTiming::default_;
+  std::vector<ir::PassIdentity> passes;
+};
+
+/// Answered by `Found`, once there is an outcome or the job is to compile. Others then wait for its `Publish`.
+struct Lookup {
+  Asker asker;
+  std::shared_ptr<const Key> key;
+  /// The program that the key was made of.
+  std::shared_ptr<const ir::Program> program;
+};
+
+struct Found {
+  std::optional<Outcome> outcome;
+  /// The outcome is of a compile that was still running when the job asked.
+  bool waited = false;
+  /// Without an outcome.
+  Miss miss;
+  /// What went wrong with the store. The job then leaves it alone, so that it pays for one time-out at most.
+  std::optional<std::string> store_failure;
+};
+
+/// Hands an outcome to the waiters and ends the job's lease. Answered by `Published`.
+struct Publish {
+  Lookup lookup;
+  Outcome outcome;
+  /// Whether it also goes into the store.
+  bool keep = true;
+};
+
+struct Published {
+  std::optional<std::string> store_failure;
+};
+
+/// Answered by `FoundKernels`.
+struct FindKernels {
+  Asker asker;
+  std::vector<std::string> keys;
+};
+
+struct FoundKernels {
+  /// One for each key.
+  std::vector<std::optional<std::string>> objects;
+  std::optional<std::string> store_failure;
+};
+
+/// Not answered: nothing waits for it.
+struct KeepKernels {
+  Asker asker;
+  std::vector<std::string> keys;
+  std::vector<std::string> objects;
+};
+
+}  // namespace fxfarm::cache

@@ -1,0 +1,115 @@
+#include "cache/seal.hpp"
+
+#include <fmt/format.h>
+#include <zstd.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "cache/hash.hpp"
+#include "cache/stores/files.hpp"
+#include "messages/stored.hpp"
+#include "messages/wire.hpp"
+
+namespace fxfarm::cache {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view magic = "FXFC";
+/// Enough to tell a coordinator with another signing key from damage.
+constexpr std::size_t signer_bytes = 4;
+constexpr std::size_t header_bytes = magic.size() + 1 + signer_bytes;
+/// The quickest level, since a reply waits for it.
+constexpr int compression_level = 1;
+
+[[noreturn]] void reject(const std::string& cause) { throw ir::Error(ir::ErrorKind::invalid, cause); }
+
+std::string header_for(std::string_view secret) {
+  return std::string(magic) + static_cast<char>(messages::stored_version) +
+         raw_digest({"signer"}, secret).substr(0, signer_bytes);
+}
+
+std::string signature(std::string_view header, std::string_view name, std::string_view body, std::string_view secret) {
+  return raw_digest({header, raw_digest({name}), body}, secret);
+}
+
+std::string compress(std::string_view content) {
+  std::string body(ZSTD_compressBound(content.size()), '\0');
+  const std::size_t size = ZSTD_compress(body.data(), body.size(), content.data(), content.size(), compression_level);
+  if (ZSTD_isError(size) != 0) throw ir::Error(ir::ErrorKind::internal, ZSTD_getErrorName(size));
+  body.resize(size);
+  return body;
+}
+
+std::string decompress(std::string_view body) {
+  thread_local const std::unique_ptr<ZSTD_DCtx, std::size_t (*)(ZSTD_DCtx*)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
+  const auto size = ZSTD_getFrameContentSize(body.data(), body.size());
+  // zstd's values for "unknown" and "error" are over the limit too.
+  if (size > messages::max_decoded_bytes) reject("states an impossible size");
+  std::string content(size, '\0');
+  if (ZSTD_decompressDCtx(context.get(), content.data(), content.size(), body.data(), body.size()) != size) {
+    reject("cannot be decompressed");
+  }
+  return content;
+}
+
+/// The file's 64 hex digits, whatever an editor has put around them.
+std::optional<std::string> secret_in(std::string text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
+  const auto is_digit = [](unsigned char c) { return std::isxdigit(c) != 0; };
+  if (text.size() != 2 * digest_bytes || !std::ranges::all_of(text, is_digit)) return std::nullopt;
+  for (char& c : text) c = static_cast<char>(std::tolower(c));
+  return raw_digest({text});
+}
+
+void make_secret(const fs::path& file, IfPresent if_present) {
+  fs::create_directories(file.parent_path());
+  write_file(file, random_token() + "\n", if_present, fs::perms::owner_read | fs::perms::owner_write);
+}
+
+std::optional<std::string> read_or_make_secret(const fs::path& file) {
+  if (!fs::exists(file)) make_secret(file, IfPresent::keep);
+  return secret_in(read_file(file).value_or(""));
+}
+
+}  // namespace
+
+std::string signing_key(const Settings& settings) {
+  const bool is_operators = !settings.keys.empty();
+  const fs::path file = (is_operators ? settings.keys : settings.home) / "signing.key";
+  std::string cause = "it must hold 64 hex digits";
+  try {
+    if (auto secret = read_or_make_secret(file)) return *secret;
+    if (!is_operators) make_secret(file, IfPresent::replace);
+    if (auto secret = read_or_make_secret(file)) return *secret;
+  } catch (const std::system_error& error) {
+    cause = error.code().message();
+  }
+  if (is_operators) throw ir::Error(ir::ErrorKind::usage, fmt::format("the signing key {}: {}", file.string(), cause));
+  return raw_digest({random_token()});
+}
+
+std::string seal(std::string_view name, std::string_view content, std::string_view secret) {
+  const std::string header = header_for(secret);
+  const std::string body = compress(content);
+  return header + signature(header, name, body, secret) + body;
+}
+
+std::string unseal(std::string_view name, std::string_view sealed, std::string_view secret) {
+  if (!magic.starts_with(sealed.substr(0, magic.size()))) reject("is not in fxfarm's format");
+  if (sealed.size() < header_bytes + digest_bytes) reject("is truncated");
+  if (const auto version = static_cast<std::uint8_t>(sealed[magic.size()]); version != messages::stored_version) {
+    reject(fmt::format("has format version {}, and this fxfarm reads version {}", version, messages::stored_version));
+  }
+  const std::string_view header = sealed.substr(0, header_bytes);
+  const std::string_view body = sealed.substr(header_bytes + digest_bytes);
+  if (header != header_for(secret)) reject("is signed with another key (coordinators must share their signing.key)");
+  if (!equal_in_constant_time(sealed.substr(header_bytes, digest_bytes), signature(header, name, body, secret))) {
+    reject("is damaged or forged: its signature does not match");
+  }
+  return decompress(body);
+}
+
+}  // namespace fxfarm::cache

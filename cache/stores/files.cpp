@@ -1,0 +1,88 @@
+#include "cache/stores/files.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <system_error>
+#include <utility>
+
+#include "cache/hash.hpp"
+
+namespace fxfarm::cache {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail(int code = errno) { throw std::system_error(code, std::generic_category()); }
+
+struct Descriptor {
+  int number;
+  ~Descriptor() {
+    if (number >= 0) ::close(number);
+  }
+};
+
+void write_new(const fs::path& path, std::string_view bytes, fs::perms permissions) {
+  Descriptor file{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, static_cast<mode_t>(permissions))};
+  if (file.number < 0) fail();
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.number, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail();
+    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
+  }
+  // NFS reports a full disk only here.
+  if (::close(std::exchange(file.number, -1)) != 0) fail();
+}
+
+}  // namespace
+
+std::optional<std::string> read_file(const fs::path& path) {
+  const Descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+  if (file.number < 0 && (errno == ENOENT || errno == ESTALE)) return std::nullopt;
+  struct stat status {};
+  if (file.number < 0 || ::fstat(file.number, &status) != 0) fail();
+  std::string bytes(static_cast<std::size_t>(status.st_size), '\0');
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t count = ::read(file.number, bytes.data() + done, bytes.size() - done);
+    if (count < 0 && errno != EINTR) fail();
+    if (count == 0) bytes.resize(done);
+    if (count > 0) done += static_cast<std::size_t>(count);
+  }
+  return bytes;
+}
+
+void write_file(const fs::path& path, std::string_view bytes, IfPresent if_present, fs::perms permissions) {
+  const fs::path temporary = path.parent_path() / ("." + random_token());
+  try {
+    write_new(temporary, bytes, permissions);
+    // Some file systems have no hard links. There the last writer wins.
+    if (if_present == IfPresent::keep && (::link(temporary.c_str(), path.c_str()) == 0 || errno == EEXIST)) {
+      ::unlink(temporary.c_str());
+    } else if (::rename(temporary.c_str(), path.c_str()) != 0) {
+      fail();
+    }
+  } catch (const std::system_error&) {
+    ::unlink(temporary.c_str());
+    throw;
+  }
+}
+
+FileLock::FileLock(const fs::path& path) : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail();
+  while (::flock(descriptor_, LOCK_EX) != 0) {
+    if (const int code = errno; code != EINTR) {
+      ::close(descriptor_);
+      fail(code);
+    }
+  }
+}
+
+/// Unlocks first, since a child that was forked meanwhile shares the descriptor.
+FileLock::~FileLock() {
+  ::flock(descriptor_, LOCK_UN);
+  ::close(descriptor_);
+}
+
+}  // namespace fxfarm::cache

@@ -1,0 +1,135 @@
+#include "cache/stores/redis_url.hpp"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <climits>
+
+#include "ir/error.hpp"
+
+namespace fxfarm::cache {
+namespace {
+
+constexpr int redis_port = 6379;
+constexpr int sentinel_port = 26379;
+constexpr int highest_port = 65535;
+
+[[noreturn]] void fail(std::string_view cause) {
+  throw ir::Error(ir::ErrorKind::usage,
+                  fmt::format("the Redis URL {}. It looks like redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], "
+                              "redis+unix:///PATH[?db=DB] or redis+sentinel://HOST[:PORT][,...]/MASTER[/DB]",
+                              cause));
+}
+
+/// Removes from `text` all up to the first separator, and returns it.
+std::string_view take_until(std::string_view& text, std::string_view separator) {
+  const std::size_t at = text.find(separator);
+  const std::string_view head = text.substr(0, at);
+  text.remove_prefix(at == std::string_view::npos ? text.size() : at + separator.size());
+  return head;
+}
+
+int number(std::string_view text, int lowest, int highest, std::string_view what, int base = 10) {
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  if (error != std::errc() || end != text.data() + text.size() || value < lowest || value > highest) {
+    fail(fmt::format("has a bad {}", what));
+  }
+  return value;
+}
+
+int database(std::string_view text) { return number(text, 0, INT_MAX, "database number"); }
+
+std::string unescaped(std::string_view text) {
+  std::string plain;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '%') {
+      plain += text[i];
+      continue;
+    }
+    if (i + 2 >= text.size()) fail("has a bad percent escape");
+    plain += static_cast<char>(number(text.substr(i + 1, 2), 0, UCHAR_MAX, "percent escape", 16));
+    i += 2;
+  }
+  return plain;
+}
+
+RedisAddress address(std::string_view text, int usual_port) {
+  std::string_view host;
+  if (text.starts_with('[')) {
+    host = take_until(text, "]").substr(1);
+    if (text.starts_with(':')) text.remove_prefix(1);
+  } else {
+    host = take_until(text, ":");
+  }
+  if (host.empty()) fail("names no host");
+  return {std::string(host), text.empty() ? usual_port : number(text, 1, highest_port, "port")};
+}
+
+void read_credentials(std::string_view text, RedisLogin& login) {
+  // As for redis-cli, a lone word is the password.
+  if (text.find(':') != std::string_view::npos) login.user = unescaped(take_until(text, ":"));
+  login.password = unescaped(text);
+}
+
+void read_query(std::string_view query, RedisUrl& url) {
+  while (!query.empty()) {
+    std::string_view value = take_until(query, "&");
+    const std::string_view name = take_until(value, "=");
+    if (name == "db") {
+      url.login.database = database(value);
+    } else if (name == "password") {
+      url.login.password = unescaped(value);
+    } else if (name == "sentinel_user") {
+      url.sentinel_login.user = unescaped(value);
+    } else if (name == "sentinel_password") {
+      url.sentinel_login.password = unescaped(value);
+    } else {
+      fail("has a parameter other than db, password, sentinel_user and sentinel_password");
+    }
+  }
+}
+
+void read_hosts(std::string_view place, bool sentinels, RedisUrl& url) {
+  std::string_view hosts = take_until(place, "/");
+  do {
+    url.addresses.push_back(address(take_until(hosts, ","), sentinels ? sentinel_port : redis_port));
+  } while (!hosts.empty());
+  if (sentinels) url.master = unescaped(take_until(place, "/"));
+  if (sentinels && url.master.empty()) fail("names no master");
+  if (!sentinels && url.addresses.size() > 1) fail("names several hosts, as only one for sentinels may");
+  if (!place.empty()) url.login.database = database(place);
+}
+
+}  // namespace
+
+RedisUrl parse_redis_url(std::string_view text) {
+  constexpr std::string_view spaces = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
+  text = text.substr(0, text.find_last_not_of(spaces) + 1);
+
+  const std::string_view scheme = take_until(text, "://");
+  if (scheme == "rediss") fail("asks for TLS, which this hiredis lacks; use a tunnel or a unix socket");
+  const bool sentinels = scheme == "redis+sentinel";
+  const bool socket = scheme == "redis+unix" || scheme == "unix";
+  if (scheme != "redis" && !sentinels && !socket) fail("has an unknown scheme");
+
+  RedisUrl url;
+  if (const std::size_t at = text.rfind('@'); at != std::string_view::npos && !text.starts_with('/')) {
+    read_credentials(text.substr(0, at), url.login);
+    text.remove_prefix(at + 1);
+  }
+  const std::string_view place = take_until(text, "?");
+  if (!sentinels && place.size() > 1 && place.starts_with('/')) {
+    url.addresses.push_back({unescaped(place), 0});
+  } else if (socket) {
+    fail("needs the absolute path of a socket");
+  } else {
+    read_hosts(place, sentinels, url);
+  }
+  read_query(text, url);
+  url.shown = fmt::format("{}://{}", scheme, place);
+  return url;
+}
+
+}  // namespace fxfarm::cache
