@@ -2,13 +2,13 @@
 #pragma once
 
 #include <caf/fwd.hpp>
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "actors/metrics.hpp"
 #include "actors/protocols.hpp"
+#include "cache/settings.hpp"
 
 namespace fxfarm::actors {
 
@@ -27,11 +27,7 @@ struct JobContext {
 struct JobsSettings {
   /// Stands for the farm's code, built-in passes included.
   std::string build;
-  /// As given to `--redis`. If it is empty, entries are kept under `home`.
-  std::string redis;
-  std::filesystem::path home;
-  /// 32 secret bytes.
-  std::string signing_key;
+  cache::Settings cache;
   std::shared_ptr<Metrics> metrics;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "cache/hash.hpp"
 #include "messages/codec.hpp"

@@ -20,7 +20,7 @@ struct Lines::Claim {
   std::optional<Outcome> outcome;
   std::optional<Miss> miss;
   /// A store that is full or read-only still serves what it has.
-  std::exception_ptr refusal;
+  std::optional<std::string> refusal;
 };
 
 Lines::Lines(StoreCalls& calls, const Executor& clock, std::chrono::seconds lease_deadline)
@@ -58,51 +58,44 @@ void Lines::advance(const LineId& id) {
   }
 }
 
-void Lines::try_claim(const Records& records, const Lookup& lookup, bool insist, Claim& claim) {
+Lines::Claim Lines::try_claim(const Records& records, const Lookup& lookup, bool insist) {
+  Claim claim;
+  const auto try_to_write = [&](const std::function<void()>& write) {
+    try {
+      if (!lookup.asker.read_only && !claim.refusal) write();
+    } catch (const ir::Error& error) {
+      claim.refusal = error.what();
+    }
+  };
+  Store& store = records.store();
   const std::string lease = lease_name(records, lookup);
-  try {
-    claim.leased = !lookup.asker.read_only && records.store().acquire(lease, lookup.asker.job, lease_life);
-  } catch (const ir::Error&) {
-    claim.refusal = std::current_exception();
-  }
-  const bool held_by_another = !claim.leased && !insist && records.store().is_leased(lease);
+  if (!store.is_leased(lease)) try_to_write([&] { claim.leased = store.acquire(lease, lookup.asker.job, lease_life); });
+  const bool held_by_another = !claim.leased && !insist && store.is_leased(lease);
   // After the lease, since a holder stores its entry before it lets go.
   Search search = find_outcome(records, lookup);
   claim.outcome = std::move(search.outcome);
-  if (claim.outcome || held_by_another) return;
+  if (claim.outcome || held_by_another) return claim;
 
   const Diagnosis diagnosis = diagnose(records, lookup, std::move(search.obstacle));
   claim.miss = diagnosis.miss;
-  if (claim.refusal) std::rethrow_exception(claim.refusal);
-  if (!lookup.asker.read_only) note_miss(records, *lookup.key, diagnosis);
+  try_to_write([&] { note_miss(records, *lookup.key, diagnosis); });
+  return claim;
 }
 
 void Lines::claim(const TicketPtr& ticket) {
   ticket->phase = Phase::claiming;
   const bool insist = ticket->since && clock_.now() - *ticket->since > lease_deadline_ + lease_life;
-  // The work hands its result over as its last act, and a call that timed out finds none.
-  const auto result = std::make_shared<std::atomic<std::shared_ptr<Claim>>>();
+  const auto claim = std::make_shared<Claim>();
   calls_.call(
       ticket->lookup.asker.name_space,
-      [lookup = ticket->lookup, insist, result](const Records& records) {
-        const auto claim = std::make_shared<Claim>();
-        try {
-          try_claim(records, lookup, insist, *claim);
-        } catch (const ir::Error&) {
-          result->store(claim);
-          throw;
-        }
-        result->store(claim);
-      },
-      [this, ticket, result](const Failure& failure) {
-        const std::shared_ptr<Claim> claim = result->load();
-        Claim nothing;
+      [lookup = ticket->lookup, insist, claim](const Records& records) { *claim = try_claim(records, lookup, insist); },
+      [this, ticket, claim](const Failure& failure) {
         ticket->store_failure = failure;
-        settle_claim(ticket, claim ? *claim : nothing);
+        settle_claim(ticket, failure ? Claim{} : std::move(*claim));
       });
 }
 
-void Lines::settle_claim(const TicketPtr& ticket, Claim& claim) {
+void Lines::settle_claim(const TicketPtr& ticket, const Claim& claim) {
   if (!is_open(ticket)) {
     if (claim.leased) renew(ticket->lookup, ended);
     return;
@@ -112,6 +105,7 @@ void Lines::settle_claim(const TicketPtr& ticket, Claim& claim) {
   if (claim.outcome) {
     serve_line(id, *claim.outcome, std::nullopt);
   } else if (claim.miss || ticket->store_failure) {
+    if (claim.refusal) ticket->store_failure = calls_.note_failure(*claim.refusal);
     start_compile(ticket, claim.miss.value_or(Miss{Cause::store, ""}));
   } else {
     ticket->phase = Phase::blocked;

@@ -53,17 +53,18 @@ class Lines {
   struct Claim;
 
   static LineId line_of(const Lookup& lookup) { return {lookup.asker.name_space, lookup.key->digest}; }
-  static void try_claim(const Records& records, const Lookup& lookup, bool insist, Claim& claim);
+  /// With `insist`, another's lease is past its deadline and counts for nothing.
+  static Claim try_claim(const Records& records, const Lookup& lookup, bool insist);
 
   bool is_open(const TicketPtr& ticket) const;
   void join_line(const TicketPtr& ticket);
   void claim(const TicketPtr& ticket);
-  void settle_claim(const TicketPtr& ticket, Claim& claim);
+  void settle_claim(const TicketPtr& ticket, const Claim& claim);
   void start_compile(const TicketPtr& ticket, Miss miss);
   void serve(const TicketPtr& ticket, const Outcome& outcome);
-  void serve_line(const LineId& line, const Outcome& outcome, const StoreCalls::Failure& store_failure);
+  void serve_line(const LineId& id, const Outcome& outcome, const StoreCalls::Failure& store_failure);
   void close(const TicketPtr& ticket);
-  void advance(const LineId& line);
+  void advance(const LineId& id);
   void renew(const Lookup& lookup, std::chrono::milliseconds life);
 
   StoreCalls& calls_;

@@ -37,6 +37,12 @@ void StoreCalls::call(const std::string& name_space, Work work, Then then) {
       [this, id, cause] { finish(id, *cause); });
 }
 
+std::string StoreCalls::note_failure(std::string_view cause) const {
+  std::string failure = fmt::format("the cache store {} failed: {}", store_->store->location(), cause);
+  on_failure_(failure);
+  return failure;
+}
+
 void StoreCalls::tick() {
   if (open_.empty() || executor_.now() < open_.begin()->second.deadline) return;
   if (!std::exchange(mute_, true)) probe();
@@ -49,11 +55,7 @@ void StoreCalls::finish(std::uint64_t id, const Failure& cause) {
   auto call = open_.extract(id);
   if (call.empty()) return;
   *call.mapped().abandoned = true;
-  Failure failure;
-  if (cause) {
-    failure = fmt::format("the cache store {} failed: {}", store_->store->location(), *cause);
-    on_failure_(*failure);
-  }
+  const Failure failure = cause ? Failure(note_failure(*cause)) : std::nullopt;
   if (call.mapped().then) call.mapped().then(failure);
 }
 

@@ -53,6 +53,8 @@ class StoreCalls {
 
   /// `then` is called once, and never from inside this call.
   void call(const std::string& name_space, Work work, Then then = nullptr);
+  /// For a failure that work has caught itself. Gives the text that users see.
+  std::string note_failure(std::string_view cause) const;
   /// To be called several times a second unless `idle`.
   void tick();
   bool idle() const { return open_.empty(); }

@@ -54,8 +54,10 @@ std::optional<std::string> broken_guard(const Variant& variant, std::span<const 
     const ir::Symbol& stored = variant.symbols[i];
     samples.push_back(i < symbols.size() ? symbols[i].sample : stored.sample);
     if (stored.data_dependent) continue;
-    if (samples[i] < stored.range.lower) return fmt::format("s{0} >= {1}, s{0} = {2}", i, stored.range.lower, samples[i]);
-    if (samples[i] > stored.range.upper) return fmt::format("s{0} <= {1}, s{0} = {2}", i, stored.range.upper, samples[i]);
+    if (samples[i] < stored.range.lower)
+      return fmt::format("s{0} >= {1}, s{0} = {2}", i, stored.range.lower, samples[i]);
+    if (samples[i] > stored.range.upper)
+      return fmt::format("s{0} <= {1}, s{0} = {2}", i, stored.range.upper, samples[i]);
   }
   for (const ir::Expr& guard : variant.guards) {
     if (!holds(guard, samples)) return ir::to_string(guard) + values_in(guard, samples);

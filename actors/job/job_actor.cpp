@@ -39,8 +39,9 @@ class JobShell final : public JobActor::base, private JobPorts {
   void on_exit() override {
     running_.reset();
     job_.reset();
-    context_ = {};
-    cache_ = {};
+    context_.client = nullptr;
+    context_.workers = nullptr;
+    cache_ = nullptr;
   }
 
  private:

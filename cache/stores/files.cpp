@@ -41,7 +41,7 @@ void write_new(const fs::path& path, std::string_view bytes, fs::perms permissio
 std::optional<std::string> read_file(const fs::path& path) {
   const Descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
   if (file.number < 0 && (errno == ENOENT || errno == ESTALE)) return std::nullopt;
-  struct stat status {};
+  struct stat status{};
   if (file.number < 0 || ::fstat(file.number, &status) != 0) fail();
   std::string bytes(static_cast<std::size_t>(status.st_size), '\0');
   for (std::size_t done = 0; done < bytes.size();) {

@@ -98,9 +98,8 @@ class RedisStore final : public Store {
   void add(const std::string& name, std::int64_t amount) override {
     const std::string key = key_of(name);
     const std::string step = std::to_string(amount);
-    const std::vector<RedisReply> replies = run({{"SET", key, "0", "NX", "EX", expiry_},
-                                                 {"INCRBY", key, step},
-                                                 {"EXPIRE", key, expiry_}});
+    const std::vector<RedisReply> replies =
+        run({{"SET", key, "0", "NX", "EX", expiry_}, {"INCRBY", key, step}, {"EXPIRE", key, expiry_}});
     // A counter that was overwritten with something else starts again.
     if (replies[1].kind == RedisReply::Kind::error) put({{name, step}});
   }
