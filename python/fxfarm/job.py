@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -23,6 +24,18 @@ def pack(message: Struct) -> bytes:
     return msgpack.packb(message, unicode_errors="backslashreplace")
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A request is many small containers without cycles. They would set off a collection of all of Dynamo's heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @dataclass
 class Job:
     subject: Subject
@@ -42,7 +55,7 @@ class Job:
 
     @functools.cached_property
     def request(self) -> Struct:
-        with self.timing("capture"):
+        with self.timing("capture"), _without_collection():
             program, state = self.subject.encode()
         options = dict(self.settings.options)
         if disabled := options.get("disable_passes"):

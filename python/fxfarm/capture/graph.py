@@ -17,6 +17,8 @@ from fxfarm.ir.values import constant_bytes, encode_arg, encode_number, encode_t
 
 _NUMBERS = (bool, int, float, *SYMBOLIC)
 _NO_VALUE = object()
+_CPU = torch.device("cpu")
+_SMALL = 2**63
 _IGNORED = "torch._C._log_api_usage_once"
 
 
@@ -130,7 +132,7 @@ class _Encoder:
 
     def call(self, node: Node, target: Target) -> None:
         value = example_value(node, _NO_VALUE)
-        if not isinstance(value, torch.Tensor) or target.arithmetic:
+        if not isinstance(value, torch.Tensor) or node.target is operator.getitem or node.target is getattr:
             folded = self.fold(node, target, value)
             if folded is not _NO_VALUE:
                 self.args[node] = folded
@@ -176,23 +178,31 @@ class _Encoder:
     def define(self, value: Any, ids: list[int], root: Any = None) -> Arg:
         """Adds a typed value to `ids` for each item of `value`, and returns what stands for the whole."""
         if isinstance(value, torch.Tensor):
-            device = getattr(value, "fake_device", None) or value.device
-            if device.type != "cpu":
-                raise NotOnCpuError(device.type)
-            if root is None and self.roots and value.layout is torch.strided:
-                root = self.roots.get(value.untyped_storage()._cdata)
-        elif isinstance(value, list | tuple):
+            ids.append(len(self.types))
+            self.types.append(self.tensor_type(value, root))
+            return {"value": ids[-1]}
+        if isinstance(value, list | tuple):
             return {"tuple": [self.define(item, ids) for item in value]}
         ids.append(len(self.types))
-        self.types.append(encode_type(value, self.symbols, root))
+        self.types.append(encode_type(value, self.symbols))
         if value is None or isinstance(value, _NUMBERS):
             return encode_number(value, self.symbols) if isinstance(value, SYMBOLIC) else value
         return {"value": ids[-1]}
+
+    def tensor_type(self, tensor: Any, root: Any) -> Struct:
+        device = getattr(tensor, "_fake_device", None) or tensor.device
+        if device != _CPU and device.type != "cpu":
+            raise NotOnCpuError(device.type)
+        if root is None and self.roots and tensor.layout is torch.strided:
+            root = self.roots.get(tensor.untyped_storage()._cdata)
+        return encode_type(tensor, self.symbols, root)
 
     def arg(self, value: Any) -> Arg:
         if type(value) is Node:
             arg = self.args[value]
             return arg if type(arg) is dict or not isinstance(arg, GraphModule) else self.region(arg)
+        if type(value) is float or (type(value) is int and -_SMALL < value < _SMALL):
+            return value
         if isinstance(value, tuple):
             return {"tuple": [self.arg(item) for item in value]}
         if isinstance(value, list):

@@ -153,7 +153,8 @@ class SymbolTable:
     def adopt(self, symbols: list[Struct]) -> None:
         """Adds the symbols of a program that another tracer met first."""
         for _ in symbols[len(self) :]:
-            self.encode(self.shape_env.create_unbacked_symint())
+            with self.shape_env.ignore_fresh_unbacked_symbols():
+                self.encode(self.shape_env.create_unbacked_symint())
 
     def export_symbols(self) -> list[Struct]:
         """`Program.symbols`. Call it after everything else is encoded."""

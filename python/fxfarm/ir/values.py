@@ -29,6 +29,8 @@ _NUMBER_DTYPES = {
     torch.SymFloat: "float64",
 }
 _INT64 = range(-(2**63), 2**63)
+# Four times as fast as a fake tensor's own property.
+_layout_of = torch.Tensor.layout.__get__
 
 
 def dtype_name(dtype: Any) -> str:
@@ -50,11 +52,12 @@ def _tensor_type(tensor: Any, symbols: SymbolTable, root: Any) -> Struct:
     if tensor.is_nested:
         raise UnsupportedError("the graph has a nested tensor")
     encode = symbols.encode
-    sizes = [size if type(size) is int else encode(size) for size in tensor.shape]
+    is_symbolic = tensor._has_symbolic_sizes_strides
+    sizes = [*map(encode, tensor.shape)] if is_symbolic else [*tensor.shape]
     result = {"dtype": dtype_name(tensor.dtype), "sizes": sizes}
-    if tensor.layout is not torch.strided:
+    if _layout_of(tensor) is not torch.strided:
         return result | {"strides": [0] * len(sizes), "exotic": True}
-    result["strides"] = [stride if type(stride) is int else encode(stride) for stride in tensor.stride()]
+    result["strides"] = [*map(encode, tensor.stride())] if is_symbolic else [*tensor.stride()]
     if root is not tensor:
         offset = tensor.storage_offset()
         if root is not None:

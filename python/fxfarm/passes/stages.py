@@ -1,0 +1,161 @@
+"""Runs the Python passes of a stage for the farm, and checks what each leaves."""
+
+import collections
+import contextlib
+import time
+import traceback
+from collections.abc import Callable, Iterator
+
+import msgpack
+from torch._dynamo.utils import counters
+from torch._inductor.custom_graph_pass import CustomGraphModulePass, CustomInferenceAwareGraphPass
+from torch._inductor.virtualized import V
+from torch.fx import Graph, GraphModule
+
+from fxfarm import _runtime
+from fxfarm.capture.identity import digest
+from fxfarm.capture.prepare import nested_modules
+from fxfarm.capture.subject import Subject
+from fxfarm.errors import NotOnCpuError, PassError
+from fxfarm.ir import Struct
+from fxfarm.passes import fingerprint, selection
+from fxfarm.passes.decoding import decode_aten_graph
+from fxfarm.passes.edits import Before, graph_digest
+from fxfarm.passes.selection import Selected
+from fxfarm.passes.values import run_on_fakes, update_values
+
+
+def call_pass(selected: Selected, graph: Graph, is_inference: bool) -> None:
+    fn = selected.source.fn
+    outer = selection.running.set((*selection.running.get(), fn))
+    try:
+        with fingerprint.pinning_changes([fn] if selected.fingerprint else []):
+            if isinstance(fn, CustomInferenceAwareGraphPass):
+                result = fn(graph, is_inference)
+            else:
+                result = fn(graph.owning_module if isinstance(fn, CustomGraphModulePass) else graph)
+    except Exception as error:
+        frames = "".join(traceback.format_tb(error.__traceback__)[1:])
+        raise PassError(
+            f"the {selected.stage} pass '{selected.name}' raised {type(error).__name__}: {error}\n"
+            f"Traceback (most recent call last):\n{frames}"
+        ) from error
+    finally:
+        selection.running.reset(outer)
+    if isinstance(result, Graph | GraphModule) and getattr(result, "graph", result) is not graph:
+        raise PassError(f"the {selected.stage} pass '{selected.name}' returned a new graph: it must edit its argument")
+
+
+def run_pre_grad(passes: list[Selected], subject: Subject) -> Struct:
+    """Edits the subject's graph, and returns `PassesDone`."""
+    for gm in _with_nested(subject.gm):
+        for node in gm.graph.nodes:
+            if "example_value" in node.meta:
+                node.meta["val"] = node.meta["example_value"]  # Where the pattern matcher looks.
+
+    def refresh(gm: GraphModule, _: Before) -> None:
+        run_on_fakes(gm, subject.fake_mode)
+
+    def encode() -> Struct:
+        return subject.encode()[0]
+
+    done = _run(passes, [subject.gm], subject, refresh, encode, is_inference=False)
+    return done | {"opaque": subject.capture.opaque} if "program" in done else done
+
+
+def run_on_program(passes: list[Selected], program: Struct, subject: Subject) -> Struct:
+    """Runs joint or post-grad passes on each graph of `program`, and returns `PassesDone`."""
+    from fxfarm.tracing.graph import encode_graph
+
+    symbols, known = subject.symbols, program.get("symbols", [])
+    symbols.adopt(known)
+    modules = {part: decode_aten_graph(program, part, subject) for part in ("graph", "backward") if program.get(part)}
+
+    def refresh(gm: GraphModule, before: Before) -> None:
+        update_values(gm, before, subject)
+
+    def encode() -> Struct:
+        graphs = {part: encode_graph(gm, symbols) for part, gm in modules.items()}
+        guards = program.get("guards", [])
+        guards = guards + [guard for guard in symbols.export_guards() if guard not in guards]
+        return program | graphs | {"guards": guards, "symbols": known + symbols.export_symbols()[len(known) :]}
+
+    is_inference = not program.get("convention", {}).get("needs_autograd")
+    return _run(passes, list(modules.values()), subject, refresh, encode, is_inference)
+
+
+def _run(
+    passes: list[Selected],
+    modules: list[GraphModule],
+    subject: Subject,
+    refresh: Callable[[GraphModule, Before], None],
+    encode: Callable[[], Struct],
+    is_inference: bool,
+) -> Struct:
+    done: Struct = {"runs": [], "digests": []}
+    # One pass may update a log that another reaches too.
+    fingerprinted = [each.source.fn for each in passes if each.fingerprint]
+    with V.set_fake_mode(subject.fake_mode), fingerprint.pinning_changes(fingerprinted if len(passes) > 1 else []):
+        for each in passes:
+            run: Struct = {"stage": each.stage, "name": each.name, "seconds": 0.0, "changed": False}
+            counts = _count_ops(modules)
+            for gm in [nested for gm in modules for nested in _with_nested(gm)]:
+                _apply(each, gm, refresh, is_inference, run)
+            if run["changed"]:
+                with _blaming(each):
+                    done["program"] = encode()
+                    _runtime.verify(msgpack.packb(done["program"]))
+                counts.subtract(_count_ops(modules))
+                run["op_changes"] = {op: -surplus for op, surplus in counts.items() if surplus}
+            done["runs"].append(run)
+            done["digests"].append(digest(*(graph_digest(gm).encode() for gm in modules)))
+    return done
+
+
+def _apply(
+    each: Selected, gm: GraphModule, refresh: Callable[[GraphModule, Before], None], is_inference: bool, run: Struct
+) -> None:
+    before = Before(gm)
+    matches = counters["inductor"]["pattern_matcher_count"]
+    start = time.perf_counter()
+    call_pass(each, gm.graph, is_inference)
+    run["seconds"] += time.perf_counter() - start
+    with _blaming(each):
+        if graph_digest(gm) == before.digest:
+            before.restore_values()
+            return
+        run["changed"] = True
+        if each.source.slot or counters["inductor"]["pattern_matcher_count"] != matches:
+            # Inductor sorts after its passes, and its pattern matcher relies on that.
+            from torch._inductor.pattern_matcher import stable_topological_sort
+
+            stable_topological_sort(gm.graph)
+        gm.graph.lint()
+        before.check_signature()
+        before.hand_on_origins()
+        refresh(gm, before)
+        gm.recompile()
+
+
+@contextlib.contextmanager
+def _blaming(each: Selected) -> Iterator[None]:
+    try:
+        yield
+    except NotOnCpuError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise PassError(f"the {each.stage} pass '{each.name}' left an invalid graph: {cause}") from error
+
+
+def _with_nested(gm: GraphModule) -> list[GraphModule]:
+    """Innermost first, as Inductor has it."""
+    return [*dict.fromkeys(inner for nested in nested_modules(gm) for inner in _with_nested(nested)), gm]
+
+
+def _count_ops(modules: list[GraphModule]) -> collections.Counter[str]:
+    calls = (node for gm in modules for node in gm.graph.nodes if node.op.startswith("call_"))
+    return collections.Counter(
+        str(node.target) if hasattr(node.target, "namespace") else getattr(node.target, "__name__", str(node.target))
+        for node in calls
+    )

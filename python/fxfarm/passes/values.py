@@ -1,0 +1,193 @@
+"""Brings a graph's fake values up to date after a pass, which need not have given its nodes any."""
+
+import contextlib
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
+
+from fxfarm.capture.graph import example_value
+from fxfarm.capture.subject import Subject
+from fxfarm.ir.symbols import SymbolTable
+from fxfarm.ir.values import encode_type
+from fxfarm.passes.edits import Before
+
+aten = torch.ops.aten
+# What these give depends on the strides of their first argument.
+_LAYOUT_SENSITIVE = (aten.view, aten._unsafe_view, aten.as_strided, aten.as_strided_scatter, aten.view_as_complex)
+
+
+@contextlib.contextmanager
+def faking(fake_mode: Any) -> Iterator[None]:
+    with fake_mode, enable_python_dispatcher(), fake_mode.shape_env.ignore_fresh_unbacked_symbols():
+        yield
+
+
+class FakeRunner(Interpreter):
+    """Runs single nodes on the values in their operands' metadata. Use it under `faking`."""
+
+    def __init__(self, gm: GraphModule, fake_mode: Any) -> None:
+        super().__init__(gm, garbage_collect_values=False)
+        self.fake_mode = fake_mode
+
+    def fetch_args_kwargs_from_env(self, node: Node) -> Any:
+        return map_arg((node.args, node.kwargs), lambda operand: operand.meta.get("val"))
+
+    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+        value = super().get_attr(target, args, kwargs)
+        return self.fake_mode.from_tensor(value, static_shapes=True) if isinstance(value, torch.Tensor) else value
+
+    def value_of(self, node: Node) -> Any:
+        try:
+            return getattr(self, node.op)(node.target, *self.fetch_args_kwargs_from_env(node))
+        except Exception as error:
+            raise ValueError(f"{node.format_node()} fails: {error}") from error
+
+
+def run_on_fakes(gm: GraphModule, default_mode: Any) -> None:
+    """For Dynamo's level, where calls mutate and switch modes, so that all of them have to run again."""
+    inputs = gm.graph.find_nodes(op="placeholder")
+    values = [example_value(node) for node in inputs]
+    fake_mode = next((value.fake_mode for value in values if isinstance(value, FakeTensor)), default_mode)
+    runner = FakeRunner(gm, fake_mode)
+    with faking(fake_mode), torch.set_grad_enabled(torch.is_grad_enabled()):
+        for node in gm.graph.nodes:
+            if node.op == "placeholder":
+                node.meta["val"] = example_value(node)
+            elif node.op != "output":
+                node.meta["val"] = node.meta["example_value"] = runner.value_of(node)
+    for node in gm.graph.nodes:
+        # Dynamo gives no value to a call that has no result, or whose result is some other object.
+        if not isinstance(node.meta.get("val"), torch.Tensor | list | tuple | int | float | torch.types.py_sym_types):
+            node.meta.pop("example_value", None)
+            node.meta.pop("val", None)
+
+
+def update_values(gm: GraphModule, before: Before, subject: Subject) -> None:
+    """For ATen's level. Only nodes that the pass touched, or whose operands have other values now, run again."""
+    runner = FakeRunner(gm, subject.fake_mode)
+    with faking(subject.fake_mode), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        for node in list(gm.graph.nodes):
+            if node.op == "output":
+                _keep_output_types(node, before, runner, subject.symbols)
+            elif node.op == "placeholder" or _is_current(node, before):
+                node.meta["val"] = before.calls[node].value
+            else:
+                _keep_viewed_layout(node, before, runner, subject.symbols)
+                _update(node, before, runner, subject.symbols)
+
+
+def _is_current(node: Node, before: Before) -> bool:
+    return before.is_untouched(node) and all(
+        operand.meta.get("val") is before.calls[operand].value for operand in node.all_input_nodes
+    )
+
+
+def _update(node: Node, before: Before, runner: FakeRunner, symbols: SymbolTable) -> None:
+    node.meta["val"] = value = runner.value_of(node)
+    if isinstance(node.target, torch._ops.OpOverload):
+        if node.target._schema.is_mutable:
+            raise ValueError(f"{node.format_node()} writes to its argument, but graphs at this stage are functional")
+        old = before.calls[node].value if node in before.calls else None
+        was_fresh = old is not None and before.calls[node].target is node.target and not node.target.is_view
+        if (
+            was_fresh
+            and _types(old, symbols) == _types(value, symbols)
+            and node.target is not aten._unsafe_view.default
+        ):
+            node.meta["val"] = old  # Its users then need not run again.
+    elif _is_torch_level_call(node):
+        _lower(node, runner)
+
+
+def _types(value: Any, symbols: SymbolTable) -> list[Any]:
+    return [encode_type(leaf, symbols) for leaf in pytree.tree_leaves(value)]
+
+
+def _is_torch_level_call(node: Node) -> bool:
+    if node.op == "get_attr" or isinstance(node.target, torch._ops.HigherOrderOperator):
+        return False
+    if node.target is operator.getitem and isinstance(node.args[0].meta.get("val"), list | tuple):
+        return False
+    return any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(node.meta["val"]))
+
+
+def _lower(node: Node, runner: FakeRunner) -> None:
+    """Replaces a call such as `torch.mul` or `x.sum()` by the ATen ops that it runs."""
+    operands = node.all_input_nodes
+
+    def call(*values: Any) -> Any:
+        args, kwargs = map_arg((node.args, node.kwargs), dict(zip(operands, values, strict=True)).__getitem__)
+        return getattr(runner, node.op)(node.target, args, kwargs)
+
+    traced = make_fx(call)(*(operand.meta["val"] for operand in operands))
+    for constant in traced.graph.find_nodes(op="get_attr"):
+        name = f"{node.name}{constant.target}"
+        setattr(runner.module, name, getattr(traced, constant.target))
+        constant.target = name
+    copies = dict(zip(traced.graph.find_nodes(op="placeholder"), operands, strict=True))
+    with node.graph.inserting_before(node):
+        result = node.graph.graph_copy(traced.graph, copies)
+    for added in copies.values():
+        if added not in operands:
+            added.meta = dict(node.meta)
+            added.meta["val"] = runner.value_of(added)
+    if not isinstance(result, Node):
+        raise ValueError(f"{node.format_node()} has several results, so it must be an overload from torch.ops")
+    node.replace_all_uses_with(result)
+    node.graph.erase_node(node)
+
+
+def _keep_viewed_layout(node: Node, before: Before, runner: FakeRunner, symbols: SymbolTable) -> None:
+    """A view was valid for the strides that its operand had. A pass need not know that."""
+    if getattr(node.target, "overloadpacket", None) in _LAYOUT_SENSITIVE and node in before.calls:
+        old = before.calls[before.calls[node].args[0]].value
+        if _same_but_for_strides(old, node.args[0].meta["val"], symbols):
+            node.update_arg(0, _restride(node.args[0], old, node, runner, symbols))
+
+
+def _keep_output_types(output: Node, before: Before, runner: FakeRunner, symbols: SymbolTable) -> None:
+    """The calling convention, and the other graph of the pair, rely on them."""
+    results, structure = pytree.tree_flatten(output.args)
+    for index, (was, now) in enumerate(zip(before.outputs, results, strict=True)):
+        old = before.calls[was].value if isinstance(was, Node) else was
+        new = now.meta["val"] if isinstance(now, Node) else now
+        if not isinstance(old, torch.Tensor) and not isinstance(new, torch.Tensor):
+            continue
+        if not _same_but_for_strides(old, new, symbols):
+            raise ValueError(f"output {index} was {_shape_text(old)}, and is now {_shape_text(new)}")
+        results[index] = _restride(now, old, output, runner, symbols)
+    output.args = pytree.tree_unflatten(results, structure)
+
+
+def _same_but_for_strides(old: Any, new: Any, symbols: SymbolTable) -> bool:
+    if not (isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)):
+        return False
+    return old.dtype == new.dtype and encode_type(old, symbols)["sizes"] == encode_type(new, symbols)["sizes"]
+
+
+def _shape_text(value: Any) -> str:
+    return f"{value.dtype}{list(value.shape)}" if isinstance(value, torch.Tensor) else repr(value)
+
+
+def _restride(node: Node, model: Any, user: Node, runner: FakeRunner, symbols: SymbolTable) -> Node:
+    """`node`, or a copy of it, with the strides of `model`."""
+    wanted, given = encode_type(model, symbols), encode_type(node.meta["val"], symbols)
+    strides = zip(wanted["sizes"], wanted["strides"], given["strides"], strict=True)
+    if all(size == 1 or a == b for size, a, b in strides) or 0 in wanted["strides"]:
+        return node
+    with node.graph.inserting_before(user):
+        layout = {"dtype": model.dtype, "device": model.device}
+        empty = node.graph.call_function(aten.empty_strided.default, (list(model.shape), list(model.stride())), layout)
+        copy = node.graph.call_function(aten.copy.default, (empty, node))
+    for added in (empty, copy):
+        added.meta = dict(node.meta)
+        added.meta["val"] = runner.value_of(added)
+    return copy
