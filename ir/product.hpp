@@ -8,40 +8,45 @@
 
 namespace fxfarm::ir {
 
-/// Where the elements of one side of a product lie: a stride for each extent of the axis of that name.
+struct Stretch {
+  Expr extent;
+  Expr stride;
+  FXFARM_FIELDS(Stretch, extent, stride);
+};
+
+/// One to `most_stretches` nested stretches, outermost first, that count as one index. A convolution is a product
+/// whose rows are (image, y, x) and whose depth is (channel, dy, dx).
+using ProductAxis = std::vector<Stretch>;
+inline constexpr int most_stretches = 3;
+
+/// Where the elements of one side of a product lie. No extent is zero.
 struct Factor {
   std::int32_t buffer = 0;
   Expr offset;
-  Shape batch;
-  /// Along the rows for the left factor, and along the columns for a right one.
-  Shape outer;
-  Shape depth;
+  ProductAxis batch;
+  /// The rows of the left factor, or the columns of a right one.
+  ProductAxis outer;
+  ProductAxis depth;
   FXFARM_FIELDS(Factor, buffer, offset, batch, outer, depth);
 };
 
-struct ProductPart {
-  Shape columns;
-  Factor right;
-  FXFARM_FIELDS(ProductPart, columns, right);
-};
+/// What the lanes of a vector run along.
+FXFARM_ENUM(ProductForm,
+            columns,          // the right factor is packed: its columns are consecutive, or its depth ends in stride 1
+            rows,             // the same for the left factor
+            depth,            // it is consecutive in all factors
+            packed_columns);  // the right factor is [panel, depth, column] already, in the target's panel width
 
-/// What the lanes of a vector run along. With `packed_columns`, the right factors are dense panels already.
-FXFARM_ENUM(ProductForm, columns, rows, depth, packed_columns);
-
-/// sum[batch, row, column] = the sum over depth of left[batch, row, depth] * right[batch, depth, column], for each
-/// part. An axis is a list of extents, outermost first, that count as one index: a convolution is a product whose
-/// rows are (image, y, x) and whose depth is (channel, dy, dx).
+/// sum[batch, row, column] = the sum over depth of left[batch, row, depth] * right[batch, depth, column].
 ///
-/// Nest k of the kernel is the epilogue of part k. Its loops are batch, row and column, its first instruction stands
-/// for the sum, and it stores whatever is kept.
+/// Nest k of the kernel is the epilogue of right factor k. Its loops are batch, row and column, its first instruction
+/// stands for the sum, and it stores whatever is kept.
 struct Product {
   ProductForm form = ProductForm::columns;
-  Shape batch;
-  Shape rows;
-  Shape depth;
   Factor left;
-  std::vector<ProductPart> parts;
-  FXFARM_FIELDS(Product, form, batch, rows, depth, left, parts);
+  /// Several, whose depth axes are equal, only in the forms `rows` and `depth`.
+  std::vector<Factor> rights;
+  FXFARM_FIELDS(Product, form, left, rights);
 };
 
 FXFARM_ENUM(AttentionRole, query, key, value, mask, result, log_sum, result_gradient, query_gradient, key_gradient,
