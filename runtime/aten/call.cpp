@@ -1,0 +1,206 @@
+#include "runtime/aten/call.hpp"
+
+#include <ATen/ScalarOps.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "ir/error.hpp"
+
+namespace fxfarm::runtime {
+namespace {
+
+using c10::IValue;
+using c10::TypeKind;
+
+c10::OperatorHandle find_operator(const std::string& op) {
+  const std::size_t first_dot = op.find('.');
+  const std::size_t last_dot = op.rfind('.');
+  if (first_dot != last_dot) {
+    const std::string name = op.substr(0, first_dot) + "::" + op.substr(first_dot + 1, last_dot - first_dot - 1);
+    const std::string overload = op.substr(last_dot + 1);
+    if (auto found = c10::Dispatcher::singleton().findSchema({name, overload == "default" ? "" : overload})) return *found;
+  }
+  throw ir::Error(ir::ErrorKind::unsupported, "PyTorch's dispatcher has no op " + op + " in this process");
+}
+
+template <class Enum>
+IValue named(const ir::Tagged& tagged, std::initializer_list<std::pair<std::string_view, Enum>> choices) {
+  for (const auto& [name, value] : choices) {
+    if (name == tagged.items[0].text()) return value;
+  }
+  throw ir::Error(ir::ErrorKind::invalid, "there is no " + tagged.tag + " '" + tagged.items[0].text() + "'");
+}
+
+IValue tagged_value(const ir::Tagged& tagged) {
+  using enum at::MemoryFormat;
+  if (tagged.tag == "complex" && tagged.items.size() == 2) {
+    return c10::complex<double>(tagged.items[0].real(), tagged.items[1].real());
+  }
+  if (tagged.tag == "device" && !tagged.items.empty()) return at::Device(tagged.items[0].text());
+  if (tagged.tag == "layout" && tagged.items.size() == 1) {
+    return named<at::Layout>(tagged, {{"strided", at::kStrided},
+                                      {"sparse_coo", at::kSparse},
+                                      {"sparse_csr", at::kSparseCsr},
+                                      {"sparse_csc", at::kSparseCsc},
+                                      {"sparse_bsr", at::kSparseBsr},
+                                      {"sparse_bsc", at::kSparseBsc}});
+  }
+  if (tagged.tag == "memory_format" && tagged.items.size() == 1) {
+    return named<at::MemoryFormat>(tagged, {{"contiguous_format", Contiguous},
+                                            {"preserve_format", Preserve},
+                                            {"channels_last", ChannelsLast},
+                                            {"channels_last_3d", ChannelsLast3d}});
+  }
+  throw ir::Error(ir::ErrorKind::invalid, "ATen takes no argument " + to_string(ir::Arg(tagged)));
+}
+
+/// `frame` is null for an argument that holds no value or expression.
+IValue atom_value(const ir::Arg& arg, Frame* frame) {
+  if (arg.is_none()) return {};
+  if (const auto* text = arg.get<std::string>()) return *text;
+  if (const auto* dtype = arg.get<ir::DType>()) return scalar_type(*dtype);
+  if (const auto* tagged = arg.get<ir::Tagged>()) return tagged_value(*tagged);
+  return frame != nullptr ? frame->value(arg) : number_value(arg, {});
+}
+
+/// What Python's argument parser would make of `value` for a parameter of this kind.
+IValue coerce(IValue value, TypeKind kind) {
+  if (kind == TypeKind::TensorType && value.isNone()) return at::Tensor();
+  if (!value.isScalar()) return value;
+  switch (kind) {
+    case TypeKind::TensorType: return at::native::wrapped_scalar_tensor(value.toScalar());
+    case TypeKind::FloatType: return value.toScalar().toDouble();
+    case TypeKind::IntType: return value.toScalar().toLong();
+    case TypeKind::BoolType: return value.toScalar().toBool();
+    default: return value;
+  }
+}
+
+IValue convert(const ir::Arg& arg, const c10::Type& type, Frame* frame) {
+  if (const auto* optional = type.castRaw<c10::OptionalType>()) {
+    const bool absent = arg.is_none() || (arg.is_value() && frame->plan().types[arg.value()].kind == ir::TypeKind::none);
+    return absent ? IValue() : convert(arg, *optional->getElementType(), frame);
+  }
+  const auto* list_type = type.castRaw<c10::ListType>();
+  if (list_type == nullptr) return coerce(atom_value(arg, frame), type.kind());
+  c10::impl::GenericList list(list_type->getElementType());
+  list.reserve(arg.list().size());
+  for (const ir::Arg& item : arg.list()) list.push_back(convert(item, *list_type->getElementType(), frame));
+  return list;
+}
+
+bool varies(const ir::Arg& arg) {
+  bool found = false;
+  each_atom(arg, [&](const ir::Arg& atom) { found |= atom.is_value() || atom.get<ir::Expr>() != nullptr; });
+  return found;
+}
+
+/// Replaces each tensor in `value`, which may be a list, by what `replace` returns for it.
+template <class Replace>
+void replace_tensors(IValue& value, const Replace& replace) {
+  if (value.isTensor() && value.toTensor().defined()) value = replace(value.toTensor());
+  if (!value.isList()) return;
+  const c10::impl::GenericList list = value.toList();
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    if (const IValue& item = list.get(i); item.isTensor()) list.set(i, replace(item.toTensor()));
+  }
+}
+
+void flatten_lists(Values& values) {
+  if (std::ranges::none_of(values, &IValue::isList)) return;
+  Values flat;
+  for (IValue& value : values) {
+    if (value.isList()) {
+      flat.insert(flat.end(), value.toListRef().begin(), value.toListRef().end());
+    } else {
+      flat.push_back(std::move(value));
+    }
+  }
+  values = std::move(flat);
+}
+
+}  // namespace
+
+struct Call::Prepared {
+  struct Argument {
+    /// Null where `fixed` holds the value.
+    const c10::Type* type = nullptr;
+    IValue fixed;
+  };
+
+  const ir::Step& step;
+  c10::OperatorHandle op;
+  std::vector<Argument> arguments;
+  std::vector<ir::ValueId> operands;
+  /// A custom op may keep its arguments, and a sparse result holds its parts, for longer than the arena lasts.
+  bool may_keep_arguments = false;
+
+  Values gather(Frame& frame) const;
+  bool shares_operand_memory(const at::Tensor& result, Frame& frame) const;
+};
+
+Values Call::Prepared::gather(Frame& frame) const {
+  Values stack;
+  stack.reserve(std::max(arguments.size(), step.results.size()));
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Argument& argument = arguments[i];
+    stack.push_back(argument.type != nullptr ? convert(step.args[i], *argument.type, &frame) : argument.fixed);
+    if (argument.type == nullptr || !may_keep_arguments) continue;
+    replace_tensors(stack.back(), [](const at::Tensor& tensor) {
+      return tensor.has_storage() && !tensor.storage().data_ptr().get_context() ? own_copy(tensor) : tensor;
+    });
+  }
+  return stack;
+}
+
+bool Call::Prepared::shares_operand_memory(const at::Tensor& result, Frame& frame) const {
+  if (!result.has_storage() || (result.use_count() == 1 && result.storage().use_count() == 1)) return false;
+  return std::ranges::any_of(operands, [&](ir::ValueId id) {
+    const at::Tensor& operand = frame.tensor(id);
+    return operand.has_storage() && operand.is_alias_of(result);
+  });
+}
+
+Call::Call(const ir::Step& step, const ir::Plan& plan) {
+  auto prepared = std::make_unique<Prepared>(Prepared{step, find_operator(step.op)});
+  const std::vector<c10::Argument>& parameters = prepared->op.schema().arguments();
+  if (parameters.size() != step.args.size()) {
+    throw ir::Error(ir::ErrorKind::invalid,
+                    c10::str(step.op, " takes ", parameters.size(), " arguments, and the plan has ", step.args.size()));
+  }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const c10::Type& type = *parameters[i].type();
+    prepared->arguments.push_back(varies(step.args[i])
+                                      ? Prepared::Argument{.type = &type}
+                                      : Prepared::Argument{.fixed = convert(step.args[i], type, nullptr)});
+  }
+  prepared->operands = ir::values_in(step.args);
+  const bool exotic = std::ranges::any_of(step.results, [&](ir::ValueId id) { return plan.types[id].exotic; });
+  prepared->may_keep_arguments = !step.view && (exotic || !step.op.starts_with("aten."));
+  prepared_ = std::move(prepared);
+}
+
+Call::Call(Call&&) noexcept = default;
+Call::~Call() = default;
+
+void Call::run(Frame& frame) const {
+  const ir::Step& step = prepared_->step;
+  Values stack = prepared_->gather(frame);
+  Values copies;
+  for (const std::int32_t position : step.mutates) {
+    replace_tensors(stack[position], [&](const at::Tensor& tensor) { return copies.emplace_back(own_copy(tensor)); });
+  }
+  prepared_->op.callBoxed(stack);
+  flatten_lists(stack);
+  for (IValue& result : stack) {
+    if (!result.isTensor() || !result.toTensor().defined()) continue;
+    if (step.view) {
+      share_version(result.toTensor(), frame.tensor(step.args[0].value()));
+    } else if (prepared_->shares_operand_memory(result.toTensor(), frame)) {
+      result = own_copy(result.toTensor());  // The plan reuses the operand's memory, and takes the result for fresh.
+    }
+  }
+  stack.insert(stack.end(), std::make_move_iterator(copies.begin()), std::make_move_iterator(copies.end()));
+  frame.accept(step.results, stack, Misfit::quarantine, step.op);
+}
+
+}  // namespace fxfarm::runtime

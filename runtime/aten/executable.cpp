@@ -1,0 +1,254 @@
+#include "runtime/aten/executable.hpp"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/view_as_complex.h>
+#include <ATen/ops/view_as_real.h>
+#include <c10/core/GradMode.h>
+
+#include <atomic>
+#include <cstring>
+#include <list>
+
+#include "ir/error.hpp"
+#include "runtime/aten/autograd.hpp"
+#include "runtime/validate.hpp"
+
+namespace fxfarm::runtime {
+namespace {
+
+using c10::IValue;
+
+/// Up to here a plain memcpy is quicker than ATen's threaded copy.
+constexpr std::int64_t largest_serial_copy = 64 << 10;
+
+std::atomic<int> live_executables = 0;
+
+bool same_elements(const at::Tensor& a, const at::Tensor& b) {
+  return address_range(a) == address_range(b) && a.has_storage() && a.strides() == b.strides();
+}
+
+void write_unseen(const at::Tensor& target, const at::Tensor& value) {
+  const at::AutoDispatchBelowADInplaceOrView unseen;
+  const bool plain = is_plain_memory(target) && is_plain_memory(value);
+  if (plain && same_elements(target, value)) return;
+  if (plain && target.is_contiguous() && value.is_contiguous() && target.dtype() == value.dtype() &&
+      target.sizes() == value.sizes() && target.numel() > 0 && std::cmp_less(target.nbytes(), largest_serial_copy)) {
+    std::memcpy(target.mutable_data_ptr(), value.const_data_ptr(), target.nbytes());
+  } else {
+    target.copy_(value);
+  }
+}
+
+/// A view that autograd can follow, wherever eager has one.
+at::Tensor view_of(at::Tensor base, const Layout& layout) {
+  if (base.is_conj()) base = base.conj();
+  if (base.is_neg()) base = base._neg_view();
+  const at::ScalarType dtype = scalar_type(layout.dtype);
+  if (base.is_complex() && dtype == c10::toRealValueType(base.scalar_type())) base = at::view_as_real(base);
+  const std::int64_t position = base.storage_offset() * base.element_size() + layout.byte_offset;
+  const std::int64_t offset = position / base.element_size();
+  if (dtype == base.scalar_type()) {
+    const at::Tensor view = tensor_in(base.storage(), layout, position);
+    const bool reshapes = layout.byte_offset == 0 && view.numel() == base.numel() && base.is_contiguous() &&
+                          view.is_contiguous();
+    // The gradient of a reshape costs nothing, and that of as_strided a copy.
+    at::Tensor reshaped = reshapes ? base.view(layout.sizes) : at::Tensor();
+    if (reshapes && reshaped.strides() == view.strides()) return reshaped;
+    return base.as_strided(layout.sizes, layout.strides, offset);
+  }
+  if (c10::isComplexType(dtype) && c10::toRealValueType(dtype) == base.scalar_type()) {
+    Layout pairs = layout;
+    for (std::int64_t& stride : pairs.strides) stride *= 2;
+    pairs.sizes.push_back(2);
+    pairs.strides.push_back(1);
+    return at::view_as_complex(base.as_strided(pairs.sizes, pairs.strides, offset));
+  }
+  TORCH_CHECK(position >= 0 && std::cmp_less_equal(position + layout.bytes, base.storage().nbytes()),
+              "the plan points outside its buffers: an output views more than its base holds");
+  at::Tensor view = tensor_in(base.storage(), layout, position);
+  share_version(view, base);
+  return view;
+}
+
+}  // namespace
+
+/// The results of the `prepare` plan, for each set of weights that is still alive. One graph serves many modules.
+class Executable::Preparations {
+ public:
+  explicit Preparations(const Executable& owner)
+      : artifact_(owner.artifact_), executor_(*artifact_.prepare, artifact_, owner.library_) {}
+
+  void append(std::span<const IValue> arguments, Values& inputs) {
+    const std::scoped_lock lock(mutex_);
+    auto found = std::ranges::find_if(entries_, [&](const Entry& entry) { return is_current(entry, arguments); });
+    if (found == entries_.end()) {
+      std::erase_if(entries_, [](const Entry& entry) { return std::ranges::any_of(entry.weights, &Weight::is_stale); });
+      found = entries_.insert(entries_.end(), prepare(arguments));
+    }
+    inputs.insert(inputs.end(), found->results.begin(), found->results.end());
+  }
+
+ private:
+  struct Weight {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    const char* address;
+    c10::VariableVersion counter;
+    std::uint32_t version;
+
+    bool is_stale() const { return storage.expired() || (counter.enabled() && counter.current_version() != version); }
+    bool is(const at::Tensor& tensor) const {
+      return storage._unsafe_get_target() == tensor.storage().unsafeGetStorageImpl() &&
+             address == tensor.const_data_ptr() && !is_stale() && version == version_of(tensor);
+    }
+  };
+  struct Entry {
+    std::vector<Weight> weights;
+    Values results;
+  };
+
+  static std::uint32_t version_of(const at::Tensor& tensor) { return tensor.is_inference() ? 0 : tensor._version(); }
+
+  bool is_current(const Entry& entry, std::span<const IValue> arguments) const {
+    return std::ranges::equal(entry.weights, artifact_.prepare_inputs, [&](const Weight& weight, std::int32_t input) {
+      return weight.is(arguments[input].toTensor());
+    });
+  }
+
+  Entry prepare(std::span<const IValue> arguments) const {
+    Entry entry;
+    Values inputs;
+    for (const std::int32_t input : artifact_.prepare_inputs) {
+      const at::Tensor& weight = arguments[input].toTensor();
+      entry.weights.push_back({weight.storage().getWeakStorageImpl(), static_cast<const char*>(weight.const_data_ptr()),
+                               weight.unsafeGetTensorImpl()->version_counter(), version_of(weight)});
+      inputs.emplace_back(weight);
+    }
+    Symbols symbols(artifact_.symbols.size());
+    entry.results = executor_.run(std::move(inputs), symbols, Misfit::reject);
+    return entry;
+  }
+
+  const ir::Artifact& artifact_;
+  Executor executor_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;
+};
+
+std::shared_ptr<Executable> Executable::load(ir::Artifact artifact) {
+  validate(artifact);
+  return std::shared_ptr<Executable>(new Executable(std::move(artifact)));
+}
+
+Executable::Executable(ir::Artifact artifact)
+    : artifact_(std::move(artifact)), library_(artifact_), forward_(artifact_.forward, artifact_, library_) {
+  artifact_.library = {};
+  if (artifact_.backward) backward_.emplace(*artifact_.backward, artifact_, library_);
+  if (artifact_.prepare) preparations_ = std::make_unique<Preparations>(*this);
+  ++live_executables;
+}
+
+Executable::~Executable() {
+  if (--live_executables == 0) release_idle_memory();
+}
+
+bool Executable::overlaps_as_traced(std::span<const IValue> arguments) const {
+  const ir::Convention& convention = artifact_.convention;
+  if (convention.mutations.empty() || arguments.size() != argument_count(artifact_)) return true;
+  struct Extent {
+    const char* first = nullptr;
+    const char* last = nullptr;
+    std::size_t group = 0;
+    bool written = false;
+  };
+  c10::SmallVector<Extent, 8> extents(arguments.size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].isTensor()) std::tie(extents[i].first, extents[i].last) = address_range(arguments[i].toTensor());
+    extents[i].group = i;
+  }
+  for (const ir::Mutation& mutation : convention.mutations) extents[mutation.input].written = true;
+  for (const ir::Overlap& overlap : convention.overlaps) {
+    if (extents[overlap.input].first - extents[overlap.first].first != overlap.byte_distance) return false;
+    extents[overlap.input].group = overlap.first;
+  }
+  std::ranges::sort(extents, {}, &Extent::first);
+  for (auto* a = extents.begin(); a != extents.end(); ++a) {
+    for (auto* b = a + 1; b != extents.end() && b->first < a->last; ++b) {
+      if ((a->written || b->written) && a->group != b->group && b->first != b->last) return false;
+    }
+  }
+  return true;
+}
+
+Values Executable::call(std::span<const IValue> arguments) const {
+  const ir::Convention& convention = artifact_.convention;
+  if (arguments.size() != argument_count(artifact_)) {
+    throw ir::Error(ir::ErrorKind::invalid, c10::str("the compiled graph takes ", argument_count(artifact_),
+                                                     " arguments, and got ", arguments.size()));
+  }
+  check_arguments(arguments);
+  for (const ir::Mutation& mutation : convention.mutations) {
+    const at::Tensor& target = arguments[mutation.input].toTensor();
+    if (is_plain_memory(target)) target.storage().mutable_data();  // Ends copy-on-write before a kernel writes.
+  }
+
+  Values inputs(arguments.begin(), arguments.end());
+  if (preparations_) preparations_->append(arguments, inputs);
+  Symbols symbols(artifact_.symbols.size());
+  Values results = forward_.run(std::move(inputs), symbols, Misfit::reject);
+
+  // A result gets a history of its own, which an input or another result with the same value must not share.
+  for (IValue& result : std::span(results).first(convention.forward_results())) {
+    if (result.isTensor() && result.toTensor().use_count() > 1) result = bare_alias(result.toTensor());
+  }
+  if (convention.needs_autograd) record_history(shared_from_this(), arguments, results, symbols);
+  write_back(arguments, results);
+
+  Values outputs;
+  outputs.reserve(convention.outputs.size());
+  for (std::size_t i = 0; i < convention.outputs.size(); ++i) outputs.push_back(output(i, arguments, results, symbols));
+  if (convention.grad_mode_after) c10::GradMode::set_enabled(*convention.grad_mode_after);
+  return outputs;
+}
+
+void Executable::write_back(std::span<const IValue> arguments, std::span<IValue> results) const {
+  const std::vector<ir::Mutation>& mutations = artifact_.convention.mutations;
+  // After `a.copy_(b); b.add_(1)` the new value of a may be b itself, which is about to change.
+  for (std::size_t i = 0; i < mutations.size(); ++i) {
+    const at::Tensor& value = results[i].toTensor();
+    if (!forward_.borrows_output(i) || same_elements(value, arguments[mutations[i].input].toTensor())) continue;
+    const c10::AutoGradMode grad_mode(mutations[i].differentiable);
+    results[i] = value.clone();
+  }
+  for (std::size_t i = 0; i < mutations.size(); ++i) {
+    const at::Tensor& target = arguments[mutations[i].input].toTensor();
+    if (mutations[i].differentiable) {
+      const c10::AutoGradMode grad_mode(true);
+      target.copy_(results[i].toTensor());
+      continue;
+    }
+    write_unseen(target, results[i].toTensor());
+    if (mutations[i].bumps_version) target.unsafeGetTensorImpl()->bump_version();
+  }
+}
+
+IValue Executable::output(std::size_t index, std::span<const IValue> arguments, const Values& results,
+                          const Symbols& symbols) const {
+  const ir::Output& output = artifact_.convention.outputs[index];
+  const std::size_t position = artifact_.convention.mutations.size() + index;
+  if (output.alias == ir::Alias::none) return results[position];
+  if (output.alias == ir::Alias::is_input) return arguments[output.base];
+
+  const ir::Plan& plan = artifact_.forward;
+  Layout layout = resolve(output.layout ? *output.layout : plan.types[plan.outputs[position].value()], symbols.values());
+  const bool of_input = output.alias == ir::Alias::view_of_input;
+  if (!of_input && !output.layout) {
+    layout.byte_offset -= resolve(plan.types[plan.outputs[output.base].value()], symbols.values()).byte_offset;
+  }
+  const at::Tensor& base = (of_input ? arguments[output.base] : results[output.base]).toTensor();
+  const c10::AutoGradMode grad_mode(output.requires_grad ? !output.untracked : c10::GradMode::is_enabled());
+  at::Tensor view = view_of(base.requires_grad() && !output.requires_grad ? base.detach() : base, layout);
+  if (output.conj) view = view.conj();
+  return output.neg ? view._neg_view() : view;
+}
+
+}  // namespace fxfarm::runtime

@@ -1,0 +1,41 @@
+// A loaded artifact: its plans, and the calling convention that makes them behave as the user's function.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "runtime/aten/executor.hpp"
+
+namespace fxfarm::runtime {
+
+class Executable : public std::enable_shared_from_this<Executable> {
+ public:
+  /// Throws an `invalid` error on an artifact that is not valid.
+  static std::shared_ptr<Executable> load(ir::Artifact artifact);
+  ~Executable();
+
+  const ir::Artifact& artifact() const { return artifact_; }
+  const Executor& backward() const { return *backward_; }
+
+  /// Whether the arguments that are written to overlap others just as they did when the graph was traced.
+  /// If not, `call` would give wrong results.
+  bool overlaps_as_traced(std::span<const c10::IValue> arguments) const;
+  Values call(std::span<const c10::IValue> arguments) const;
+
+ private:
+  class Preparations;
+
+  explicit Executable(ir::Artifact artifact);
+  void write_back(std::span<const c10::IValue> arguments, std::span<c10::IValue> results) const;
+  c10::IValue output(std::size_t index, std::span<const c10::IValue> arguments, const Values& results,
+                     const Symbols& symbols) const;
+
+  ir::Artifact artifact_;
+  Library library_;
+  Executor forward_;
+  std::optional<Executor> backward_;
+  std::unique_ptr<Preparations> preparations_;
+};
+
+}  // namespace fxfarm::runtime

@@ -1,0 +1,182 @@
+#include "runtime/aten/executor.hpp"
+
+#include <ATen/Parallel.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/record_function.h>
+#include <c10/core/GradMode.h>
+#include <pthread.h>
+#include <torch/csrc/stable/c/shim.h>
+
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+#include "ir/error.hpp"
+
+namespace fxfarm::runtime {
+namespace {
+
+using ir::StepKind;
+
+/// GNU OpenMP hangs in the child of a process that has used it. A kernel may use threads where eager would not, so
+/// after a fork kernels keep to the calling thread.
+std::atomic<bool> forked = false;
+
+void watch_for_forks() {
+  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+}
+
+void parallel_for(std::int64_t count, std::int64_t grain, ir::KernelContext::Body body, void* closure) {
+  if (count <= 0) return;
+  if (count <= grain || forked) return body(0, count, closure);
+  // Unlike at::parallel_for, which is serial here without -fopenmp, this runs on PyTorch's own threads.
+  torch_parallel_for(0, count, grain, body, closure);
+}
+
+at::Tensor make_constant(const ir::Type& type, const std::string& bytes) {
+  const Layout layout = resolve(type, {});
+  if (layout.bytes != std::ssize(bytes)) {
+    throw ir::Error(ir::ErrorKind::invalid, c10::str("the plan points outside its buffers: a constant of ",
+                                                     describe(layout), " has ", bytes.size(), " bytes"));
+  }
+  at::Tensor constant = new_tensor(layout);
+  if (!bytes.empty()) std::memcpy(constant.mutable_data_ptr(), bytes.data(), bytes.size());
+  return constant;
+}
+
+std::int64_t scalar_bits(const ir::Expr& scalar, Extents symbols) {
+  if (scalar.is_constant()) return scalar.value();
+  if (scalar.fn() == ir::Fn::symbol) return symbols[scalar.value()];
+  return std::visit([](auto number) { return std::bit_cast<std::int64_t>(number); }, evaluate(scalar, symbols));
+}
+
+std::int64_t bytes_touched(const ir::KernelBuffer& buffer, Extents scalars) {
+  const std::int64_t elements =
+      buffer.elements.is_constant() ? buffer.elements.value() : ir::evaluate_integer(buffer.elements, scalars);
+  std::int64_t bytes = 0;
+  return __builtin_mul_overflow(elements, byte_size(buffer.dtype), &bytes) ? INT64_MAX : bytes;
+}
+
+[[noreturn]] void raise_failure(std::int32_t failure, const std::string& kernel) {
+  if ((failure & ir::index_out_of_range) != 0) {
+    throw KernelIndexError("index out of range: an index is out of bounds in the fused ops " + kernel);
+  }
+  TORCH_CHECK(false, "ZeroDivisionError: integer division by zero in the fused ops ", kernel);
+}
+
+bool is_true(const c10::IValue& predicate) {
+  return predicate.isTensor() ? predicate.toTensor().is_nonzero() : predicate.toScalar().toBool();
+}
+
+Values values_of(std::span<const ir::Arg> args, Frame& frame) {
+  Values values;
+  values.reserve(args.size());
+  for (const ir::Arg& arg : args) values.push_back(frame.value(arg));
+  return values;
+}
+
+void copy_tensor(c10::IValue& value) {
+  if (value.isTensor() && value.toTensor().defined()) value = own_copy(value.toTensor());
+}
+
+}  // namespace
+
+/// What kernels are told during one run.
+struct Executor::Kernels {
+  ir::KernelContext context{parallel_for, thread_scratch, forked ? 1 : at::get_num_threads()};
+  bool profiled = at::hasCallbacks();
+};
+
+Executor::Executor(const ir::Plan& plan, const ir::Artifact& artifact, const Library& library)
+    : plan_(plan), artifact_(artifact), library_(library), schedule_(plan) {
+  watch_for_forks();
+  const c10::InferenceMode ordinary_tensors(false);  // A constant may be saved for backward.
+  for (const ir::Step& step : plan.steps) {
+    if (step.kind == StepKind::call) calls_.emplace_back(step, plan);
+    if (step.kind == StepKind::constant) {
+      constants_.push_back(make_constant(plan.types[step.results[0]], step.args[0].get<ir::Bytes>()->data));
+    }
+    if (step.kind != StepKind::branch && step.kind != StepKind::loop) continue;
+    for (const ir::Plan& region : step.regions) regions_.emplace_back(region, artifact, library);
+  }
+}
+
+Values Executor::run(Values inputs, Symbols& symbols, Misfit misfit) const {
+  const c10::impl::ExcludeDispatchKeyGuard below(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                                 c10::autocast_dispatch_keyset);
+  const c10::NoGradGuard no_grad;
+  const Kernels kernels;
+  Frame frame(plan_, schedule_, symbols);
+  frame.accept(plan_.inputs, inputs, misfit, "the compiled graph's inputs");
+  frame.reserve_arena();
+
+  auto constant = constants_.begin();
+  auto call = calls_.begin();
+  auto region = regions_.begin();
+  auto drops = schedule_.drops.begin();
+  for (const ir::Step& step : plan_.steps) {
+    switch (step.kind) {
+      case StepKind::constant: frame.hold(step.results[0], *constant++); break;
+      case StepKind::allocate: frame.allocate(step); break;
+      case StepKind::view: frame.view(step.results[0], step.operands[0]); break;
+      case StepKind::kernel: run_kernel(step, frame, kernels); break;
+      case StepKind::call: (call++)->run(frame); break;
+      case StepKind::branch: run_branch(step, {std::exchange(region, region + 2), 2}, frame); break;
+      case StepKind::loop: run_loop(step, {std::exchange(region, region + 2), 2}, frame); break;
+    }
+    for (const ir::ValueId id : *drops++) frame.drop(id);
+  }
+  return values_of(plan_.outputs, frame);
+}
+
+void Executor::run_kernel(const ir::Step& step, Frame& frame, const Kernels& kernels) const {
+  constexpr int usual_count = 16;
+  const ir::KernelEntry& entry = artifact_.kernels[step.kernel];
+  c10::SmallVector<std::int64_t, usual_count> scalars;
+  for (const ir::Expr& scalar : step.scalars) scalars.push_back(scalar_bits(scalar, frame.symbols().values()));
+  c10::SmallVector<void*, usual_count> buffers;
+  for (std::size_t i = 0; i < step.operands.size(); ++i) {
+    buffers.push_back(frame.address(step.operands[i], bytes_touched(entry.buffers[i], scalars), entry.name));
+  }
+  const auto launch = [&] { return library_.kernel(step.kernel)(buffers.data(), scalars.data(), &kernels.context); };
+  const auto launch_named = [&] {
+    RECORD_FUNCTION("fxfarm::" + entry.name, c10::ArrayRef<const c10::IValue>());
+    return launch();
+  };
+  if (const std::int32_t failure = kernels.profiled ? launch_named() : launch()) raise_failure(failure, entry.name);
+}
+
+/// The results are fresh tensors, as the outer plan takes them to be.
+Values Executor::run_region(Values inputs, const Symbols& outer) const {
+  Symbols symbols = outer;
+  Values outputs = run(std::move(inputs), symbols, Misfit::reject);
+  for (c10::IValue& output : outputs) {
+    if (!output.isTensor()) continue;
+    const at::Tensor& tensor = output.toTensor();
+    const bool shared = tensor.use_count() > 1 || (tensor.has_storage() && !tensor.storage().unique());
+    if (shared || borrows_output(&output - outputs.data())) copy_tensor(output);
+  }
+  return outputs;
+}
+
+void Executor::run_branch(const ir::Step& step, std::span<const Executor> regions, Frame& frame) {
+  const Executor& taken = regions[is_true(frame.value(step.args[0])) ? 0 : 1];
+  Values results = taken.run_region(values_of(std::span(step.args).subspan(1), frame), frame.symbols());
+  frame.accept(step.results, results, Misfit::reject, "the results of cond");
+}
+
+void Executor::run_loop(const ir::Step& step, std::span<const Executor> regions, Frame& frame) {
+  Values carried = values_of(step.args[0].list(), frame);
+  const Values further = values_of(step.args[1].list(), frame);
+  const auto run_on_all = [&](const Executor& region) {
+    Values inputs = carried;
+    inputs.insert(inputs.end(), further.begin(), further.end());
+    return region.run_region(std::move(inputs), frame.symbols());
+  };
+  bool ran = false;
+  for (; is_true(run_on_all(regions[0])[0]); ran = true) carried = run_on_all(regions[1]);
+  if (!ran) std::ranges::for_each(carried, copy_tensor);
+  frame.accept(step.results, carried, Misfit::reject, "the results of while_loop");
+}
+
+}  // namespace fxfarm::runtime

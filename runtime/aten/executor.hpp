@@ -1,0 +1,48 @@
+// Runs a plan. An executor never changes, so any number of threads may run it at once.
+#pragma once
+
+#include <c10/util/Exception.h>
+
+#include "runtime/aten/call.hpp"
+#include "runtime/library.hpp"
+
+namespace fxfarm::runtime {
+
+/// A kernel met an index out of range. Eager raises IndexError for some ops and RuntimeError for others.
+struct KernelIndexError : c10::IndexError {
+  using c10::IndexError::IndexError;
+};
+
+class Executor {
+ public:
+  /// The plan must be a valid one of the artifact. Both, and the library, must outlive this.
+  Executor(const ir::Plan& plan, const ir::Artifact& artifact, const Library& library);
+
+  /// Takes the inputs away, so that each can be freed after its last use. Autograd and autocast see nothing of it.
+  Values run(Values inputs, Symbols& symbols, Misfit misfit) const;
+  /// Whether an output is a tensor in the memory of a constant, or of one of the first `inputs` inputs.
+  bool borrows_output(std::size_t index, std::size_t inputs = SIZE_MAX) const {
+    if (!plan_.outputs[index].is_value()) return false;
+    const std::optional<std::size_t>& lender = schedule_.values[plan_.outputs[index].value()].lender;
+    return lender && (*lender < inputs || *lender == ValueFacts::constant);
+  }
+
+ private:
+  struct Kernels;
+
+  Values run_region(Values inputs, const Symbols& outer) const;
+  void run_kernel(const ir::Step& step, Frame& frame, const Kernels& kernels) const;
+  static void run_branch(const ir::Step& step, std::span<const Executor> regions, Frame& frame);
+  static void run_loop(const ir::Step& step, std::span<const Executor> regions, Frame& frame);
+
+  const ir::Plan& plan_;
+  const ir::Artifact& artifact_;
+  const Library& library_;
+  Schedule schedule_;
+  /// Each in the order of the steps that use them.
+  std::vector<at::Tensor> constants_;
+  std::vector<Call> calls_;
+  std::vector<Executor> regions_;
+};
+
+}  // namespace fxfarm::runtime

@@ -1,0 +1,77 @@
+#include "runtime/library.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "ir/error.hpp"
+#include "runtime/memory.hpp"
+
+namespace fxfarm::runtime {
+namespace {
+
+bool runs_here(ir::Target target) {
+  const ir::Target host = ir::host_target();
+  return target == host || (target < host && host != ir::Target::aarch64);
+}
+
+/// dlopen gives back an earlier library that had the same path, and descriptors' numbers are reused. Keeping each one
+/// open would use them up, so every load spells the path differently: a counter's bits become "/" and "./".
+std::string unique_path(int descriptor) {
+  static std::atomic<std::uint64_t> loads = 1;
+  std::string path = "/proc/self/fd/";
+  for (std::uint64_t bits = loads++; bits != 0; bits >>= 1) path += (bits & 1) != 0 ? "./" : "/";
+  return path + std::to_string(descriptor);
+}
+
+std::shared_ptr<void> open_library(const std::string& image) {
+  const int descriptor = memfd_create("fxfarm-kernels", MFD_CLOEXEC);
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(descriptor < 0 ? nullptr : fdopen(descriptor, "w"), std::fclose);
+  if (!file || std::fwrite(image.data(), image.size(), 1, file.get()) != 1 || std::fflush(file.get()) != 0) {
+    throw ir::Error(ir::ErrorKind::unavailable,
+                    "cannot hold the kernels in memory: " + std::generic_category().message(errno));
+  }
+  void* handle = dlopen(unique_path(descriptor).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) throw ir::Error(ir::ErrorKind::invalid, fmt::format("cannot load the kernels: {}", dlerror()));
+  return {handle, dlclose};
+}
+
+}  // namespace
+
+Library::Library(const ir::Artifact& artifact) {
+  if (artifact.kernels.empty()) return;
+  if (!runs_here(artifact.target)) {
+    throw ir::Error(ir::ErrorKind::invalid, fmt::format("the kernels are built for {}, and this machine is {}",
+                                                        name_of(artifact.target), name_of(ir::host_target())));
+  }
+  if (artifact.library.data.empty()) throw ir::Error(ir::ErrorKind::invalid, "the artifact has kernels but no code");
+  handle_ = open_library(artifact.library.data);
+  for (const ir::KernelEntry& entry : artifact.kernels) {
+    void* function = dlsym(handle_.get(), entry.symbol.c_str());
+    if (function == nullptr) throw ir::Error(ir::ErrorKind::invalid, "the library lacks the kernel " + entry.symbol);
+    kernels_.push_back(reinterpret_cast<ir::KernelFunction>(function));
+  }
+}
+
+void* thread_scratch(std::int64_t area, std::int64_t bytes) noexcept {
+  struct Area {
+    Buffer buffer = allocate(0);
+    std::int64_t bytes = 0;
+  };
+  thread_local std::array<Area, ir::scratch_areas> areas;
+  Area& chosen = areas[area];
+  if (chosen.bytes < bytes) {
+    chosen.buffer.reset();
+    chosen = {allocate(bytes), bytes};
+  }
+  return chosen.buffer.get();
+}
+
+}  // namespace fxfarm::runtime

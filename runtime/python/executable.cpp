@@ -1,0 +1,140 @@
+#include "runtime/aten/executable.hpp"
+
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "ir/error.hpp"
+#include "messages/codec.hpp"
+#include "runtime/python/bindings.hpp"
+
+namespace fxfarm::runtime {
+namespace {
+
+c10::IValue from_python(py::handle object) {
+  PyObject* raw = object.ptr();
+  if (THPVariable_Check(raw)) return THPVariable_Unpack(raw);
+  if (PyBool_Check(raw)) return raw == Py_True;
+  if (PyLong_Check(raw)) return object.cast<std::int64_t>();
+  if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
+  if (object.is_none()) return {};
+  throw py::type_error(c10::str("a compiled graph takes tensors and numbers, and got a ", Py_TYPE(raw)->tp_name));
+}
+
+py::object to_python(c10::IValue value) {
+  if (value.isTensor()) {
+    PyObject* wrapped = THPVariable_Wrap(std::move(value).toTensor());
+    if (wrapped == nullptr) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(wrapped);
+  }
+  if (value.isBool()) return py::bool_(value.toBool());
+  if (value.isInt()) return py::int_(value.toInt());
+  if (value.isDouble()) return py::float_(value.toDouble());
+  return py::none();
+}
+
+void count_calls(const ir::Plan& plan, std::map<std::string, int>& counts) {
+  for (const ir::Step& step : plan.steps) {
+    if (step.kind == ir::StepKind::call) ++counts[step.op];
+    for (const ir::Plan& region : step.regions) count_calls(region, counts);
+  }
+}
+
+/// The callable that Dynamo gets.
+class CompiledGraph {
+ public:
+  CompiledGraph(std::string_view artifact, py::object on_overlap) : on_overlap_(std::move(on_overlap)) {
+    const py::gil_scoped_release unlocked;
+    executable_ = Executable::load(messages::decode<ir::Artifact>(artifact));
+    find_dynamic_outputs();
+  }
+
+  py::object call(const py::args& objects) const {
+    // Taking or dropping a tensor's second reference needs the GIL, so these are held from before it is released.
+    c10::SmallVector<c10::IValue, 16> arguments;
+    for (const py::handle object : objects) arguments.push_back(from_python(object));
+    if (!executable_->overlaps_as_traced(arguments)) {
+      if (!on_overlap_.is_none()) return on_overlap_(*objects);
+      throw ir::Error(ir::ErrorKind::unsupported,
+                      "an input that the graph writes to overlaps other inputs differently than when it was compiled");
+    }
+    Values outputs = run(arguments);
+    py::tuple results(outputs.size());
+    for (std::size_t i = 0; i < outputs.size(); ++i) results[i] = to_python(std::move(outputs[i]));
+    for (const auto& [output, dims] : dynamic_outputs_) mark_dynamic(results[output], dims);
+    return std::move(results);
+  }
+
+  std::map<std::string, int> aten_calls() const {
+    std::map<std::string, int> counts;
+    count_calls(artifact().forward, counts);
+    if (artifact().backward) count_calls(*artifact().backward, counts);
+    return counts;
+  }
+
+  const ir::Artifact& artifact() const { return executable_->artifact(); }
+
+ private:
+  Values run(std::span<const c10::IValue> arguments) const {
+    try {
+      torch::PyWarningHandler warnings;
+      try {
+        const py::gil_scoped_release unlocked;
+        return executable_->call(arguments);
+      } catch (...) {
+        warnings.set_in_exception();
+        throw;
+      }
+    } catch (const ir::Error&) {
+      throw;
+    } catch (const KernelIndexError& error) {
+      py::set_error(py::module_::import("fxfarm._runtime").attr("KernelIndexError"), error.what_without_backtrace());
+    } catch (const std::exception&) {
+      torch::translate_exception_to_python(std::current_exception());
+    }
+    throw py::error_already_set();
+  }
+
+  void find_dynamic_outputs() {
+    const ir::Convention& convention = artifact().convention;
+    for (std::size_t i = 0; i < convention.outputs.size(); ++i) {
+      const ir::Arg& output = artifact().forward.outputs[convention.mutations.size() + i];
+      if (!output.is_value() || convention.outputs[i].alias == ir::Alias::is_input) continue;
+      const ir::Shape& sizes = artifact().forward.types[output.value()].sizes;
+      for (std::size_t dim = 0; dim < sizes.size(); ++dim) {
+        if (!sizes[dim].is_constant()) dynamic_outputs_[i].push_back(dim);
+      }
+    }
+  }
+
+  /// Tells Dynamo that the graph which takes this output should start with these sizes symbolic.
+  static void mark_dynamic(py::handle tensor, const std::vector<std::size_t>& dims) {
+    static const py::handle name = PyUnicode_InternFromString("_dynamo_propagated_dynamic_indices");
+    py::set marks;
+    for (const std::size_t dim : dims) marks.add(dim);
+    if (!tensor.is_none()) py::setattr(tensor, name, marks);
+  }
+
+  std::shared_ptr<Executable> executable_;
+  py::object on_overlap_;
+  std::map<std::size_t, std::vector<std::size_t>> dynamic_outputs_;
+};
+
+}  // namespace
+
+void bind_executable(py::module_& module) {
+  const py::tuple bases = py::make_tuple(py::handle(PyExc_IndexError), py::handle(PyExc_RuntimeError));
+  module.add_object("KernelIndexError", PyErr_NewException("fxfarm._runtime.KernelIndexError", bases.ptr(), nullptr));
+
+  py::class_<CompiledGraph>(module, "CompiledGraph")
+      .def("__call__", &CompiledGraph::call)
+      .def_property_readonly("aten_calls", &CompiledGraph::aten_calls)
+      .def_property_readonly("honoured_hints", [](const CompiledGraph& graph) { return graph.artifact().honoured_hints; });
+  module.def(
+      "load",
+      [](std::string_view artifact, py::object on_overlap) { return CompiledGraph(artifact, std::move(on_overlap)); },
+      py::arg("artifact"), py::arg("on_overlap") = py::none(),
+      "Checks and loads an encoded `Artifact`. A call whose mutated inputs overlap in another way than those that were "
+      "traced is handed to `on_overlap`.");
+  module.def("release_idle_memory", release_idle_memory, "Gives the pages that are kept between calls back.");
+}
+
+}  // namespace fxfarm::runtime
