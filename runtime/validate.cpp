@@ -251,14 +251,16 @@ class ConventionChecker {
       output.alias == ir::Alias::view_of_result ? require_tensor_result(output.base)
                                                 : require_tensor_argument(output.base);
       if (output.layout) symbols.check(*output.layout);
-      if (!output.layout && output.alias != ir::Alias::is_input) require_tensor_result(convention_.mutations.size() + i);
+      if (!output.layout && output.alias != ir::Alias::is_input)
+        require_tensor_result(convention_.mutations.size() + i);
     }
     require(convention_.needs_autograd == artifact_.backward.has_value(), "it disagrees about the backward plan");
     if (!artifact_.backward) return;
     for (const std::int32_t result : convention_.tangents) require_tensor_result(result);
     const std::size_t inputs = outputs - convention_.forward_results() + convention_.tangents.size();
-    require(artifact_.backward->inputs.size() == inputs && artifact_.backward->outputs.size() == argument_count(artifact_),
-            "the backward plan must have {} inputs and {} outputs", inputs, argument_count(artifact_));
+    require(
+        artifact_.backward->inputs.size() == inputs && artifact_.backward->outputs.size() == argument_count(artifact_),
+        "the backward plan must have {} inputs and {} outputs", inputs, argument_count(artifact_));
   }
 
  private:
@@ -294,7 +296,8 @@ void validate(const ir::Artifact& artifact) {
   within(in("forward plan"),
          [&] { PlanChecker(artifact, artifact.forward, symbols).check(artifact.convention.mutations); });
   within(in("convention"), [&] { convention.check_results(symbols); });
-  if (artifact.backward) within(in("backward plan"), [&] { PlanChecker(artifact, *artifact.backward, symbols).check(); });
+  if (artifact.backward)
+    within(in("backward plan"), [&] { PlanChecker(artifact, *artifact.backward, symbols).check(); });
 }
 
 std::vector<ValueId> values_read(const ir::Step& step) {

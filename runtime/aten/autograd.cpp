@@ -134,7 +134,8 @@ void record_history(std::shared_ptr<const Executable> executable, std::span<cons
   const ir::Artifact& artifact = executable->artifact();
   ag::edge_list edges(arguments.size());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (arguments[i].isTensor() && artifact.backward->outputs[i].is_value()) edges[i] = edge_of(arguments[i].toTensor());
+    if (arguments[i].isTensor() && artifact.backward->outputs[i].is_value())
+      edges[i] = edge_of(arguments[i].toTensor());
   }
   const auto node = c10::make_intrusive<Backward>(std::move(executable), std::move(edges), symbols);
   const std::size_t forward_results = artifact.convention.forward_results();
@@ -147,10 +148,12 @@ void check_arguments(std::span<const c10::IValue> arguments) {
   for (const c10::IValue& argument : arguments) {
     if (!argument.isTensor()) continue;
     const at::Tensor& tensor = argument.toTensor();
-    TORCH_CHECK(is_ordinary(tensor), "fxfarm cannot run a compiled graph on a tensor subclass or under a functorch transform");
+    TORCH_CHECK(is_ordinary(tensor),
+                "fxfarm cannot run a compiled graph on a tensor subclass or under a functorch transform");
     const auto* meta = static_cast<const ag::AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
-    TORCH_CHECK(meta == nullptr || !meta->fw_grad_ || meta->fw_grad_->empty(),
-                "fxfarm does not support forward-mode differentiation: an input of the compiled graph is a dual tensor");
+    TORCH_CHECK(
+        meta == nullptr || !meta->fw_grad_ || meta->fw_grad_->empty(),
+        "fxfarm does not support forward-mode differentiation: an input of the compiled graph is a dual tensor");
   }
 }
 

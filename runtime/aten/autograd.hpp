@@ -10,7 +10,8 @@ namespace fxfarm::runtime {
 void record_history(std::shared_ptr<const Executable> executable, std::span<const c10::IValue> arguments,
                     Values& results, const Symbols& symbols);
 
-/// Throws on a tensor whose meaning the results would silently lack: a forward-mode tangent, a subclass, a batch of vmap.
+/// Throws on a tensor whose meaning the results would silently lack: a forward-mode tangent, a subclass, a batch of
+/// vmap.
 void check_arguments(std::span<const c10::IValue> arguments);
 
 }  // namespace fxfarm::runtime

@@ -17,7 +17,8 @@ c10::OperatorHandle find_operator(const std::string& op) {
   if (first_dot != last_dot) {
     const std::string name = op.substr(0, first_dot) + "::" + op.substr(first_dot + 1, last_dot - first_dot - 1);
     const std::string overload = op.substr(last_dot + 1);
-    if (auto found = c10::Dispatcher::singleton().findSchema({name, overload == "default" ? "" : overload})) return *found;
+    if (auto found = c10::Dispatcher::singleton().findSchema({name, overload == "default" ? "" : overload}))
+      return *found;
   }
   throw ir::Error(ir::ErrorKind::unsupported, "PyTorch's dispatcher has no op " + op + " in this process");
 }
@@ -77,7 +78,8 @@ IValue coerce(IValue value, TypeKind kind) {
 
 IValue convert(const ir::Arg& arg, const c10::Type& type, Frame* frame) {
   if (const auto* optional = type.castRaw<c10::OptionalType>()) {
-    const bool absent = arg.is_none() || (arg.is_value() && frame->plan().types[arg.value()].kind == ir::TypeKind::none);
+    const bool absent =
+        arg.is_none() || (arg.is_value() && frame->plan().types[arg.value()].kind == ir::TypeKind::none);
     return absent ? IValue() : convert(arg, *optional->getElementType(), frame);
   }
   const auto* list_type = type.castRaw<c10::ListType>();

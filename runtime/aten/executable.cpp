@@ -49,8 +49,8 @@ at::Tensor view_of(at::Tensor base, const Layout& layout) {
   const std::int64_t offset = position / base.element_size();
   if (dtype == base.scalar_type()) {
     const at::Tensor view = tensor_in(base.storage(), layout, position);
-    const bool reshapes = layout.byte_offset == 0 && view.numel() == base.numel() && base.is_contiguous() &&
-                          view.is_contiguous();
+    const bool reshapes =
+        layout.byte_offset == 0 && view.numel() == base.numel() && base.is_contiguous() && view.is_contiguous();
     // The gradient of a reshape costs nothing, and that of as_strided a copy.
     at::Tensor reshaped = reshapes ? base.view(layout.sizes) : at::Tensor();
     if (reshapes && reshaped.strides() == view.strides()) return reshaped;
@@ -239,7 +239,8 @@ IValue Executable::output(std::size_t index, std::span<const IValue> arguments, 
   if (output.alias == ir::Alias::is_input) return arguments[output.base];
 
   const ir::Plan& plan = artifact_.forward;
-  Layout layout = resolve(output.layout ? *output.layout : plan.types[plan.outputs[position].value()], symbols.values());
+  Layout layout =
+      resolve(output.layout ? *output.layout : plan.types[plan.outputs[position].value()], symbols.values());
   const bool of_input = output.alias == ir::Alias::view_of_input;
   if (!of_input && !output.layout) {
     layout.byte_offset -= resolve(plan.types[plan.outputs[output.base].value()], symbols.values()).byte_offset;

@@ -44,7 +44,8 @@ const Layout& Frame::layout(ValueId id) {
   return *known;
 }
 
-void Frame::accept(std::span<const ValueId> ids, std::span<c10::IValue> values, Misfit misfit, std::string_view source) {
+void Frame::accept(std::span<const ValueId> ids, std::span<c10::IValue> values, Misfit misfit,
+                   std::string_view source) {
   if (ids.size() != values.size()) fail(source, ": got ", values.size(), " values where the plan has ", ids.size());
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (facts(ids[i]).symbolic || !values[i].isTensor()) bind_symbols(plan_.types[ids[i]], values[i]);
@@ -94,8 +95,9 @@ bool Frame::accept_tensor(ValueId id, at::Tensor tensor) {
 void Frame::hold(ValueId id, at::Tensor tensor) {
   const c10::Storage& storage = tensor.storage();
   // Asking for mutable memory would copy a copy-on-write storage that is only read.
-  slots_[id] = {const_cast<char*>(static_cast<const char*>(storage.data())), static_cast<std::int64_t>(storage.nbytes()),
-                tensor.storage_offset() * tensor.element_size(), std::move(tensor)};
+  slots_[id] = {const_cast<char*>(static_cast<const char*>(storage.data())),
+                static_cast<std::int64_t>(storage.nbytes()), tensor.storage_offset() * tensor.element_size(),
+                std::move(tensor)};
 }
 
 void Frame::reserve_arena() {

@@ -18,10 +18,27 @@ std::string describe(at::ScalarType dtype, c10::IntArrayRef sizes) {
 at::ScalarType scalar_type(ir::DType dtype) {
   using enum at::ScalarType;
   // In the order of ir::DType.
-  static constexpr std::array types{
-      Float,  Double, Half,   BFloat16,    Bool,         Byte,          Char,          Short,       Int, Long,
-      UInt16, UInt32, UInt64, ComplexHalf, ComplexFloat, ComplexDouble, Float8_e4m3fn, Float8_e5m2, Float8_e4m3fnuz,
-      Float8_e5m2fnuz, Float8_e8m0fnu};
+  static constexpr std::array types{Float,
+                                    Double,
+                                    Half,
+                                    BFloat16,
+                                    Bool,
+                                    Byte,
+                                    Char,
+                                    Short,
+                                    Int,
+                                    Long,
+                                    UInt16,
+                                    UInt32,
+                                    UInt64,
+                                    ComplexHalf,
+                                    ComplexFloat,
+                                    ComplexDouble,
+                                    Float8_e4m3fn,
+                                    Float8_e5m2,
+                                    Float8_e4m3fnuz,
+                                    Float8_e5m2fnuz,
+                                    Float8_e8m0fnu};
   static_assert(types.size() == ir::spellings_of<ir::DType>.size());
   return types[static_cast<std::size_t>(dtype)];
 }

@@ -60,7 +60,7 @@ class CompiledGraph {
     py::tuple results(outputs.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) results[i] = to_python(std::move(outputs[i]));
     for (const auto& [output, dims] : dynamic_outputs_) mark_dynamic(results[output], dims);
-    return std::move(results);
+    return results;
   }
 
   std::map<std::string, int> aten_calls() const {
@@ -97,8 +97,9 @@ class CompiledGraph {
     const ir::Convention& convention = artifact().convention;
     for (std::size_t i = 0; i < convention.outputs.size(); ++i) {
       const ir::Arg& output = artifact().forward.outputs[convention.mutations.size() + i];
-      if (!output.is_value() || convention.outputs[i].alias == ir::Alias::is_input) continue;
-      const ir::Shape& sizes = artifact().forward.types[output.value()].sizes;
+      const std::optional<ir::Type>& layout = convention.outputs[i].layout;
+      if ((!layout && !output.is_value()) || convention.outputs[i].alias == ir::Alias::is_input) continue;
+      const ir::Shape& sizes = (layout ? *layout : artifact().forward.types[output.value()]).sizes;
       for (std::size_t dim = 0; dim < sizes.size(); ++dim) {
         if (!sizes[dim].is_constant()) dynamic_outputs_[i].push_back(dim);
       }
@@ -127,7 +128,8 @@ void bind_executable(py::module_& module) {
   py::class_<CompiledGraph>(module, "CompiledGraph")
       .def("__call__", &CompiledGraph::call)
       .def_property_readonly("aten_calls", &CompiledGraph::aten_calls)
-      .def_property_readonly("honoured_hints", [](const CompiledGraph& graph) { return graph.artifact().honoured_hints; });
+      .def_property_readonly("honoured_hints",
+                             [](const CompiledGraph& graph) { return graph.artifact().honoured_hints; });
   module.def(
       "load",
       [](std::string_view artifact, py::object on_overlap) { return CompiledGraph(artifact, std::move(on_overlap)); },

@@ -25,4 +25,5 @@ PYBIND11_MODULE(_runtime, module) {
   py::register_local_exception_translator(translate_error);
   fxfarm::runtime::bind_ir(module);
   fxfarm::runtime::bind_connection(module);
+  fxfarm::runtime::bind_executable(module);
 }

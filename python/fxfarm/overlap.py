@@ -1,0 +1,68 @@
+"""Dynamo does not guard on how inputs overlap. The runtime does, and hands a call that it cannot take to this."""
+
+import threading
+import types
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+
+from fxfarm.errors import FxfarmWarning
+
+_state = threading.local()
+
+
+def _placement(args: tuple[Any, ...]) -> Hashable:
+    """The sizes of the arguments, and the distances between those that share a storage."""
+    starts: dict[int, int] = {}
+    firsts: dict[int, int] = {}
+    key: list[Hashable] = []
+    for index, value in enumerate(args):
+        if not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
+            key.append(None if isinstance(value, torch.Tensor) else value)
+            continue
+        storage = value.untyped_storage()._cdata
+        distance = value.data_ptr() - starts.setdefault(storage, value.data_ptr())
+        key.append((value.shape, value.stride(), firsts.setdefault(storage, index), distance))
+    return tuple(key)
+
+
+class Recompiler:
+    """Compiles a graph again for each placement of its inputs."""
+
+    #: Past this many placements, as with a window that slides over a buffer, compiling each costs more than it saves.
+    LIMIT = 32
+
+    def __init__(self, gm: Any, compile_function: Callable[[Any], Any]) -> None:
+        self._gm = gm
+        self._compile = compile_function
+        self._variants: dict[Hashable, Any] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        if getattr(_state, "recompiling", False):
+            return self._run_eagerly(args, "the tensors have separate storages over the same memory")
+        key = _placement(args)
+        if key not in self._variants:
+            if len(self._variants) >= self.LIMIT:
+                return self._run_eagerly(args, f"they have lain in more than {self.LIMIT} ways")
+            self._variants[key] = self._compile(self._fresh_function())
+        _state.recompiling = True
+        try:
+            return self._variants[key](*args)
+        finally:
+            _state.recompiling = False
+
+    def _fresh_function(self) -> Any:
+        """Dynamo keeps what it compiled by code object."""
+        gm = self._gm
+
+        def run(*args: Any) -> Any:
+            return gm(*args)
+
+        return types.FunctionType(run.__code__.replace(), run.__globals__, closure=run.__closure__)
+
+    def _run_eagerly(self, args: tuple[Any, ...], cause: str) -> Any:
+        message = f"fxfarm runs a graph eagerly, since it writes to inputs that overlap and {cause}"
+        warnings.warn(message, FxfarmWarning, stacklevel=2)
+        return self._gm(*args)

@@ -1,0 +1,33 @@
+"""The client's tracer: from a Dynamo graph, through AOTAutograd, to a joint program with its calling convention."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fxfarm.ir import Struct
+from fxfarm.ir.symbols import SymbolTable
+from fxfarm.tracing.capture import capture
+from fxfarm.tracing.convention import describe_convention
+from fxfarm.tracing.graph import encode_graph
+from fxfarm.tracing.overlap import SharedMemory
+from fxfarm.tracing.phases import mark_checkpoint_boundaries, mark_phases
+
+
+def trace(gm: Any, example_inputs: Sequence[Any], symbols: SymbolTable) -> Struct:
+    """The joint `Program` of a Dynamo graph. Raises `UnsupportedError` for what has no such form."""
+    memory = SharedMemory(gm, example_inputs)
+    joint = capture(gm, memory.separate_inputs)
+    overlaps = memory.overlaps_among(joint.mutated_inputs)
+    if overlaps:
+        joint = capture(memory.with_overlaps(joint.mutated_inputs), memory.separate_inputs)
+
+    convention = describe_convention(joint, gm, symbols) | {"overlaps": overlaps}
+    if joint.needs_autograd:
+        mark_phases(joint)
+        mark_checkpoint_boundaries(joint.module.graph)
+    return {
+        "level": "joint",
+        "convention": convention,
+        "graph": encode_graph(joint.module, symbols),
+        "symbols": symbols.export_symbols(),
+        "guards": symbols.export_guards(),
+    }

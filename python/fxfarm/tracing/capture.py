@@ -1,0 +1,79 @@
+"""Runs AOTAutograd's first stage. Its private state is read here and in `convention`."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from fxfarm.errors import UnsupportedError
+
+
+@dataclass
+class Joint:
+    """A pure ATen graph, with the inputs and outputs that ir/convention.hpp lists."""
+
+    module: Any
+    #: AOTAutograd's `ViewAndMutationMeta`.
+    metadata: Any
+    needs_autograd: bool
+
+    @property
+    def inputs(self) -> list[Any]:
+        return list(self.module.graph.find_nodes(op="placeholder"))
+
+    @property
+    def outputs(self) -> list[Any]:
+        return list(self.module.graph.output_node().args[0])
+
+    @outputs.setter
+    def outputs(self, outputs: Sequence[Any]) -> None:
+        self.module.graph.output_node().args = (tuple(outputs),)
+
+    @property
+    def mutated_inputs(self) -> list[int]:
+        return list(self.metadata.mutated_inp_runtime_indices)
+
+    @property
+    def forward_results(self) -> int:
+        return len(self.mutated_inputs) + len(self.metadata.output_info) + self.metadata.num_intermediate_bases
+
+
+def capture(module: Any, inputs: Sequence[Any]) -> Joint:
+    _check_inputs(module, inputs)
+    with contextlib.ExitStack() as stack:
+        # The first form of a mutating custom op is the IR's own: the op, and copies of what it writes to.
+        stack.enter_context(torch._inductor.config.patch(enable_auto_functionalized_v2=False))
+        stack.enter_context(torch._functorch.config.patch(unlift_effect_tokens=False, functionalize_rng_ops=False))
+        exported = aot_export_joint_with_descriptors(stack, module, tuple(inputs), keep_inference_input_mutations=False)
+    if exported._aot_graph_capture.maybe_subclass_meta is not None:
+        raise UnsupportedError("the graph makes a tensor subclass, which only Python can put together")
+    if any(wrapper.needs_post_compile for wrapper in exported._aot_graph_capture.wrappers):
+        raise UnsupportedError("the graph writes to an input that is a conjugated or negated view of another")
+    state = exported._aot_state
+    joint = Joint(exported.graph_module, state.fw_metadata, state.needs_autograd)
+    _remove_tokens(joint)
+    return joint
+
+
+def _check_inputs(module: Any, inputs: Sequence[Any]) -> None:
+    for value in inputs:
+        if is_traceable_wrapper_subclass(value):
+            raise UnsupportedError(f"an input is the tensor subclass {type(value).__name__}")
+        if not isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool | int | float | None):
+            raise UnsupportedError(f"an input is a {type(value).__name__}, which is no tensor or number")
+    for name, _ in (*module.named_parameters(), *module.named_buffers()):
+        raise UnsupportedError(f"the graph holds the tensor {name} itself, in place of taking it as an input")
+
+
+def _remove_tokens(joint: Joint) -> None:
+    """Effect tokens only order ops, which the IR does by their place in the graph."""
+    forward, backward = len(joint.metadata.tokens), joint.metadata.num_backward_tokens
+    inputs, outputs = joint.inputs, joint.outputs
+    joint.outputs = outputs[forward : len(outputs) - backward]
+    for token in inputs[:forward] + inputs[len(inputs) - backward :]:
+        token.replace_all_uses_with(None)
+        joint.module.graph.erase_node(token)
