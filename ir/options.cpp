@@ -111,6 +111,10 @@ std::span<const OptionInfo> option_table() {
       option("frozen", keyed, "Parameters are constant, and may be folded and packed."),
       option("audit", !keyed, "Compile again on a hit, and compare."),
       option("strict", !keyed, "Raise rather than fall back."),
+      option("plugins", !keyed, "Plug-in libraries for the embedded farm. The passes that run are in the key."),
+      option("background", !keyed, "Run eagerly until the compile is done."),
+      option("report_dir", !keyed, "Write an HTML report of each compile here."),
+      option("request_dir", !keyed, "Save each request here, for `fxfarm compile`."),
   };
   return table;
 }

@@ -26,8 +26,12 @@ struct Options {
   bool frozen = false;
   bool audit = false;
   bool strict = false;
+  std::vector<std::string> plugins;
+  bool background = false;
+  std::string report_dir;
+  std::string request_dir;
   FXFARM_FIELDS(Options, url, key_file, pre_grad_pass_timing, tracer, cache, cache_tag, disable_passes, farm_passes,
-                frozen, audit, strict);
+                frozen, audit, strict, plugins, background, report_dir, request_dir);
 };
 
 FXFARM_ENUM(OptionKind, text, list, choice, switch_);

@@ -1,6 +1,8 @@
 // The stages of a compile, and the passes in them.
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -23,7 +25,9 @@ struct PassRun {
   std::string name;
   double seconds = 0;
   bool changed = false;
-  FXFARM_FIELDS(PassRun, stage, name, seconds, changed);
+  /// For each op whose count the pass changed, by how much.
+  std::map<std::string, std::int32_t> op_changes;
+  FXFARM_FIELDS(PassRun, stage, name, seconds, changed, op_changes);
 };
 
 }  // namespace fxfarm::ir

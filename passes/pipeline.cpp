@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <unordered_map>
 
 #include "ir/error.hpp"
 #include "ir/ops.hpp"
@@ -15,10 +16,27 @@ namespace {
 
 constexpr const char* partition_name = "partition";
 
-ir::PassRun timed(ir::Stage stage, const std::string& name, const std::function<bool()>& run) {
+using OpCounts = std::unordered_map<std::string, std::int32_t>;
+
+OpCounts count_ops(const ir::Program& program) {
+  OpCounts counts;
+  for (const ir::Node& node : program.graph.nodes) ++counts[node.op];
+  if (!program.backward) return counts;
+  for (const ir::Node& node : program.backward->nodes) ++counts[node.op];
+  return counts;
+}
+
+ir::PassRun observed(ir::Stage stage, const std::string& name, const ir::Program& program,
+                     const std::function<bool()>& run) {
+  const OpCounts before = count_ops(program);
   const auto start = std::chrono::steady_clock::now();
-  const bool changed = run();
-  return {stage, name, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), changed};
+  ir::PassRun record{.stage = stage, .name = name, .changed = run()};
+  record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (!record.changed) return record;
+  for (const auto& [op, count] : count_ops(program)) record.op_changes[op] = count;
+  for (const auto& [op, count] : before) record.op_changes[op] -= count;
+  std::erase_if(record.op_changes, [](const auto& change) { return change.second == 0; });
+  return record;
 }
 
 /// A fusion group's region belongs to its node: a pass that cares looks inside by itself.
@@ -50,13 +68,13 @@ bool run_plugin(const Pass& pass, ir::Program& program, const ir::Options& optio
 }
 
 ir::PassRun run_pass(const Pass& pass, ir::Program& program, const ir::Options& options) {
-  return timed(pass.stage, pass.name, [&] {
+  return observed(pass.stage, pass.name, program, [&] {
     return pass.built_in ? run_on_graphs(pass, program, options) : run_plugin(pass, program, options);
   });
 }
 
 ir::PassRun run_partitioner(ir::Program& program) {
-  return timed(ir::Stage::partition, partition_name, [&] {
+  return observed(ir::Stage::partition, partition_name, program, [&] {
     partition(program);
     return program.backward.has_value();
   });
