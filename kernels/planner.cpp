@@ -1,59 +1,68 @@
 #include "kernels/planner.hpp"
 
 #include "ir/ops.hpp"
+#include "kernels/fusion/groups.hpp"
+#include "kernels/lowering/roles.hpp"
+#include "kernels/plan/catalogue.hpp"
 #include "kernels/plan/memory.hpp"
 
 namespace fxfarm::kernels {
 namespace {
 
-bool is_plain_view(const ir::Graph& graph, const ir::Node& node) {
-  if (ir::kind_of(node) != ir::OpKind::view) return false;
-  const ir::Type& base = graph.type(node.args[0]);
-  for (ir::ValueId result : node.results) {
-    if (graph.type(result).exotic || graph.type(result).dtype != base.dtype) return false;
+void fuse_graph(ir::Graph& graph, const Sizes& sizes) {
+  for (ir::Node& node : graph.nodes) {
+    if (node.op == ir::fused_op) continue;
+    for (ir::Graph& region : node.regions) fuse_graph(region, sizes);
   }
-  return !base.exotic;
+  graph = group_nodes(graph, sizes);
 }
 
-ir::StepKind step_kind(const ir::Node& node) {
-  if (node.op == ir::constant_op) return ir::StepKind::constant;
-  if (node.op == ir::cond_op) return ir::StepKind::branch;
-  return node.op == ir::while_op ? ir::StepKind::loop : ir::StepKind::call;
-}
+using HintCounts = std::map<std::string, std::int32_t>;
 
-ir::Plan plan_graph(const ir::Graph& graph) {
-  ir::Plan plan{.types = graph.types, .inputs = graph.inputs, .outputs = graph.outputs};
+/// `recompute` is honoured only in a graph that the partitioner took a backward graph from.
+void count_honoured_hints(const ir::Graph& graph, bool partitioned, bool in_group, HintCounts& counts) {
   for (const ir::Node& node : graph.nodes) {
-    if (is_plain_view(graph, node)) {
-      for (ir::ValueId result : node.results) {
-        plan.steps.push_back({.kind = ir::StepKind::view, .results = {result}, .operands = {node.args[0].value()}});
-      }
-      continue;
+    for (const ir::Graph& region : node.regions) {
+      count_honoured_hints(region, partitioned, node.op == ir::fused_op, counts);
     }
-    ir::Step step{.kind = step_kind(node), .results = node.results, .args = node.args};
-    if (step.kind == ir::StepKind::call) {
-      step.op = node.op;
-      step.mutates = node.mutates;
-      step.view = ir::is_view(node);
+    if (node.origin.hints.empty() || !node.regions.empty() || ir::is_view(node)) continue;
+    if (!may_fuse(node)) ++counts["fuse=false"];
+    if (in_group && !may_use_threads(node)) ++counts["parallel=false"];
+    if (!in_group && node.origin.flag("exact").value_or(false)) ++counts["exact=true"];
+    if (const auto recompute = node.origin.flag("recompute"); recompute && partitioned) {
+      ++counts[*recompute ? "recompute=true" : "recompute=false"];
     }
-    for (const ir::Graph& region : node.regions) step.regions.push_back(plan_graph(region));
-    plan.steps.push_back(std::move(step));
   }
-  plan_memory(plan);
-  return plan;
+}
+
+ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catalogue) {
+  Draft draft = draft_plan(graph, sizes, [&](const ir::Graph& region) { return plan_graph(region, sizes, catalogue); });
+  catalogue.add(draft);
+  plan_memory(draft.plan, sizes);
+  return std::move(draft.plan);
 }
 
 }  // namespace
 
-void fuse(ir::Program& /*program*/, ir::Target /*target*/, const ir::Options& /*options*/) {}
+void fuse(ir::Program& program, ir::Target /*target*/, const ir::Options& /*options*/) {
+  const Sizes sizes(program.symbols);
+  fuse_graph(program.graph, sizes);
+  if (program.backward) fuse_graph(*program.backward, sizes);
+}
 
 Planned plan(const ir::Program& program, ir::Target target, const ir::Options& /*options*/) {
-  Planned planned{.artifact = {.target = target,
-                               .symbols = program.symbols,
-                               .guards = program.guards,
-                               .convention = program.convention,
-                               .forward = plan_graph(program.graph)}};
-  if (program.backward) planned.artifact.backward = plan_graph(*program.backward);
+  const Sizes sizes(program.symbols);
+  Planned planned{
+      .artifact = {
+          .target = target, .symbols = program.symbols, .guards = program.guards, .convention = program.convention}};
+  ir::Artifact& artifact = planned.artifact;
+  Catalogue catalogue(planned);
+  artifact.forward = plan_graph(program.graph, sizes, catalogue);
+  count_honoured_hints(program.graph, program.backward.has_value(), false, artifact.honoured_hints);
+  if (program.backward) {
+    artifact.backward = plan_graph(*program.backward, sizes, catalogue);
+    count_honoured_hints(*program.backward, false, false, artifact.honoured_hints);
+  }
   return planned;
 }
 

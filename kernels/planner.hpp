@@ -1,6 +1,7 @@
 // The fusion stage: from partitioned ATen graphs to plans and the kernels that they call.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "ir/kernel.hpp"
@@ -17,6 +18,8 @@ struct Planned {
   ir::Artifact artifact;
   /// Distinct, and in the order of `artifact.kernels`.
   std::vector<ir::Kernel> kernels;
+  /// For each kernel, the sorted "file:line" of the ops that it serves. They are in no artifact.
+  std::vector<std::vector<std::string>> sources;
 };
 
 /// Lowers each group to a kernel, leaves the other nodes to ATen, and plans the memory.

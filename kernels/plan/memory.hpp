@@ -1,11 +1,13 @@
-// Memory planning: when each value is let go, and which values share a block of the arena.
+// Memory planning: where each tensor that a kernel writes lies, and when each value is let go.
 #pragma once
 
 #include "ir/plan.hpp"
+#include "kernels/lowering/sizes.hpp"
 
 namespace fxfarm::kernels {
 
-/// Fills in the `release` lists of the plan's own steps. A value is released with the last of its views.
-void plan_memory(ir::Plan& plan);
+/// Adds `allocate` steps, `release` lists and the arena to the steps of a draft. A tensor goes into the arena unless
+/// it may outlive the run: as an output, or in the hands of an op that the op table does not know.
+void plan_memory(ir::Plan& plan, const Sizes& sizes);
 
 }  // namespace fxfarm::kernels

@@ -1,0 +1,130 @@
+#include "kernels/lowering/emit.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "kernels/lowering/simplify.hpp"
+
+namespace fxfarm::kernels {
+namespace {
+
+using ir::Expr;
+using ir::Fn;
+using ir::InstrKind;
+
+bool touches_memory(const Op& op) { return op.is(InstrKind::load) || op.is(InstrKind::store); }
+
+/// Strings the stages together. A load of an earlier stage becomes its result, and the stores come last.
+Sweep join_stages(const ir::Graph& graph, Cluster cluster, std::span<const ir::ValueId> outputs) {
+  Sweep sweep{.axes = std::move(cluster.axes)};
+  std::map<ir::ValueId, int> computed;
+  std::vector<Op> stores;
+  for (Stage& stage : cluster.stages) {
+    std::vector<int> renamed;
+    for (Op& op : stage.ops) {
+      const auto known = op.is(InstrKind::load) ? computed.find(op.instr.buffer) : computed.end();
+      renamed.push_back(known == computed.end() ? static_cast<int>(sweep.ops.size()) : known->second);
+      if (known == computed.end()) rename_operands(sweep.ops.emplace_back(std::move(op)), renamed);
+    }
+    const int result = computed[stage.value] = renamed[stage.result];
+    if (std::ranges::count(outputs, stage.value) == 0) continue;
+    stores.push_back({{.kind = InstrKind::store,
+                       .dtype = graph.type(stage.value).dtype,
+                       .operands = {result},
+                       .buffer = stage.value},
+                      std::move(stage.address)});
+  }
+  std::ranges::move(stores, std::back_inserter(sweep.ops));
+  return sweep;
+}
+
+class Emitter {
+ public:
+  Emitter(const ir::Graph& graph, const std::vector<Sweep>& sweeps, const Sizes& sizes)
+      : graph_(graph), sweeps_(sweeps), sizes_(sizes) {}
+
+  BoundKernel run() {
+    for (const Sweep& sweep : sweeps_) {
+      ir::Nest nest;
+      for (const ir::Loop& axis : sweep.axes) nest.loops.push_back({local(axis.extent), axis.reduction});
+      for (const Op& op : sweep.ops) nest.body.push_back(instruction(op));
+      bound_.kernel.nests.push_back(std::move(nest));
+    }
+    bound_.kernel.scalars = static_cast<std::int32_t>(bound_.scalars.size());
+    return std::move(bound_);
+  }
+
+ private:
+  ir::Instr instruction(const Op& op) {
+    ir::Instr instr = op.instr;
+    Expr index = op.index.expr();
+    if (touches_memory(op)) {
+      instr.buffer = buffer_for(op);
+      index = index - bound_.operands[instr.buffer].offset;
+    }
+    instr.index = op.test == Test::none ? local(index) : Expr::apply(Fn::le, {0, local(index)});
+    return instr;
+  }
+
+  /// The part of a tensor that the kernel reads, where that is a constant. Leaving out the rest lets equal work on
+  /// different slices share a kernel.
+  std::optional<ir::Range> part_read(ir::ValueId value) const {
+    const auto span = graph_.type(value).span().constant();
+    ir::Range part{.lower = INT64_MAX, .upper = 0};
+    for (const Sweep& sweep : sweeps_) {
+      for (const Op& op : sweep.ops) {
+        if (!touches_memory(op) || op.instr.buffer != value) continue;
+        const auto bounds = bounds_of(op.index, sweep.axes, sizes_);
+        if (!span || op.instr.mask || !bounds || !bounds->lower.is_constant() || !bounds->upper.is_constant())
+          return {};
+        part = {std::min(part.lower, bounds->lower.value()), std::max(part.upper, bounds->upper.value())};
+      }
+    }
+    return part.lower >= 0 && part.lower <= part.upper && part.upper < *span ? std::optional(part) : std::nullopt;
+  }
+
+  std::int32_t buffer_for(const Op& op) {
+    const ir::ValueId value = op.instr.buffer;
+    const auto at = std::ranges::find(bound_.operands, value, &Operand::value) - bound_.operands.begin();
+    if (at == std::ssize(bound_.operands)) {
+      const bool written = op.is(InstrKind::store);
+      const auto part = written ? std::nullopt : part_read(value);
+      const Expr elements = part ? part->upper - part->lower + 1 : local(graph_.type(value).span());
+      bound_.operands.push_back({value, part ? part->lower : 0});
+      bound_.kernel.buffers.push_back({op.instr.dtype, written, elements});
+    }
+    return static_cast<std::int32_t>(at);
+  }
+
+  /// The expression in the kernel's own scalars. The caller evaluates whatever is more than a polynomial of sizes.
+  Expr local(const Expr& expr) {
+    if (expr.fn() <= Fn::real || (expr.is_leaf() && varies(expr))) return expr;
+    const bool is_polynomial = (expr.fn() == Fn::add || expr.fn() == Fn::mul) && !expr.is_real();
+    if (is_polynomial || varies(expr)) {
+      std::vector<Expr> operands;
+      for (const Expr& operand : expr.operands()) operands.push_back(local(operand));
+      return Expr::apply(expr.fn(), std::move(operands));
+    }
+    const auto at = std::ranges::find(bound_.scalars, expr) - bound_.scalars.begin();
+    if (at == std::ssize(bound_.scalars)) bound_.scalars.push_back(expr);
+    return Expr::leaf(expr.is_real() ? Fn::fsymbol : Fn::symbol, at);
+  }
+
+  const ir::Graph& graph_;
+  const std::vector<Sweep>& sweeps_;
+  const Sizes& sizes_;
+  BoundKernel bound_;
+};
+
+}  // namespace
+
+BoundKernel emit_kernel(const ir::Graph& graph, Cluster cluster, std::span<const ir::ValueId> outputs,
+                        const Sizes& sizes) {
+  Sweep whole = join_stages(graph, std::move(cluster), outputs);
+  simplify(whole, sizes);
+  std::vector<Sweep> sweeps = cut_at_seams(std::move(whole), sizes);
+  for (Sweep& sweep : sweeps) arrange_loops(sweep, sizes);
+  return Emitter(graph, sweeps, sizes).run();
+}
+
+}  // namespace fxfarm::kernels

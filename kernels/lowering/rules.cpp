@@ -1,0 +1,106 @@
+#include "kernels/lowering/rules.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ir/ops.hpp"
+
+namespace fxfarm::kernels {
+namespace {
+
+using ir::DType;
+using ir::OpKind;
+
+const Rule* find_rule(const ir::Node& node) {
+  switch (ir::kind_of(node)) {
+    case OpKind::pointwise: return &pointwise_rule;
+    case OpKind::reduction: return &reduction_rule;
+    case OpKind::fill: return &fill_rule;
+    case OpKind::movement: return movement_rule(node.op);
+    default: return nullptr;
+  }
+}
+
+bool is_empty(const ir::Type& type) { return std::ranges::count(type.sizes, ir::Expr(0)) > 0; }
+
+/// Empty tensors have errors of their own, and no work to save.
+bool suits_kernels(const ir::Type& type) { return ir::has_kernels(type.dtype) && !is_empty(type); }
+
+bool is_ordinary(const ir::Graph& graph, const ir::Arg& arg) {
+  if (const auto* tagged = arg.get<ir::Tagged>()) {
+    if (tagged->tag == "memory_format") return true;
+    return tagged->items == ir::ArgList{tagged->tag == "device" ? "cpu" : "strided"};
+  }
+  if (const auto* items = arg.get<ir::ArgList>()) {
+    return std::ranges::all_of(*items, [&](const ir::Arg& item) { return is_ordinary(graph, item); });
+  }
+  return !arg.is_value() || (graph.type(arg).is_tensor() && !graph.type(arg).exotic);
+}
+
+double largest_finite(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return 65504;
+    case DType::bfloat16: return 0x1.fep127;
+    case DType::float32: return std::numeric_limits<float>::max();
+    default: return std::numeric_limits<double>::max();
+  }
+}
+
+}  // namespace
+
+bool can_lower(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes) {
+  const Rule* rule = find_rule(node);
+  if (!rule || node.effect != ir::Effect::pure || node.origin.flag("exact").value_or(false)) return false;
+  const ir::Type& result = result_of(graph, node);
+  return !result.exotic && suits_kernels(result) && result.offset == 0 && ir::is_dense(result) &&
+         std::ranges::all_of(node.args, [&](const ir::Arg& arg) { return is_ordinary(graph, arg); }) &&
+         std::ranges::all_of(data_operands(graph, node),
+                             [&](ir::ValueId operand) { return suits_kernels(graph.type(operand)); }) &&
+         rule->accepts(graph, node, sizes);
+}
+
+std::vector<ir::ValueId> data_operands(const ir::Graph& graph, const ir::Node& node) {
+  if (ir::kind_of(node) == OpKind::fill) return {};
+  std::vector<ir::ValueId> operands = ir::operands_of(node);
+  if (node.op == "aten.copy.default") operands.erase(operands.begin());
+  if (node.op == "aten.cat.default") std::erase_if(operands, [&](ir::ValueId id) { return is_empty(graph.type(id)); });
+  return operands;
+}
+
+bool reads_once(const ir::Node& node) {
+  return ir::kind_of(node) == OpKind::reduction || node.op == "aten.cat.default" ||
+         node.op == "aten.constant_pad_nd.default" || node.op.ends_with("_scatter.default");
+}
+
+int lower(Body& body, const ir::Node& node, const Point& point) { return find_rule(node)->lower(body, node, point); }
+
+bool same_size(const ir::Expr& size, const ir::Expr& expected, const Sizes& sizes) {
+  if (size == expected) return true;
+  return !sizes.data_dependent(size) && !sizes.data_dependent(expected) &&
+         sizes.estimate(size) == sizes.estimate(expected);
+}
+
+bool broadcasts_to(const ir::Type& operand, const ir::Shape& shape, const Sizes& sizes) {
+  for (int dim = 1; dim <= operand.rank(); ++dim) {
+    const ir::Expr& size = operand.sizes.end()[-dim];
+    if (size != 1 && (dim > std::ssize(shape) || !same_size(size, shape.end()[-dim], sizes))) return false;
+  }
+  return true;
+}
+
+bool converts(const ir::Arg& number, DType dtype) {
+  if (!number.is_number()) return false;
+  if (dtype == DType::bool_) return true;
+  if (const auto* expr = number.get<ir::Expr>()) {
+    return expr->is_real() ? ir::is_floating(dtype) : ir::byte_size(dtype) >= 4 || dtype == DType::bfloat16;
+  }
+  const double value = number.real();
+  if (ir::is_floating(dtype)) return !std::isfinite(value) || std::abs(value) <= largest_finite(dtype);
+  if (dtype == DType::int64 && !number.get<double>()) return true;
+  if (dtype == DType::uint8) return value >= 0 && value <= UINT8_MAX;
+  const double limit = std::ldexp(1, 8 * ir::byte_size(dtype) - 1);
+  return value >= -limit && value < limit && value <= limit - 1;
+}
+
+}  // namespace fxfarm::kernels

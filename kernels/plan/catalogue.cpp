@@ -1,0 +1,48 @@
+#include "kernels/plan/catalogue.hpp"
+
+#include <algorithm>
+
+#include "ir/checked.hpp"
+
+namespace fxfarm::kernels {
+namespace {
+
+std::size_t rough_hash(const ir::Kernel& kernel) {
+  std::size_t hash = 0;
+  for (const ir::KernelBuffer& buffer : kernel.buffers) hash = ir::mix_hash(hash, ir::hash_of(buffer.elements));
+  for (const ir::Nest& nest : kernel.nests) {
+    for (const ir::Instr& instr : nest.body) {
+      hash = ir::mix_hash(hash, ir::hash_of(instr.index) + static_cast<std::size_t>(instr.prim));
+    }
+  }
+  return hash;
+}
+
+}  // namespace
+
+std::int32_t Catalogue::number_of(DraftKernel& drafted) {
+  std::vector<std::int32_t>& bucket = by_hash_[rough_hash(drafted.kernel)];
+  for (const std::int32_t number : bucket) {
+    if (planned_.kernels[number] == drafted.kernel) return number;
+  }
+  planned_.artifact.kernels.push_back(
+      {.name = drafted.name, .buffers = drafted.kernel.buffers, .scalars = drafted.kernel.scalars});
+  planned_.sources.emplace_back();
+  planned_.kernels.push_back(std::move(drafted.kernel));
+  return bucket.emplace_back(static_cast<std::int32_t>(planned_.kernels.size()) - 1);
+}
+
+void Catalogue::add(Draft& draft) {
+  for (ir::Step& step : draft.plan.steps) {
+    if (step.kind != ir::StepKind::kernel) continue;
+    DraftKernel& drafted = draft.kernels[step.kernel];
+    step.kernel = number_of(drafted);
+    std::vector<std::string>& sources = planned_.sources[step.kernel];
+    for (const std::string& source : drafted.sources) {
+      const auto place = std::ranges::lower_bound(sources, source);
+      if (place == sources.end() || *place != source) sources.insert(place, source);
+    }
+  }
+}
+
+}  // namespace fxfarm::kernels

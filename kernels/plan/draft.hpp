@@ -1,0 +1,35 @@
+// A plan before its memory is planned and its kernels are shared.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/plan.hpp"
+#include "kernels/lowering/sizes.hpp"
+
+namespace fxfarm::kernels {
+
+struct DraftKernel {
+  ir::Kernel kernel;
+  std::string name;
+  /// The "file:line" of its ops.
+  std::vector<std::string> sources;
+};
+
+/// Nothing is allocated or released yet: a kernel step's `results` are the operands that it writes and that need
+/// memory. Each kernel step has an entry of its own in `kernels`. The plans of its steps' regions are finished.
+struct Draft {
+  ir::Plan plan;
+  std::vector<DraftKernel> kernels;
+};
+
+using RegionPlanner = std::function<ir::Plan(const ir::Graph&)>;
+
+/// A step for each node: a kernel for a group, and otherwise a view, a constant, a branch, a loop or a call.
+Draft draft_plan(const ir::Graph& graph, const Sizes& sizes, const RegionPlanner& plan_region);
+
+/// The values that a step reads or writes, with repeats.
+std::vector<ir::ValueId> operands_of(const ir::Step& step);
+
+}  // namespace fxfarm::kernels

@@ -1,0 +1,1 @@
+fxfarm_tests(fusion fxfarm_kernels)
