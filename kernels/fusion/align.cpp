@@ -185,7 +185,11 @@ std::optional<Alignment> align(const Cluster& first, const Cluster& second) {
   const std::vector<const Op*> first_loads = loads_of(first);
   const std::vector<const Op*> second_loads = loads_of(second);
   std::vector<Accesses> needed = dependences(first, second_loads);
-  for (const Accesses& back : dependences(second, first_loads)) needed.push_back({back[1], back[0]});
+  bool reads_reduced = std::ranges::any_of(needed, [&](const Accesses& pair) { return !pair[0]->covers(first.axes); });
+  for (const auto& [written, read] : dependences(second, first_loads)) {
+    needed.push_back({read, written});
+    reads_reduced |= !written->covers(second.axes);
+  }
 
   Matching matching(first.axes, second.axes);
   if (!std::ranges::all_of(needed, [&](const Accesses& accesses) { return matching.equate(accesses); })) {
@@ -199,7 +203,7 @@ std::optional<Alignment> align(const Cluster& first, const Cluster& second) {
   }
   if (!matching.makes_nest()) return std::nullopt;
   Alignment alignment = matching.alignment({first.axes.size(), second.axes.size()});
-  alignment.sweeps_again = reads_broadcast;
+  alignment.sweeps_again = reads_reduced && matching.all_paired(0) && matching.all_paired(1);
   return alignment;
 }
 

@@ -62,12 +62,14 @@ bool fit_together(const Cluster& a, const Cluster& b) {
          inputs.size() <= max_cluster_inputs;
 }
 
-bool may_sweep_again(const Axes& axes, const Sizes& sizes) {
+bool may_sweep_again(const Alignment& alignment, const Sizes& sizes) {
+  const Axes& axes = alignment.axes;
   double parallel = 1;
   double reduced = 1;
   for (const ir::Loop& axis : axes)
     (axis.reduction ? reduced : parallel) *= static_cast<double>(sizes.estimate(axis.extent));
   if (parallel * reduced <= max_serial_elements) return true;
+  if (alignment.second.back().stride(static_cast<int>(axes.size()) - 1) == 0) return false;  // It would transpose.
   if (axes.back().reduction) return parallel >= min_parallel_rows;
   return parallel >= min_parallel_columns && reduced <= max_column_length;
 }
@@ -165,7 +167,7 @@ class Scheduler {
     if (!may_share_kernel(node_of(first), node_of(second))) return false;
     if (!fit_together(first.task.cluster, second.task.cluster)) return false;
     auto alignment = align(first.task.cluster, second.task.cluster);
-    if (!alignment || (alignment->sweeps_again && !may_sweep_again(alignment->axes, roles_.sizes))) return false;
+    if (!alignment || (alignment->sweeps_again && !may_sweep_again(*alignment, roles_.sizes))) return false;
     const auto time = common_time(a, b);
     if (!time) return false;
 

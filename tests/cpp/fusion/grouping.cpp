@@ -72,11 +72,11 @@ TEST_CASE("a reader of other elements than the one just computed gets a kernel o
     %y: float32[8, 8] = aten.add.Tensor(%e, %t, 1)
     return %e, %y })")
             .work() == Lines{"exp 64", "add 8 8"});
-  CHECK(Compiled(R"(graph(%x: float32[8, 8]) {
-    %s: float32[8] = aten.sum.dim_IntList(%x, [1], false, None)
-    %y: float32[8, 8] = aten.div.Tensor(%x, %s)
+  CHECK(Compiled(R"(graph(%x: float32[512, 512]) {
+    %s: float32[512] = aten.sum.dim_IntList(%x, [1], false, None)
+    %y: float32[512, 512] = aten.div.Tensor(%x, %s)
     return %y })")
-            .work() == Lines{"sum 8 r8", "div 8 8"});
+            .work() == Lines{"sum 512 r512", "div 512 512"});
 }
 
 TEST_CASE("nothing fuses around a call that stands between") {
