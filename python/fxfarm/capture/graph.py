@@ -2,6 +2,7 @@
 
 import enum
 import operator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,8 @@ class Capture:
     """What the encoding of a graph and of those nested in it has met."""
 
     symbols: SymbolTable
+    #: Custom ops that hide nothing, since the fingerprint of the pass that inserted them is in the key.
+    covered_ops: Collection[str] = ()
     #: The first thing whose behaviour hides in Python.
     opaque: str | None = None
     #: The client's Python objects, by handle.
@@ -40,7 +43,7 @@ class Capture:
         if target not in self.targets:
             described = describe_method(target) if isinstance(target, str) else describe_function(target)
             self.targets[target] = described
-            if described.opaque:
+            if described.opaque and not {described.name, f"{described.name}.default"} & {*self.covered_ops}:
                 self.note_opaque(described.name)
         return self.targets[target]
 

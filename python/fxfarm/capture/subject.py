@@ -1,6 +1,6 @@
 """The graph of one compile, as the client holds it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,9 +52,9 @@ class Subject:
             node.meta["example_value"] = self.fake_mode.from_tensor(value, static_shapes=True) if is_real else value
         run_on_fakes(self.gm, self.fake_mode)
 
-    def encode(self) -> tuple[Struct, Struct]:
+    def encode(self, covered_ops: Collection[str] = ()) -> tuple[Struct, Struct]:
         """The `Program` at Dynamo's level, and the `CallState`."""
-        self.capture = Capture(self.symbols)
+        self.capture = Capture(self.symbols, covered_ops)
         if hasattr(self.gm, "saved_tensors_hooks_pack_0"):
             self.capture.note_opaque("saved-tensor hooks")
         graph = encode_graph(self.gm, self.capture)

@@ -113,7 +113,7 @@ class _Decoder:
         if isinstance(value, list | tuple):
             for index, item in enumerate(value):
                 self.define(results, self.later(operator.getitem, make, index, item), item)
-        elif results:
+        elif results and (value is not None or self.source["types"][results[0]].get("kind") in ("none", "object")):
             self.values[results[0]] = make
             self.bind_symbols(self.source["types"][results.pop(0)], make, value)
 
@@ -237,25 +237,13 @@ class _AtenDecoder(_Decoder):
         self.define_all(results, self.add("call_function", op, args, kwargs, _group_results(op._schema, values)))
 
     def functionalized(self, op: Any, given: list[Any], mutates: list[int], values: list[Any]) -> Node:
-        kwargs: dict[str, Any] = {"_all_bases": []}
-
-        def base(name: str, tensor: Node | None) -> None:
-            kwargs[f"_{name}_base_index"] = None if tensor is None else len(kwargs["_all_bases"])
-            kwargs["_all_bases"] += [] if tensor is None else [tensor]
-
-        for position, (argument, value) in enumerate(zip(op._schema.arguments, given, strict=True)):
-            if position not in mutates:
-                kwargs[argument.name] = value
-            elif isinstance(value, list):
-                kwargs[f"_{argument.name}_length"] = len(value)
-                for index, item in enumerate(value):
-                    base(f"{argument.name}_{index}", item)
-            else:
-                base(argument.name, value)
-        own = values[: len(values) - len(kwargs["_all_bases"])]
-        # An op without results still has a first one here, which no id stands for.
-        value = (*(own or [[]]), *values[len(own) :])
-        return self.add("call_function", torch.ops.higher_order.auto_functionalized_v2, (op,), kwargs, value)
+        """Its value is the op's own results, or None, and then a copy of each mutated argument."""
+        rest = iter(values)
+        own = [next(rest) for _ in op._schema.returns]
+        copies = [map_arg(given[position], lambda _: next(rest)) for position in mutates]
+        kwargs = {argument.name: value for argument, value in zip(op._schema.arguments, given, strict=True)}
+        value = (*(own or [None]), *copies)
+        return self.add("call_function", torch.ops.higher_order.auto_functionalized, (op,), kwargs, value)
 
     def control_flow(self, node: Struct) -> None:
         regions = []
@@ -267,7 +255,8 @@ class _AtenDecoder(_Decoder):
         if node["op"] == "fxfarm.cond":
             target, args = torch.ops.higher_order.cond, (first, *regions, tuple(rest))
         else:
-            target, args = torch.ops.higher_order.while_loop, (*regions, tuple(first), tuple(rest[0]))
+            target = getattr(torch.ops.higher_order, "while_loop_stack_output" if any(rest[1:]) else "while_loop")
+            args = (*regions, tuple(first), tuple(rest[0]))
         results = node.get("results", [])
         self.define_all(results, self.add("call_function", target, args, {}, tuple(map(self.fake, results))))
 

@@ -8,6 +8,9 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import torch
+from torch._library.custom_ops import OPDEFS
+
 from fxfarm.capture.identity import digest
 from fxfarm.errors import UsageError
 from fxfarm.passes.reach import Place, Summary, describe, identity_of
@@ -82,6 +85,14 @@ def _flatten(state: State, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     for label, (_, part) in state.parts.items():
         if part:
             yield from _flatten(part, (*path, label))
+
+
+def covered_ops(fn: Any) -> set[str]:
+    """The custom ops of which the fingerprint holds all that tracing uses."""
+    walk = _Walk(fn)
+    walk.state(fn)
+    values = (state.value for state in walk.states.values())
+    return {str(op) for op in values if isinstance(op, torch._ops.OpOverload) and op.name() in OPDEFS}
 
 
 def digest_of_data(value: Any, what: str) -> str:

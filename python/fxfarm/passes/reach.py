@@ -22,6 +22,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch._library import custom_ops, simple_registry
 from torch._subclasses.fake_tensor import FakeTensor
 
 from fxfarm.capture.identity import digest
@@ -35,7 +36,7 @@ _KEYED_PACKAGES = ("torch", "fxfarm")
 _TRANSPARENT_MODULES = ("torch._inductor.pattern_matcher", "torch.nn.", "torch.utils._ordered_set")
 _SHOWN = (type(None), numbers.Number, enum.Enum, range, torch.dtype, torch.device, torch.layout, torch.memory_format)
 _HASHED = (str, bytes, bytearray, slice, pathlib.PurePath, uuid.UUID, datetime.date, datetime.timedelta)
-_OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops.HigherOrderOperator)
+_BUILT_IN_NAMESPACES = frozenset({"aten", "prims"})
 _SEQUENCES = (list, tuple, collections.deque)
 # Where a value lives, and not what it is.
 _UNPORTABLE = re.compile(
@@ -112,6 +113,8 @@ class _Code(NamedTuple):
     globals: frozenset[str]
     names: frozenset[str]
     imports: frozenset[tuple[str, int]]
+    #: The namespace and name of each custom op that it spells out as `ops.namespace.name`.
+    ops: frozenset[tuple[str, str]]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -125,6 +128,9 @@ def _read_code(code: types.CodeType) -> _Code:
         for index, each in enumerate(instructions)
         if each.opname == "IMPORT_NAME"
     }
+    loads = [each.argval if each.opcode in dis.hasname else None for each in instructions]
+    chains = zip(loads, loads[1:], loads[2:], strict=False)
+    ops = {(space, name) for head, space, name in chains if head == "ops" and space and name}
     constants = [_constant_text(const) for const in code.co_consts]
     strings = {const for const in code.co_consts if isinstance(const, str)}  # For getattr(module, "name").
     return _Code(
@@ -132,6 +138,7 @@ def _read_code(code: types.CodeType) -> _Code:
         frozenset(loaded).union(*(each.globals for each in nested)),
         frozenset(code.co_names).union(strings, *(each.names for each in nested)),
         frozenset(imports).union(*(each.imports for each in nested)),
+        frozenset(op for op in ops if op[0] not in _BUILT_IN_NAMESPACES).union(*(each.ops for each in nested)),
     )
 
 
@@ -156,12 +163,31 @@ def _function(fn: types.FunctionType, package: str) -> Summary:
     places += [_place(fn.__code__, "default", *item) for item in (defaults | (fn.__kwdefaults__ or {})).items()]
     scope = fn.__globals__
     if _is_users(scope.get("__name__"), package):
+        places += [_place(fn.__code__, "op", op.name(), op) for op in _custom_ops_named(code)]
         named = [name for name in sorted(code.globals) if name in scope and not _UNPORTABLE.fullmatch(name)]
         places += [_place(scope, "global", name, scope[name], code.names) for name in named]
         for name, level in sorted(code.imports):
             if module := _import_users("." * level + name, scope.get("__package__"), package):
                 places.append(_place(fn.__code__, "import", name, module, code.names))
     return Summary(code.digest, tuple(places), fn)
+
+
+def _custom_ops_named(code: _Code) -> Iterator[Any]:
+    for namespace, name in sorted(code.ops):
+        for schema in torch._C._jit_get_schemas_for_operator(f"{namespace}::{name}"):
+            yield getattr(getattr(getattr(torch.ops, namespace), name), schema.overload_name or "default")
+
+
+def _op(op: Any) -> Summary:
+    """A custom op that a pass inserts brings its schema, its fake kernel and its gradient into the graph."""
+    if op.namespace in _BUILT_IN_NAMESPACES:
+        return Summary(str(op))
+    if definition := custom_ops.OPDEFS.get(op.name()):
+        rules = {name: getattr(definition, f"_{name}_fn") for name in ("abstract", "setup_context", "backward")}
+    else:
+        kernel = simple_registry.singleton.find(op.name()).fake_impl.kernel
+        rules = {"abstract": kernel and kernel.func}
+    return Summary(_short(str(op._schema)), tuple(_place(op, "rule", *rule) for rule in rules.items()))
 
 
 def _import_users(name: str, anchor: str | None, package: str) -> types.ModuleType | None:
@@ -239,7 +265,13 @@ def _key_text(key: Any, package: str) -> str:
 
 
 def _special(value: Any) -> Summary | None:
-    if isinstance(value, _OPS):
+    if isinstance(value, torch._ops.OpOverload):
+        return _op(value)
+    if isinstance(value, custom_ops.CustomOpDef):
+        return Summary("op", (_place(value, "op", value._qualname, value._opoverload),))
+    if isinstance(value, torch._ops.OpOverloadPacket) and str(value).partition(".")[0] not in _BUILT_IN_NAMESPACES:
+        return Summary("op", tuple(_place(value, "overload", name, getattr(value, name)) for name in value.overloads()))
+    if isinstance(value, torch._ops.OpOverloadPacket | torch._ops.HigherOrderOperator):
         return Summary(str(value))
     if isinstance(value, re.Pattern):
         return Summary(_short(repr((value.pattern, value.flags))))

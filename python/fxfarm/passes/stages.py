@@ -57,7 +57,8 @@ def run_pre_grad(passes: list[Selected], subject: Subject) -> Struct:
         run_on_fakes(gm, subject.fake_mode)
 
     def encode() -> Struct:
-        return subject.encode()[0]
+        keyed = (each.source.fn for each in passes if each.uuid and each.fingerprint)
+        return subject.encode({op for fn in keyed for op in fingerprint.covered_ops(fn)})[0]
 
     done = _run(passes, [subject.gm], subject, refresh, encode, is_inference=False)
     return done | {"opaque": subject.capture.opaque} if "program" in done else done

@@ -1,0 +1,145 @@
+"""What a fingerprint sees and what it ignores, without a farm."""
+
+import dataclasses
+import functools
+import logging
+import shutil
+import sys
+import threading
+import types
+
+import fxfarm
+import pytest
+import torch
+from fxfarm.passes.fingerprint import fields_of, pinning_changes
+
+
+def load(source, file="pass_module.py", name="pass_module"):
+    module = types.ModuleType(name)
+    module.__file__ = file
+    vars(module).update(torch=torch, functools=functools, dataclasses=dataclasses)
+    sys.modules[name] = module
+    try:
+        exec(compile(source, file, "exec"), vars(module))
+    finally:
+        del sys.modules[name]
+    return module
+
+
+STATES = {
+    "constant": "def run(graph): return graph * VALUE",
+    "global": "factor = VALUE\ndef run(graph): return graph * factor",
+    "global in a nested function": "factor = VALUE\ndef run(graph): return [n * factor for n in graph]",
+    "helper": "factor = VALUE\ndef helper(): return factor\ndef run(graph): return helper()",
+    "cached helper": "@functools.cache\ndef helper(): return VALUE\ndef run(graph): return helper()",
+    "decorated": "@torch.no_grad()\ndef run(graph): return VALUE",
+    "closure": "def make(factor): return lambda graph: factor\nrun = make(VALUE)",
+    "default": "def run(graph, factor=VALUE): pass",
+    "keyword default": "def run(graph, *, factor=VALUE): pass",
+    "partial": "run = functools.partial(lambda graph, factor: 0, factor=VALUE)",
+    "attribute": "class P:\n def __call__(self, graph): pass\nrun = P()\nrun.factor = VALUE",
+    "slot": "class P:\n __slots__ = ('factor',)\n def go(self, graph): pass\np = P()\np.factor = VALUE\nrun = p.go",
+    "base class": "class B:\n factor = VALUE\nclass P(B):\n def __call__(self, graph): pass\nrun = P()",
+    "property": "class P:\n @property\n def factor(self): return VALUE\nrun = P()",
+    "dataclass": "@dataclasses.dataclass\nclass C:\n factor: int = 0\nc = C(VALUE)\ndef run(graph): return c",
+    "nested data": "table = {'a': [(1, {VALUE})]}\ndef run(graph): return table",
+    "dict key": "table = {(VALUE, torch.ops.aten.sin.default): 1}\ndef run(graph): return table",
+    "long list": "table = [0] * 999 + [VALUE]\ndef run(graph): return table",
+    "cycle": "table = [VALUE]\ntable.append(table)\ndef run(graph): return table",
+    "tensor": "scale = torch.tensor([1, VALUE])\ndef run(graph): return scale",
+    "array": "scale = torch.tensor([1, VALUE]).numpy()\ndef run(graph): return scale",
+    "module": "helpers = type(torch)('helpers')\nhelpers.factor = VALUE\ndef run(graph): return helpers.factor",
+    "fake kernel": """
+@torch.library.custom_op("fingerprint_test::op", mutates_args=())
+def op(x: torch.Tensor) -> torch.Tensor: return x.clone()
+op.register_fake(lambda x: x.new_empty(VALUE))
+def run(graph): return torch.ops.fingerprint_test.op.default
+""",
+}
+
+
+@pytest.mark.parametrize("kind", STATES)
+def test_state_counts_and_its_location_does_not(kind):
+    def fingerprint(value, prefix="", **where):
+        return fields_of(load(prefix + STATES[kind].replace("VALUE", value), **where).run)
+
+    assert fingerprint("2") == fingerprint("2", "\n\n", file="/moved/other.py", name="other")
+    assert fingerprint("2") != fingerprint("3")
+
+
+def test_fields_are_named_and_text_is_hidden():
+    module = load("secret = 'hunter2'\nfactor = 2\ndef helper(): return factor\ndef run(g): return helper(), secret")
+    fields = fields_of(module.run)
+    assert fields.keys() == {"code", "global helper", "global helper > global factor", "global secret"}
+    assert fields["global helper > global factor"] == "2"
+    assert "hunter2" not in str(fields)
+
+
+def test_a_module_imported_inside_the_pass_counts(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "late_helper.py").write_text("FACTOR = 2\nUNUSED = object()\n")
+    run = load("def run(graph):\n from late_helper import FACTOR").run
+    assert fields_of(run)["import late_helper > attribute FACTOR"] == "2"
+    del sys.modules["late_helper"]
+
+
+def test_locks_loggers_and_files_count_only_by_type(tmp_path):
+    def make(name):
+        with open(tmp_path / name, "w") as file:
+            held = (threading.Lock(), logging.getLogger(name), file, object())
+        return lambda graph: held
+
+    assert fields_of(make("a")) == fields_of(make("b"))
+
+
+UPDATES = {
+    "global counter": "runs = 0\ndef run(graph):\n global runs\n runs += 1",
+    "new global": "def run(graph):\n global last\n last = [graph]\n return last",
+    "log": "log = []\ndef run(graph): log.append(str(len(log)))",
+    "long log": "log = []\ndef run(graph): log.extend(range(200))",
+    "set": "seen = set()\ndef run(graph): seen.add(len(seen))",
+    "counts": "counts = {}\ndef run(graph): counts['runs'] = counts.get('runs', 0) + 1",
+    "removal": "todo = {'a': 1}\ndef run(graph): todo.pop('a', None)",
+    "attribute": "class P:\n last = None\n def __call__(self, graph): self.last = {'at': id(graph)}\nrun = P()",
+    "class attribute": "class P:\n runs = 0\n def __call__(self, graph): P.runs += 1\nrun = P()",
+    "cell": "def make():\n runs = 0\n def run(graph):\n  nonlocal runs\n  runs += 1\n return run\nrun = make()",
+}
+
+
+@pytest.mark.parametrize("kind", UPDATES)
+def test_what_the_pass_updates_is_pinned(kind):
+    run = load(UPDATES[kind]).run
+    first = fields_of(run)
+    for _ in range(3):
+        with pinning_changes([run]):
+            run(object())
+        assert fields_of(run) == first
+
+
+def test_a_pin_hides_no_change_by_the_user():
+    module = load("state = {'runs': 0, 'factor': 2}\ndef run(graph): state['runs'] += 1")
+    first = fields_of(module.run)
+    with pinning_changes([module.run]):
+        module.run(None)
+    module.state["factor"] = 3
+    assert fields_of(module.run) == first | {"global state > item 'factor'": "3"}
+    module.state.update(factor=2, runs=10)
+    assert fields_of(module.run) == first | {"global state > item 'runs'": "10"}
+
+
+def test_hash_files_sees_contents_and_relative_names(tmp_path):
+    first = tmp_path / "first"
+    (first / "rules").mkdir(parents=True)
+    (first / "rules" / "a.txt").write_text("one")
+    (first / "b.txt").write_text("two")
+    uuid = fxfarm.hash_files(first)
+    moved = shutil.copytree(first, tmp_path / "moved é")
+    (moved / "__pycache__").mkdir()
+    (moved / "__pycache__" / "b.pyc").write_text("bytecode")
+    assert fxfarm.hash_files(str(moved)) == uuid
+    assert fxfarm.hash_files(moved / "b.txt") == fxfarm.hash_files(first / "b.txt") != uuid
+    (moved / "b.txt").rename(moved / "c.txt")
+    (first / "rules" / "a.txt").write_text("one!")
+    assert len({uuid, fxfarm.hash_files(moved), fxfarm.hash_files(first)}) == 3
+    with pytest.raises(FileNotFoundError, match="absent"):
+        fxfarm.hash_files(tmp_path / "absent")
