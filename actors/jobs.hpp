@@ -2,6 +2,7 @@
 #pragma once
 
 #include <caf/fwd.hpp>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "actors/metrics.hpp"
 #include "actors/protocols.hpp"
 #include "cache/settings.hpp"
+#include "messages/cache_admin.hpp"
+#include "messages/envelope.hpp"
 
 namespace fxfarm::actors {
 
@@ -37,6 +40,9 @@ class Jobs {
   virtual ~Jobs() = default;
   /// Called from any thread.
   virtual JobActor spawn(JobContext context) = 0;
+  /// Called from any thread. It does not block: `reply` is called on another, with `CacheAnswer` or `Failed`.
+  virtual void query(std::string name_space, bool read_only, messages::CacheQuery query,
+                     std::function<void(messages::Message)> reply) = 0;
 };
 
 /// Bad settings are a `usage` error. A store that is down is none.

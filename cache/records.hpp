@@ -40,15 +40,15 @@ class Records {
   const std::string& prefix() const { return prefix_; }
   std::string name(Kind kind, std::string_view id) const;
 
-  std::vector<Read<std::string>> read_bytes(Kind kind, const std::vector<std::string>& ids) const;
+  std::vector<Read<std::string>> read_bytes(Kind kind, const std::vector<std::string>& ids, Use use = Use::real) const;
   Store::Record sealed(Kind kind, std::string_view id, std::string_view content) const;
   /// In no order.
   std::vector<std::string> ids(Kind kind) const;
 
   template <class T>
-  std::vector<Read<T>> read_all(Kind kind, const std::vector<std::string>& ids) const {
+  std::vector<Read<T>> read_all(Kind kind, const std::vector<std::string>& ids, Use use = Use::real) const {
     std::vector<Read<T>> records;
-    for (Read<std::string>& bytes : read_bytes(kind, ids)) {
+    for (Read<std::string>& bytes : read_bytes(kind, ids, use)) {
       Read<T>& record = records.emplace_back(std::nullopt, std::move(bytes.damage));
       try {
         if (bytes.content) record.content = messages::decode<T>(*bytes.content);

@@ -15,6 +15,10 @@ const std::string no_answer = "it does not answer";
 
 OpenStore::OpenStore(const Settings& settings) : store(open_store(settings)), secret(signing_key(settings)) {}
 
+std::string OpenStore::failure_text(std::string_view cause) const {
+  return fmt::format("the cache store {} failed: {}", store->location(), cause);
+}
+
 StoreCalls::StoreCalls(std::shared_ptr<const OpenStore> store, Executor& executor,
                        std::function<void(const std::string&)> on_failure)
     : store_(std::move(store)), executor_(executor), on_failure_(std::move(on_failure)) {}
@@ -38,7 +42,7 @@ void StoreCalls::call(const std::string& name_space, Work work, Then then) {
 }
 
 std::string StoreCalls::note_failure(std::string_view cause) const {
-  std::string failure = fmt::format("the cache store {} failed: {}", store_->store->location(), cause);
+  std::string failure = store_->failure_text(cause);
   on_failure_(failure);
   return failure;
 }

@@ -33,6 +33,7 @@ struct OpenStore {
 
   /// Bad settings are a `usage` error. A store that is down is none.
   explicit OpenStore(const Settings& settings);
+  std::string failure_text(std::string_view cause) const;
   Records records(std::string_view name_space) const { return {*store, secret, name_space}; }
 };
 

@@ -42,6 +42,8 @@ Command worker_command();
 Command status_command();
 Command stop_command();
 Command keygen_command();
+Command cache_command();
+Command explain_command();
 
 std::vector<Command> all_commands();
 

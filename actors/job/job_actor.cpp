@@ -6,6 +6,7 @@
 #include "actors/cache_actor.hpp"
 #include "actors/job/job.hpp"
 #include "actors/jobs.hpp"
+#include "cache/admin.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -133,12 +134,29 @@ class CachedJobs final : public Jobs {
     return system_.spawn<JobShell>(std::move(context), cache_, settings_.build, settings_.metrics);
   }
 
+  void query(std::string name_space, bool read_only, messages::CacheQuery query,
+             std::function<void(messages::Message)> reply) override {
+    admin_thread_.submit([store = store_, name_space, read_only, query, reply] {
+      messages::Message answer;
+      try {
+        answer = messages::Message::of(cache::answer(store->records(name_space), query, read_only));
+      } catch (const std::exception& error) {
+        messages::Failed failed = failure_of(to_error(error));
+        if (failed.kind == ir::ErrorKind::unavailable) failed.message = store->failure_text(failed.message);
+        answer = messages::Message::of(failed);
+      }
+      reply(std::move(answer));
+    });
+  }
+
  private:
   caf::actor_system& system_;
   JobsSettings settings_;
   std::shared_ptr<const cache::OpenStore> store_;
   std::shared_ptr<cache::ThreadPool> threads_;
   CacheActor cache_;
+  /// Listing a large store takes seconds, and must not hold up lookups.
+  cache::ThreadPool admin_thread_{1};
 };
 
 }  // namespace

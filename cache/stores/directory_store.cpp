@@ -62,12 +62,12 @@ class DirectoryStore final : public Store {
 
   std::string location() const override { return root_.string(); }
 
-  std::vector<std::optional<std::string>> get(const std::vector<std::string>& names) override {
+  std::vector<std::optional<std::string>> get(const std::vector<std::string>& names, Use use) override {
     std::vector<std::optional<std::string>> found;
     checked([&] {
       for (const std::string& name : names) found.push_back(read_file(root_ / name));
     });
-    touch(names);
+    if (use == Use::real) touch(names);
     return found;
   }
 

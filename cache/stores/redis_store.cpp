@@ -33,11 +33,13 @@ class RedisStore final : public Store {
   std::string location() const override { return url_.shown; }
 
   /// Not GETEX, which a read-only replica refuses: only the renewal may fail.
-  std::vector<std::optional<std::string>> get(const std::vector<std::string>& names) override {
+  std::vector<std::optional<std::string>> get(const std::vector<std::string>& names, Use use) override {
     const std::vector<std::string> keys = keys_of(names);
     std::vector<RedisCommand> commands;
     for (const std::string& key : keys) commands.push_back({"GET", key});
-    for (const std::string& key : keys) commands.push_back({"EXPIRE", key, expiry_});
+    if (use == Use::real) {
+      for (const std::string& key : keys) commands.push_back({"EXPIRE", key, expiry_});
+    }
     std::vector<RedisReply> replies = run(commands);
 
     std::vector<std::optional<std::string>> found(keys.size());

@@ -12,6 +12,9 @@
 
 namespace fxfarm::cache {
 
+/// A use puts off eviction, and a look by an operator does not.
+enum class Use { real, inspection };
+
 /// A name is "NAMESPACE/KIND/ID", each part of letters, digits, '-', '_', '.' and '%'. Every call may block, is safe
 /// from any thread, and throws an `unavailable` error if the store fails.
 class Store {
@@ -30,8 +33,8 @@ class Store {
   /// For messages. It holds no credentials.
   virtual std::string location() const = 0;
 
-  /// One result for each name. Reading is a use, which puts off eviction.
-  virtual std::vector<std::optional<std::string>> get(const std::vector<std::string>& names) = 0;
+  /// One result for each name.
+  virtual std::vector<std::optional<std::string>> get(const std::vector<std::string>& names, Use use) = 0;
   /// A use that reads nothing.
   virtual void touch(const std::vector<std::string>& names) = 0;
   /// Writes in order, and each record whole or not at all.

@@ -1,0 +1,159 @@
+// A bundle is a row of parts. Each is a 64-bit little-endian length, and then an envelope with no secret around a
+// `messages::BundledRecord`, under the part's number as its name. The last part is of the kind "end".
+#include "cache/bundle.hpp"
+
+#include <endian.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "cache/admin.hpp"
+#include "cache/explain.hpp"
+#include "cache/seal.hpp"
+#include "cache/variants.hpp"
+
+namespace fxfarm::cache {
+namespace {
+
+namespace fs = std::filesystem;
+using messages::BundledRecord;
+using messages::Entry;
+
+constexpr std::string_view last_part = "end";
+
+[[noreturn]] void fail(const fs::path& file, std::string_view cause) {
+  throw ir::Error(ir::ErrorKind::invalid, fmt::format("{}: {}", file.string(), cause));
+}
+
+/// Leaves the file as it was unless `finish` succeeds.
+class BundleWriter {
+ public:
+  explicit BundleWriter(const fs::path& file)
+      : file_(file), partial_(file.string() + ".partial"), out_(partial_, std::ios::binary) {
+    if (!out_) fail(file_, std::strerror(errno));
+  }
+  ~BundleWriter() {
+    std::error_code already_renamed;
+    fs::remove(partial_, already_renamed);
+  }
+
+  void add(std::string_view kind, const std::string& id, std::string content) {
+    const BundledRecord record{std::string(kind), id, {std::move(content)}};
+    const std::string sealed = seal(std::to_string(parts_++), messages::encode(record), "");
+    const std::uint64_t length = htole64(sealed.size());
+    out_.write(reinterpret_cast<const char*>(&length), sizeof length) << sealed;
+  }
+
+  void finish() {
+    add(last_part, "", "");
+    out_.close();
+    if (!out_ || std::rename(partial_.c_str(), file_.c_str()) != 0) fail(file_, std::strerror(errno));
+  }
+
+ private:
+  fs::path file_;
+  fs::path partial_;
+  std::ofstream out_;
+  std::int64_t parts_ = 0;
+};
+
+void each_part(const fs::path& file, const std::function<void(Kind, const BundledRecord&)>& take) {
+  std::error_code error;
+  std::uint64_t left = fs::file_size(file, error);
+  if (error) fail(file, error.message());
+  std::ifstream in(file, std::ios::binary);
+  if (!in) fail(file, std::strerror(errno));
+  for (std::int64_t part = 0;; ++part) {
+    std::uint64_t length = 0;
+    if (!in.read(reinterpret_cast<char*>(&length), sizeof length) || le64toh(length) > left - sizeof length) {
+      fail(file, part == 0 ? "it is no cache bundle, or is truncated" : "the bundle is truncated");
+    }
+    std::string sealed(le64toh(length), '\0');
+    in.read(sealed.data(), std::ssize(sealed));
+    left -= sizeof length + sealed.size();
+    BundledRecord record;
+    try {
+      record = messages::decode<BundledRecord>(unseal(std::to_string(part), sealed, ""));
+      if (record.kind == ir::name_of(Kind::entry)) messages::decode<Entry>(record.content.data);
+    } catch (const ir::Error& cause) {
+      fail(file, fmt::format("part {} of the bundle {}", part, cause.what()));
+    }
+    if (record.kind == last_part) break;
+    const std::optional<Kind> kind = ir::enum_named<Kind>(record.kind);
+    if (!kind || *kind > Kind::description || record.id.empty()) {
+      fail(file, fmt::format("part {} of the bundle is of an unknown kind", part));
+    }
+    take(*kind, record);
+  }
+  if (left > 0) fail(file, "the bundle goes on after its end");
+}
+
+bool copy_record(const Records& records, Kind kind, const std::string& id, BundleWriter& bundle) {
+  std::optional<std::string> content = std::move(records.read_bytes(kind, {id}).front().content);
+  if (content) bundle.add(ir::name_of(kind), id, std::move(*content));
+  return content.has_value();
+}
+
+/// The entry follows its artifacts, as it does in a store.
+bool export_entry(const Records& records, const std::string& key, BundleWriter& bundle) {
+  Entry entry = records.read<Entry>(Kind::entry, key).content.value_or(Entry{});
+  std::erase_if(entry.variants, [&](const messages::Variant& variant) {
+    return !variant.artifact.empty() && !copy_record(records, Kind::artifact, variant.artifact, bundle);
+  });
+  if (entry.variants.empty()) return false;
+  bundle.add(ir::name_of(Kind::entry), key, messages::encode(entry));
+  copy_record(records, Kind::description, key, bundle);
+  return true;
+}
+
+/// The bundle's variants come first, and those that the store had stay behind them.
+std::string merged_entry(const Records& records, const BundledRecord& record) {
+  auto entry = messages::decode<Entry>(record.content.data);
+  const std::vector<messages::Variant> imported = std::move(entry.variants);
+  entry.variants = records.read<Entry>(Kind::entry, record.id).content.value_or(Entry{}).variants;
+  for (auto variant = imported.rbegin(); variant != imported.rend(); ++variant) add_variant(entry, *variant);
+  return messages::encode(entry);
+}
+
+}  // namespace
+
+BundleCounts export_bundle(const Records& records, const std::vector<std::string>& keys, const fs::path& file) {
+  BundleWriter bundle(file);
+  BundleCounts counts;
+  for (const std::string& start : keys) {
+    if (!export_entry(records, full_key(records, start), bundle)) {
+      throw ir::Error(ir::ErrorKind::invalid, fmt::format("the key {} has no entry that can be read", start));
+    }
+    ++counts.entries;
+  }
+  if (keys.empty()) {
+    for (const std::string& key : records.ids(Kind::entry)) {
+      ++(export_entry(records, key, bundle) ? counts.entries : counts.skipped);
+    }
+    for (const std::string& key : records.ids(Kind::kernel)) {
+      counts.kernels += copy_record(records, Kind::kernel, key, bundle) ? 1 : 0;
+    }
+  }
+  bundle.finish();
+  return counts;
+}
+
+BundleCounts import_bundle(const Records& records, const fs::path& file) {
+  BundleCounts counts;
+  each_part(file, [&](Kind kind, const BundledRecord&) {
+    counts.entries += kind == Kind::entry ? 1 : 0;
+    counts.kernels += kind == Kind::kernel ? 1 : 0;
+  });
+  each_part(file, [&](Kind kind, const BundledRecord& record) {
+    const std::string& content = record.content.data;
+    records.store().put({records.sealed(kind, record.id, kind == Kind::entry ? merged_entry(records, record) : content)});
+    if (kind != Kind::description) return;
+    records.store().put(join_families(records, record.id, messages::decode<messages::Description>(content).fields));
+  });
+  records.store().trim();
+  return counts;
+}
+
+}  // namespace fxfarm::cache

@@ -1,0 +1,74 @@
+#include "cli/cache_flags.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+#include "ir/error.hpp"
+
+namespace fxfarm::cli {
+namespace {
+
+using Units = std::map<std::string, double>;
+
+/// Far beyond any disk and any uptime, and within what Redis and `std::chrono` can add to a time.
+constexpr double most_bytes = 1e18;
+constexpr double most_seconds = 3e9;
+
+/// A positive number and a unit, such as "1.5 G", in the smallest unit.
+std::int64_t quantity(std::string text, const Units& units, double most, std::string_view option,
+                      std::string_view examples) {
+  const std::string given = text;
+  std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  double number = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
+  const auto unit = units.find(parsed.ptr);
+  const double value = unit == units.end() ? 0 : number * unit->second;
+  if (!(value >= 1 && value <= most)) {
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("{} cannot be '{}': write it as {}", option, given, examples));
+  }
+  return static_cast<std::int64_t>(value);
+}
+
+std::uint64_t bytes_in(const std::string& text, std::string_view option) {
+  Units units{{"", 1}, {"b", 1}};
+  double factor = 1;
+  for (const std::string letter : {"k", "m", "g", "t"}) {
+    factor *= 1024;
+    for (const char* ending : {"", "b", "ib"}) units[letter + ending] = factor;
+  }
+  return static_cast<std::uint64_t>(quantity(text, units, most_bytes, option, "500M or 4G"));
+}
+
+std::chrono::seconds time_in(const std::string& text, std::string_view option) {
+  const Units units{{"", 1}, {"s", 1}, {"m", 60}, {"h", 60 * 60}, {"d", 24 * 60 * 60}};
+  return std::chrono::seconds(quantity(text, units, most_seconds, option, "90s, 5m, 12h or 30d"));
+}
+
+}  // namespace
+
+std::vector<Argument> CacheFlags::store_arguments() {
+  return {
+      {"--redis", &redis_, "The Redis that holds the cache, in place of a directory in FXFARM_HOME", "FXFARM_REDIS"},
+      {"--cache-size", &size_, "The limit of the cache directory (default: 4G)", "FXFARM_CACHE_SIZE"},
+      {"--cache-expiry", &expiry_, "How long Redis keeps what is not used (default: 30d)", "FXFARM_CACHE_EXPIRY"},
+  };
+}
+
+Argument CacheFlags::lease_deadline_argument() {
+  return {"--lease-deadline", &lease_deadline_, "How long clients wait for another's compile (default: 5m)",
+          "FXFARM_LEASE_DEADLINE"};
+}
+
+cache::Settings CacheFlags::settings(const std::filesystem::path& home, const std::filesystem::path& keys) const {
+  cache::Settings settings{.home = home, .keys = keys, .redis = redis_};
+  if (!size_.empty()) settings.max_bytes = bytes_in(size_, "--cache-size");
+  if (!expiry_.empty()) settings.expiry = time_in(expiry_, "--cache-expiry");
+  if (!lease_deadline_.empty()) settings.lease_deadline = time_in(lease_deadline_, "--lease-deadline");
+  return settings;
+}
+
+}  // namespace fxfarm::cli

@@ -1,0 +1,26 @@
+// The options that choose and bound a cache store.
+#pragma once
+
+#include "cache/settings.hpp"
+#include "cli/command.hpp"
+
+namespace fxfarm::cli {
+
+class CacheFlags {
+ public:
+  /// `--redis`, `--cache-size` and `--cache-expiry`. They refer to this object, as does the next.
+  std::vector<Argument> store_arguments();
+  Argument lease_deadline_argument();
+
+  bool names_redis() const { return !redis_.empty(); }
+  /// A bad value is a `usage` error.
+  cache::Settings settings(const std::filesystem::path& home, const std::filesystem::path& keys) const;
+
+ private:
+  std::string redis_;
+  std::string size_;
+  std::string expiry_;
+  std::string lease_deadline_;
+};
+
+}  // namespace fxfarm::cli
