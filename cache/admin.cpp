@@ -94,7 +94,8 @@ Counts stats(const Records& records) {
     counts["bytes"] += static_cast<std::int64_t>(record.bytes);
   }
   for (const std::string_view counter : ir::spellings_of<Counter>) {
-    const std::string text = records.store().get({records.name(Kind::counter, counter)}, Use::inspection)[0].value_or("");
+    const std::string text =
+        records.store().get({records.name(Kind::counter, counter)}, Use::inspection)[0].value_or("");
     std::from_chars(text.data(), text.data() + text.size(), counts[std::string(counter)]);
   }
   return counts;
@@ -115,7 +116,8 @@ messages::Explanation explain_key(const Records& records, const Keys& keys) {
 std::string full_key(const Records& records, std::string_view start) {
   std::string wanted(start);
   std::ranges::transform(wanted, wanted.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  if (wanted.empty() || wanted.size() > 2 * digest_bytes || wanted.find_first_not_of("0123456789abcdef") != wanted.npos) {
+  if (wanted.empty() || wanted.size() > 2 * digest_bytes ||
+      wanted.find_first_not_of("0123456789abcdef") != wanted.npos) {
     throw ir::Error(ir::ErrorKind::usage, fmt::format("'{}' is no key: a key is up to 64 hex digits", start));
   }
   if (wanted.size() == 2 * digest_bytes) return wanted;

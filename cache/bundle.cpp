@@ -148,7 +148,8 @@ BundleCounts import_bundle(const Records& records, const fs::path& file) {
   });
   each_part(file, [&](Kind kind, const BundledRecord& record) {
     const std::string& content = record.content.data;
-    records.store().put({records.sealed(kind, record.id, kind == Kind::entry ? merged_entry(records, record) : content)});
+    records.store().put(
+        {records.sealed(kind, record.id, kind == Kind::entry ? merged_entry(records, record) : content)});
     if (kind != Kind::description) return;
     records.store().put(join_families(records, record.id, messages::decode<messages::Description>(content).fields));
   });

@@ -26,7 +26,8 @@ std::string Records::name(Kind kind, std::string_view id) const {
   return fmt::format("{}{}/{}", prefix_, ir::name_of(kind), escaped(id));
 }
 
-std::vector<Records::Read<std::string>> Records::read_bytes(Kind kind, const std::vector<std::string>& ids, Use use) const {
+std::vector<Records::Read<std::string>> Records::read_bytes(Kind kind, const std::vector<std::string>& ids,
+                                                            Use use) const {
   std::vector<std::string> names;
   for (const std::string& id : ids) names.push_back(name(kind, id));
   const std::vector<std::optional<std::string>> found = store_->get(names, use);

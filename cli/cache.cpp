@@ -73,7 +73,8 @@ int move_bundle(const Flags& flags, const std::function<cache::BundleCounts(cons
   }
   return print(flags, CacheVerb::stats, with_store(flags, [&](const cache::Records& records) {
                  const cache::BundleCounts moved = move(records);
-                 CacheAnswer answer{records.store().location(), {}, {{"entries", moved.entries}, {"kernels", moved.kernels}}};
+                 CacheAnswer answer{
+                     records.store().location(), {}, {{"entries", moved.entries}, {"kernels", moved.kernels}}};
                  if (moved.skipped > 0) answer.counts["skipped"] = moved.skipped;
                  return answer;
                }));
@@ -87,8 +88,9 @@ Command query_command(CacheVerb verb, std::string name, std::string summary, std
   } else if (verb == CacheVerb::explain) {
     arguments.push_back({"KEY", &flags->cache_key, "A key, or its first digits (default: the last miss)"});
   }
-  return {std::move(name), std::move(summary), {std::move(example)}, flags->after(std::move(arguments)),
-          [flags, verb] { return query(*flags, verb); }};
+  return {std::move(name), std::move(summary), {std::move(example)}, flags->after(std::move(arguments)), [flags, verb] {
+            return query(*flags, verb);
+          }};
 }
 
 Command export_command() {
@@ -109,7 +111,8 @@ Command import_command() {
   return {"import",
           "Add a bundle to the cache. It holds machine code, so take it only from a source that you trust",
           {"fxfarm cache import model.fxcache", "fxfarm cache import model.fxcache --redis redis://cache --keys keys/"},
-          flags->after({{"FILE", &flags->file, "The bundle to read", {}, true}}), [flags] {
+          flags->after({{"FILE", &flags->file, "The bundle to read", {}, true}}),
+          [flags] {
             return move_bundle(*flags, [&](const auto& records) { return import_bundle(records, flags->file); });
           }};
 }

@@ -67,7 +67,9 @@ std::string outcome_of(const Variant& variant) {
 
 std::string listing(const CacheAnswer& answer) {
   if (answer.entries.empty()) return line("no entries in " + answer.store);
-  const auto row = [](const auto&... cells) { return line(fmt::format("{:16}  {:16}  {:>5}  {:>8}  {:>10}  {}", cells...)); };
+  const auto row = [](const auto&... cells) {
+    return line(fmt::format("{:16}  {:16}  {:>5}  {:>8}  {:>10}  {}", cells...));
+  };
   std::string text = row("KEY", "STORED", "LEVEL", "VARIANTS", "SIZE", "GRAPH");
   for (const EntryInfo& info : answer.entries) {
     const std::string key = info.key.substr(0, key_digits);
