@@ -154,7 +154,7 @@ void check_own_op(const Graph& graph, const Node& node) {
     if (node.args.empty()) fail("it needs a predicate");
     check_regions(node, 2, node.args.size() - 1);
   } else if (node.op == while_op) {
-    check_signature(graph, node, "??");
+    check_signature(graph, node, node.args.size() == 3 ? "??b" : "??");
     check_regions(node, 2, node.args[0].list().size() + node.args[1].list().size());
   }
 }

@@ -1,0 +1,1 @@
+fxfarm_tests(ir fxfarm_ir)
