@@ -4,6 +4,7 @@ from fxfarm.capture.identity import hash_files
 from fxfarm.dynamo import guards as _guards
 from fxfarm.dynamo import hints as _hints
 from fxfarm.errors import Error, FxfarmWarning, PassError, RefusedError, UnavailableError, UnsupportedError, UsageError
+from fxfarm.exported import compile_exported
 from fxfarm.hinting import hints
 from fxfarm.passes.registry import PassHandle, register_pass
 from fxfarm.reporting import PassRun, Report, reports
@@ -19,6 +20,7 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "UsageError",
+    "compile_exported",
     "hash_files",
     "hints",
     "register_pass",

@@ -4,13 +4,13 @@ import contextlib
 import functools
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgpack
 
-from fxfarm import _runtime, farms
+from fxfarm import _runtime, artifact, farms
 from fxfarm.capture.identity import client_build, torch_build
 from fxfarm.capture.subject import Subject
 from fxfarm.errors import Error, error_of_kind
@@ -18,6 +18,11 @@ from fxfarm.ir import Struct
 from fxfarm.options import Settings
 from fxfarm.passes.selection import Selected, without
 from fxfarm.reporting import log, warn_once
+
+#: After this many seconds without a message a compile says what it waits for, and then at twice the interval each time.
+PATIENCE = 5.0
+
+Answerer = Callable[[str, Struct], tuple[str, Struct]]
 
 
 def pack(message: Struct) -> bytes:
@@ -42,16 +47,32 @@ class Job:
     settings: Settings
     #: With those that `disable_passes` names.
     all_passes: list[Selected]
+    #: The user's function, in words.
+    function: str
+    #: `torch.compile` with this job's options.
+    compile_again: Callable[[Any], Any]
+    #: By `time.perf_counter`.
+    start: float
     #: Why the compile went to the embedded farm, although the options name another.
     moved_because: str | None = None
-    seconds: dict[str, float] = field(default_factory=dict)
-    #: The `PassesDone` of each stage that was asked for.
+    #: The client's `Span`s, in seconds from `start`.
+    timeline: list[Struct] = field(default_factory=list)
+    #: What the client has answered: `PassesDone` by stage, `Traced`, and `Failed`.
     passes_done: dict[str, Struct] = field(default_factory=dict)
     traced: Struct | None = None
+    own_failure: Struct | None = None
 
     @functools.cached_property
     def passes(self) -> list[Selected]:
         return without(self.all_passes, self.settings["disable_passes"] or ())
+
+    @property
+    def pre_grad_without_uuid(self) -> list[str]:
+        return [each.name for each in self.passes if each.stage == "pre_grad" and each.uuid is None]
+
+    @property
+    def has_request(self) -> bool:
+        return "request" in vars(self)
 
     @functools.cached_property
     def request(self) -> Struct:
@@ -73,17 +94,28 @@ class Job:
         }
 
     @contextlib.contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
+    def timing(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         try:
             yield
         finally:
-            self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start
+            seconds = time.perf_counter() - start
+            self.timeline.append({"name": name, "where": "client", "start": start - self.start, "seconds": seconds})
 
-    def run(self) -> Struct:
+    def run_and_guard(self) -> Struct:
+        """`run`, and then makes Dynamo guard on all that the code assumes about sizes."""
+        answer, symbols = self.run(self.answer), self.subject.symbols
+        if len(symbols) and not symbols.install_guards(artifact.read_field(answer["artifact"], "guards", [])):
+            raise Error("the farm sent code whose guards fail for these sizes")
+        return answer
+
+    def run(self, answer: Answerer) -> Struct:
         """Returns the farm's `Compiled`. Leaving in any other way, Ctrl-C too, cancels the job."""
         farm = farms.remote(self.settings) if self.settings["url"] else farms.embedded(self.settings)
-        with farm.start("CompileRequest", pack(self.request)) as channel:
+        request = self.request
+        if self.settings["request_dir"]:  # The file must hold the client's answers, which a plain hit does not ask for.
+            request = request | {"options": request["options"] | {"audit": True}}
+        with self.timing("request"), farm.start("CompileRequest", pack(request)) as channel:
             while True:
                 name, body = self._receive(channel)
                 log.debug("received %s, %d bytes", name, len(body))
@@ -91,15 +123,16 @@ class Job:
                 if name == "Compiled":
                     return message
                 try:
-                    answer, reply = self._answer(name, message)
+                    reply_name, reply = answer(name, message)
                 except Error as error:
-                    channel.send("Failed", pack({"kind": error.kind, "message": str(error)}))
+                    self.own_failure = {"kind": error.kind, "message": str(error)}
+                    channel.send("Failed", pack(self.own_failure))
                     raise
-                channel.send(answer, pack(reply))
+                channel.send(reply_name, pack(reply))
 
     def _receive(self, channel: _runtime.Job) -> tuple[str, bytes]:
         try:
-            return channel.receive()
+            return self._wait(channel)
         except _runtime.FarmError as failure:
             kind, message = failure.args
         can_move = self.settings["url"] and not self.moved_because and not self.settings["strict"]
@@ -111,7 +144,15 @@ class Job:
         channel.move_to(farms.embedded(self.settings))
         return self._receive(channel)
 
-    def _answer(self, name: str, message: Struct) -> tuple[str, Struct]:
+    def _wait(self, channel: _runtime.Job) -> tuple[str, bytes]:
+        waited = 0.0
+        while (message := channel.receive(timeout=waited or PATIENCE)) is None:
+            waited += waited or PATIENCE
+            what = channel.waiting_for or "the farm to answer"
+            log.warning("fxfarm: the compile of %s has waited %.0f s, now for %s", self.function, waited, what)
+        return message
+
+    def answer(self, name: str, message: Struct) -> tuple[str, Struct]:
         if name == "RunPasses":
             return "PassesDone", self.run_passes(message.get("stage", "pre_grad"), message.get("program"))
         if name == "Trace":
@@ -135,6 +176,6 @@ class Job:
         from fxfarm.passes.decoding import decode_dynamo_graph
 
         subject = self.subject
-        gm: Any = subject.gm if program is None else decode_dynamo_graph(program, subject)
+        gm = subject.gm if program is None else decode_dynamo_graph(program, subject)
         self.traced = {"program": tracing.trace(gm, subject.inputs, subject.symbols)}
         return self.traced

@@ -1,0 +1,142 @@
+"""The option `background`: calls run eagerly until the farm's code arrives.
+
+A thread waits for the farm, and does nothing else. Tracing and passes change PyTorch's global state, so when the farm
+asks for them the job is dropped, which frees its lease. The next call works out the answer, and starts the job again.
+"""
+
+import contextlib
+import functools
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+from torch._dynamo.convert_frame import compile_lock
+from torch._guards import TracingContext, tracing
+
+from fxfarm import _runtime, artifact, outcome
+from fxfarm.ir import Struct
+from fxfarm.ir.symbols import fold
+from fxfarm.job import Job, pack
+from fxfarm.reporting import warn_once
+
+# Sizes whose guards have been checked. Serving sees few distinct ones.
+_REMEMBERED_SIZES = 1024
+
+
+class _Question(Exception):
+    """Its arguments are a message from the farm that the client has yet to answer."""
+
+
+def compile_in_background(job: Job) -> outcome.Compiled:
+    try:
+        job.request  # noqa: B018 (it is made now, while PyTorch's state is that of the call)
+    except Exception:
+        return outcome.conclude(job, job.run_and_guard)
+    if job.passes:
+        names = ", ".join(each.name for each in job.passes)
+        warn_once(f"until a background compile ends, calls run without these passes: {names}")
+    return _Switch(job)
+
+
+class _Switch:
+    def __init__(self, job: Job) -> None:
+        self._job: Job | None = job
+        self._run: outcome.Compiled = job.subject.gm.forward
+        self._answers: dict[tuple[str, bytes], tuple[str, Struct]] = {}
+        self._start(job)
+
+    def __call__(self, *args: Any) -> Any:
+        if self._job and (self._future.done() or self._pid != os.getpid()) and compile_lock.acquire(blocking=False):
+            try:
+                self._advance()
+            finally:
+                compile_lock.release()
+        return self._run(*args)
+
+    def _start(self, job: Job) -> None:
+        self._future: Future[Struct] = Future()
+        self._pid = os.getpid()
+        threading.Thread(target=self._converse, args=(job, self._future), name="fxfarm", daemon=True).start()
+
+    def _converse(self, job: Job, future: Future[Struct]) -> None:
+        try:
+            future.set_result(job.run(self._recall))
+        except Exception as error:
+            future.set_exception(error)
+
+    def _recall(self, name: str, message: Struct) -> tuple[str, Struct]:
+        if (name, pack(message)) not in self._answers:
+            raise _Question(name, message)
+        return self._answers[name, pack(message)]
+
+    def _advance(self) -> None:
+        job = self._job
+        if job is None or (self._pid == os.getpid() and not self._future.done()):
+            return  # Another thread was quicker.
+        if not self._future.done():  # The thread stayed behind in a fork.
+            self._start(job)
+        elif isinstance(question := self._future.exception(), _Question):
+            self._answer(job, *question.args)
+        else:
+            eager, self._run = self._run, outcome.conclude(job, self._future.result)
+            if isinstance(self._run, _runtime.CompiledGraph) and len(job.subject.symbols):
+                self._run = _guarded(job, self._future.result(), self._run, eager)
+            self._job = None
+            self._answers.clear()
+
+    def _answer(self, job: Job, name: str, message: Struct) -> None:
+        try:
+            with _compiling(job):
+                self._answers[name, pack(message)] = job.answer(name, message)
+        except Exception as error:
+            self._future = Future()
+            self._future.set_exception(error)
+        else:
+            self._start(job)
+
+
+@contextlib.contextmanager
+def _compiling(job: Job) -> Iterator[None]:
+    """Dynamo has frozen the ShapeEnv, since it has its guards. Those that are added now are checked by `_guarded`."""
+    shape_env = job.subject.symbols.shape_env
+    was_frozen, shape_env.frozen = shape_env.frozen, False
+    try:
+        with tracing(TracingContext(job.subject.fake_mode)):
+            yield
+    finally:
+        shape_env.frozen = was_frozen
+
+
+def _guarded(job: Job, answer: Struct, compiled: outcome.Compiled, eager: outcome.Compiled) -> outcome.Compiled:
+    guards, sources = artifact.read_field(answer["artifact"], "guards", []), _symbol_sources(job.request["program"])
+    function = job.function
+
+    @functools.lru_cache(_REMEMBERED_SIZES)
+    def holds(*values: Any) -> bool:
+        symbol: Callable[[int], Any] = dict(zip(sources, values, strict=True)).__getitem__
+        if all(fold(guard, symbol, operator.call) for guard in guards):
+            return True
+        warn_once(
+            f"the code that was compiled in the background for {function} does not fit some sizes: they run eagerly"
+        )
+        return False
+
+    def run(*args: Any) -> Any:
+        values = (args[index] if isinstance(args[index], int) else args[index].item() for index in sources.values())
+        return (compiled if holds(*values) else eager)(*args)
+
+    return run if guards else compiled
+
+
+def _symbol_sources(program: Struct) -> dict[int, int]:
+    """For each symbol the input that holds it: an integer, or for a float a 0-d tensor."""
+    graph = program["graph"]
+    holders = {value: index for index, value in enumerate(graph["inputs"])}
+    for node in graph["nodes"]:
+        if node["op"] == "method.item" and node["args"][0].get("value") in graph["inputs"]:
+            holders[node["results"][0]] = holders[node["args"][0]["value"]]
+    values = ((graph["types"][value].get("value"), index) for value, index in holders.items())
+    return {expr[1]: index for expr, index in values if isinstance(expr, list) and expr[0] in ("symbol", "fsymbol")}

@@ -1,0 +1,104 @@
+"""Turns the end of a job into the callable that runs the graph, with its report: the farm's code, or a fall-back."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch._dynamo.exc import RestartAnalysis, exceptions_allowed_to_be_fallback
+
+from fxfarm import _runtime, fallbacks, saved
+from fxfarm.capture.identity import digest
+from fxfarm.errors import Error, NotOnCpuError, PassError, RefusedError, UnavailableError, UsageError
+from fxfarm.ir import Struct
+from fxfarm.job import Job
+from fxfarm.overlap import Recompiler
+from fxfarm.reporting import PassRun, Report, log, record, warn_once
+
+Compiled = Callable[..., Any]
+
+# Dynamo answers the last two kinds with another trace or a graph break.
+_NEVER_HIDDEN = (UsageError, PassError, RestartAnalysis, *exceptions_allowed_to_be_fallback)
+# These say nothing about the graph.
+_NOT_REPRODUCIBLE = (UnavailableError, RefusedError, NotOnCpuError)
+
+
+def conclude(job: Job, get_answer: Callable[[], Struct], may_fall_back: bool = True) -> Compiled:
+    """`get_answer` gives the farm's `Compiled`, or raises why there is none."""
+    try:
+        answer = get_answer()
+        with job.timing("load"):
+            compiled = _runtime.load(answer["artifact"], on_overlap=Recompiler(job.subject.gm, job.compile_again))
+    except _NEVER_HIDDEN:
+        raise
+    except Exception as error:
+        log.debug("the compile failed", exc_info=True)
+        reproducer = None if isinstance(error, _NOT_REPRODUCIBLE) else saved.save_failure(job)
+        advice = f"`fxfarm compile {reproducer}` reproduces this" if reproducer else None
+        if may_fall_back and not job.settings["strict"]:
+            return _fall_back(job, error, advice)
+        if advice and isinstance(error, Error):
+            error.args = (f"{error}\n{advice}",)
+        raise
+    for text in answer.get("warnings", ()):
+        warn_once(text)
+    report = _report(job, **_fields_of(job, answer, compiled))
+    if job.settings["request_dir"]:
+        saved.save_request(job, Path(job.settings["request_dir"]), report.key)
+    _publish(job, report, answer)
+    return compiled
+
+
+def _fields_of(job: Job, answer: Struct, compiled: _runtime.CompiledGraph) -> dict[str, Any]:
+    copied = ("key", "reason", "tracer", "declined", "pre_grad_timing", "kernels_built", "kernels_reused", "seconds")
+    return {name: answer[name] for name in copied if name in answer} | {
+        "cache": answer.get("cache", "miss"),
+        "compiled_by": "farm" if job.settings["url"] and not job.moved_because else "embedded",
+        "aten_calls": compiled.aten_calls,
+        "honoured_hints": compiled.honoured_hints,
+        "passes": tuple(map(_pass_run, answer.get("passes", ()))),
+    }
+
+
+def _pass_run(run: Struct) -> PassRun:
+    known = {name: run[name] for name in PassRun.__annotations__ if name in run}
+    return PassRun(**{"stage": "post_grad"} | known)
+
+
+def _fall_back(job: Job, error: Exception, advice: str | None) -> Compiled:
+    cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    key = digest(job.subject.gm.code.encode())
+    if isinstance(error, NotOnCpuError):
+        compiled_by, instead = "inductor", "goes to Inductor"
+        compiled, skipped = fallbacks.compile_with_inductor(job), job.settings["farm_passes"]
+    else:
+        compiled_by, instead = "eager", "runs eagerly"
+        compiled, skipped = fallbacks.run_eagerly(job)
+    if skipped:
+        cause += f"; these passes did not run: {', '.join(skipped)}"
+    warn_once(f"a graph of {job.function} {instead}: {cause}" + (f"\n{advice}" if advice else ""), topic=cause)
+    timing = "early" if job.settings["pre_grad_pass_timing"] == "early" or job.pre_grad_without_uuid else "late"
+    report = _report(job, key=key, cache="bypass", compiled_by=compiled_by, reason=cause, pre_grad_timing=timing)
+    _publish(job, report, {})
+    return compiled
+
+
+def _report(job: Job, reason: str | None = None, seconds: dict[str, float] | None = None, **fields: Any) -> Report:
+    seconds = dict(seconds or {})
+    for span in job.timeline:
+        if span["name"] in ("capture", "load"):  # The farm has timed the rest.
+            seconds[span["name"]] = span["seconds"]
+    seconds["total"] = time.perf_counter() - job.start
+    reason = "; ".join(filter(None, (job.moved_because, reason))) or None
+    return Report(**fields, reason=reason, seconds=seconds, function=job.function)
+
+
+def _publish(job: Job, report: Report, answer: Struct) -> None:
+    record(report)
+    if folder := job.settings["report_dir"]:
+        from fxfarm.page import write_page
+
+        try:
+            log.info("wrote %s", write_page(Path(folder).expanduser(), job, report, answer))
+        except OSError as error:
+            warn_once(f"cannot write a report to {folder}: {error.strerror}")
