@@ -79,6 +79,16 @@ struct Heartbeat {
 
 FXFARM_ENUM(CacheResult, hit, miss, joined, bypass);
 
+/// A part of a job's time. `start` is in seconds from the arrival of the request.
+struct Span {
+  std::string name;
+  /// "client", "coordinator", or a worker's name.
+  std::string where;
+  double start = 0;
+  double seconds = 0;
+  FXFARM_FIELDS(Span, name, where, start, seconds);
+};
+
 struct Compiled {
   /// The encoded `ir::Artifact`, which a coordinator passes on unread.
   ir::Bytes artifact;
@@ -97,8 +107,11 @@ struct Compiled {
   std::vector<ir::PassRun> passes;
   /// The client shows each text once a process.
   std::vector<std::string> warnings;
+  std::vector<Span> timeline;
+  /// For each kernel of the artifact, the "file:line" of its ops. Absent on a hit: entries hold no paths.
+  std::vector<std::vector<std::string>> kernel_sources;
   FXFARM_FIELDS(Compiled, artifact, key, cache, reason, tracer, declined, pre_grad_timing, kernels_built,
-                kernels_reused, seconds, passes, warnings);
+                kernels_reused, seconds, passes, warnings, timeline, kernel_sources);
 };
 
 /// Either side: the job is over. From a client it also cancels. Its `unsupported`, in answer to `Trace`, is a verdict

@@ -27,8 +27,10 @@ auto translated(py::handle farm_error, const Call& call) {
   }
 }
 
-py::tuple receive(Job& job) {
-  while (true) {
+/// None after `seconds` without a message.
+py::object receive(Job& job, double seconds) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  while (std::chrono::steady_clock::now() < deadline) {
     std::optional<messages::Message> message;
     {
       const py::gil_scoped_release unlocked;
@@ -37,11 +39,15 @@ py::tuple receive(Job& job) {
     if (message) return py::make_tuple(message->type, py::bytes(message->body));
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   }
+  return py::none();
 }
 
 void bind_job(py::module_& module, py::handle error) {
   py::class_<Job>(module, "Job")
-      .def("receive", [error](Job& job) { return translated(error, [&] { return receive(job); }); })
+      .def(
+          "receive",
+          [error](Job& job, double timeout) { return translated(error, [&] { return receive(job, timeout); }); },
+          py::arg("timeout"))
       .def("send", [error](Job& job, std::string type,
                            const py::bytes& body) { translated(error, [&] { job.send({std::move(type), body}); }); })
       .def("move_to", [error](Job& job, Connection& other) { translated(error, [&] { job.move_to(other); }); })
