@@ -1,0 +1,80 @@
+// From a kernel to machine code: the way through this folder.
+#include "ir/error.hpp"
+#include "kernels/codegen.hpp"
+#include "kernels/codegen/index.hpp"
+#include "kernels/codegen/nest.hpp"
+#include "kernels/codegen/split.hpp"
+
+namespace fxfarm::kernels {
+namespace codegen {
+namespace {
+
+constexpr int cache_line = 64;
+/// Not the area of the row buffers: the calling thread needs both at once.
+constexpr int split_scratch_area = 1;
+
+/// A kernel may read only the scalars that it declares, and its sizes may depend on nothing else.
+void check_scalars(const ir::Kernel& kernel) {
+  const auto check = [&](const ir::Expr& expr, bool is_size) {
+    ir::each_leaf(expr, [&](const ir::Expr& leaf) {
+      const bool scalar = leaf.fn() == ir::Fn::symbol || leaf.fn() == ir::Fn::fsymbol;
+      const bool variable = leaf.fn() == ir::Fn::loop || leaf.fn() == ir::Fn::loaded;
+      if (scalar ? leaf.value() < 0 || leaf.value() >= kernel.scalars : variable && is_size) {
+        throw ir::Error(ir::ErrorKind::invalid, "a kernel uses " + to_string(leaf) + " in " + to_string(expr) +
+                                                    ", and has no such scalar argument");
+      }
+    });
+  };
+  for (const ir::KernelBuffer& buffer : kernel.buffers) check(buffer.elements, true);
+  for (const ir::Nest& nest : kernel.nests) {
+    for (const ir::Loop& loop : nest.loops) check(loop.extent, true);
+    for (const ir::Instr& instr : nest.body) check(instr.index, false);
+  }
+}
+
+void emit_split(Builder& b, const Split& split, Values buffers) {
+  const std::span temporaries = std::span(split.buffers).subspan(buffers.size());
+  Values offsets{b.constant(0)};
+  for (const ir::KernelBuffer& buffer : temporaries) {
+    const Value bytes = emit_expr(b, buffer.elements) * ir::byte_size(buffer.dtype);
+    offsets.push_back(offsets.back() + ((bytes + (cache_line - 1)) & -cache_line));
+  }
+  const Value memory = b.scratch(split_scratch_area, DType::uint8, offsets.back());
+  for (std::size_t k = 0; k < temporaries.size(); ++k) {
+    buffers.push_back(reinterpret(memory + offsets[k], temporaries[k].dtype));
+  }
+  for (const ir::Nest& nest : split.nests) {
+    const Dataflow flow(split.buffers, nest.loops, nest.body);
+    emit_nest(b, flow, schedule_nest(flow, b.target()), buffers, true);
+  }
+}
+
+void emit_nests(Builder& b, const ir::Kernel& kernel) {
+  Values buffers;
+  for (int k = 0; k < std::ssize(kernel.buffers); ++k) buffers.push_back(b.buffer(k, kernel.buffers[k].dtype));
+  for (const ir::Nest& nest : kernel.nests) {
+    const Dataflow flow(kernel.buffers, nest.loops, nest.body);
+    const Schedule schedule = schedule_nest(flow, b.target());
+    if (const auto split = kernel.parallel ? split_reductions(flow, schedule) : std::nullopt) {
+      emit_split(b, *split, buffers);
+    } else {
+      emit_nest(b, flow, schedule, buffers, kernel.parallel);
+    }
+  }
+}
+
+void emit_kernel(Builder& b, const ir::Kernel& kernel) {
+  check_scalars(kernel);
+  emit_nests(b, kernel);
+}
+
+}  // namespace
+}  // namespace codegen
+
+ir::Bytes compile(const ir::Kernel& kernel, const std::string& symbol, ir::Target target) {
+  codegen::Builder builder(target, symbol);
+  codegen::emit_kernel(builder, kernel);
+  return builder.object();
+}
+
+}  // namespace fxfarm::kernels

@@ -1,0 +1,13 @@
+// Emits the two innermost loops of a nest whose buffers lie in different orders, a square tile at a time.
+#pragma once
+
+#include "kernels/codegen/vector_loop.hpp"
+
+namespace fxfarm::kernels::codegen {
+
+/// Runs `rows` of the schedule's tile loop and `columns` of its vector loop. Accesses that are contiguous along the
+/// rows are transposed in registers. `run` finishes a vector, given the instructions that are left to emit.
+void emit_tiles(const Scope& scope, const Schedule& schedule, const Span& rows, const Span& columns,
+                const std::function<void(Scope& scope, const Instrs& wanted)>& run);
+
+}  // namespace fxfarm::kernels::codegen
