@@ -115,11 +115,12 @@ RedisUrl parse_redis_url(std::string_view text) {
   if (scheme != "redis" && !sentinels && !socket) fail("has an unknown scheme");
 
   RedisUrl url;
-  if (const std::size_t at = text.rfind('@'); at != std::string_view::npos && !text.starts_with('/')) {
-    read_credentials(text.substr(0, at), url.login);
-    text.remove_prefix(at + 1);
+  // A password may hold any character unescaped but '?', which starts the parameters.
+  std::string_view place = take_until(text, "?");
+  if (const std::size_t at = place.rfind('@'); at != std::string_view::npos && !place.starts_with('/')) {
+    read_credentials(place.substr(0, at), url.login);
+    place.remove_prefix(at + 1);
   }
-  const std::string_view place = take_until(text, "?");
   if (!sentinels && place.size() > 1 && place.starts_with('/')) {
     url.addresses.push_back({unescaped(place), 0});
   } else if (socket) {

@@ -1,0 +1,1 @@
+fxfarm_tests(cache fxfarm_cache)

@@ -1,0 +1,1 @@
+fxfarm_tests(job fxfarm_actors)

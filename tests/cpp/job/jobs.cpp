@@ -1,0 +1,362 @@
+// Jobs against the real cache logic and real stores, with scripted clients and workers.
+#include <catch2/catch.hpp>
+#include <list>
+
+#include "actors/job/job.hpp"
+#include "cache/admin.hpp"
+#include "cache/harness.hpp"
+
+namespace fxfarm::testing {
+namespace {
+
+using actors::Future;
+using actors::Promise;
+using Catch::Contains;
+using ir::ErrorKind;
+using ir::Stage;
+using messages::CacheResult;
+using messages::CompileRequest;
+using Steps = std::vector<std::string>;
+
+template <class T>
+Future<T> ready(T value) {
+  co_return value;
+}
+
+/// How a client and its workers behave.
+struct Script {
+  /// The client's trace waits for `Client::resume`.
+  bool slow_trace = false;
+  bool native_declines = true;
+  std::optional<ErrorKind> trace_fails;
+  std::optional<ErrorKind> worker_fails;
+  /// The op in the traced graph.
+  std::string traced_op = "aten.sin.default";
+  std::vector<ir::Expr> guards;
+  std::string pass_digest = "digest";
+  std::optional<std::string> pass_adds;
+  cache::Asker asker = {.name_space = "team"};
+};
+
+class Client final : public actors::JobPorts {
+ public:
+  Client(Coordinator& farm, CompileRequest request, Script script)
+      : farm_(farm), script_(std::move(script)), program_(request.program) {
+    static int jobs = 0;
+    script_.asker.job = std::to_string(++jobs);
+    job_.emplace(*this, std::move(request), cache::Compiler{"build", {}}, script_.asker);
+    running_.emplace(run());
+    farm_.executor.settle();
+  }
+
+  void resume() {
+    gate_.deliver(true);
+    farm_.executor.settle();
+  }
+  void die() {
+    running_.reset();
+    farm_.lines.leave(script_.asker.job);
+    farm_.executor.settle();
+  }
+
+  Steps steps;
+  std::optional<messages::Compiled> reply;
+  std::optional<messages::Failed> failure;
+
+ private:
+  Future<void> run() {
+    try {
+      reply = co_await job_->run();
+    } catch (const ir::Error& error) {
+      failure = {error.kind(), error.what()};
+    }
+    farm_.lines.leave(script_.asker.job);
+  }
+
+  ir::Program traced() const {
+    ir::Program joint = program_;
+    joint.level = ir::Level::joint;
+    joint.graph.nodes[0].op = script_.traced_op;
+    joint.guards = script_.guards;
+    return joint;
+  }
+
+  Future<messages::PassesDone> ask(messages::RunPasses request) override {
+    steps.push_back(fmt::format("python {}", ir::name_of(request.stage)));
+    return ready(messages::PassesDone{{}, script_.pass_adds, {{request.stage, "mine"}}, {script_.pass_digest}});
+  }
+  Future<messages::Traced> ask(messages::Trace) override {
+    steps.emplace_back("trace");
+    if (script_.slow_trace) co_await gate_.future();
+    if (script_.trace_fails) throw ir::Error(*script_.trace_fails, "the trace failed");
+    co_return messages::Traced{traced()};
+  }
+  void tell(messages::Heartbeat) override {}
+
+  Future<messages::StageResult> ask(messages::StageTask task) override {
+    steps.push_back(fmt::format("{}..{}", ir::name_of(task.first), ir::name_of(task.last)));
+    messages::StageResult result;
+    if (task.first == Stage::frontend && script_.native_declines) {
+      result.declined = "an unknown op";
+    } else if (script_.worker_fails) {
+      throw ir::Error(*script_.worker_fails, "the worker failed");
+    } else if (task.last != Stage::fusion) {
+      result.program = traced();
+    } else {
+      result.artifact = {.symbols = task.program.symbols, .guards = script_.guards, .kernels = {{script_.traced_op}}};
+      result.kernels.resize(1);
+    }
+    co_return result;
+  }
+  Future<messages::CodegenResult> ask(messages::CodegenTask task) override {
+    steps.emplace_back("codegen");
+    return ready(messages::CodegenResult{{{task.kernels.at(0).symbol}}});
+  }
+  Future<messages::LinkResult> ask(messages::LinkTask task) override {
+    steps.emplace_back("link");
+    return ready(messages::LinkResult{task.objects.at(0)});
+  }
+
+  Future<cache::Arbitration> ask(cache::Arbitrate request) override {
+    co_return cache::arbitrate(request.wanted, request.passes);
+  }
+  Future<cache::Found> ask(cache::Lookup request) override {
+    const Promise<cache::Found> promise;
+    farm_.lines.look_up(request, [=, this](const cache::Found& found) { later(promise, found); });
+    return promise.future();
+  }
+  Future<cache::Published> ask(cache::Publish request) override {
+    const Promise<cache::Published> promise;
+    farm_.lines.publish(request, [=, this](const cache::Published& published) { later(promise, published); });
+    return promise.future();
+  }
+  Future<cache::FoundKernels> ask(cache::FindKernels request) override {
+    return ready(cache::FoundKernels{find_kernels(farm_.store->records(request.asker.name_space), request)});
+  }
+  void tell(cache::KeepKernels request) override {
+    keep_kernels(farm_.store->records(request.asker.name_space), request);
+  }
+
+  /// As a message between actors would arrive.
+  template <class T>
+  void later(const Promise<T>& promise, const T& value) {
+    farm_.executor.post([=] { promise.deliver(value); });
+  }
+
+  Coordinator& farm_;
+  Script script_;
+  ir::Program program_;
+  Promise<bool> gate_;
+  std::optional<actors::Job> job_;
+  std::optional<Future<void>> running_;
+};
+
+struct Farm {
+  Client& start(CompileRequest request = request_of(), Script script = {}) {
+    return clients.emplace_back(first, std::move(request), std::move(script));
+  }
+  Client& start_on_second(Script script = {}) { return clients.emplace_back(second, request_of(), std::move(script)); }
+  cache::Records records() const { return first.store->records("team"); }
+  std::int64_t stat(const std::string& name) const { return cache::answer(records(), {}, true).counts.at(name); }
+
+  TestStore place{GENERATE("directory", "redis")};
+  Coordinator first{place.settings};
+  Coordinator second{place.settings};
+  std::list<Client> clients;
+};
+
+CacheResult result(const Client& client) {
+  REQUIRE(client.reply);
+  return client.reply->cache;
+}
+
+CompileRequest with_passes(const std::vector<Stage>& stages, const std::optional<std::string>& uuid = "1") {
+  CompileRequest request = request_of();
+  for (const Stage stage : stages) request.passes.push_back({{stage, "mine", uuid}});
+  return request;
+}
+
+CompileRequest with_rows(std::int64_t rows) { return request_of(program_of("torch.sin", "s0", rows)); }
+
+const Steps whole_compile{"frontend..fusion", "trace", "joint..fusion", "codegen", "link"};
+
+TEST_CASE_METHOD(Farm, "a miss compiles, and a hit asks nobody") {
+  const Client& cold = start();
+  CHECK(result(cold) == CacheResult::miss);
+  CHECK(cold.steps == whole_compile);
+  CHECK((cold.reply->tracer == ir::Tracer::client && cold.reply->declined == "an unknown op"));
+
+  const Client& warm = start_on_second();
+  CHECK(result(warm) == CacheResult::hit);
+  CHECK((warm.steps.empty() && !warm.reply->tracer && !warm.reply->reason));
+  CHECK(warm.reply->artifact == cold.reply->artifact);
+  CHECK((stat("hits") == 1 && stat("misses") == 1 && first.lines.idle() && first.calls.idle()));
+}
+
+TEST_CASE_METHOD(Farm, "another graph reuses kernels, and says how it differs") {
+  start();
+  const Client& other = start(request_of(program_of("torch.sin", "16")), {.native_declines = false});
+  CHECK(other.steps == Steps{"frontend..fusion", "link"});
+  CHECK((other.reply->kernels_built == 0 && other.reply->kernels_reused == 1));
+  CHECK(other.reply->reason == "input 0: size [8, 64] -> [16, 64]");
+  CHECK(start(request_of(), {.asker = {.name_space = "others"}}).steps == whole_compile);
+}
+
+TEST_CASE_METHOD(Farm, "Python passes run before the C++ passes of their stage") {
+  const CompileRequest request = with_passes({Stage::pre_grad, Stage::joint, Stage::post_grad});
+  CHECK(start(request, {.native_declines = false}).steps ==
+        Steps{"python pre_grad", "frontend..frontend", "python joint", "joint..partition", "python post_grad",
+              "post_grad..fusion", "codegen", "link"});
+  CHECK(start(request).steps.empty());
+}
+
+TEST_CASE_METHOD(Farm, "a joint pass without a UUID bypasses all but the kernel cache") {
+  start(with_passes({Stage::joint}, std::nullopt));
+  const Client& again = start(with_passes({Stage::joint}, std::nullopt));
+  CHECK(result(again) == CacheResult::bypass);
+  CHECK(again.reply->reason == "the joint pass mine has no UUID");
+  CHECK((again.reply->kernels_reused == 1 && again.reply->warnings.size() == 1 && stat("entries") == 0));
+}
+
+TEST_CASE_METHOD(Farm, "an opaque graph is traced every time, and cached by its joint graph") {
+  CompileRequest request = request_of();
+  request.opaque = "the custom op my.op";
+  start(request);
+  const Client& same = start(request);
+  CHECK((result(same) == CacheResult::hit && same.steps == Steps{"trace"}));
+  CHECK(start(request, {.traced_op = "aten.cos.default"}).reply->reason == "op 0: aten.sin.default -> aten.cos.default");
+}
+
+TEST_CASE_METHOD(Farm, "a late pass that adds a custom op moves its graph to the second level") {
+  const CompileRequest request = with_passes({Stage::pre_grad});
+  CHECK(result(start(request, {.pass_adds = "my.op"})) == CacheResult::miss);
+  const Client& same = start(request, {.pass_adds = "my.op"});
+  CHECK((result(same) == CacheResult::hit && same.steps == Steps{"python pre_grad", "trace"}));
+  CHECK(result(start(request, {.traced_op = "aten.cos.default", .pass_adds = "my.op"})) == CacheResult::miss);
+}
+
+TEST_CASE_METHOD(Farm, "a key holds a variant for each set of guards, and a waiter checks them") {
+  const ir::Expr even = ir::parse_expr("eq(mod(s0, 2), 0)");
+  const ir::Expr odd = ir::parse_expr("ne(mod(s0, 2), 0)");
+  Client& eight = start(with_rows(8), {.slow_trace = true, .guards = {even}});
+  const Client& thirteen = start(with_rows(13), {.guards = {odd}});
+  const Client& sixteen = start(with_rows(16));
+  eight.resume();
+  first.pass(50ms);
+  CHECK(result(sixteen) == CacheResult::joined);
+  CHECK(result(thirteen) == CacheResult::miss);
+  CHECK_THAT(*thirteen.reply->reason, Contains("guards hold") && Contains("s0 = 13"));
+  CHECK(start(with_rows(4)).reply->artifact == eight.reply->artifact);
+  CHECK(start(with_rows(5)).reply->artifact == thirteen.reply->artifact);
+  CHECK((stat("entries") == 1 && stat("artifacts") == 2));
+}
+
+TEST_CASE_METHOD(Farm, "clients of two coordinators wait for one compile") {
+  Client& holder = start(request_of(), {.slow_trace = true});
+  const std::array waiters{&start(), &start_on_second(), &start_on_second()};
+  second.pass(50ms);
+  for (const Client* waiter : waiters) CHECK_FALSE(waiter->reply);
+  holder.resume();
+  second.pass(50ms);
+  for (const Client* waiter : waiters) CHECK((result(*waiter) == CacheResult::joined && waiter->steps.empty()));
+  CHECK(stat("joined") == 3);
+}
+
+TEST_CASE_METHOD(Farm, "a waiter takes over from a holder that is lost") {
+  const std::string fate = GENERATE("dies", "stalls", "fails in its own Python", "loses its worker");
+  Script script{.slow_trace = true};
+  if (fate == "fails in its own Python") script.trace_fails = ErrorKind::internal;
+  if (fate == "loses its worker") script.worker_fails = ErrorKind::unavailable;
+  Client& holder = start(request_of(), script);
+  const Client& next = start();
+  const Client& last = start();
+  if (fate == "dies") {
+    holder.die();
+  } else if (fate == "stalls") {
+    first.pass(place.settings.lease_deadline + 1s);
+  } else {
+    holder.resume();
+  }
+  first.pass(50ms);
+  CHECK((result(next) == CacheResult::miss && next.steps == whole_compile));
+  CHECK(result(last) == CacheResult::joined);
+  if (fate != "stalls") return;
+  holder.resume();
+  CHECK(holder.reply->artifact == next.reply->artifact);
+}
+
+TEST_CASE_METHOD(Farm, "a holder renews its lease") {
+  start(request_of(), {.slow_trace = true});
+  const std::string lease = records().name(cache::Kind::lease, key_of(request_of()).digest);
+  const std::string holder = *first.store->store->get({lease}, cache::Use::inspection)[0];
+  first.store->store->renew(lease, holder, 1500ms);
+  first.pass(cache::Lines::renewal_interval);
+  std::this_thread::sleep_for(1600ms);
+  CHECK(first.store->store->is_leased(lease));
+}
+
+TEST_CASE_METHOD(Farm, "a deterministic error of the farm is shared with the waiters, but not stored") {
+  Client& holder = start(request_of(), {.slow_trace = true, .worker_fails = ErrorKind::internal});
+  const Client& waiter = start();
+  holder.resume();
+  CHECK((waiter.failure && waiter.failure == holder.failure && waiter.steps.empty()));
+  CHECK(result(start()) == CacheResult::miss);
+}
+
+TEST_CASE_METHOD(Farm, "the verdict that a graph is unsupported is stored, for its sizes only") {
+  const Client& judged = start(with_rows(8), {.trace_fails = ErrorKind::unsupported});
+  const Client& again = start(with_rows(8));
+  CHECK((again.failure && again.failure == judged.failure && again.steps.empty()));
+  CHECK(result(start(with_rows(9))) == CacheResult::miss);
+}
+
+TEST_CASE_METHOD(Farm, "a read-only client stores nothing and leads nobody, but joins") {
+  CompileRequest request = request_of();
+  request.options.cache = ir::CacheMode::read_only;
+  Client& reader = start(request, {.slow_trace = true});
+  CHECK(start(request).steps == whole_compile);
+  reader.resume();
+  CHECK(first.store->store->list("team/").empty());
+
+  Client& holder = start(request_of(), {.slow_trace = true});
+  const Client& waiter = start_on_second({.asker = {.name_space = "team", .read_only = true}});
+  holder.resume();
+  second.pass(50ms);
+  CHECK(result(waiter) == CacheResult::joined);
+}
+
+TEST_CASE_METHOD(Farm, "audit names the pass whose output differs, and replaces the entry") {
+  CompileRequest request = with_passes({Stage::joint});
+  start(request);
+  request.options.audit = true;
+  const Client& same = start(request);
+  CHECK((result(same) == CacheResult::hit && same.reply->warnings.empty() && same.reply->kernels_built == 1));
+
+  const Client& differs = start(request, {.traced_op = "aten.cos.default", .pass_digest = "other"});
+  CHECK(result(differs) == CacheResult::miss);
+  CHECK_THAT(differs.reply->warnings.at(0), Contains("the joint pass mine gave a different graph"));
+  CHECK(differs.reply->artifact != same.reply->artifact);
+  CHECK(start(with_passes({Stage::joint})).reply->artifact == differs.reply->artifact);
+  CHECK(stat("artifacts") == 1);
+}
+
+TEST_CASE_METHOD(Farm, "a mute store costs one time-out, still lets clients join, and is used again when it answers") {
+  first.executor.mute = true;
+  Client& holder = start(request_of(), {.slow_trace = true});
+  first.pass(cache::StoreCalls::patience - 1ms);
+  CHECK(holder.steps.empty());
+  first.pass(1ms);
+  const Client& waiter = start();
+  holder.resume();
+  CHECK((result(holder) == CacheResult::bypass && result(waiter) == CacheResult::joined));
+  CHECK_THAT(*holder.reply->reason, Contains("does not answer"));
+  CHECK((holder.reply->warnings.size() == 1 && waiter.reply->warnings == holder.reply->warnings));
+
+  first.executor.mute = false;
+  first.pass(10s);
+  CHECK(start().reply->warnings.empty());
+  CHECK(result(start()) == CacheResult::hit);
+}
+
+}  // namespace
+}  // namespace fxfarm::testing
