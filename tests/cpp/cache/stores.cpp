@@ -76,7 +76,8 @@ TEST_CASE("while two writers race, readers see one whole record or none") {
   };
   {
     std::vector<std::jthread> threads;
-    for (const std::string* bytes : {&a, &b}) threads.push_back(repeat([&, bytes] { store->put({{"a/e/1", *bytes}}); }));
+    for (const std::string* bytes : {&a, &b})
+      threads.push_back(repeat([&, bytes] { store->put({{"a/e/1", *bytes}}); }));
     for (int i = 0; i < 8; ++i) {
       threads.push_back(repeat([&] {
         const auto seen = get(*store, "a/e/1");
@@ -180,9 +181,9 @@ TEST_CASE("a Redis URL gives addresses and a login, and shows neither user nor p
   CHECK(sentinels.sentinel_login.password == "s@cret");
   CHECK(sentinels.shown == "redis+sentinel://a,b:1/main/4");
 
-  for (const char* bad : {"cache:6379", "http://:secret@a", "rediss://:secret@a", "redis://:secret@", "redis://a:0",
-                          "redis://a:secret", "redis://a/x", "redis://a,b", "redis://:secret%@a", "unix://a",
-                          "redis://a?secret=1", "redis+sentinel://a"}) {
+  for (const char* bad :
+       {"cache:6379", "http://:secret@a", "rediss://:secret@a", "redis://:secret@", "redis://a:0", "redis://a:secret",
+        "redis://a/x", "redis://a,b", "redis://:secret%@a", "unix://a", "redis://a?secret=1", "redis+sentinel://a"}) {
     CHECK_THROWS_WITH(cache::parse_redis_url(bad), Contains("the Redis URL") && !Contains("secret"));
   }
 }

@@ -224,7 +224,8 @@ TEST_CASE_METHOD(Farm, "an opaque graph is traced every time, and cached by its 
   start(request);
   const Client& same = start(request);
   CHECK((result(same) == CacheResult::hit && same.steps == Steps{"trace"}));
-  CHECK(start(request, {.traced_op = "aten.cos.default"}).reply->reason == "op 0: aten.sin.default -> aten.cos.default");
+  CHECK(start(request, {.traced_op = "aten.cos.default"}).reply->reason ==
+        "op 0: aten.sin.default -> aten.cos.default");
 }
 
 TEST_CASE_METHOD(Farm, "a late pass that adds a custom op moves its graph to the second level") {
