@@ -1,10 +1,12 @@
 #include "kernels/planner.hpp"
 
 #include "ir/ops.hpp"
+#include "kernels/frozen/constants.hpp"
 #include "kernels/fusion/groups.hpp"
 #include "kernels/lowering/roles.hpp"
 #include "kernels/plan/catalogue.hpp"
 #include "kernels/plan/memory.hpp"
+#include "kernels/products/merge.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -37,6 +39,7 @@ void count_honoured_hints(const ir::Graph& graph, bool partitioned, bool in_grou
 
 ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catalogue) {
   Draft draft = draft_plan(graph, sizes, [&](const ir::Graph& region) { return plan_graph(region, sizes, catalogue); });
+  products::merge(draft);
   catalogue.add(draft);
   plan_memory(draft.plan, sizes);
   return std::move(draft.plan);
@@ -58,6 +61,7 @@ Planned plan(const ir::Program& program, ir::Target target, const ir::Options& /
   ir::Artifact& artifact = planned.artifact;
   Catalogue catalogue(planned);
   artifact.forward = plan_graph(program.graph, sizes, catalogue);
+  frozen::split_off_constants(artifact);
   count_honoured_hints(program.graph, program.backward.has_value(), false, artifact.honoured_hints);
   if (program.backward) {
     artifact.backward = plan_graph(*program.backward, sizes, catalogue);

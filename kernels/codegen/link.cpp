@@ -15,6 +15,7 @@
 
 #include "ir/error.hpp"
 #include "kernels/codegen.hpp"
+#include "kernels/products/routines.hpp"
 
 LLD_HAS_DRIVER(elf)
 
@@ -112,17 +113,23 @@ ir::Bytes combine(std::span<const ir::Bytes> objects, std::vector<std::string> a
   return output;
 }
 
-}  // namespace
-
-ir::Bytes link(std::span<const ir::Bytes> objects, ir::Target target) {
-  if (objects.empty()) return {};
-  for (const ir::Bytes& object : objects) check_object(object, target);
+ir::Bytes link_in_groups(std::span<const ir::Bytes> objects) {
   if (objects.size() <= most_open_objects) return combine(objects, {"-shared", "-z", "defs", "--hash-style=both"});
   std::vector<ir::Bytes> groups;
   for (std::size_t first = 0; first < objects.size(); first += most_open_objects) {
     groups.push_back(combine(objects.subspan(first, std::min(most_open_objects, objects.size() - first)), {"-r"}));
   }
-  return link(groups, target);
+  return link_in_groups(groups);
+}
+
+}  // namespace
+
+ir::Bytes link(std::span<const ir::Bytes> objects, ir::Target target) {
+  if (objects.empty()) return {};
+  for (const ir::Bytes& object : objects) check_object(object, target);
+  std::vector<ir::Bytes> all = products::routines_for(objects, target);
+  all.insert(all.end(), objects.begin(), objects.end());
+  return link_in_groups(all);
 }
 
 }  // namespace fxfarm::kernels

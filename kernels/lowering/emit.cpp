@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "kernels/lowering/scalars.hpp"
 #include "kernels/lowering/simplify.hpp"
 
 namespace fxfarm::kernels {
@@ -96,19 +97,7 @@ class Emitter {
     return static_cast<std::int32_t>(at);
   }
 
-  /// The expression in the kernel's own scalars. The caller evaluates whatever is more than a polynomial of sizes.
-  Expr local(const Expr& expr) {
-    if (expr.fn() <= Fn::real || (expr.is_leaf() && varies(expr))) return expr;
-    const bool is_polynomial = (expr.fn() == Fn::add || expr.fn() == Fn::mul) && !expr.is_real();
-    if (is_polynomial || varies(expr)) {
-      std::vector<Expr> operands;
-      for (const Expr& operand : expr.operands()) operands.push_back(local(operand));
-      return Expr::apply(expr.fn(), std::move(operands));
-    }
-    const auto at = std::ranges::find(bound_.scalars, expr) - bound_.scalars.begin();
-    if (at == std::ssize(bound_.scalars)) bound_.scalars.push_back(expr);
-    return Expr::leaf(expr.is_real() ? Fn::fsymbol : Fn::symbol, at);
-  }
+  Expr local(const Expr& expr) { return in_scalars(expr, bound_.scalars); }
 
   const ir::Graph& graph_;
   const std::vector<Sweep>& sweeps_;

@@ -10,6 +10,7 @@
 #include "kernels/fusion/schedule.hpp"
 #include "kernels/lowering/emit.hpp"
 #include "kernels/lowering/views.hpp"
+#include "kernels/products/lower.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -103,6 +104,10 @@ class Drafter {
         add_group(node.regions[0], step);
       } else if (is_described_view(graph, node, sizes_)) {
         for (const ValueId result : step.results) add_view(step.args[0].value(), result);
+      } else if (std::optional<DraftKernel> product = products::lower(node, step, draft_.plan)) {
+        step.kernel = static_cast<std::int32_t>(draft_.kernels.size());
+        draft_.kernels.push_back(std::move(*product));
+        draft_.plan.steps.push_back(std::move(step));
       } else {
         add_call(node, std::move(step));
       }
@@ -151,6 +156,7 @@ class Drafter {
     }
     DraftKernel& kernel = draft_.kernels.emplace_back(DraftKernel{group->bound.kernel, group->name});
     for (const ir::Node& node : region.nodes) {
+      kernel.fusible = kernel.fusible && may_fuse(node);
       const std::string& source = node.origin.source;
       if (!source.empty() && std::ranges::count(kernel.sources, source) == 0) kernel.sources.push_back(source);
     }

@@ -15,6 +15,8 @@ struct DraftKernel {
   std::string name;
   /// The "file:line" of its ops.
   std::vector<std::string> sources;
+  /// False if a hint keeps its ops apart from others.
+  bool fusible = true;
 };
 
 /// Nothing is allocated or released yet: a kernel step's `results` are the operands that it writes and that need

@@ -1,0 +1,23 @@
+// What is done with a product's sums before they leave the cache.
+#pragma once
+
+#include <optional>
+
+#include "ir/kernel.hpp"
+
+namespace fxfarm::kernels::products {
+
+enum EpilogueLoop : std::uint8_t { batch_loop, row_loop, column_loop };
+
+ir::Expr size_of(const ir::ProductAxis& axis);
+
+/// Stores the sums in `buffer`, densely. `extents` are those of the three loops.
+ir::Nest plain_epilogue(const ir::Shape& extents, std::int32_t buffer);
+/// The buffer that a plain epilogue fills; none for any other.
+std::optional<std::int32_t> plain_result(const ir::Nest& epilogue);
+
+/// An epilogue that does the work of `reader`, if that reads what `plain` stores one element after the other, and
+/// vectorises along the columns. With `keep`, it stores the sums too.
+std::optional<ir::Nest> absorb(const ir::Nest& plain, const ir::Nest& reader, bool keep);
+
+}  // namespace fxfarm::kernels::products
