@@ -16,15 +16,19 @@ from fxfarm.ir import Struct
 #: The key of `node.meta["custom"]` that holds the hints for the node's backward ops. AOTAutograd copies nothing else.
 BACKWARD_KEY = "fxfarm.backward"
 
+# The hints that the compiler acts on.
+_SWITCHES = ("fuse", "recompute", "parallel", "exact")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 
 def check_hints(hints: Mapping[Any, Any], path: str = "") -> None:
-    """Raises an error that names the key if anything in `hints` is not JSON data."""
+    """Raises an error that names the key if anything in `hints` is not JSON data, or not what the compiler takes."""
     for key, value in hints.items():
         if not isinstance(key, str):
             raise UsageError(f"hint {path}{key!r}: a key must be a string")
+        if not path and key in _SWITCHES and not isinstance(value, bool):
+            raise UsageError(f"hint {key!r}: the compiler takes True or False, and not {value!r}")
         _check_value(value, path + key)
 
 
