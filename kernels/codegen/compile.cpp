@@ -4,6 +4,7 @@
 #include "kernels/codegen/index.hpp"
 #include "kernels/codegen/nest.hpp"
 #include "kernels/codegen/split.hpp"
+#include "kernels/products/emit.hpp"
 
 namespace fxfarm::kernels {
 namespace codegen {
@@ -65,6 +66,8 @@ void emit_nests(Builder& b, const ir::Kernel& kernel) {
 
 void emit_kernel(Builder& b, const ir::Kernel& kernel) {
   check_scalars(kernel);
+  if (kernel.product) return products::emit_product(b, kernel);
+  if (kernel.attention) return products::emit_attention(b, kernel);
   emit_nests(b, kernel);
 }
 
