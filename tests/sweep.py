@@ -1,0 +1,120 @@
+"""Runs a whole conformance suite against eager, and prints the counts and each exception with its cause.
+
+Results are appended to a file as they come, so a sweep that was stopped goes on where it was.
+"""
+
+import argparse
+import collections
+import dataclasses
+import fnmatch
+import functools
+import gc
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+#: An entry that takes more CPU time than this counts as a crash.
+MOST_SECONDS = 600
+#: Dynamo and the reports keep what was compiled, so a process is replaced after this many entries.
+ENTRIES_A_PROCESS = 100
+
+
+def entries_of(args):
+    """Each entry's name, and the function that judges it."""
+    if args.suite == "programs":
+        from support.conformance.generator import PROGRAMS_A_JOB, judge_programs
+
+        jobs = range(args.seed // PROGRAMS_A_JOB, (args.seed + args.count) // PROGRAMS_A_JOB)
+        return {str(job * PROGRAMS_A_JOB): functools.partial(judge_programs, job) for job in jobs}
+    if args.suite == "models":
+        from support.conformance.models import ARCHITECTURES, judge_model
+
+        return {name: functools.partial(judge_model, name) for name in ARCHITECTURES}
+    from support.conformance.operators import MODULES, OPERATORS, judge_module, judge_operator
+
+    names, judge = (OPERATORS, judge_operator) if args.suite == "operators" else (MODULES, judge_module)
+    return {name: functools.partial(judge, name, args.samples or None, args.seed) for name in names}
+
+
+def read(path):
+    """The last line for each entry."""
+    rows = map(json.loads, path.read_text().splitlines() if path.exists() else ())
+    return {row["entry"]: row for row in rows}
+
+
+def work(entries, path):
+    import torch
+
+    with path.open("a", buffering=1) as results:
+        for name, judge in entries:
+            # This line stands if the process dies.
+            print(json.dumps({"entry": name, "status": "crash", "causes": ["crash"], "cases": 1}), file=results)
+            signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+            print(json.dumps({"entry": name} | dataclasses.asdict(judge())), file=results)
+            torch.compiler.reset()
+
+
+def run(entries, path):
+    while True:
+        done = read(path)
+        left = [(name, judge) for name, judge in entries.items() if name not in done][:ENTRIES_A_PROCESS]
+        if not left:
+            return
+        process = multiprocessing.get_context("fork").Process(target=work, args=(left, path), daemon=True)
+        process.start()
+        process.join()
+
+
+def summarise(rows):
+    from support.conformance.verdicts import FAULTS, STATUSES
+
+    for row in sorted(rows, key=lambda row: -STATUSES.index(row["status"])):
+        if row["status"] != "pass":
+            print(f"{row['entry']}: {row['causes'][0]}")
+    counts = collections.Counter(row["status"] for row in rows)
+    print(f"{len(rows)} entries, {sum(row['cases'] for row in rows)} cases:", end=" ")
+    print(", ".join(f"{counts[status]} {status}" for status in reversed(STATUSES)))
+    return any(counts[status] for status in FAULTS)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", choices=("operators", "modules", "programs", "models"))
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="entries, by name or pattern")
+    parser.add_argument("--samples", type=int, default=0, help="float32 samples an operator or module; 0 takes all")
+    parser.add_argument("--count", type=int, default=20_000, help="random programs")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the samples, or is that of the first program")
+    parser.add_argument("--tracer", default="auto", choices=("auto", "client"))
+    parser.add_argument("--results", type=Path, help="the file to keep results in, and to resume from")
+    parser.add_argument("--retry", action="store_true", help="run again the entries of that file that had a fault")
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(FXFARM_HOME=home, FXFARM_STRICT="1", FXFARM_TRACER=args.tracer)
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        warnings.simplefilter("ignore")
+        from fxfarm.farms import PROGRAM
+        from support.conformance.verdicts import FAULTS
+
+        path = args.results or Path(home, "results.jsonl")
+        if args.retry:
+            kept = [row for row in read(path).values() if row["status"] not in FAULTS]
+            path.write_text("".join(json.dumps(row) + "\n" for row in kept))
+        entries = entries_of(args)
+        entries = {name: entries[name] for name in entries if any(fnmatch.fnmatch(name, each) for each in args.only)}
+        gc.freeze()  # Dynamo collects garbage after each compile.
+        try:
+            run(entries, path)
+        finally:
+            subprocess.run([PROGRAM, "stop"], capture_output=True, check=False)
+        return summarise([row for name, row in read(path).items() if name in entries])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
