@@ -12,6 +12,7 @@ import gc
 import json
 import multiprocessing
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -87,6 +88,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=("operators", "modules", "programs", "models"))
     parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="entries, by name or pattern")
+    parser.add_argument("--entries", type=int, help="this many entries, chosen by the seed")
     parser.add_argument("--samples", type=int, default=0, help="float32 samples an operator or module; 0 takes all")
     parser.add_argument("--count", type=int, default=20_000, help="random programs")
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples, or is that of the first program")
@@ -108,6 +110,8 @@ def main():
             path.write_text("".join(json.dumps(row) + "\n" for row in kept))
         entries = entries_of(args)
         entries = {name: entries[name] for name in entries if any(fnmatch.fnmatch(name, each) for each in args.only)}
+        if args.entries:
+            entries = dict(random.Random(args.seed).sample(list(entries.items()), args.entries))
         gc.freeze()  # Dynamo collects garbage after each compile.
         try:
             run(entries, path)

@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/stack.h>
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
 #include <pthread.h>
@@ -77,6 +78,18 @@ Values values_of(std::span<const ir::Arg> args, Frame& frame) {
 
 void copy_tensor(c10::IValue& value) {
   if (value.isTensor() && value.toTensor().defined()) value = own_copy(value.toTensor());
+}
+
+/// For each position, its tensors from all rows along a new first dimension.
+Values stack_each(const std::vector<Values>& rows) {
+  Values stacked = rows.back();
+  for (std::size_t i = 0; i < stacked.size(); ++i) {
+    if (!stacked[i].isTensor()) continue;
+    std::vector<at::Tensor> column;
+    for (const Values& row : rows) column.push_back(row[i].toTensor());
+    stacked[i] = at::stack(column);
+  }
+  return stacked;
 }
 
 }  // namespace
@@ -173,9 +186,19 @@ void Executor::run_loop(const ir::Step& step, std::span<const Executor> regions,
     inputs.insert(inputs.end(), further.begin(), further.end());
     return region.run_region(std::move(inputs), frame.symbols());
   };
+  // For the gradient of a loop, a third argument asks for the carried values of every iteration.
+  const bool stacks = step.args.size() > 2 && step.args[2].boolean();
+  std::vector<Values> history;
   bool ran = false;
-  for (; is_true(run_on_all(regions[0])[0]); ran = true) carried = run_on_all(regions[1]);
-  if (!ran) std::ranges::for_each(carried, copy_tensor);
+  for (; is_true(run_on_all(regions[0])[0]); ran = true) {
+    carried = run_on_all(regions[1]);
+    if (stacks) history.push_back(carried);
+  }
+  if (stacks) {
+    carried = stack_each(ran ? history : std::vector<Values>{carried});
+  } else if (!ran) {
+    std::ranges::for_each(carried, copy_tensor);
+  }
   frame.accept(step.results, carried, Misfit::reject, "the results of while_loop");
 }
 

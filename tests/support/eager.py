@@ -5,10 +5,9 @@ import types
 import warnings
 from dataclasses import dataclass, field
 
+import fxfarm
 import torch
 from torch.utils import _pytree as pytree
-
-import fxfarm
 
 #: Relative and absolute: the defaults of `torch.testing.assert_close`.
 TOLERANCES = {
@@ -50,7 +49,9 @@ def _dense(tensor):
 def _layout(tensor):
     """Strides address nothing in an empty tensor or a dimension of size 1."""
     strided = tensor.layout is torch.strided and tensor.numel() > 0
-    strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1] if strided else []
+    strides = (
+        [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1] if strided else []
+    )
     return tensor.dtype, tuple(tensor.shape), tensor.layout, strides
 
 
@@ -128,7 +129,9 @@ def _as_accurate(got, want, truth):
     got, want, truth = _wide(got), _wide(want), _wide(truth)
     finite = want.isfinite() & truth.isfinite()
     eager_error, scale = (part.abs().where(finite, 0).max() for part in (want - truth, truth))
-    return torch.isclose(got, truth, rtol=0, atol=float(ERROR_FACTOR * max(eager_error, epsilon * scale)), equal_nan=True)
+    return torch.isclose(
+        got, truth, rtol=0, atol=float(ERROR_FACTOR * max(eager_error, epsilon * scale)), equal_nan=True
+    )
 
 
 def assert_same(got, want, truth=dict, exact=False):

@@ -6,7 +6,6 @@ import random
 import re
 
 import torch
-
 from support.conformance.programs import DTYPES, LAYOUTS, Input, Program, check, names_in, namespace, shrink
 from support.conformance.verdicts import FAULTS, Verdict, judge, worst
 
@@ -23,13 +22,25 @@ ALGEBRAIC = (
     *("torch.add({x}, {y}, alpha={k})", "torch.addcmul({x}, {y}, {z})", "{x} / 4", "{x}.clone()", "{x}.contiguous()"),
     *("{x}.sum({d})", "{x}.sum({d}, keepdim=True)", "{x}.sum()", "{x}.sum(({d}, {e}))", "{x}.cumsum({d})"),
     *("{x} - {x}.sum({d}, keepdim=True)", "torch.cat([{x}, {y}], {d})", "torch.cat([{x}, {x} + 1, {x}], {d})"),
-    *("torch.stack([{x}, {y}], {d})", "F.pad({x}, ({k}, 1), value={k})", "F.pad({x}, (-1, {k}, 1, 0))", "{x}.flip({d})"),
+    *(
+        "torch.stack([{x}, {y}], {d})",
+        "F.pad({x}, ({k}, 1), value={k})",
+        "F.pad({x}, (-1, {k}, 1, 0))",
+        "{x}.flip({d})",
+    ),
     *("{x}.roll({k}, {d})", "{x}.repeat_interleave(2, {d})", "{x}.tril({k} - 1)", "{x}.tile(2)", "{x}.to(f64)"),
     *("torch.full_like({x}, {k})", "{x} + torch.arange({x}.size(-1))", "{x}.to(f32)", "{x} @ {y}.mT"),
 )
 VIEWS = (
     *("{x}.transpose({d}, {e})", "{x}.unsqueeze({d})", "{x}.squeeze({d})", "{x}.flatten()", "{x}.movedim({d}, -1)"),
-    *("{x}.reshape({x}.size({d}), -1)", "{x}[{k}:]", "{x}[..., ::2]", "{x}[..., :-1]", "{x}[..., 1::3]", "{x}.detach()"),
+    *(
+        "{x}.reshape({x}.size({d}), -1)",
+        "{x}[{k}:]",
+        "{x}[..., ::2]",
+        "{x}[..., :-1]",
+        "{x}[..., 1::3]",
+        "{x}.detach()",
+    ),
     *("{x}.select({d}, {k} - 1)", "{x}.expand(2, *{x}.shape)", "{x}.expand_as({y})", "{x}.diagonal(0, {d}, {e})"),
     *("{x}.unfold({d}, 2, {k})", "{x}.chunk(2, {d})[-1]", "{x}.split({k}, {d})[0][:]", "{x}.flatten(-2)"),
 )
@@ -86,7 +97,9 @@ def _inputs(rng):
 
 def _overlaps_itself(tensor):
     reach = 1
-    for stride, size in sorted((stride, size) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1):
+    for stride, size in sorted(
+        (stride, size) for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1
+    ):
         if stride < reach:
             return True
         reach += stride * (size - 1)
@@ -121,8 +134,14 @@ class _Builder:
         x = self.pick()
         rank = max(self.scope[x].dim(), 1)
         text = rng.choice(kind).format(
-            **{"x": x, "y": self.pick(), "z": self.pick(), "t": rng.choice(list(DTYPES)), "k": rng.randint(1, 3)},
-            **{"d": rng.randrange(-rank, rank), "e": rng.randrange(rank), "n": rng.choice((0, 1, -1, 2, 3, 0.5, -1.25))},
+            x=x,
+            y=self.pick(),
+            z=self.pick(),
+            t=rng.choice(list(DTYPES)),
+            k=rng.randint(1, 3),
+            d=rng.randrange(-rank, rank),
+            e=rng.randrange(rank),
+            n=rng.choice((0, 1, -1, 2, 3, 0.5, -1.25)),
         )
         exact = self.rounded.isdisjoint(map(self.storage, names_in(text)))
         if (kind in (SENSITIVE_EXACT, SENSITIVE_ROUNDED) or "abs" in text) and not exact:
@@ -153,9 +172,14 @@ class _Builder:
         floats = [name for name in names_in(text) if self.scope[name].is_floating_point()]
         if to_integer and any(self.storage(name) in self.rounded for name in floats):
             return True
-        if to_integer and not all(((self.scope[name] >= (0 if "u8" in text or writes else -100)) & (self.scope[name] < 100)).all() for name in floats):
+        if to_integer and not all(
+            ((self.scope[name] >= (0 if "u8" in text or writes else -100)) & (self.scope[name] < 100)).all()
+            for name in floats
+        ):
             return True
-        return math.prod(self.scope[name].numel() for name in {x, *others[:1]}) > MOST_ELEMENTS and ("[v" in text[2:] and "cat" not in text and "stack" not in text or "@" in text)
+        return math.prod(self.scope[name].numel() for name in {x, *others[:1]}) > MOST_ELEMENTS and (
+            ("[v" in text[2:] and "cat" not in text and "stack" not in text) or "@" in text
+        )
 
     def _agrees_in_float64(self, line, target):
         try:

@@ -6,14 +6,13 @@ import itertools
 import random
 from dataclasses import dataclass
 
+import fxfarm
 import torch
+from support.conformance.verdicts import Verdict, judge, worst
+from support.eager import Mismatch, compare, compile_afresh, observe, tensors_in
 from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_modules import module_db
 from torch.utils import _pytree as pytree
-
-import fxfarm
-from support.conformance.verdicts import Verdict, judge, worst
-from support.eager import Mismatch, compare, compile_afresh, observe, tensors_in
 
 # The suite seeds its random ops inside the call, which would break the graph. The comparison seeds them outside.
 common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
@@ -84,7 +83,9 @@ def _judge_samples(samples, dynamic=False):
         except Exception:
             singles = [judge(functools.partial(_check, [sample], dynamic), sample.label) for sample in batch]
             if all(verdict.status == "pass" for verdict in singles):
-                singles.append(judge(functools.partial(_check, batch, dynamic), f"{batch[0].label} and others together"))
+                singles.append(
+                    judge(functools.partial(_check, batch, dynamic), f"{batch[0].label} and others together")
+                )
             verdicts += singles
     return verdicts
 

@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass, replace
 
 import torch
-
 from support.eager import compare, compile_afresh, observe
 
 DTYPES = {
@@ -49,7 +48,9 @@ class Input:
         values = (values / 4 if dtype.is_floating_point else values > 0 if dtype is torch.bool else values).to(dtype)
         if self.extreme and dtype is not torch.bool:
             floating = dtype.is_floating_point
-            for extreme in (math.nan, math.inf, -math.inf) if floating else (torch.iinfo(dtype).max, torch.iinfo(dtype).min + 1):
+            for extreme in (
+                (math.nan, math.inf, -math.inf) if floating else (torch.iinfo(dtype).max, torch.iinfo(dtype).min + 1)
+            ):
                 values = values.masked_fill(torch.rand(shape, generator=generator) < 0.04, extreme)
         return self._lay_out(values).detach().requires_grad_(self.requires_grad)
 
@@ -114,7 +115,9 @@ def check(programs, backend):
 
 def _without_line(program, index, substitute=None):
     """Drops a line. What used its result uses `substitute` instead, or is dropped too."""
-    lost = set(names_in(program.lines[index].partition(" = ")[0])) if re.match(r"v\d+ = ", program.lines[index]) else set()
+    lost = (
+        set(names_in(program.lines[index].partition(" = ")[0])) if re.match(r"v\d+ = ", program.lines[index]) else set()
+    )
     rename = functools.partial(re.sub, rf"\b({'|'.join(lost)})\b", substitute) if substitute and lost else str
     lost = set() if substitute else lost
     lines = list(program.lines[:index])
@@ -126,7 +129,9 @@ def _without_line(program, index, substitute=None):
     outputs = [name for name in dict.fromkeys(map(rename, program.outputs)) if name not in lost]
     outputs = outputs or names_in(program.lines[index])[1:2]
     used = set(names_in(" ".join(lines + outputs)))
-    return Program(tuple(each for each in program.inputs if each.name in used), tuple(lines), tuple(outputs), program.dynamic)
+    return Program(
+        tuple(each for each in program.inputs if each.name in used), tuple(lines), tuple(outputs), program.dynamic
+    )
 
 
 def _simpler(program):
@@ -142,7 +147,10 @@ def _simpler(program):
     for size in sorted({size for each in program.inputs for size in each.shape if size > 2}, reverse=True):
         for smaller in (2, size // 2):
             shapes = [tuple(smaller if old == size else old for old in each.shape) for each in program.inputs]
-            yield replace(program, inputs=tuple(replace(each, shape=shape) for each, shape in zip(program.inputs, shapes, strict=True)))
+            yield replace(
+                program,
+                inputs=tuple(replace(each, shape=shape) for each, shape in zip(program.inputs, shapes, strict=True)),
+            )
 
 
 def shrink(program, fails):

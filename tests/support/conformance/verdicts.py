@@ -49,4 +49,6 @@ def worst(verdicts):
     if not verdicts:
         return Verdict("excluded", ["excluded: no sample runs in eager on the CPU"], 0)
     causes = [cause for verdict in verdicts for cause in verdict.causes]
-    return Verdict(verdicts[0].status, causes, sum(verdict.cases for verdict in verdicts if verdict.status != "excluded"))
+    return Verdict(
+        verdicts[0].status, causes, sum(verdict.cases for verdict in verdicts if verdict.status != "excluded")
+    )
