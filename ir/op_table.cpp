@@ -166,6 +166,20 @@ constexpr OpInfo table[] = {
     {"aten._scaled_dot_product_flash_attention_for_cpu.default", "TTTnbtn*", heavy},
     {"aten._scaled_dot_product_flash_attention_for_cpu_backward.default", "TTTTTTnbtn*", heavy},
 
+    // Pooling, which is expanded once layouts are chosen.
+    {"aten.max_pool2d_with_indices.default", "TIIIIb"},
+    {"aten.max_pool2d_with_indices_backward.default", "TTIIIIbT"},
+    {"aten.avg_pool2d.default", "TIIIbbi*"},
+    {"aten.avg_pool2d_backward.default", "TTIIIbbi*"},
+
+    // Scatters, which may run in place.
+    {"aten.index_add.default", "TiTTn"},
+    {"aten.index_copy.default", "TiTT"},
+    {"aten.index_put.default", "TLxb"},
+    {"aten.scatter.src", "TiTT"},
+    {"aten.scatter.value", "TiTn"},
+    {"aten.scatter_add.default", "TiTT"},
+
     // Compound: arithmetic.
     {"aten.rsub.Scalar", "Tnn", compound},
     {"aten.rsub.Tensor", "Txn", compound},

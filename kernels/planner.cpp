@@ -3,8 +3,11 @@
 #include "ir/ops.hpp"
 #include "kernels/frozen/constants.hpp"
 #include "kernels/fusion/groups.hpp"
+#include "kernels/images/layout.hpp"
+#include "kernels/images/windows.hpp"
 #include "kernels/lowering/roles.hpp"
 #include "kernels/plan/catalogue.hpp"
+#include "kernels/plan/in_place.hpp"
 #include "kernels/plan/memory.hpp"
 #include "kernels/products/merge.hpp"
 
@@ -16,6 +19,7 @@ void fuse_graph(ir::Graph& graph, const Sizes& sizes) {
     if (node.op == ir::fused_op) continue;
     for (ir::Graph& region : node.regions) fuse_graph(region, sizes);
   }
+  expand_windows(graph, sizes);
   graph = group_nodes(graph, sizes);
 }
 
@@ -37,9 +41,11 @@ void count_honoured_hints(const ir::Graph& graph, bool partitioned, bool in_grou
   }
 }
 
-ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catalogue) {
+ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catalogue,
+                    std::span<const ir::Mutation> mutations = {}) {
   Draft draft = draft_plan(graph, sizes, [&](const ir::Graph& region) { return plan_graph(region, sizes, catalogue); });
   products::merge(draft);
+  update_in_place(draft, mutations);
   catalogue.add(draft);
   plan_memory(draft.plan, sizes);
   return std::move(draft.plan);
@@ -49,6 +55,7 @@ ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catal
 
 void fuse(ir::Program& program, ir::Target /*target*/, const ir::Options& /*options*/) {
   const Sizes sizes(program.symbols);
+  choose_layouts(program, sizes);
   fuse_graph(program.graph, sizes);
   if (program.backward) fuse_graph(*program.backward, sizes);
 }
@@ -60,7 +67,10 @@ Planned plan(const ir::Program& program, ir::Target target, const ir::Options& /
           .target = target, .symbols = program.symbols, .guards = program.guards, .convention = program.convention}};
   ir::Artifact& artifact = planned.artifact;
   Catalogue catalogue(planned);
-  artifact.forward = plan_graph(program.graph, sizes, catalogue);
+  // Inputs that overlap must all keep their old contents until the end.
+  const ir::Convention& convention = program.convention;
+  artifact.forward = plan_graph(program.graph, sizes, catalogue,
+                                convention.overlaps.empty() ? convention.mutations : std::span<const ir::Mutation>());
   frozen::split_off_constants(artifact);
   count_honoured_hints(program.graph, program.backward.has_value(), false, artifact.honoured_hints);
   if (program.backward) {

@@ -23,6 +23,8 @@ struct Readers {
   int last = -1;
   /// Some reader needs each element several times.
   bool broadcast = false;
+  /// Some reader slides windows over it that overlap. No loop can be hoisted out of those.
+  bool overlapped = false;
   /// Some reader cannot compute the elements itself.
   bool need_stage = false;
 };
@@ -39,6 +41,24 @@ bool is_slow(const ir::Node& node) {
   const auto prim = ir::find_op(node.op)->prim;
   return prim && ((*prim >= sqrt && *prim <= cos) || (*prim >= div && *prim <= fmod));
 }
+
+/// Whether the node reads its first operand across the grain of its result.
+bool transposes(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes) {
+  if (ir::kind_of(node) == ir::OpKind::fill || !node.args[0].is_value()) return false;
+  const ir::Type& operand = graph.type(node.args[0]);
+  const std::vector<int> order = sizes.memory_order(result_of(graph, node));
+  return !order.empty() && operand.rank() == result_of(graph, node).rank() && operand.sizes[order.back()] != 1 &&
+         operand.strides[order.back()] != 1 && operand.strides[order.back()] != 0;
+}
+
+bool overlaps(ir::Type view, const ir::Type& base, const Sizes& sizes) {
+  for (int dim = 0; dim < view.rank(); ++dim) {
+    if (view.strides[dim] == 0) view.sizes[dim] = 1;
+  }
+  return sizes.elements(view) > sizes.elements(base);
+}
+
+bool is_padding(const ir::Node& node) { return node.op == "aten.constant_pad_nd.default"; }
 
 class Assigner {
  public:
@@ -87,12 +107,14 @@ class Assigner {
     const Sizes& sizes = roles_.sizes;
     const std::int64_t reads = sizes.elements(graph_.type(reads_once(node) ? operand : node.results[0]));
     readers.broadcast |= reads > sizes.elements(graph_.type(base));
+    readers.overlapped |= (operand != base && overlaps(graph_.type(operand), graph_.type(base), sizes)) ||
+                          (is_padding(node) && readers_[node.results[0]].overlapped);
     readers.need_stage |= !may_share_kernel(node, graph_.nodes[roles_.producer[base]]) ||
                           (operand != base && !map_view(graph_.type(operand), graph_.type(base), sizes));
   }
 
   Cost cost_of(const ir::Node& node) const {
-    Cost cost{.ops = 1, .slow = is_slow(node)};
+    Cost cost{.ops = 1, .slow = is_slow(node) || transposes(graph_, node, roles_.sizes)};
     for (const ir::ValueId operand : data_operands(graph_, node)) {
       const ir::ValueId base = roles_.base[operand];
       if (!roles_.has(base, Role::inlined)) {
@@ -123,6 +145,7 @@ class Assigner {
     const ir::ValueId value = node.results[0];
     const Readers& readers = readers_[value];
     if (roles_.in_memory[value] || readers.need_stage || ir::kind_of(node) == ir::OpKind::reduction) return true;
+    if (readers.overlapped && !is_padding(node) && ir::kind_of(node) != ir::OpKind::fill) return true;
     const Cost& cost = costs_[value] = cost_of(node);
     if (readers.count == 1 && !readers.broadcast) return cost.ops > max_inlined_ops;
     return cost.slow || cost.ops > max_repeated_ops || !reads_little(cost, graph_.type(value));

@@ -62,5 +62,42 @@ TEST_CASE("neighbouring gaps join to hold a larger tensor") {
   CHECK(compiled.plan().blocks == std::vector<ir::Expr>{128});
 }
 
+/// Whether the new value of %x, which `body` defines as %y, is computed in %x.
+bool updates_in_place(const std::string& body, const std::string& further_outputs = "") {
+  const Compiled compiled("graph(%x: float32[4, 4], %at: int64[1]) {" + body + " return %y" + further_outputs + " }",
+                          "convention {mutations=[{input=0}]}");
+  for (const ir::Step& step : compiled.plan().steps) {
+    if (step.kind == StepKind::call && step.view && step.args[0].value() == 0) return true;
+    for (std::size_t k = 0; step.kind == StepKind::kernel && k < step.operands.size(); ++k) {
+      if (step.operands[k] == 0 && compiled.planned.kernels[step.kernel].buffers[k].written) return true;
+    }
+  }
+  return false;
+}
+
+TEST_CASE("a mutated input is updated in place, unless something still needs its old value") {
+  const std::string update = "%y: float32[4, 4] = aten.exp.default(%x)\n";
+  CHECK(updates_in_place(update));
+  CHECK_FALSE(updates_in_place(update, ", %x"));
+  CHECK_FALSE(updates_in_place(update, ", %y"));
+  CHECK_FALSE(updates_in_place(update + "%z: float32[4, 4] = aten.cumsum.default(%x, 0, None)", ", %z"));
+  CHECK_FALSE(
+      updates_in_place("%t: float32[4, 4]{1, 4} = aten.t.default(%x) %y: float32[4, 4] = aten.exp.default(%t)"));
+}
+
+TEST_CASE("a scatter into a mutated input runs in place, unless it also reads from it") {
+  const std::string scatter = "%y: float32[4, 4] = aten.index_copy.default(%x, 0, %at, %row)";
+  CHECK(updates_in_place("%row: float32[1, 4] = user.op.default(%at) " + scatter));
+  CHECK_FALSE(updates_in_place("%row: float32[1, 4] = aten.slice.Tensor(%x, 0, 0, 1, 1) " + scatter));
+}
+
+TEST_CASE("writing a slice of a mutated input touches only that slice") {
+  CHECK(Compiled(R"(graph(%cache: float32[64, 8], %new: float32[2, 8]) {
+    %y: float32[64, 8] = aten.slice_scatter.default(%cache, %new, 0, 10, 12, 1)
+    return %y })",
+                 "convention {mutations=[{input=0}]}")
+            .work() == Lines{"slice_scatter 16"});
+}
+
 }  // namespace
 }  // namespace fxfarm::test
