@@ -1,0 +1,308 @@
+// The actor that every message to a coordinator reaches first.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <caf/actor_system.hpp>
+#include <caf/typed_event_based_actor.hpp>
+#include <random>
+
+#include "actors/coordinator/protocols.hpp"
+#include "actors/log.hpp"
+
+namespace fxfarm::actors {
+namespace {
+
+using messages::Failed;
+using messages::KeyRole;
+using messages::Message;
+using messages::PeerId;
+using messages::Received;
+
+/// Missed heartbeats after which a client's job, and with it any lease, is given up.
+constexpr int client_silence_ticks = 6;
+constexpr double full_retry_seconds = 0.25;
+/// A worker that was just restarted is back within this, so a plug-in that is still missing then is an error.
+constexpr int plugin_wait_ticks = 2;
+/// What the coordinator decodes itself is small, and must not hold it up.
+constexpr std::size_t max_control_bytes = std::size_t{1} << 20;
+
+bool is_task_result(const Message& message) {
+  return message.is<messages::StageResult>() || message.is<messages::CodegenResult>() ||
+         message.is<messages::LinkResult>();
+}
+
+template <class T>
+T control_message(const Message& message) {
+  if (message.body.size() > max_control_bytes) throw ir::Error(ir::ErrorKind::limit, message.type + " is too large");
+  return message.as<T>();
+}
+
+class Coordinator : public CoordinatorActor::base {
+ public:
+  Coordinator(caf::actor_config& config, const Services* services, CoordinatorPolicy policy)
+      : CoordinatorActor::base(config),
+        services_(*services),
+        policy_(std::move(policy)),
+        scheduler_(services->build, services->limits, services->send, services->metrics) {}
+
+  behavior_type make_behavior() override {
+    for (const char* name : {"compiles", "hits", "joined", "tasks"}) services_.metrics.count(name, {}, 0);
+    set_down_handler([this](const caf::down_msg& down) { session_ended(down); });
+    set_error_handler([](caf::error&) {});  // from a session that ended before a message reached it
+    return {[this](Received& received) { hear(received); },
+            [this](const messages::Lost& lost) { drop_peer(lost.peer, lost.cause); },
+            [this](Tick) { tick(); },
+            [this](Drain) { drain(); },
+            [this](TaskOrder& order) {
+              auto promise = make_response_promise<TaskOutcome>();
+              if (job_ids_.contains(order.owner.job)) {
+                scheduler_.submit(std::move(order),
+                                  [promise](TaskOutcome outcome) mutable { promise.deliver(std::move(outcome)); });
+              }
+              return promise;
+            },
+            [this](FindWorkers& wanted) {
+              auto promise = make_response_promise<WorkersFound>();
+              Search search{std::move(wanted), promise};
+              if (!settle(search)) searches_.push_back(std::move(search));
+              return promise;
+            },
+            [this](messages::StatusRequest) { return status(); }};
+  }
+
+  void on_exit() override {
+    searches_.clear();
+    policy_.on_stopped();
+  }
+
+ private:
+  using JobKey = std::pair<PeerId, std::int64_t>;
+  struct OpenJob {
+    SessionActor session;
+    std::string id;
+    std::int64_t ticks = 0;
+    int silent_ticks = 0;
+  };
+  using OpenJobs = std::map<JobKey, OpenJob>;
+  struct Search {
+    FindWorkers wanted;
+    caf::typed_response_promise<WorkersFound> promise;
+    std::int64_t ticks = 0;
+  };
+
+  void reply(const Received& to, const auto& message) const { services_.send(to.peer, to.job, Message::of(message)); }
+
+  void hear(Received& received) {
+    try {
+      route(received, grant_of(received));
+    } catch (const ir::Error& error) {
+      services_.metrics.count("rejected_messages", {"kind", ir::name_of(error.kind())});
+      log(LogLevel::info, "message rejected", {{"type", received.message.type}, {"cause", error.what()}});
+      if (error.kind() == ir::ErrorKind::refused) drop_peer(received.peer, error.what());
+      if (const auto job = jobs_.find({received.peer, received.job}); job != jobs_.end()) abandon(job, error.what());
+      reply(received, Failed{error.kind(), error.what()});
+    }
+  }
+
+  /// Absent for a peer on a socket without keys.
+  std::optional<messages::Grant> grant_of(const Received& received) const {
+    if (received.key.empty()) return std::nullopt;
+    auto grant = policy_.keys->find(received.key);
+    if (!grant) throw ir::Error(ir::ErrorKind::refused, "the key has been revoked");
+    return grant;
+  }
+
+  void route(Received& received, const std::optional<messages::Grant>& grant) {
+    const Message& message = received.message;
+    if (message.is<messages::Hello>()) {
+      if (draining_) return reply(received, messages::Draining{});
+      return reply(received, messages::Welcome{services_.build, services_.limits.message_bytes()});
+    }
+    if (message.is<messages::StatusRequest>()) return reply(received, status());
+    const bool from_worker = message.is<messages::WorkerStatus>() || is_task_result(message) ||
+                             (message.is<Failed>() && scheduler_.has_worker(received.peer));
+    if (grant && from_worker != (grant->role == KeyRole::worker)) {
+      throw ir::Error(ir::ErrorKind::refused, fmt::format("a {} key does not admit a {}", ir::name_of(grant->role),
+                                                          from_worker ? "worker" : "client"));
+    }
+    from_worker ? hear_worker(received) : hear_client(received, grant.value_or(messages::Grant{}));
+  }
+
+  void hear_worker(Received& received) {
+    if (!received.message.is<messages::WorkerStatus>()) {
+      return scheduler_.worker_answered(received.peer, received.job, std::move(received.message));
+    }
+    scheduler_.worker_spoke(received.peer, control_message<messages::WorkerStatus>(received.message));
+    reply(received, messages::Heartbeat{});
+    searches_.remove_if([this](Search& search) { return settle(search); });
+  }
+
+  void hear_client(Received& received, const messages::Grant& grant) {
+    Message& message = received.message;
+    if (std::ssize(message.body) > services_.limits.message_bytes()) {
+      throw ir::Error(ir::ErrorKind::limit, fmt::format("a message of {} bytes is over the farm's limit of {}",
+                                                        message.body.size(), services_.limits.message_bytes()));
+    }
+    if (const auto job = jobs_.find({received.peer, received.job}); job != jobs_.end()) {
+      job->second.silent_ticks = 0;
+      if (!message.is<messages::Heartbeat>()) send(job->second.session, std::move(message));
+    } else if (message.is<messages::CompileRequest>()) {
+      open_job(received, grant);
+    } else if (message.is<messages::StopRequest>()) {
+      if (!policy_.stoppable)
+        throw ir::Error(ir::ErrorKind::usage, "only an embedded farm stops on request; send SIGTERM");
+      reply(received, messages::Draining{});
+      drain();
+    } else if (!is_late(message)) {
+      throw ir::Error(ir::ErrorKind::invalid, fmt::format("unknown message type {:?}", message.type));
+    }
+  }
+
+  /// For a job that has just ended.
+  static bool is_late(const Message& message) {
+    return message.is<messages::Heartbeat>() || message.is<Failed>() || message.is<messages::PassesDone>() ||
+           message.is<messages::Traced>();
+  }
+
+  void open_job(Received& received, const messages::Grant& grant) {
+    if (draining_) return reply(received, messages::Draining{});
+    const auto [first, last] = jobs_of(received.peer);
+    if (std::ssize(jobs_) >= services_.limits.jobs || std::distance(first, last) >= services_.limits.jobs_a_client) {
+      services_.metrics.count("deferred_requests");
+      return reply(received, messages::Retry{"room in the farm's queue", full_retry_seconds});
+    }
+    const std::string id = fmt::format("{:08x}-{}", instance_, ++last_job_);
+    const JobKey key{received.peer, received.job};
+    const SessionActor session = spawn_session(system(), services_,
+                                               {{id, grant.name_space, received.peer},
+                                                received.job,
+                                                grant.role == KeyRole::read_only,
+                                                caf::actor_cast<CoordinatorActor>(this)});
+    monitor(session);
+    send(session, std::move(received.message));
+    jobs_.emplace(key, OpenJob{session, id});
+    job_ids_.insert(id);
+    sessions_.emplace(session.id(), key);
+    services_.metrics.count("requests");
+  }
+
+  std::pair<OpenJobs::iterator, OpenJobs::iterator> jobs_of(PeerId peer) {
+    return {jobs_.lower_bound({peer, INT64_MIN}), jobs_.upper_bound({peer, INT64_MAX})};
+  }
+
+  OpenJobs::iterator forget(OpenJobs::iterator job) {
+    scheduler_.cancel(job->second.id);
+    job_ids_.erase(job->second.id);
+    return jobs_.erase(job);
+  }
+
+  OpenJobs::iterator abandon(OpenJobs::iterator job, std::string_view cause) {
+    log(LogLevel::info, "job abandoned", {{"job", job->second.id}, {"cause", cause}});
+    services_.metrics.count("abandoned_jobs");
+    send_exit(job->second.session, caf::exit_reason::user_shutdown);
+    return forget(job);
+  }
+
+  OpenJobs::iterator abandon_with(OpenJobs::iterator job, const auto& last_word, std::string_view cause) {
+    services_.send(job->first.first, job->first.second, Message::of(last_word));
+    return abandon(job, cause);
+  }
+
+  void session_ended(const caf::down_msg& down) {
+    const auto job = jobs_.find(sessions_.extract(down.source.id()).mapped());
+    if (job != jobs_.end() && job->second.session.id() == down.source.id()) {
+      const Failed crash{ir::ErrorKind::internal, "the job's session crashed"};
+      down.reason ? abandon_with(job, crash, crash.message) : forget(job);
+    }
+    if (draining_ && sessions_.empty()) quit();
+  }
+
+  void drop_peer(PeerId peer, const std::string& cause) {
+    scheduler_.worker_lost(peer, cause);
+    for (auto [job, last] = jobs_of(peer); job != last;) job = abandon(job, cause);
+  }
+
+  void tick() {
+    ++ticks_;
+    for (auto job = jobs_.begin(); job != jobs_.end();) job = age(job);
+    scheduler_.tick();
+    searches_.remove_if([this](Search& search) {
+      ++search.ticks;
+      return settle(search);
+    });
+  }
+
+  OpenJobs::iterator age(OpenJobs::iterator job) {
+    const Limits& limits = services_.limits;
+    if (++job->second.silent_ticks > client_silence_ticks) {
+      return abandon_with(job, messages::Retry{"a new start, since the client fell silent"}, "the client fell silent");
+    }
+    if (++job->second.ticks > limits.compile_seconds) {
+      const auto text = fmt::format("the compile took more than {} s (--max-compile-seconds)", limits.compile_seconds);
+      return abandon_with(job, Failed{ir::ErrorKind::limit, text}, text);
+    }
+    if (draining_ && ticks_ > drain_deadline_)
+      return abandon_with(job, messages::Draining{}, "the drain ran out of time");
+    send(job->second.session, Tick{});
+    return std::next(job);
+  }
+
+  /// Answers the search if its time has come.
+  bool settle(Search& search) {
+    if (auto passes = scheduler_.find_plugins(search.wanted.passes)) {
+      const std::size_t workers = std::max(scheduler_.workers_with(ir::Stage::codegen), services_.local_workers);
+      search.promise.deliver(WorkersFound{std::move(*passes), workers});
+      return true;
+    }
+    const bool has_workers = !status().workers.empty();
+    if (search.ticks <= (has_workers ? plugin_wait_ticks : services_.limits.worker_wait_seconds)) return false;
+    std::erase_if(search.wanted.passes,
+                  [this](const std::string& name) { return scheduler_.find_plugins({name}).has_value(); });
+    search.promise.deliver(to_error(has_workers ? ir::ErrorKind::pass : ir::ErrorKind::unavailable,
+                                    fmt::format("no worker has the plug-in pass '{}' that farm_passes names; start "
+                                                "workers with --plugin, or set FXFARM_PLUGINS for the embedded farm",
+                                                fmt::join(search.wanted.passes, "', '"))));
+    return true;
+  }
+
+  void drain() {
+    if (std::exchange(draining_, true)) return;
+    drain_deadline_ = ticks_ + services_.limits.drain_seconds;
+    log(LogLevel::info, "draining", {{"open_jobs", std::to_string(jobs_.size())}});
+    if (sessions_.empty()) quit();
+  }
+
+  messages::Status status() const {
+    messages::Status status{.build = services_.build, .pid = getpid(), .uptime_seconds = ticks_, .draining = draining_};
+    scheduler_.report(status);
+    status.counters = services_.metrics.totals();
+    status.compiles = status.counters["compiles"];
+    status.hits = status.counters["hits"];
+    status.joined = status.counters["joined"];
+    status.failures = status.counters["failures"];
+    status.open_jobs = std::ssize(jobs_);
+    return status;
+  }
+
+  const Services& services_;
+  const CoordinatorPolicy policy_;
+  Scheduler scheduler_;
+  OpenJobs jobs_;
+  std::set<std::string> job_ids_;
+  /// Those that still live, even if their job was abandoned.
+  std::map<caf::actor_id, JobKey> sessions_;
+  std::list<Search> searches_;
+  const unsigned instance_ = std::random_device()();
+  std::int64_t last_job_ = 0;
+  std::int64_t ticks_ = 0;
+  bool draining_ = false;
+  std::int64_t drain_deadline_ = 0;
+};
+
+}  // namespace
+
+CoordinatorActor spawn_coordinator(caf::actor_system& system, const Services& services, CoordinatorPolicy policy) {
+  return system.spawn<Coordinator>(&services, std::move(policy));
+}
+
+}  // namespace fxfarm::actors

@@ -1,0 +1,80 @@
+#include "actors/coordinator/node.hpp"
+
+#include <caf/actor_system.hpp>
+#include <caf/scoped_actor.hpp>
+#include <thread>
+
+#include "actors/coordinator/protocols.hpp"
+#include "actors/system.hpp"
+
+namespace fxfarm::actors {
+namespace {
+
+/// Enough that heartbeats go out while some sessions decode large graphs.
+constexpr unsigned min_threads = 4;
+constexpr std::chrono::seconds status_timeout{5};
+
+}  // namespace
+
+struct CoordinatorNode::Parts {
+  Parts(const CoordinatorSettings& settings, std::function<void()> on_stopped)
+      : jobs(start_jobs(system, {.build = settings.build, .cache = settings.cache, .metrics = metrics})),
+        services{settings.build, settings.limits, std::bind_front(&messages::Transport::send, &transport),
+                 *metrics,       *jobs,           settings.local_workers} {
+    const auto keys =
+        settings.cache.keys.empty() ? nullptr : std::make_shared<messages::KeyDirectory>(settings.cache.keys);
+    // ZeroMQ drops what is over its limit in silence, so it is set higher: a modest excess then gets an answer.
+    const std::int64_t frame_bytes = 2 * settings.limits.message_bytes();
+    url = transport.listen(settings.listen, keys, frame_bytes);
+    if (!settings.listen_locally.empty()) transport.listen(settings.listen_locally, nullptr, frame_bytes);
+    coordinator = spawn_coordinator(system, services, {keys, settings.stoppable, std::move(on_stopped)});
+    transport.start(events_for(coordinator));
+  }
+
+  const std::shared_ptr<Metrics> metrics = std::make_shared<Metrics>();
+  messages::Transport transport;
+  SystemConfig config{std::max(min_threads, std::thread::hardware_concurrency())};
+  caf::actor_system system{config};
+  const std::unique_ptr<Jobs> jobs;
+  const Services services;
+  CoordinatorActor coordinator;
+  std::string url;
+};
+
+CoordinatorNode::CoordinatorNode(const CoordinatorSettings& settings, std::function<void()> on_stopped)
+    : parts_(std::make_unique<Parts>(settings, std::move(on_stopped))) {}
+
+CoordinatorNode::~CoordinatorNode() {
+  drain();
+  caf::scoped_actor(parts_->system)->wait_for(parts_->coordinator);
+  parts_->transport.stop();
+}
+
+const std::string& CoordinatorNode::url() const { return parts_->url; }
+void CoordinatorNode::drain() { caf::anon_send(parts_->coordinator, Drain{}); }
+
+messages::Status CoordinatorNode::status() {
+  messages::Status status;
+  const caf::scoped_actor self(parts_->system);
+  bool answered = false;
+  self->request(parts_->coordinator, status_timeout, messages::StatusRequest{})
+      .receive(
+          [&](messages::Status& answer) {
+            status = std::move(answer);
+            answered = true;
+          },
+          [](const caf::error&) {});
+  if (!answered) throw ir::Error(ir::ErrorKind::unavailable, "the coordinator does not answer");
+  return status;
+}
+
+std::string CoordinatorNode::metrics() {
+  const messages::Status now = status();
+  parts_->metrics->set("workers", std::ssize(now.workers));
+  parts_->metrics->set("workers_of_other_builds", std::ssize(now.workers_of_other_builds));
+  parts_->metrics->set("open_jobs", now.open_jobs);
+  parts_->metrics->set("queue_depth", now.queued_tasks);
+  return parts_->metrics->exposition();
+}
+
+}  // namespace fxfarm::actors

@@ -1,0 +1,48 @@
+// A running coordinator: its sockets and its actors. Nothing of CAF shows here.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "actors/coordinator/limits.hpp"
+#include "cache/settings.hpp"
+#include "messages/node.hpp"
+
+namespace fxfarm::actors {
+
+struct CoordinatorSettings {
+  std::string build;
+  std::string listen;
+  /// A second socket, without keys, for its own workers. It must lie in a private directory.
+  std::string listen_locally;
+  std::size_t local_workers = 0;
+  /// Its `keys` guard `listen` too.
+  cache::Settings cache;
+  Limits limits;
+  bool stoppable = false;
+};
+
+/// Safe to use from several threads.
+class CoordinatorNode {
+ public:
+  /// `on_stopped` is called, from any thread, once it has drained.
+  CoordinatorNode(const CoordinatorSettings& settings, std::function<void()> on_stopped);
+  /// Drains first.
+  ~CoordinatorNode();
+
+  /// With the port that it got.
+  const std::string& url() const;
+  void drain();
+  /// Throws an `unavailable` error if the coordinator has stopped or hangs.
+  messages::Status status();
+  /// In Prometheus's text format.
+  std::string metrics();
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace fxfarm::actors

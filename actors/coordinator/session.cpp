@@ -1,0 +1,153 @@
+// One job as its client sees it.
+#include <fmt/format.h>
+
+#include <caf/actor_system.hpp>
+#include <caf/typed_event_based_actor.hpp>
+
+#include "actors/coordinator/protocols.hpp"
+#include "actors/log.hpp"
+
+namespace fxfarm::actors {
+namespace {
+
+using messages::Compiled;
+using messages::CompileRequest;
+using messages::Failed;
+using messages::Message;
+
+std::string_view counter_of(messages::CacheResult result) {
+  if (result == messages::CacheResult::hit) return "hits";
+  return result == messages::CacheResult::joined ? "joined" : "compiles";
+}
+
+class Session : public SessionActor::base {
+ public:
+  Session(caf::actor_config& config, const Services* services, SessionSetup setup)
+      : SessionActor::base(config), services_(*services), setup_(std::move(setup)) {}
+
+  behavior_type make_behavior() override {
+    return {[this](const messages::RunPasses& question) { return ask<messages::PassesDone>(Message::of(question)); },
+            [this](const messages::Trace& question) { return ask<messages::Traced>(Message::of(question)); },
+            [this](messages::Heartbeat& heartbeat) { heartbeat_ = std::move(heartbeat); },
+            [this](const Message& message) {
+              try {
+                hear(message);
+              } catch (const std::exception& error) {
+                fail(failure_of(to_error(error)));
+              }
+            },
+            [this](Tick) { tell(Message::of(heartbeat_)); }};
+  }
+
+  void on_exit() override {
+    if (job_) send_exit(job_, caf::exit_reason::user_shutdown);
+    if (workers_) send_exit(workers_, caf::exit_reason::user_shutdown);
+    job_ = nullptr;
+    workers_ = nullptr;
+    setup_.coordinator = nullptr;
+    awaited_ = nullptr;
+  }
+
+ private:
+  void tell(Message message) const {
+    if (!client_left_) services_.send(setup_.owner.client, setup_.number, std::move(message));
+  }
+
+  void hear(const Message& message) {
+    if (!std::exchange(begun_, true)) return begin(std::make_shared<CompileRequest>(message.as<CompileRequest>()));
+    if (message.is<Failed>()) {
+      const auto failed = message.as<Failed>();
+      client_left_ = true;
+      if (!awaited_ || failed.kind == ir::ErrorKind::cancelled) return fail(failed);
+    }
+    if (!awaited_) throw ir::Error(ir::ErrorKind::invalid, "the farm asked for no " + message.type);
+    std::exchange(awaited_, nullptr)(message);
+  }
+
+  void begin(const std::shared_ptr<CompileRequest>& compile) {
+    admit(compile->program, services_.limits);
+    request(setup_.coordinator, caf::infinite, FindWorkers{compile->options.farm_passes})
+        .then([this, compile](WorkersFound& found) { run(std::move(*compile), std::move(found)); },
+              [this](const caf::error& error) { fail(failure_of(error)); });
+  }
+
+  void run(CompileRequest compile, WorkersFound found) {
+    workers_ = spawn_dispatcher(system(), setup_.coordinator, setup_.owner, found);
+    job_ = services_.jobs.spawn({setup_.owner.job, caf::actor_cast<ClientActor>(this), workers_,
+                                 setup_.owner.name_space, setup_.read_only, std::move(found.passes)});
+    request(job_, caf::infinite, std::move(compile))
+        .then([this](const Compiled& compiled) { succeed(compiled); },
+              [this](const caf::error& error) { fail(failure_of(error)); });
+  }
+
+  template <class Answer>
+  caf::typed_response_promise<Answer> ask(Message question) {
+    auto promise = make_response_promise<Answer>();
+    awaited_ = [this, promise](const Message& message) mutable {
+      if (message.is<Failed>()) {
+        const auto failed = message.as<Failed>();
+        promise.deliver(to_error(failed.kind, failed.message));
+        return;
+      }
+      auto answer = message.as<Answer>();
+      check(answer.program);
+      promise.deliver(std::move(answer));
+    };
+    tell(std::move(question));
+    return promise;
+  }
+
+  void check(const ir::Program& program) const { admit(program, services_.limits); }
+  void check(const std::optional<ir::Program>& program) const {
+    if (program) check(*program);
+  }
+
+  void succeed(const Compiled& compiled) {
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started_;
+    Metrics& metrics = services_.metrics;
+    metrics.count(counter_of(compiled.cache));
+    metrics.observe("job_seconds", {"cache", ir::name_of(compiled.cache)}, elapsed.count());
+    for (const auto& [stage, seconds] : compiled.seconds) {
+      if (ir::enum_named<ir::Stage>(stage)) metrics.observe("stage_seconds", {"stage", stage}, seconds);
+    }
+    log(LogLevel::info, "job done",
+        {{"job", setup_.owner.job},
+         {"namespace", setup_.owner.name_space},
+         {"cache", ir::name_of(compiled.cache)},
+         {"key", compiled.key},
+         {"seconds", fmt::format("{:.3f}", elapsed.count())}});
+    tell(Message::of(compiled));
+    quit();
+  }
+
+  void fail(const Failed& failure) {
+    services_.metrics.count("failures", {"kind", ir::name_of(failure.kind)});
+    log(failure.kind == ir::ErrorKind::internal ? LogLevel::error : LogLevel::info, "job failed",
+        {{"job", setup_.owner.job},
+         {"namespace", setup_.owner.name_space},
+         {"kind", ir::name_of(failure.kind)},
+         {"message", failure.message}});
+    tell(Message::of(failure));
+    quit();
+  }
+
+  const Services& services_;
+  SessionSetup setup_;
+  const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  JobActor job_;
+  WorkersActor workers_;
+  messages::Heartbeat heartbeat_;
+  /// Takes the client's answer to the open question.
+  std::function<void(const Message&)> awaited_;
+  bool begun_ = false;
+  /// It has sent `Failed`. The job may still have a verdict to store.
+  bool client_left_ = false;
+};
+
+}  // namespace
+
+SessionActor spawn_session(caf::actor_system& system, const Services& services, SessionSetup setup) {
+  return system.spawn<Session>(&services, std::move(setup));
+}
+
+}  // namespace fxfarm::actors

@@ -1,0 +1,39 @@
+// What a transport tells the actor that it serves.
+#pragma once
+
+#include <caf/send.hpp>
+
+#include "actors/protocols.hpp"
+#include "messages/transport.hpp"
+
+namespace fxfarm::actors {
+
+/// Once a heartbeat interval. Time-outs count these and read no clock, so a node that was paused blames nobody for it.
+struct Tick {};
+/// Take no new work, finish what is open, and quit.
+struct Drain {};
+
+}  // namespace fxfarm::actors
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Message)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Received)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Lost)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::Tick)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::Drain)
+
+namespace fxfarm::actors {
+
+using NodeActor = caf::typed_actor<caf::reacts_to<messages::Received>, caf::reacts_to<messages::Lost>,
+                                   caf::reacts_to<Tick>, caf::reacts_to<Drain>>;
+
+inline messages::Transport::Events events_for(const NodeActor& node) {
+  return {.received = [node](messages::Received received) { caf::anon_send(node, std::move(received)); },
+          .lost = [node](messages::Lost lost) { caf::anon_send(node, std::move(lost)); },
+          .tick =
+              [node] {
+                caf::anon_send(node, Tick{});
+                return messages::heartbeat_interval;
+              }};
+}
+
+}  // namespace fxfarm::actors

@@ -1,0 +1,72 @@
+#include "actors/metrics.hpp"
+
+#include <fmt/format.h>
+
+namespace fxfarm::actors {
+namespace {
+
+std::string printed(Label label) {
+  if (label.name.empty()) return {};
+  std::string text = fmt::format("{}=\"", label.name);
+  for (const char c : label.value) {
+    if (c == '\\' || c == '"' || c == '\n') text += '\\';
+    text += c == '\n' ? 'n' : c;
+  }
+  return text + '"';
+}
+
+std::string braced(const std::string& labels) { return labels.empty() ? labels : "{" + labels + "}"; }
+
+}  // namespace
+
+void Metrics::count(std::string_view name, Label label, std::int64_t amount) {
+  const std::lock_guard lock(mutex_);
+  counters_[std::string(name)][printed(label)] += amount;
+}
+
+void Metrics::set(std::string_view name, std::int64_t value) {
+  const std::lock_guard lock(mutex_);
+  gauges_[std::string(name)] = value;
+}
+
+void Metrics::observe(std::string_view name, Label label, double seconds) {
+  const std::lock_guard lock(mutex_);
+  Histogram& histogram = histograms_[std::string(name)][printed(label)];
+  for (std::size_t i = 0; i < bounds.size(); ++i) histogram.at_most[i] += seconds <= bounds[i] ? 1 : 0;
+  ++histogram.count;
+  histogram.sum += seconds;
+}
+
+std::map<std::string, std::int64_t> Metrics::totals() const {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, std::int64_t> totals = gauges_;
+  for (const auto& [name, series] : counters_) {
+    for (const auto& [label, value] : series) totals[name] += value;
+  }
+  return totals;
+}
+
+std::string Metrics::exposition() const {
+  const std::lock_guard lock(mutex_);
+  std::string text;
+  for (const auto& [name, value] : gauges_)
+    text += fmt::format("# TYPE fxfarm_{0} gauge\nfxfarm_{0} {1}\n", name, value);
+  for (const auto& [name, series] : counters_) {
+    text += fmt::format("# TYPE fxfarm_{}_total counter\n", name);
+    for (const auto& [label, value] : series) text += fmt::format("fxfarm_{}_total{} {}\n", name, braced(label), value);
+  }
+  for (const auto& [name, series] : histograms_) {
+    text += fmt::format("# TYPE fxfarm_{} histogram\n", name);
+    for (const auto& [label, histogram] : series) {
+      const std::string bucket = fmt::format("fxfarm_{}_bucket{{{}{}le=", name, label, label.empty() ? "" : ",");
+      for (std::size_t i = 0; i < bounds.size(); ++i) {
+        text += fmt::format("{}\"{}\"}} {}\n", bucket, bounds[i], histogram.at_most[i]);
+      }
+      text += fmt::format("{0}\"+Inf\"}} {1}\nfxfarm_{2}_sum{3} {4}\nfxfarm_{2}_count{3} {1}\n", bucket,
+                          histogram.count, name, braced(label), histogram.sum);
+    }
+  }
+  return text;
+}
+
+}  // namespace fxfarm::actors

@@ -1,0 +1,65 @@
+#include "actors/worker/node.hpp"
+
+#include <unistd.h>
+
+#include <caf/actor_system.hpp>
+#include <caf/scoped_actor.hpp>
+#include <climits>
+
+#include "actors/log.hpp"
+#include "actors/system.hpp"
+#include "actors/worker/protocols.hpp"
+
+namespace fxfarm::actors {
+namespace {
+
+/// One for the running stage, and one for heartbeats.
+constexpr std::size_t threads = 2;
+
+messages::WorkerStatus identity_of(const WorkerSettings& settings, const passes::Registry& registry) {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  messages::WorkerStatus status{.host = host.data(), .pid = getpid(), .build = settings.build, .roles = settings.roles};
+  for (const auto& pass : registry.all()) {
+    if (!pass->built_in) status.plugins.push_back(passes::identity_of(*pass));
+  }
+  return status;
+}
+
+[[noreturn]] void exit_stuck() {
+  log(LogLevel::error, "a cancelled task does not end; exiting");
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace
+
+struct WorkerNode::Parts {
+  messages::Transport transport;
+  SystemConfig config{threads};
+  caf::actor_system system{config};
+  NodeActor worker;
+};
+
+WorkerNode::WorkerNode(const WorkerSettings& settings, const passes::Registry& registry,
+                       std::function<void()> on_stopped)
+    : parts_(std::make_unique<Parts>()) {
+  messages::Transport& transport = parts_->transport;
+  WorkerLinks links{
+      .urls = settings.urls,
+      .dial = [&transport, keys = settings.credentials](const std::string& url) { return transport.dial(url, keys); },
+      .hang_up = std::bind_front(&messages::Transport::hang_up, &transport),
+      .send = std::bind_front(&messages::Transport::send, &transport),
+      .on_stopped = std::move(on_stopped),
+      .on_stuck = exit_stuck};
+  parts_->worker = spawn_worker(parts_->system, identity_of(settings, registry),
+                                spawn_runner(parts_->system, settings.roles, registry), std::move(links));
+  transport.start(events_for(parts_->worker));
+}
+
+WorkerNode::~WorkerNode() {
+  caf::anon_send(parts_->worker, Drain{});
+  caf::scoped_actor(parts_->system)->wait_for(parts_->worker);
+  parts_->transport.stop();
+}
+
+}  // namespace fxfarm::actors
