@@ -1,1 +1,22 @@
-fxfarm_folder(cli USES actors)
+pkg_check_modules(HTTPLIB REQUIRED IMPORTED_TARGET cpp-httplib)
+pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
+fxfarm_folder(cli USES actors PRIVATE PkgConfig::HTTPLIB PkgConfig::TOML)
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS FXFARM_VERSION="${PROJECT_VERSION}")
+
+add_executable(fxfarm main.cpp)
+# Plug-ins call into ir and passes, so the program holds and exports all of both.
+target_link_libraries(fxfarm PRIVATE fxfarm_cli)
+set_target_properties(fxfarm PROPERTIES ENABLE_EXPORTS ON LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,fxfarm_ir,fxfarm_passes")
+# The build id decides which workers, embedded farms and cache entries belong together.
+target_link_options(fxfarm PRIVATE LINKER:--build-id=sha1)
+add_dependencies(product fxfarm)
+
+if(SKBUILD)
+  install(TARGETS fxfarm RUNTIME DESTINATION fxfarm/bin)
+else()
+  install(TARGETS fxfarm)
+  if(FXFARM_PYTHON)
+    file(MAKE_DIRECTORY ${PROJECT_SOURCE_DIR}/python/fxfarm/bin)
+    file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fxfarm ${PROJECT_SOURCE_DIR}/python/fxfarm/bin/fxfarm SYMBOLIC)
+  endif()
+endif()

@@ -25,6 +25,7 @@ struct Argument {
 
 struct Command {
   std::string name;
+  /// A command without one is for fxfarm's own use, and is left out of `--help`.
   std::string summary;
   /// Command lines, shown at the end of `--help`.
   std::vector<std::string> examples = {};
@@ -38,7 +39,9 @@ struct Command {
 
 // Each is defined in the file of its name, and listed in commands.cpp.
 Command serve_command();
+Command embedded_command();
 Command worker_command();
+Command slot_command();
 Command status_command();
 Command stop_command();
 Command keygen_command();

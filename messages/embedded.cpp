@@ -6,6 +6,7 @@
 #include <pwd.h>
 #include <sodium.h>
 #include <spawn.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -58,20 +59,6 @@ std::string build_in_notes(std::ifstream& in, const Elf64_Phdr& segment) {
     at = aligned(contents + note.n_descsz);
   }
   return {};
-}
-
-/// Not XDG_RUNTIME_DIR or TMPDIR: those differ between a user's shells and batch jobs, which should share a farm.
-fs::path socket_directory() {
-  const char* chosen = std::getenv("FXFARM_SOCKET_DIR");
-  const fs::path directory = fs::path(chosen != nullptr ? chosen : "/tmp") / fmt::format("fxfarm-{}", geteuid());
-  struct stat info{};
-  if ((mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST) || lstat(directory.c_str(), &info) != 0) {
-    unavailable(fmt::format("cannot make {}: {}; set FXFARM_SOCKET_DIR", directory.string(), std::strerror(errno)));
-  }
-  if (!S_ISDIR(info.st_mode) || info.st_uid != geteuid() || (info.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
-    unavailable(fmt::format("{} is not a directory that only you can enter", directory.string()));
-  }
-  return directory;
 }
 
 /// A running farm holds its home open, so a home that was deleted and made again has another inode.
@@ -149,6 +136,20 @@ std::string hash_of_file(const fs::path& path) {
   return digest_of(contents.view());
 }
 
+// Not XDG_RUNTIME_DIR or TMPDIR: those differ between a user's shells and batch jobs, which should share a farm.
+fs::path socket_directory() {
+  const char* chosen = std::getenv("FXFARM_SOCKET_DIR");
+  const fs::path directory = fs::path(chosen != nullptr ? chosen : "/tmp") / fmt::format("fxfarm-{}", geteuid());
+  struct stat info{};
+  if ((mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST) || lstat(directory.c_str(), &info) != 0) {
+    unavailable(fmt::format("cannot make {}: {}; set FXFARM_SOCKET_DIR", directory.string(), std::strerror(errno)));
+  }
+  if (!S_ISDIR(info.st_mode) || info.st_uid != geteuid() || (info.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    unavailable(fmt::format("{} is not a directory that only you can enter", directory.string()));
+  }
+  return directory;
+}
+
 fs::path socket_of(const EmbeddedFarm& farm) {
   std::error_code error;
   if (fs::create_directories(farm.home, error)) fs::permissions(farm.home, fs::perms::owner_all, error);
@@ -177,6 +178,16 @@ bool is_listening(const fs::path& socket) {
   const bool accepted = connect(probe, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 || errno == EAGAIN;
   close(probe);
   return accepted;
+}
+
+fs::path lock_of(const fs::path& socket) { return socket.string() + ".lock"; }
+
+bool is_running(const fs::path& socket) {
+  const int lock = open(lock_of(socket).c_str(), O_RDONLY | O_CLOEXEC);
+  if (lock < 0) return false;
+  const bool held = flock(lock, LOCK_SH | LOCK_NB) != 0;
+  close(lock);
+  return held;
 }
 
 void start(const EmbeddedFarm& farm, const fs::path& socket) {

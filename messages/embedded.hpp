@@ -22,12 +22,17 @@ std::string build_of(const std::filesystem::path& program);
 /// A digest of the file's contents, in hex.
 std::string hash_of_file(const std::filesystem::path& path);
 
-/// A short path in a directory that only this user can enter. It differs with the home, the build and the contents of
+/// Short, local to the host, and closed to other users.
+std::filesystem::path socket_directory();
+/// In that directory. It differs with the home, the build and the contents of
 /// the plug-ins. Makes the home if there is none.
 std::filesystem::path socket_of(const EmbeddedFarm& farm);
 /// The sockets of all embedded farms that run for this home.
 std::vector<std::filesystem::path> live_sockets(const std::filesystem::path& home);
 bool is_listening(const std::filesystem::path& socket);
+/// The file that a farm holds locked from before it listens until its workers have gone.
+std::filesystem::path lock_of(const std::filesystem::path& socket);
+bool is_running(const std::filesystem::path& socket);
 
 /// Returns once the farm listens on `socket`. If it cannot start, throws what it said.
 void start(const EmbeddedFarm& farm, const std::filesystem::path& socket);

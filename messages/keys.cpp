@@ -129,18 +129,8 @@ Credentials read_credentials(const fs::path& file) {
   return {fields.key("public_key"), fields.key("secret_key"), fields.key("server_key")};
 }
 
-std::string signing_key_in(const fs::path& directory, bool create) {
-  const fs::path file = directory / "signing.key";
-  std::error_code ignored;
-  if (create && !fs::exists(file, ignored)) {
-    create_key_file(file, "signing key: for coordinators only", {{"secret_key", to_hex(random_key())}});
-  }
-  return KeyFile(file).key("secret_key");
-}
-
-void KeyDirectory::initialise(const fs::path& directory) {
-  create_key_file(directory / "server.key", "server key: for coordinators only", new_key_pair());
-  signing_key_in(directory, true);
+bool KeyDirectory::initialise(const fs::path& directory) {
+  return create_key_file(directory / "server.key", "server key: for coordinators only", new_key_pair());
 }
 
 KeyDirectory::KeyDirectory(fs::path directory) : allowed_(std::move(directory)) {

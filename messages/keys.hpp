@@ -31,15 +31,13 @@ struct Grant {
 // Errors of everything here are `usage` errors that name the file, and never quote it.
 
 Credentials read_credentials(const std::filesystem::path& file);
-/// Reads "signing.key" in `directory`, and makes it first if `create` is set and there is none.
-std::string signing_key_in(const std::filesystem::path& directory, bool create);
 std::string to_hex(std::string_view bytes);
 
-/// Holds server.key, signing.key, and allowed/NAME.pub for each key that may connect. Safe to use from several threads.
+/// Holds server.key, and allowed/NAME.pub for each key that may connect. Safe to use from several threads.
 class KeyDirectory {
  public:
-  /// Makes whatever is missing of a new directory.
-  static void initialise(const std::filesystem::path& directory);
+  /// Makes the server's key, unless there is one. Gives whether it did.
+  static bool initialise(const std::filesystem::path& directory);
   explicit KeyDirectory(std::filesystem::path directory);
 
   const std::string& secret_key() const { return secret_key_; }

@@ -52,12 +52,11 @@ struct StatusRequest {
   FXFARM_FIELDS(StatusRequest);
 };
 
-struct WorkerReport {
-  WorkerStatus status;
+struct WorkerReport : WorkerStatus {
   /// The stage at which its running task began, if it has one.
   std::optional<ir::Stage> running;
   std::int64_t tasks_done = 0;
-  FXFARM_FIELDS(WorkerReport, status, running, tasks_done);
+  FXFARM_FIELDS(WorkerReport, host, pid, build, roles, plugins, free_slots, draining, running, tasks_done);
 };
 
 /// Counts are this coordinator's, since it started.

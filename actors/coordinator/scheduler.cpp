@@ -57,8 +57,9 @@ void Scheduler::worker_spoke(PeerId peer, messages::WorkerStatus status) {
   }
   Worker& worker = place->second;
   worker.silent_ticks = 0;
-  if (!joined && worker.report.status == status) return;
-  worker.report.status = std::move(status);
+  messages::WorkerStatus& known = worker.report;
+  if (!joined && known == status) return;
+  known = std::move(status);
   offer_work(peer);
 }
 
@@ -73,7 +74,7 @@ void Scheduler::worker_answered(PeerId peer, TaskId task, Message answer) {
   if (const auto open = tasks_.find(task); open != tasks_.end() && open->second.worker == peer) {
     ++worker.report.tasks_done;
     metrics_.count("tasks");
-    remove(task).done({std::move(answer), name_of(worker.report.status)});
+    remove(task).done({std::move(answer), name_of(worker.report)});
   }
   offer_work(peer);
 }
@@ -82,7 +83,7 @@ void Scheduler::worker_lost(PeerId peer, const std::string& cause) {
   const auto lost = workers_.extract(peer);
   if (!lost) return;
   idle_.erase(peer);
-  const messages::WorkerStatus& status = lost.mapped().report.status;
+  const messages::WorkerStatus& status = lost.mapped().report;
   log(status.draining ? LogLevel::info : LogLevel::warning, "worker left",
       {{"worker", name_of(status)}, {"cause", cause}});
   const auto open = tasks_.find(lost.mapped().task);
@@ -123,12 +124,12 @@ std::optional<std::vector<ir::PassIdentity>> Scheduler::find_plugins(const std::
   std::vector<ir::PassIdentity> found;
   for (const std::string& name : std::set(names.begin(), names.end())) {
     const auto has_it = [&](const auto& worker) {
-      const auto& plugins = worker.second.report.status.plugins;
+      const auto& plugins = worker.second.report.plugins;
       return is_usable(worker.second) && std::ranges::count(plugins, name, &ir::PassIdentity::name) > 0;
     };
     const auto newest = std::find_if(workers_.rbegin(), workers_.rend(), has_it);
     if (newest == workers_.rend()) return std::nullopt;
-    for (const ir::PassIdentity& pass : newest->second.report.status.plugins) {
+    for (const ir::PassIdentity& pass : newest->second.report.plugins) {
       if (pass.name == name) found.push_back(pass);
     }
   }
@@ -137,23 +138,23 @@ std::optional<std::vector<ir::PassIdentity>> Scheduler::find_plugins(const std::
 
 std::size_t Scheduler::workers_with(ir::Stage role) const {
   return std::ranges::count_if(workers_, [&](const auto& worker) {
-    return is_usable(worker.second) && contains(worker.second.report.status.roles, role);
+    return is_usable(worker.second) && contains(worker.second.report.roles, role);
   });
 }
 
 void Scheduler::report(messages::Status& status) const {
   status.queued_tasks = static_cast<std::int64_t>(queued_);
   for (const auto& [peer, worker] : workers_) {
-    (worker.report.status.build == build_ ? status.workers : status.workers_of_other_builds).push_back(worker.report);
+    (worker.report.build == build_ ? status.workers : status.workers_of_other_builds).push_back(worker.report);
   }
 }
 
 bool Scheduler::is_usable(const Worker& worker) const {
-  return worker.report.status.build == build_ && !worker.report.status.draining;
+  return worker.report.build == build_ && !worker.report.draining;
 }
 
 bool Scheduler::can_run(const Worker& worker, const Task& task) const {
-  const messages::WorkerStatus& status = worker.report.status;
+  const messages::WorkerStatus& status = worker.report;
   return is_usable(worker) && contains(status.roles, task.order.role) &&
          std::ranges::all_of(task.order.plugins, [&](const auto& pass) { return contains(status.plugins, pass); });
 }
@@ -178,7 +179,7 @@ void Scheduler::dequeue(TaskId id) {
 void Scheduler::offer_work(PeerId peer) {
   const Worker& worker = workers_.at(peer);
   idle_.erase(peer);
-  if (worker.task != 0 || worker.report.status.free_slots <= 0 || !is_usable(worker)) return;
+  if (worker.task != 0 || worker.report.free_slots <= 0 || !is_usable(worker)) return;
   if (const auto id = queue_.take([&](TaskId queued) { return can_run(worker, tasks_.at(queued)); })) {
     --queued_;
     assign(*id, peer);

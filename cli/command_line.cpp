@@ -1,0 +1,153 @@
+#include "cli/command_line.hpp"
+
+#include <fmt/format.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <list>
+
+#include "cli/command.hpp"
+#include "cli/config_file.hpp"
+#include "cli/process.hpp"
+#include "ir/error.hpp"
+#include "messages/envelope.hpp"
+
+namespace fxfarm::cli {
+namespace {
+
+constexpr int usage_exit_code = 2;
+constexpr std::size_t help_column = 32;
+
+/// A command, as the parser knows it.
+struct Declared {
+  const Command* command = nullptr;
+  CLI::App* app = nullptr;
+  std::vector<CLI::Option*> options;
+  std::string config;
+};
+
+CLI::Option* declare(CLI::App& app, const Argument& argument) {
+  const std::string help = argument.help + (argument.variable.empty() ? "" : " [" + argument.variable + "]");
+  return std::visit(
+      [&]<class T>(T* destination) {
+        if constexpr (std::is_same_v<T, bool>) {
+          return app.add_flag(argument.name, *destination, help);
+        } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+          CLI::Option* option = app.add_option(argument.name, *destination, help);
+          return argument.name.starts_with('-') ? option->delimiter(',')->allow_extra_args(false) : option;
+        } else {
+          return app.add_option(argument.name, *destination, help)->capture_default_str();
+        }
+      },
+      argument.destination);
+}
+
+void declare(CLI::App& parent, const Command& command, std::list<Declared>& all) {
+  CLI::App* app = parent.add_subcommand(command.name, command.summary);
+  Declared& declared = all.emplace_back(Declared{&command, app});
+  app->group(command.summary.empty() ? "" : "Commands");
+  app->footer(command.examples.empty() ? "" : fmt::format("Examples:\n  {}", fmt::join(command.examples, "\n  ")));
+  for (const Argument& argument : command.arguments) declared.options.push_back(declare(*app, argument));
+  if (command.configurable) app->add_option("--config", declared.config, "A TOML file of these options [FXFARM_CONFIG]");
+  app->require_subcommand(command.run ? 0 : 1, 1);
+  for (const Command& subcommand : command.subcommands) declare(*app, subcommand, all);
+}
+
+std::string variable(const std::string& name) {
+  const char* value = name.empty() ? nullptr : std::getenv(name.c_str());
+  return value != nullptr ? CLI::detail::trim_copy(value) : "";
+}
+
+void fill(CLI::Option& option, const std::vector<std::string>& values, const std::string& source) {
+  if (option.count() > 0 || values.empty()) return;
+  try {
+    option.add_result(values);
+    option.run_callback();
+  } catch (const CLI::Error& error) {
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: {}", source, error.what()));
+  }
+}
+
+void fill_from_file(const Declared& declared, const std::string& path) {
+  for (const auto& [name, values] : read_config(path, declared.command->name)) {
+    CLI::Option* option = declared.app->get_option_no_throw(name);
+    if (std::ranges::find(declared.options, option) == declared.options.end()) {
+      throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: `fxfarm {}` has no option {}", path, declared.command->name, name));
+    }
+    fill(*option, values, path);
+  }
+}
+
+void complete(const Declared& declared) {
+  const std::vector<Argument>& arguments = declared.command->arguments;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::string value = variable(arguments[i].variable);
+    if (!value.empty()) fill(*declared.options[i], {value}, arguments[i].variable);
+  }
+  const std::string config = declared.config.empty() ? variable("FXFARM_CONFIG") : declared.config;
+  if (declared.command->configurable && !config.empty()) fill_from_file(declared, config);
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].required && declared.options[i]->count() == 0) {
+      throw ir::Error(ir::ErrorKind::usage, fmt::format("{} is required; see `fxfarm {} --help`", arguments[i].name,
+                                                        declared.command->name));
+    }
+    if (auto* const* list = std::get_if<std::vector<std::string>*>(&arguments[i].destination)) {
+      for (std::string& item : **list) CLI::detail::trim(item);
+    }
+  }
+}
+
+void blank_credentials(char* word) {
+  const std::string_view text = word;
+  const std::size_t scheme = text.find("://");
+  const std::size_t at = text.rfind('@');
+  if (scheme != std::string_view::npos && at != std::string_view::npos && at > scheme) {
+    std::fill(word + scheme + 3, word + at, '*');
+  }
+}
+
+int parse_and_run(std::vector<std::string> reversed_words) {
+  CLI::App app("A compile farm for torch.compile.", "fxfarm");
+  app.get_formatter()->column_width(help_column);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.set_version_flag("--version", [] {
+    return fmt::format("fxfarm {} (build {}, protocol {})", FXFARM_VERSION, own_build(), messages::protocol_version);
+  });
+  app.footer("Each command has its own --help. Exit codes: 0 done, 1 failed, 2 wrong usage.");
+  app.require_subcommand(0, 1);
+  const std::vector<Command> commands = all_commands();
+  std::list<Declared> all;
+  for (const Command& command : commands) declare(app, command, all);
+  try {
+    app.parse(reversed_words);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : usage_exit_code;
+  }
+
+  const Command* chosen = nullptr;
+  for (const Declared& declared : all) {
+    if (!declared.app->parsed()) continue;
+    complete(declared);
+    chosen = declared.command;
+  }
+  if (chosen != nullptr) return chosen->run();
+  fmt::print(stderr, "{}", app.help());
+  return usage_exit_code;
+}
+
+}  // namespace
+
+int run_command_line(int argc, char** argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  std::for_each(argv + 1, argv + argc, blank_credentials);
+  try {
+    return parse_and_run({words.rbegin(), words.rend()});
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "fxfarm: {}\n", error.what());
+    const auto* known = dynamic_cast<const ir::Error*>(&error);
+    return known != nullptr && known->kind() == ir::ErrorKind::usage ? usage_exit_code : EXIT_FAILURE;
+  }
+}
+
+}  // namespace fxfarm::cli

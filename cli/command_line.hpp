@@ -1,0 +1,9 @@
+// Turns flags, variables and a TOML file into a command's arguments, in that order of precedence, and runs it.
+#pragma once
+
+namespace fxfarm::cli {
+
+/// Gives the exit code. It blanks the passwords in `argv`, which any user can read in the process list.
+int run_command_line(int argc, char** argv);
+
+}  // namespace fxfarm::cli

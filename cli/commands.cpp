@@ -1,0 +1,18 @@
+#include "cli/command.hpp"
+
+namespace fxfarm::cli {
+
+std::vector<Command> all_commands() {
+  // In the order of `--help`.
+  return {
+      serve_command(),     //
+      worker_command(),    //
+      status_command(),    //
+      stop_command(),      //
+      keygen_command(),    //
+      embedded_command(),  //
+      slot_command(),      //
+  };
+}
+
+}  // namespace fxfarm::cli

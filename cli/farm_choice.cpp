@@ -1,0 +1,19 @@
+#include "cli/farm_choice.hpp"
+
+namespace fxfarm::cli {
+
+std::vector<Argument> FarmChoice::arguments() {
+  return {{"--url", &urls, "The farm (default: the embedded one)", "FXFARM_URL"},
+          {"--key-file", &key_file, "Credentials, from `fxfarm keygen`", "FXFARM_KEY_FILE"}};
+}
+
+std::unique_ptr<messages::Connection> FarmChoice::connect(const std::vector<std::string>& plugins) const {
+  if (urls.empty()) return std::make_unique<messages::Connection>(own_embedded_farm(plugins));
+  return std::make_unique<messages::Connection>(urls, key_file);
+}
+
+messages::EmbeddedFarm own_embedded_farm(const std::vector<std::string>& plugins) {
+  return {std::filesystem::read_symlink("/proc/self/exe"), messages::default_home(), {plugins.begin(), plugins.end()}};
+}
+
+}  // namespace fxfarm::cli

@@ -1,0 +1,25 @@
+// The flags with which a command names a farm.
+#pragma once
+
+#include <memory>
+
+#include "cli/command.hpp"
+#include "messages/connection.hpp"
+
+namespace fxfarm::cli {
+
+struct FarmChoice {
+  /// Without any, the embedded farm.
+  std::vector<std::string> urls;
+  std::string key_file;
+
+  /// `--url` and `--key-file`.
+  std::vector<Argument> arguments();
+  /// Starts the embedded farm if need be.
+  std::unique_ptr<messages::Connection> connect(const std::vector<std::string>& plugins = {}) const;
+};
+
+/// The embedded farm that this program would start.
+messages::EmbeddedFarm own_embedded_farm(const std::vector<std::string>& plugins = {});
+
+}  // namespace fxfarm::cli

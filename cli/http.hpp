@@ -1,0 +1,24 @@
+// A coordinator's read-only face for people, health checks and Prometheus.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "actors/coordinator/node.hpp"
+
+namespace fxfarm::cli {
+
+class HttpServer {
+ public:
+  /// `address` is HOST:PORT, where port 0 picks a free one.
+  HttpServer(const std::string& address, actors::CoordinatorNode& node);
+  ~HttpServer();
+  const std::string& address() const { return address_; }
+
+ private:
+  struct Running;
+  std::unique_ptr<Running> running_;
+  std::string address_;
+};
+
+}  // namespace fxfarm::cli

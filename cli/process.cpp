@@ -1,0 +1,152 @@
+#include "cli/process.hpp"
+
+#include <fmt/format.h>
+#include <sched.h>
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+
+#include "actors/log.hpp"
+#include "ir/error.hpp"
+#include "messages/embedded.hpp"
+
+namespace fxfarm::cli {
+namespace {
+
+using actors::LogLevel;
+using Clock = std::chrono::steady_clock;
+
+/// Still this build, even after an upgrade has replaced the file.
+constexpr const char* own_program = "/proc/self/exe";
+/// A worker that cannot start is tried no more often than this.
+constexpr std::chrono::milliseconds restart_interval{500};
+constexpr std::chrono::seconds drain_time{25};
+constexpr std::int64_t max_workers = 4096;
+
+sigset_t watched_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGTERM, SIGINT, SIGCHLD, SIGUSR1}) sigaddset(&signals, signal);
+  return signals;
+}
+
+/// Gives zero on failure.
+pid_t spawn(std::vector<std::string> command) {
+  std::vector<char*> argv;
+  for (std::string& word : command) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+  pid_t pid = 0;
+  const int error = posix_spawn(&pid, own_program, &actions, nullptr, argv.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) actors::log(LogLevel::error, "cannot start a worker process", {{"cause", std::strerror(error)}});
+  return error == 0 ? pid : 0;
+}
+
+std::vector<std::string> command_for(const SlotSettings& settings) {
+  std::vector<std::string> command{"fxfarm", "slot", "--parent", std::to_string(getpid()), "--log-level", settings.log_level};
+  for (const std::string& url : settings.urls) command.insert(command.end(), {"--connect", url});
+  for (const std::string& role : settings.roles) command.insert(command.end(), {"--roles", role});
+  for (const std::string& plugin : settings.plugins) command.insert(command.end(), {"--plugin", plugin});
+  if (!settings.key_file.empty()) command.insert(command.end(), {"--key-file", settings.key_file});
+  return command;
+}
+
+void try_plugins(std::vector<std::string> command) {
+  command.emplace_back("--check");
+  const pid_t pid = spawn(std::move(command));
+  int status = 0;
+  if (pid == 0 || waitpid(pid, &status, 0) != pid || status != 0) {
+    throw ir::Error(ir::ErrorKind::usage, "a plug-in cannot be loaded");
+  }
+}
+
+}  // namespace
+
+const std::string& own_build() {
+  static const std::string build = messages::build_of(own_program);
+  return build;
+}
+
+std::int64_t usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+void choose_log_level(const std::string& name) {
+  const auto level = ir::enum_named<LogLevel>(name);
+  if (!level) throw ir::Error(ir::ErrorKind::usage, fmt::format("the log level {:?} is not debug, info, warning or error", name));
+  actors::set_log_level(*level);
+}
+
+void take_over_signals() {
+  const sigset_t signals = watched_signals();
+  sigprocmask(SIG_SETMASK, &signals, nullptr);
+  std::signal(SIGCHLD, SIG_DFL);  // Whoever started this process may have ignored it.
+  std::signal(SIGPIPE, SIG_IGN);
+  // A coordinator needs a descriptor for each peer, and the usual soft limit is 1,024.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+Event next_event() {
+  const sigset_t signals = watched_signals();
+  const timespec pause{0, std::chrono::nanoseconds(restart_interval).count()};
+  const int signal = sigtimedwait(&signals, nullptr, &pause);
+  if (signal == SIGTERM || signal == SIGINT) return Event::terminate;
+  return signal == SIGUSR1 ? Event::stopped : Event::nothing;
+}
+
+void post_stopped() { kill(getpid(), SIGUSR1); }
+
+Supervisor::Supervisor(const SlotSettings& settings, std::int64_t count) : command_(command_for(settings)) {
+  if (count < 0 || count > max_workers) {
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("the number of workers must be from 0 to {}", max_workers));
+  }
+  if (!settings.plugins.empty()) try_plugins(command_);
+  slots_.resize(static_cast<std::size_t>(count));
+}
+
+Supervisor::~Supervisor() {
+  const auto signal_all = [this](int signal) {
+    for (const Slot& slot : slots_) {
+      if (slot.pid != 0) kill(slot.pid, signal);
+    }
+  };
+  signal_all(SIGTERM);
+  const auto deadline = Clock::now() + drain_time;
+  for (reap(); std::ranges::any_of(slots_, &Slot::pid); reap()) {
+    if (next_event() == Event::terminate || Clock::now() > deadline) signal_all(SIGKILL);
+  }
+}
+
+void Supervisor::tend() {
+  reap();
+  for (Slot& slot : slots_) {
+    if (slot.pid == 0 && Clock::now() >= slot.started + restart_interval) slot = {spawn(command_), Clock::now()};
+  }
+}
+
+void Supervisor::reap() {
+  for (Slot& slot : slots_) {
+    int status = 0;
+    if (slot.pid == 0 || waitpid(slot.pid, &status, WNOHANG) != slot.pid) continue;
+    if (status != 0) {
+      const std::string cause =
+          WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : fmt::format("exit code {}", WEXITSTATUS(status));
+      actors::log(LogLevel::error, "worker process died", {{"worker_pid", std::to_string(slot.pid)}, {"cause", cause}});
+    }
+    slot.pid = 0;
+  }
+}
+
+}  // namespace fxfarm::cli

@@ -1,0 +1,61 @@
+// What the long-running commands need of the operating system: signals, and worker processes that are kept alive.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace fxfarm::cli {
+
+/// The build id of this program.
+const std::string& own_build();
+/// The cores that this process may run on.
+std::int64_t usable_cores();
+/// Sets the level by name. An unknown one is a `usage` error.
+void choose_log_level(const std::string& name);
+
+enum class Event : unsigned char { nothing, terminate, stopped };
+
+/// Call it before any thread starts, so that signals arrive only through `next_event`.
+void take_over_signals();
+/// Returns within a second, and at once when a child exits. `terminate` is SIGTERM or SIGINT.
+Event next_event();
+/// From any thread: makes `next_event` give `stopped`.
+void post_stopped();
+
+struct SlotSettings {
+  std::vector<std::string> urls;
+  std::string key_file;
+  std::vector<std::string> roles;
+  std::vector<std::string> plugins;
+  std::string log_level = "info";
+};
+
+/// Runs `count` worker processes. They end with this process, however it ends.
+class Supervisor {
+ public:
+  /// Plug-ins are tried in a child first, so that a bad one is an error here.
+  Supervisor(const SlotSettings& settings, std::int64_t count);
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  /// Lets them finish their tasks for a while, and then kills them.
+  ~Supervisor();
+
+  /// Starts a new one for each that has exited.
+  void tend();
+
+ private:
+  struct Slot {
+    pid_t pid = 0;
+    std::chrono::steady_clock::time_point started;
+  };
+  void reap();
+
+  std::vector<std::string> command_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace fxfarm::cli
