@@ -1,1 +1,3 @@
-fxfarm_folder(actors USES ir frontend passes kernels messages cache)
+# Debian's CAF has neither a CMake nor a pkg-config file.
+find_library(CAF_CORE caf_core REQUIRED)
+fxfarm_folder(actors USES ir frontend passes kernels messages cache PUBLIC ${CAF_CORE} Threads::Threads)

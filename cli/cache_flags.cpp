@@ -58,9 +58,10 @@ std::vector<Argument> CacheFlags::store_arguments() {
   };
 }
 
-Argument CacheFlags::lease_deadline_argument() {
-  return {"--lease-deadline", &lease_deadline_, "How long clients wait for another's compile (default: 5m)",
-          "FXFARM_LEASE_DEADLINE"};
+void CacheFlags::add_to(Command& command) {
+  std::ranges::copy(store_arguments(), std::back_inserter(command.arguments));
+  command.arguments.push_back({"--lease-deadline", &lease_deadline_,
+                               "How long clients wait for another's compile (default: 5m)", "FXFARM_LEASE_DEADLINE"});
 }
 
 cache::Settings CacheFlags::settings(const std::filesystem::path& home, const std::filesystem::path& keys) const {

@@ -8,9 +8,10 @@ namespace fxfarm::cli {
 
 class CacheFlags {
  public:
-  /// `--redis`, `--cache-size` and `--cache-expiry`. They refer to this object, as does the next.
+  /// `--redis`, `--cache-size` and `--cache-expiry`. They refer to this object.
   std::vector<Argument> store_arguments();
-  Argument lease_deadline_argument();
+  /// Those, and `--lease-deadline`: for a coordinator.
+  void add_to(Command& command);
 
   bool names_redis() const { return !redis_.empty(); }
   /// A bad value is a `usage` error.

@@ -49,7 +49,8 @@ void declare(CLI::App& parent, const Command& command, std::list<Declared>& all)
   app->group(command.summary.empty() ? "" : "Commands");
   app->footer(command.examples.empty() ? "" : fmt::format("Examples:\n  {}", fmt::join(command.examples, "\n  ")));
   for (const Argument& argument : command.arguments) declared.options.push_back(declare(*app, argument));
-  if (command.configurable) app->add_option("--config", declared.config, "A TOML file of these options [FXFARM_CONFIG]");
+  if (command.configurable)
+    app->add_option("--config", declared.config, "A TOML file of these options [FXFARM_CONFIG]");
   app->require_subcommand(command.run ? 0 : 1, 1);
   for (const Command& subcommand : command.subcommands) declare(*app, subcommand, all);
 }
@@ -73,7 +74,8 @@ void fill_from_file(const Declared& declared, const std::string& path) {
   for (const auto& [name, values] : read_config(path, declared.command->name)) {
     CLI::Option* option = declared.app->get_option_no_throw(name);
     if (std::ranges::find(declared.options, option) == declared.options.end()) {
-      throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: `fxfarm {}` has no option {}", path, declared.command->name, name));
+      throw ir::Error(ir::ErrorKind::usage,
+                      fmt::format("{}: `fxfarm {}` has no option {}", path, declared.command->name, name));
     }
     fill(*option, values, path);
   }
@@ -89,8 +91,8 @@ void complete(const Declared& declared) {
   if (declared.command->configurable && !config.empty()) fill_from_file(declared, config);
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].required && declared.options[i]->count() == 0) {
-      throw ir::Error(ir::ErrorKind::usage, fmt::format("{} is required; see `fxfarm {} --help`", arguments[i].name,
-                                                        declared.command->name));
+      throw ir::Error(ir::ErrorKind::usage,
+                      fmt::format("{} is required; see `fxfarm {} --help`", arguments[i].name, declared.command->name));
     }
     if (auto* const* list = std::get_if<std::vector<std::string>*>(&arguments[i].destination)) {
       for (std::string& item : **list) CLI::detail::trim(item);

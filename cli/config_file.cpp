@@ -24,7 +24,8 @@ std::string text_of(const toml::node& node, const std::string& path) {
   reject(path, node.source(), "expected a string, a number, a boolean or a list of them");
 }
 
-void collect(const toml::table& table, const std::string& path, std::map<std::string, std::vector<std::string>>& options) {
+void collect(const toml::table& table, const std::string& path,
+             std::map<std::string, std::vector<std::string>>& options) {
   for (const auto& [key, node] : table) {
     if (node.is_table()) continue;
     std::string name = "--" + std::string(key.str());

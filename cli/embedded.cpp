@@ -11,6 +11,7 @@
 
 #include "actors/coordinator/node.hpp"
 #include "actors/log.hpp"
+#include "cli/cache_flags.hpp"
 #include "cli/command.hpp"
 #include "cli/process.hpp"
 #include "messages/embedded.hpp"
@@ -32,6 +33,7 @@ constexpr std::uintmax_t max_log_bytes = std::uintmax_t{4} << 20;
 
 struct Settings {
   actors::CoordinatorSettings node;
+  CacheFlags cache;
   SlotSettings slot;
   std::string home;
   std::string socket;
@@ -41,8 +43,8 @@ struct Settings {
 
 /// Whether `path` still names the file that is open as `descriptor`.
 bool still_names(const std::string& path, int descriptor) {
-  struct stat named {};
-  struct stat held {};
+  struct stat named{};
+  struct stat held{};
   return stat(path.c_str(), &named) == 0 && fstat(descriptor, &held) == 0 && named.st_ino == held.st_ino &&
          named.st_dev == held.st_dev;
 }
@@ -50,7 +52,8 @@ bool still_names(const std::string& path, int descriptor) {
 /// Keeps the lock for the life of the process. Without it a second farm would take the socket over: ZeroMQ allows that.
 bool try_lock(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  if (descriptor < 0) throw ir::Error(ir::ErrorKind::unavailable, fmt::format("cannot open {}: {}", path, std::strerror(errno)));
+  if (descriptor < 0)
+    throw ir::Error(ir::ErrorKind::unavailable, fmt::format("cannot open {}: {}", path, std::strerror(errno)));
   if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 && still_names(path, descriptor)) return true;
   close(descriptor);
   return false;
@@ -96,7 +99,7 @@ void serve_until_unneeded(Settings settings) {
   settings.node.build = own_build();
   settings.node.listen = "ipc://" + settings.socket;
   settings.node.local_workers = static_cast<std::size_t>(settings.workers);
-  settings.node.cache.home = settings.home;
+  settings.node.cache = settings.cache.settings(settings.home, {});
   settings.node.limits.worker_wait_seconds = worker_wait_seconds;
   settings.node.stoppable = true;
   settings.slot.urls = {settings.node.listen};
@@ -138,14 +141,17 @@ int launch(const Settings& settings) {
 
 Command embedded_command() {
   const auto settings = std::make_shared<Settings>();
-  return {.name = "embedded",
-          .arguments = {{"--home", &settings->home, "Holds the store and the log", "", true},
-                        {"--socket", &settings->socket, "Where it listens", "", true},
-                        {"--plugin", &settings->slot.plugins, "A library of passes"},
-                        {"--workers", &settings->workers, "Worker processes", "FXFARM_EMBEDDED_WORKERS"},
-                        {"--idle-seconds", &settings->idle_seconds, "It exits after this long", "FXFARM_IDLE_SECONDS"},
-                        {"--log-level", &settings->slot.log_level, "debug, info, warning or error", "FXFARM_LOG_LEVEL"}},
-          .run = [settings] { return launch(*settings); }};
+  return {
+      .name = "embedded",
+      .arguments = {{"--home", &settings->home, "Holds the store and the log", "", true},
+                    {"--socket", &settings->socket, "Where it listens", "", true},
+                    {"--plugin", &settings->slot.plugins, "A library of passes"},
+                    {"--workers", &settings->workers, "Worker processes", "FXFARM_EMBEDDED_WORKERS"},
+                    {"--idle-seconds", &settings->idle_seconds, "It exits after this long", "FXFARM_IDLE_SECONDS"},
+                    {"--log-level", &settings->slot.log_level, "debug, info, warning or error", "FXFARM_LOG_LEVEL"}},
+      .run = [settings] { return launch(*settings); }};
+  settings->cache.add_to(command);
+  return command;
 }
 
 }  // namespace fxfarm::cli

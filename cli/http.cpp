@@ -51,7 +51,8 @@ struct HttpServer::Running {
   std::thread thread;
 };
 
-HttpServer::HttpServer(const std::string& address, actors::CoordinatorNode& node) : running_(std::make_unique<Running>()) {
+HttpServer::HttpServer(const std::string& address, actors::CoordinatorNode& node)
+    : running_(std::make_unique<Running>()) {
   httplib::Server& server = running_->server;
   server.new_task_queue = [] { return new httplib::ThreadPool(threads); };
   server.set_payload_max_length(0);

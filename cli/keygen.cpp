@@ -33,7 +33,8 @@ KeyRole role_named(std::string name) {
 
 void issue(const Settings& settings, const Grant& grant) {
   const KeyDirectory keys(settings.directory);
-  const fs::path file = settings.out.empty() ? fs::path(settings.directory) / (grant.name + ".key") : fs::path(settings.out);
+  const fs::path file =
+      settings.out.empty() ? fs::path(settings.directory) / (grant.name + ".key") : fs::path(settings.out);
   if (settings.if_missing && (keys.has(grant.name) || fs::exists(file))) return;
   keys.issue(grant, file);
   fmt::print("{}: credentials of the {} '{}'\n", file.string(), ir::name_of(grant.role), grant.name);
@@ -42,7 +43,8 @@ void issue(const Settings& settings, const Grant& grant) {
 int keygen(const Settings& settings) {
   if (settings.list) {
     for (const auto& [key, grant] : KeyDirectory(settings.directory).grants()) {
-      fmt::print("{:<24} {:<10} {}\n", grant.name, ir::name_of(grant.role), grant.role == KeyRole::worker ? "-" : grant.name_space);
+      fmt::print("{:<24} {:<10} {}\n", grant.name, ir::name_of(grant.role),
+                 grant.role == KeyRole::worker ? "-" : grant.name_space);
     }
     return EXIT_SUCCESS;
   }
@@ -52,7 +54,8 @@ int keygen(const Settings& settings) {
     return EXIT_SUCCESS;
   }
   const Grant grant{settings.name, role_named(settings.role), settings.name_space};
-  if (grant.name.empty() && (grant.role != Grant().role || grant.name_space != Grant().name_space || !settings.out.empty())) {
+  if (grant.name.empty() &&
+      (grant.role != Grant().role || grant.name_space != Grant().name_space || !settings.out.empty())) {
     throw ir::Error(ir::ErrorKind::usage, "--role, --namespace and --out describe one key: give it a --name");
   }
   const bool is_new = KeyDirectory::initialise(settings.directory);

@@ -51,7 +51,8 @@ pid_t spawn(std::vector<std::string> command) {
 }
 
 std::vector<std::string> command_for(const SlotSettings& settings) {
-  std::vector<std::string> command{"fxfarm", "slot", "--parent", std::to_string(getpid()), "--log-level", settings.log_level};
+  std::vector<std::string> command{"fxfarm",          "slot", "--parent", std::to_string(getpid()), "--log-level",
+                                   settings.log_level};
   for (const std::string& url : settings.urls) command.insert(command.end(), {"--connect", url});
   for (const std::string& role : settings.roles) command.insert(command.end(), {"--roles", role});
   for (const std::string& plugin : settings.plugins) command.insert(command.end(), {"--plugin", plugin});
@@ -82,7 +83,8 @@ std::int64_t usable_cores() {
 
 void choose_log_level(const std::string& name) {
   const auto level = ir::enum_named<LogLevel>(name);
-  if (!level) throw ir::Error(ir::ErrorKind::usage, fmt::format("the log level {:?} is not debug, info, warning or error", name));
+  if (!level)
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("the log level {:?} is not debug, info, warning or error", name));
   actors::set_log_level(*level);
 }
 

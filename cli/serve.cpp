@@ -6,6 +6,7 @@
 
 #include "actors/coordinator/node.hpp"
 #include "actors/log.hpp"
+#include "cli/cache_flags.hpp"
 #include "cli/command.hpp"
 #include "cli/http.hpp"
 #include "cli/process.hpp"
@@ -22,6 +23,7 @@ constexpr std::int64_t max_limit = 1'000'000'000;
 
 struct Settings {
   actors::CoordinatorSettings node{.listen = "tcp://127.0.0.1:7450"};
+  CacheFlags cache;
   SlotSettings slot;
   std::int64_t workers = usable_cores();
   std::string home;
@@ -70,10 +72,11 @@ void check(Settings& settings) {
   const std::string& url = settings.node.listen;
   messages::check_url(url);
   if (!messages::is_local_url(url) && settings.keys.empty() && !settings.insecure) {
-    throw ir::Error(ir::ErrorKind::usage,
-                    fmt::format("{} is open to other machines, and whoever can join a farm can run code on its clients. "
-                                "Give --keys DIR (see `fxfarm keygen`), or --insecure",
-                                url));
+    throw ir::Error(
+        ir::ErrorKind::usage,
+        fmt::format("{} is open to other machines, and whoever can join a farm can run code on its clients. "
+                    "Give --keys DIR (see `fxfarm keygen`), or --insecure",
+                    url));
   }
   // ZeroMQ would take the path over without a word.
   if (url.starts_with("ipc://") && messages::is_listening(url.substr(std::strlen("ipc://")))) {
@@ -97,8 +100,8 @@ int serve(Settings settings) {
 
   settings.node.build = own_build();
   settings.node.local_workers = static_cast<std::size_t>(settings.workers);
-  settings.node.cache.home = settings.home.empty() ? messages::default_home() : fs::absolute(settings.home);
-  settings.node.cache.keys = settings.keys;
+  const fs::path home = settings.home.empty() ? messages::default_home() : fs::absolute(settings.home);
+  settings.node.cache = settings.cache.settings(home, settings.keys);
   actors::CoordinatorNode node(settings.node, post_stopped);
   std::optional<HttpServer> http;
   if (!settings.http.empty()) http.emplace(settings.http, node);
@@ -122,17 +125,18 @@ Command serve_command() {
       .examples = {"fxfarm serve --workers 4",
                    "fxfarm serve --listen tcp://0.0.0.0:7450 --keys keys --redis redis://cache:6379 --workers 0"},
       .arguments = {{"--listen", &settings->node.listen, "tcp://HOST:PORT or ipc://PATH", "FXFARM_LISTEN"},
-                    {"--redis", &settings->node.cache.redis, "The shared store (default: a directory in the home)",
-                     "FXFARM_REDIS"},
                     {"--workers", &settings->workers, "Local worker processes; may be 0", "FXFARM_WORKERS"},
-                    {"--plugin", &settings->slot.plugins, "A library of passes for them; may be repeated", "FXFARM_PLUGINS"},
-                    {"--http", &settings->http, "HOST:PORT for the status page, /healthz, /readyz and /metrics", "FXFARM_HTTP"},
+                    {"--plugin", &settings->slot.plugins, "A library of passes for them; may be repeated",
+                     "FXFARM_PLUGINS"},
+                    {"--http", &settings->http, "HOST:PORT for the status page, /healthz, /readyz and /metrics",
+                     "FXFARM_HTTP"},
                     {"--keys", &settings->keys, "A directory from `fxfarm keygen`", "FXFARM_KEYS"},
                     {"--insecure", &settings->insecure, "Listen beyond loopback without keys", "FXFARM_INSECURE"},
                     {"--home", &settings->home, "Holds all local state", "FXFARM_HOME"},
                     {"--log-level", &settings->slot.log_level, "debug, info, warning or error", "FXFARM_LOG_LEVEL"}},
       .run = [settings] { return serve(*settings); },
       .configurable = true};
+  settings->cache.add_to(command);
   std::ranges::copy(limit_arguments(settings->node.limits), std::back_inserter(command.arguments));
   return command;
 }

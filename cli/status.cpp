@@ -23,8 +23,9 @@ std::string running_embedded_farm() {
   const fs::path home = messages::default_home();
   const std::vector<fs::path> sockets = messages::live_sockets(home);
   if (sockets.empty()) {
-    throw ir::Error(ir::ErrorKind::unavailable,
-                    fmt::format("no embedded farm runs for {}; a compile starts one. For another farm, give --url", home.string()));
+    throw ir::Error(
+        ir::ErrorKind::unavailable,
+        fmt::format("no embedded farm runs for {}; a compile starts one. For another farm, give --url", home.string()));
   }
   const fs::path own = messages::socket_of(own_embedded_farm());
   return url_of(std::ranges::count(sockets, own) > 0 ? own : sockets.front());

@@ -19,7 +19,8 @@ std::vector<ir::Stage> roles_named(const std::vector<std::string>& names) {
   const auto& all = ir::spellings_of<ir::Stage>;
   for (const std::string& name : names) {
     if (ir::enum_named<ir::Stage>(name)) continue;
-    throw ir::Error(ir::ErrorKind::usage, fmt::format("unknown role {:?}; the roles are {}", name, fmt::join(all, ", ")));
+    throw ir::Error(ir::ErrorKind::usage,
+                    fmt::format("unknown role {:?}; the roles are {}", name, fmt::join(all, ", ")));
   }
   std::vector<ir::Stage> roles;
   for (const std::string_view name : all) {
@@ -83,14 +84,16 @@ Command worker_command() {
     std::int64_t slots = 1;
   };
   const auto settings = std::make_shared<Settings>();
-  Command command{.name = "worker",
-                  .summary = "Compile for one or more coordinators",
-                  .examples = {"fxfarm worker --connect tcp://127.0.0.1:7450 --slots 8",
-                               "fxfarm worker --connect tcp://a:7450,tcp://b:7450 --key-file worker.key --roles codegen"},
-                  .arguments = arguments_for(settings->slot),
-                  .run = [settings] { return supervise(settings->slot, settings->slots); },
-                  .configurable = true};
-  command.arguments.push_back({"--slots", &settings->slots, "Worker processes; each runs one task at a time", "FXFARM_SLOTS"});
+  Command command{
+      .name = "worker",
+      .summary = "Compile for one or more coordinators",
+      .examples = {"fxfarm worker --connect tcp://127.0.0.1:7450 --slots 8",
+                   "fxfarm worker --connect tcp://a:7450,tcp://b:7450 --key-file worker.key --roles codegen"},
+      .arguments = arguments_for(settings->slot),
+      .run = [settings] { return supervise(settings->slot, settings->slots); },
+      .configurable = true};
+  command.arguments.push_back(
+      {"--slots", &settings->slots, "Worker processes; each runs one task at a time", "FXFARM_SLOTS"});
   return command;
 }
 
@@ -101,9 +104,9 @@ Command slot_command() {
     bool check = false;
   };
   const auto settings = std::make_shared<Settings>();
-  Command command{.name = "slot",
-                  .arguments = arguments_for(settings->slot),
-                  .run = [settings] { return work(settings->slot, settings->parent, settings->check); }};
+  Command command{.name = "slot", .arguments = arguments_for(settings->slot), .run = [settings] {
+                    return work(settings->slot, settings->parent, settings->check);
+                  }};
   // Its supervisor says everything, and the environment may be meant for a client.
   for (Argument& argument : command.arguments) argument.variable.clear();
   command.arguments.push_back({"--parent", &settings->parent, "The supervisor's process id"});

@@ -28,19 +28,22 @@ struct StageTask {
 };
 
 struct StageResult {
-  /// As the last stage that ran left it. Absent after `fusion`.
+  /// As the last stage that ran left it. Absent after `fusion`, and if the tracer declined.
   std::optional<ir::Program> program;
-  /// Why the native tracer declined. No later stage ran, and `program` is at Dynamo's level.
+  /// Why the native tracer declined. No later stage ran.
   std::optional<std::string> declined;
   /// The stage for which this worker has no role. Jobs never see it: the rest goes to another worker.
   std::optional<ir::Stage> unfinished;
   /// After `fusion`: as `kernels::Planned`.
   std::optional<ir::Artifact> artifact;
   std::vector<ir::Kernel> kernels;
+  std::vector<std::vector<std::string>> sources;
   std::vector<ir::PassRun> runs;
   /// By stage name.
   std::map<std::string, double> seconds;
-  FXFARM_FIELDS(StageResult, program, declined, unfinished, artifact, kernels, runs, seconds);
+  /// For each stage in `seconds`, the worker that ran it. The coordinator fills in this and the like fields below.
+  std::map<std::string, std::string> workers;
+  FXFARM_FIELDS(StageResult, program, declined, unfinished, artifact, kernels, sources, runs, seconds, workers);
 };
 
 struct NamedKernel {
@@ -58,7 +61,8 @@ struct CodegenTask {
 struct CodegenResult {
   /// One for each kernel, in order.
   std::vector<ir::Bytes> objects;
-  FXFARM_FIELDS(CodegenResult, objects);
+  std::vector<std::string> workers;
+  FXFARM_FIELDS(CodegenResult, objects, workers);
 };
 
 struct LinkTask {
@@ -69,7 +73,8 @@ struct LinkTask {
 
 struct LinkResult {
   ir::Bytes library;
-  FXFARM_FIELDS(LinkResult, library);
+  std::string worker;
+  FXFARM_FIELDS(LinkResult, library, worker);
 };
 
 }  // namespace fxfarm::messages

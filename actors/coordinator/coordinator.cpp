@@ -148,6 +148,10 @@ class Coordinator : public CoordinatorActor::base {
       if (!message.is<messages::Heartbeat>()) send(job->second.session, std::move(message));
     } else if (message.is<messages::CompileRequest>()) {
       open_job(received, grant);
+    } else if (message.is<messages::CacheQuery>()) {
+      services_.jobs.query(grant.name_space, grant.role == KeyRole::read_only,
+                           control_message<messages::CacheQuery>(message),
+                           std::bind_front(services_.send, received.peer, received.job));
     } else if (message.is<messages::StopRequest>()) {
       if (!policy_.stoppable)
         throw ir::Error(ir::ErrorKind::usage, "only an embedded farm stops on request; send SIGTERM");

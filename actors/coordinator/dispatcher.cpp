@@ -21,9 +21,23 @@ constexpr std::size_t max_batch_kernels = 32;
 template <class T>
 using Promise = caf::typed_response_promise<T>;
 
+void credit(StageResult& result, const std::string& worker) {
+  for (const auto& [stage, seconds] : result.seconds) result.workers[stage] = worker;
+}
+void credit(CodegenResult& result, const std::string& worker) { result.workers = {worker}; }
+void credit(messages::LinkResult& result, const std::string& worker) { result.worker = worker; }
+
+template <class Result>
+Result result_of(const TaskOutcome& outcome) {
+  auto result = outcome.message.as<Result>();
+  credit(result, outcome.worker);
+  return result;
+}
+
 void prepend(const StageResult& earlier, StageResult& later) {
   later.runs.insert(later.runs.begin(), earlier.runs.begin(), earlier.runs.end());
   later.seconds.insert(earlier.seconds.begin(), earlier.seconds.end());
+  later.workers.insert(earlier.workers.begin(), earlier.workers.end());
 }
 
 class Dispatcher : public WorkersActor::base {
@@ -60,7 +74,7 @@ class Dispatcher : public WorkersActor::base {
         .then(
             [promise, next = std::move(next)](const TaskOutcome& outcome) mutable {
               try {
-                if (!outcome.message.is<messages::Failed>()) return next(outcome.message.as<Result>());
+                if (!outcome.message.is<messages::Failed>()) return next(result_of<Result>(outcome));
                 const auto failed = outcome.message.as<messages::Failed>();
                 promise.deliver(to_error(failed.kind, failed.message));
               } catch (const std::exception& error) {
@@ -102,6 +116,8 @@ class Dispatcher : public WorkersActor::base {
                             [=](CodegenResult part) mutable {
                               for (std::size_t i = first; i < count; i += batches)
                                 all->objects[i] = std::move(part.objects.at(i / batches));
+                              if (std::ranges::count(all->workers, part.workers[0]) == 0)
+                                all->workers.push_back(part.workers[0]);
                               if (--*open == 0) promise.deliver(std::move(*all));
                             });
     }

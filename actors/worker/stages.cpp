@@ -36,6 +36,7 @@ void fuse_and_plan(StageWork& work) {
   kernels::Planned planned = kernels::plan(task.program, task.target, task.options);
   work.result.artifact = std::move(planned.artifact);
   work.result.kernels = std::move(planned.kernels);
+  work.result.sources = std::move(planned.sources);
 }
 
 void run(Stage stage, StageWork& work) {
@@ -144,7 +145,7 @@ class Runner : public RunnerActor::base {
     const bool finished = stage > work.task.last || work.result.declined || work.result.artifact;
     if (finished || !stages_.contains(stage)) {
       if (!finished) work.result.unfinished = stage;
-      if (!work.result.artifact) work.result.program = std::move(work.task.program);
+      if (!work.result.artifact && !work.result.declined) work.result.program = std::move(work.task.program);
       promise.deliver(Message::of(work.result));
       return;
     }
