@@ -14,6 +14,7 @@
 #include "cli/cache_flags.hpp"
 #include "cli/command.hpp"
 #include "cli/process.hpp"
+#include "ir/error.hpp"
 #include "messages/embedded.hpp"
 
 namespace fxfarm::cli {
@@ -141,7 +142,7 @@ int launch(const Settings& settings) {
 
 Command embedded_command() {
   const auto settings = std::make_shared<Settings>();
-  return {
+  Command command{
       .name = "embedded",
       .arguments = {{"--home", &settings->home, "Holds the store and the log", "", true},
                     {"--socket", &settings->socket, "Where it listens", "", true},

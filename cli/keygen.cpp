@@ -1,6 +1,8 @@
 // `fxfarm keygen`: makes a farm's keys, and issues, lists and revokes those of its peers.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "cache/seal.hpp"
 #include "cli/command.hpp"
 #include "ir/error.hpp"

@@ -1,6 +1,7 @@
 // `fxfarm status` and `fxfarm stop`. Neither starts a farm.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "cli/farm_choice.hpp"
