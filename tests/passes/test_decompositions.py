@@ -1,10 +1,9 @@
 """Each decomposition and its gradient against eager. The cases of a group share one graph, to keep the test quick."""
 
+import fxfarm
 import pytest
 import torch
 import torch.nn.functional as F
-
-import fxfarm
 
 # Each takes x of size [3, 4, 5, 6], w of size [4] and v of size [6].
 GROUPS = {
@@ -53,7 +52,9 @@ GROUPS = {
         lambda x, w, v: F.group_norm(x, 4),
         lambda x, w, v: F.batch_norm(x, None, None, w, -w, training=True),
         lambda x, w, v: F.batch_norm(x, w.detach(), w.detach().abs() + 1, w, -w),
-        lambda x, w, v: F.batch_norm(x, m := w.detach() * 2, s := w.detach().abs(), training=True) + (m * s).view(4, 1, 1),
+        lambda x, w, v: (
+            F.batch_norm(x, m := w.detach() * 2, s := w.detach().abs(), training=True) + (m * s).view(4, 1, 1)
+        ),
     ],
     "movements": [
         lambda x, w, v: x[:, 1::2, 3] * 2,
@@ -99,7 +100,9 @@ def test_decompositions_match_eager(group, dtype, layout, dynamic):
     outputs, gradients = run(compiled, inputs, dtype)
     expected_outputs, expected_gradients = run(function, inputs, dtype)
 
-    for index, (got, expected) in enumerate(zip([*outputs, *gradients], [*expected_outputs, *expected_gradients], strict=True)):
+    for index, (got, expected) in enumerate(
+        zip([*outputs, *gradients], [*expected_outputs, *expected_gradients], strict=True)
+    ):
         limit = TOLERANCES[dtype] * expected.abs().max().item()
         torch.testing.assert_close(got, expected, rtol=0, atol=limit, msg=lambda text, i=index: f"result {i}: {text}")
     assert [y.stride() for y in outputs] == [y.stride() for y in expected_outputs]
