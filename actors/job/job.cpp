@@ -58,7 +58,7 @@ Future<cache::Outcome> Job::through_level(std::int32_t level) {
   cache::Lookup lookup;
   cache::Found found{.miss = {Cause::store, ""}};
   {
-    const Waiting waiting(job_, "cache", "the cache, or the same compile by another client");
+    const Waiting waiting(job_, "cache", "coordinator", "the cache, or the same compile by another client");
     lookup = lookup_at(level);
     if (job_.may_read()) found = co_await job_.ports.ask(lookup);
   }
@@ -122,7 +122,7 @@ Future<cache::Outcome> Job::compile(KernelSource kernels) {
 /// The reply waits for this write, so that whoever starts after it finds the entry, and a full store is reported.
 Future<void> Job::publish(cache::Lookup lookup, cache::Outcome outcome, bool keep) {
   if (job_.asker.read_only) co_return;
-  const Waiting waiting(job_, "cache", "the cache, to store the result");
+  const Waiting waiting(job_, "cache", "coordinator", "the cache, to store the result");
   cache::Publish request{std::move(lookup), std::move(outcome), keep && job_.may_write()};
   const cache::Published published = co_await job_.ports.ask(std::move(request));
   job_.note_store_failure(published.store_failure);

@@ -13,7 +13,7 @@ void require_count(std::size_t given, std::size_t due, std::string_view what) {
 }
 
 Future<Objects> find_objects(JobState& job, const std::vector<std::string>& keys) {
-  const Waiting waiting(job, "cache", "the kernel cache");
+  const Waiting waiting(job, "cache", "coordinator", "the kernel cache");
   cache::FindKernels request{job.asker, keys};
   cache::FoundKernels found = co_await job.ports.ask(std::move(request));
   job.note_store_failure(found.store_failure);
@@ -33,8 +33,9 @@ Future<void> build_missing(JobState& job, std::vector<ir::Kernel> kernels, const
   job.reply.kernels_reused = static_cast<std::int32_t>(keys.size() - missing.size());
   if (missing.empty()) co_return;
 
-  const Waiting waiting(job, "codegen", fmt::format("the workers, to build {} kernels", missing.size()));
+  Waiting waiting(job, "codegen", "worker", fmt::format("the workers, to build {} kernels", missing.size()));
   messages::CodegenResult built = co_await job.ports.ask(std::move(task));
+  waiting.was_for(fmt::format("{}", fmt::join(built.workers, ", ")));
   require_count(built.objects.size(), missing.size(), "objects");
   cache::KeepKernels fresh{.asker = job.asker};
   for (std::size_t i = 0; i < missing.size(); ++i) {
@@ -46,10 +47,11 @@ Future<void> build_missing(JobState& job, std::vector<ir::Kernel> kernels, const
 }
 
 Future<ir::Bytes> link(JobState& job, Objects objects) {
-  const Waiting waiting(job, "codegen", "a worker, to link");
+  Waiting waiting(job, "codegen", "worker", "a worker, to link");
   messages::LinkTask task{.target = job.request.target};
   for (std::optional<std::string>& object : objects) task.objects.push_back({std::move(*object)});
   messages::LinkResult linked = co_await job.ports.ask(std::move(task));
+  waiting.was_for(linked.worker);
   co_return std::move(linked.library);
 }
 
@@ -58,6 +60,7 @@ Future<ir::Bytes> link(JobState& job, Objects objects) {
 Future<ir::Artifact> add_library(JobState& job, kernels::Planned planned, KernelSource source) {
   ir::Artifact& artifact = planned.artifact;
   require_count(planned.kernels.size(), artifact.kernels.size(), "kernels");
+  job.reply.kernel_sources = std::move(planned.sources);
   if (planned.kernels.empty()) co_return std::move(artifact);
 
   std::vector<std::string> keys;

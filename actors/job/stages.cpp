@@ -22,6 +22,18 @@ void require_level(const ir::Program& program, ir::Level level, std::string_view
                                                       sender, ir::name_of(program.level), ir::name_of(level)));
 }
 
+/// A worker reports only how long each stage took, so they are laid back to back before its answer.
+void book_stages(JobState& job, messages::StageResult& result) {
+  double start = job.elapsed();
+  for (const auto& [name, seconds] : result.seconds) start -= seconds;
+  for (Stage stage = Stage::pre_grad; stage <= Stage::fusion; stage = after(stage)) {
+    const auto timed = result.seconds.find(std::string(ir::name_of(stage)));
+    if (timed == result.seconds.end()) continue;
+    job.book({timed->first, result.workers[timed->first], std::max(start, 0.0), timed->second});
+    start += timed->second;
+  }
+}
+
 }  // namespace
 
 Stages::Stages(JobState& job, ir::Program program) : job_(job), next_(first_stage_for(program.level)) {
@@ -93,7 +105,7 @@ Future<void> Stages::run_on_workers(Stage last) {
   job_.ports.tell(messages::Heartbeat{fmt::format("a worker, at the {} stage", ir::name_of(next_))});
   messages::StageResult result = co_await job_.ports.ask(std::move(task));
 
-  for (const auto& [stage, seconds] : result.seconds) job_.reply.seconds[stage] += seconds;
+  book_stages(job_, result);
   for (const ir::PassRun& run : result.runs) {
     farm_changed_client_graph_ |= run.stage == Stage::pre_grad && run.changed;
     job_.reply.passes.push_back(run);
@@ -106,13 +118,13 @@ Future<void> Stages::run_on_workers(Stage last) {
     throw ir::Error(ir::ErrorKind::internal, fmt::format("a worker gave no result of {}", ir::name_of(last)));
   }
   if (result.program) replace_program(std::move(*result.program));
-  if (result.artifact) planned_ = {std::move(*result.artifact), std::move(result.kernels)};
+  if (result.artifact) planned_ = {std::move(*result.artifact), std::move(result.kernels), std::move(result.sources)};
   if (traces) job_.reply.tracer = ir::Tracer::native;
   next_ = after(last);
 }
 
 Future<void> Stages::trace_in_client() {
-  const Waiting waiting(job_, ir::name_of(Stage::frontend), "this client's tracer");
+  const Waiting waiting(job_, ir::name_of(Stage::frontend), "client", "this client's tracer");
   messages::Trace request;
   if (farm_changed_client_graph_) request.program = *program_;
   try {
@@ -130,7 +142,7 @@ Future<void> Stages::trace_in_client() {
 
 Future<void> Stages::run_python_passes(Stage stage) {
   const std::string who = fmt::format("this client's {} passes", ir::name_of(stage));
-  const Waiting waiting(job_, ir::name_of(stage), who);
+  const Waiting waiting(job_, ir::name_of(stage), "client", who);
   messages::RunPasses request{.stage = stage};
   if (stage != Stage::pre_grad) request.program = *program_;
   messages::PassesDone done;

@@ -18,6 +18,13 @@ struct JobState {
   /// Filled in as the job goes.
   messages::Compiled reply;
   std::optional<std::string> store_failure;
+  std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
+
+  double elapsed() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count(); }
+  void book(messages::Span span) {
+    reply.seconds[span.name] += span.seconds;
+    reply.timeline.push_back(std::move(span));
+  }
 
   bool may_read() const { return request.options.cache != ir::CacheMode::off && !store_failure; }
   bool may_write() const { return may_read() && !asker.read_only; }
@@ -27,19 +34,26 @@ struct JobState {
   }
 };
 
-/// Tells the client what the job waits for, and books its own lifetime to an item of the reply's `seconds`.
+/// Tells the client what the job waits for, and books its own lifetime in the reply.
 class Waiting {
  public:
-  Waiting(JobState& job, std::string_view item, std::string what) : seconds_(job.reply.seconds[std::string(item)]) {
+  Waiting(JobState& job, std::string_view name, std::string where, std::string what)
+      : job_(job), span_{std::string(name), std::move(where), job.elapsed()} {
     job.ports.tell(messages::Heartbeat{std::move(what)});
   }
   Waiting(const Waiting&) = delete;
   Waiting& operator=(const Waiting&) = delete;
-  ~Waiting() { seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+  ~Waiting() {
+    span_.seconds = job_.elapsed() - span_.start;
+    job_.book(std::move(span_));
+  }
+
+  /// Which worker it was is known only from the answer.
+  void was_for(std::string where) { span_.where = std::move(where); }
 
  private:
-  double& seconds_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  JobState& job_;
+  messages::Span span_;
 };
 
 }  // namespace fxfarm::actors
