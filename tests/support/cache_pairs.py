@@ -10,11 +10,10 @@ import traceback
 from dataclasses import dataclass
 from unittest import mock
 
+import fxfarm
 import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
-
-import fxfarm
 
 
 @dataclass(frozen=True)
@@ -242,7 +241,10 @@ def other_sample_sizes(b):
 @case(dynamic=True)
 def guard_that_tracing_adds(b):
     # Its gradient formula branches on which side is longer.
-    yield (lambda x: torch.linalg.qr(x)[1].abs().sum()), lambda: [(torch.randn((3, 5) if b else (5, 3)).requires_grad_(),)]
+    yield (
+        (lambda x: torch.linalg.qr(x)[1].abs().sum()),
+        lambda: [(torch.randn((3, 5) if b else (5, 3)).requires_grad_(),)],
+    )
 
 
 # Inputs
@@ -311,7 +313,10 @@ def operand_order(b):
 
 @case(same=True)
 def names_files_and_lines(b):
-    sources = ("def f(a, b):\n c = a - b\n return c.relu()", "\n\ndef f(left, right):\n gap = left - right\n return gap.relu()")
+    sources = (
+        "def f(a, b):\n c = a - b\n return c.relu()",
+        "\n\ndef f(left, right):\n gap = left - right\n return gap.relu()",
+    )
     scope = {"__name__": __name__}
     exec(compile(sources[b], f"/{'elsewhere' if b else 'here'}/model.py", "exec"), scope)
     yield scope["f"], lambda: [(matrix(), matrix().exp())]
