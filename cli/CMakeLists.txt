@@ -11,12 +11,6 @@ set_target_properties(fxfarm PROPERTIES ENABLE_EXPORTS ON LINK_LIBRARY_OVERRIDE 
 target_link_options(fxfarm PRIVATE LINKER:--build-id=sha1)
 add_dependencies(product fxfarm)
 
-if(SKBUILD)
-  install(TARGETS fxfarm RUNTIME DESTINATION fxfarm/bin)
-else()
+if(NOT SKBUILD)
   install(TARGETS fxfarm)
-  if(FXFARM_PYTHON)
-    file(MAKE_DIRECTORY ${PROJECT_SOURCE_DIR}/python/fxfarm/bin)
-    file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fxfarm ${PROJECT_SOURCE_DIR}/python/fxfarm/bin/fxfarm SYMBOLIC)
-  endif()
 endif()

@@ -45,6 +45,8 @@ Command slot_command();
 Command status_command();
 Command stop_command();
 Command keygen_command();
+Command opt_command();
+Command passes_command();
 Command cache_command();
 Command explain_command();
 

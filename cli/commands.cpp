@@ -10,6 +10,8 @@ std::vector<Command> all_commands() {
       status_command(),    //
       stop_command(),      //
       keygen_command(),    //
+      passes_command(),    //
+      opt_command(),       //
       cache_command(),     //
       explain_command(),   //
       embedded_command(),  //

@@ -34,7 +34,8 @@ std::string read_text(const std::string& file) {
   if (file == "-") return {std::istreambuf_iterator<char>(std::cin), {}};
   std::ifstream stream(file, std::ios::binary);
   if (!stream || std::filesystem::is_directory(file)) {
-    throw ir::Error(ir::ErrorKind::usage, fmt::format("cannot read {}: {}", file, std::strerror(stream ? EISDIR : errno)));
+    throw ir::Error(ir::ErrorKind::usage,
+                    fmt::format("cannot read {}: {}", file, std::strerror(stream ? EISDIR : errno)));
   }
   return {std::istreambuf_iterator<char>(stream), {}};
 }
@@ -52,7 +53,10 @@ Command opt_command() {
       .name = "opt",
       .summary = "Run passes on a program in the text IR, and print the result",
       .examples = {"fxfarm opt model.ir --passes cse,dce", "fxfarm opt - --passes partition,decompose < joint.ir"},
-      .arguments = {{.name = "FILE", .destination = &flags->file, .help = "The program; - reads standard input", .required = true},
+      .arguments = {{.name = "FILE",
+                     .destination = &flags->file,
+                     .help = "The program; - reads standard input",
+                     .required = true},
                     {"--passes", &flags->passes, "In order, separated by commas; without any, only verifies"},
                     plugin_argument(flags->plugins)},
       .run =

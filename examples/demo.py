@@ -30,10 +30,9 @@ def median_ms(step: Callable[[], object]) -> float:
 
 
 def run_client(name: str | None, start_together, time_alone) -> str:
+    import fxfarm
     import torch
     import transformers
-
-    import fxfarm
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -101,7 +100,9 @@ def cluster(home: Path) -> Iterator[None]:
     redis_port, url, log = free_port(), f"tcp://127.0.0.1:{free_port()}", home / "farm.log"
     with (
         running(log, "redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""),
-        running(log, "fxfarm", "serve", "--listen", url, "--redis", f"redis://127.0.0.1:{redis_port}", "--workers", "0"),
+        running(
+            log, "fxfarm", "serve", "--listen", url, "--redis", f"redis://127.0.0.1:{redis_port}", "--workers", "0"
+        ),
         running(log, "fxfarm", "worker", "--connect", url),
         running(log, "fxfarm", "worker", "--connect", url),
     ):

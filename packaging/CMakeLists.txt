@@ -1,11 +1,14 @@
 # Puts the program and the extension into the Python package: a wheel's, or else the one in this checkout.
 
+find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import importlib.metadata as m; print(m.version('torch').partition('+')[0])"
   OUTPUT_VARIABLE torch_version COMMAND_ERROR_IS_FATAL ANY)
 
 if(NOT SKBUILD)
   file(CONFIGURE OUTPUT ${PROJECT_SOURCE_DIR}/python/fxfarm/bin/torch-version CONTENT "${torch_version}")
+  file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fxfarm ${PROJECT_SOURCE_DIR}/python/fxfarm/bin/fxfarm SYMBOLIC)
+  set_target_properties(fxfarm_extension PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/fxfarm)
   return()
 endif()
 
@@ -18,7 +21,7 @@ foreach(target fxfarm fxfarm_extension)
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
 endforeach()
 set_target_properties(fxfarm PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
-set_target_properties(fxfarm_extension PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+set_target_properties(fxfarm_extension PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
 install(TARGETS fxfarm RUNTIME DESTINATION fxfarm/bin)
 install(TARGETS fxfarm_extension LIBRARY DESTINATION fxfarm)
 install(CODE "

@@ -1,5 +1,8 @@
 """A compile farm for torch.compile: `torch.compile(model, backend="fxfarm")`."""
 
+from fxfarm import torch_check as _torch_check  # noqa: F401  (before anything loads the extension)
+
+# isort: split
 from fxfarm.capture.identity import hash_files
 from fxfarm.dynamo import guards as _guards
 from fxfarm.dynamo import hints as _hints

@@ -6,11 +6,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import fxfarm
 import pytest
 import torch
 import torch.nn.functional as F
-
-import fxfarm
 from fxfarm.farms import PROGRAM
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
