@@ -2,6 +2,7 @@
 
 #include "ir/ops.hpp"
 #include "kernels/frozen/constants.hpp"
+#include "kernels/frozen/fold.hpp"
 #include "kernels/fusion/groups.hpp"
 #include "kernels/images/layout.hpp"
 #include "kernels/images/windows.hpp"
@@ -10,16 +11,24 @@
 #include "kernels/plan/in_place.hpp"
 #include "kernels/plan/memory.hpp"
 #include "kernels/products/merge.hpp"
+#include "kernels/products/select.hpp"
 
 namespace fxfarm::kernels {
 namespace {
 
-void fuse_graph(ir::Graph& graph, const Sizes& sizes) {
+using FindConstants = std::function<products::Constants()>;
+
+/// Each step adds nodes, so the constants are found anew for the next.
+void fuse_graph(
+    ir::Graph& graph, const Sizes& sizes, ir::Target target,
+    const FindConstants& constants = [] { return products::Constants(); }) {
   for (ir::Node& node : graph.nodes) {
     if (node.op == ir::fused_op) continue;
-    for (ir::Graph& region : node.regions) fuse_graph(region, sizes);
+    for (ir::Graph& region : node.regions) fuse_graph(region, sizes, target);
   }
   expand_windows(graph, sizes);
+  products::select(graph, sizes, target, constants());
+  frozen::gather_constants(graph, constants());
   graph = group_nodes(graph, sizes);
 }
 
@@ -53,11 +62,13 @@ ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catal
 
 }  // namespace
 
-void fuse(ir::Program& program, ir::Target /*target*/, const ir::Options& /*options*/) {
+void fuse(ir::Program& program, ir::Target target, const ir::Options& options, const ir::CallState& state) {
   const Sizes sizes(program.symbols);
+  const auto constants = [&] { return options.frozen ? frozen::constants_of(program, state) : products::Constants(); };
+  frozen::fold_into_convolutions(program.graph, sizes, constants());
   choose_layouts(program, sizes);
-  fuse_graph(program.graph, sizes);
-  if (program.backward) fuse_graph(*program.backward, sizes);
+  fuse_graph(program.graph, sizes, target, constants);
+  if (program.backward) fuse_graph(*program.backward, sizes, target);
 }
 
 Planned plan(const ir::Program& program, ir::Target target, const ir::Options& /*options*/) {

@@ -4,14 +4,16 @@
 #include <string>
 #include <vector>
 
+#include "ir/call_state.hpp"
 #include "ir/kernel.hpp"
 #include "ir/options.hpp"
 #include "ir/plan.hpp"
 
 namespace fxfarm::kernels {
 
-/// Gathers nodes into `ir::fused_op` groups, in each graph of a partitioned program.
-void fuse(ir::Program& program, ir::Target target, const ir::Options& options);
+/// Gathers nodes into `ir::fused_op` groups, in each graph of a partitioned program. `state` says which inputs the
+/// option `frozen` may take for constant.
+void fuse(ir::Program& program, ir::Target target, const ir::Options& options, const ir::CallState& state = {});
 
 struct Planned {
   /// Complete but for the library and the kernels' symbols.

@@ -31,7 +31,7 @@ void trace(StageWork& work) {
 
 void fuse_and_plan(StageWork& work) {
   messages::StageTask& task = work.task;
-  kernels::fuse(task.program, task.target, task.options);
+  kernels::fuse(task.program, task.target, task.options, task.state);
   run_passes(Stage::fusion, work);
   kernels::Planned planned = kernels::plan(task.program, task.target, task.options);
   work.result.artifact = std::move(planned.artifact);

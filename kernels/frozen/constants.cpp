@@ -62,12 +62,13 @@ ir::Graph graph_that_computes(const ir::Graph& graph, const std::vector<ValueId>
 
 }  // namespace
 
-Constants constants_of(const ir::Program& program, std::span<const std::int32_t> parameters) {
+Constants constants_of(const ir::Program& program, const ir::CallState& state) {
   Constants constants;
   const ir::Graph& graph = program.graph;
-  if (program.backward || parameters.empty()) return constants;
-  for (const std::int32_t index : parameters) {
-    if (has_fixed_layout(graph.type(graph.inputs.at(index)))) constants.insert(graph.inputs[index]);
+  if (program.backward) return constants;
+  for (std::size_t index = 0; index < state.inputs.size(); ++index) {
+    if (state.inputs[index].is_parameter && has_fixed_layout(graph.type(graph.inputs.at(index))))
+      constants.insert(graph.inputs[index]);
   }
   for (const ir::Mutation& mutation : program.convention.mutations) constants.erase(graph.inputs.at(mutation.input));
   for (const ir::Overlap& overlap : program.convention.overlaps) {

@@ -1,8 +1,7 @@
 // With the option `frozen`, work on parameters alone is done once, on the client.
 #pragma once
 
-#include <span>
-
+#include "ir/call_state.hpp"
 #include "ir/plan.hpp"
 #include "kernels/products/rewriter.hpp"
 
@@ -10,8 +9,8 @@ namespace fxfarm::kernels::frozen {
 
 using products::Constants;
 
-/// The inputs numbered `parameters`, and all that follows from them. None in a program that has a backward graph.
-Constants constants_of(const ir::Program& program, std::span<const std::int32_t> parameters);
+/// The parameters, and all that follows from them. None in a program that has a backward graph.
+Constants constants_of(const ir::Program& program, const ir::CallState& state);
 
 /// Gathers the nodes that compute constants in the region of one node, which comes first. They stay ATen calls: a
 /// kernel that runs once is not worth compiling.

@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "kernels/products/convolution.hpp"
-
 namespace fxfarm::kernels::frozen {
 namespace {
 
 using products::Constants;
-using products::Rewriter;
 
 constexpr std::string_view add_op = "aten.add.Tensor";
 constexpr std::string_view sub_op = "aten.sub.Tensor";
@@ -69,7 +66,8 @@ void add_folded(Rewriter& rewriter, const Chain& chain) {
   const ir::Type vector = ir::Type::contiguous(ir::DType::float32, {filters.sizes[0]});
   for (const ir::Node* node : std::span(chain).subspan(1)) {
     const ir::Type given = rewriter.type(node->args[1]);
-    const ir::Ref operand = rewriter.view(node->args[1], vector.sizes, {given.strides.rbegin()[filters.rank() - 2]});
+    const ir::Ref operand =
+        products::strided_view(rewriter, node->args[1], vector.sizes, {given.strides.rbegin()[filters.rank() - 2]});
     if (scales(node)) {
       weight = rewriter.add(node->op, {weight, products::by_channel(rewriter, operand, filters.rank() - 1)}, filters);
       if (!bias.is_none()) bias = rewriter.add(node->op, {bias, operand}, vector);
@@ -84,14 +82,14 @@ void add_folded(Rewriter& rewriter, const Chain& chain) {
 
 }  // namespace
 
-void fold_into_convolutions(ir::Graph& graph, const Sizes& sizes, ir::Target target, Constants& constants) {
+void fold_into_convolutions(ir::Graph& graph, const Sizes& sizes, const Constants& constants) {
   if (constants.empty()) return;
   const std::vector<Chain> chains = chains_of(graph, sizes, constants);
   std::map<const ir::Node*, const Chain*> chain_of;
   for (const Chain& chain : chains) {
     for (const ir::Node* node : chain) chain_of[node] = &chain;
   }
-  Rewriter rewriter(graph, sizes, target, constants);
+  Rewriter rewriter(graph, sizes);
   // The last node's place is the first where all the constants exist.
   rewriter.rewrite([&](const ir::Node& node) {
     const auto found = chain_of.find(&node);

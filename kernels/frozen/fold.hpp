@@ -5,7 +5,6 @@
 
 namespace fxfarm::kernels::frozen {
 
-/// The new weights and biases join `constants`.
-void fold_into_convolutions(ir::Graph& graph, const Sizes& sizes, ir::Target target, products::Constants& constants);
+void fold_into_convolutions(ir::Graph& graph, const Sizes& sizes, const products::Constants& constants);
 
 }  // namespace fxfarm::kernels::frozen

@@ -52,7 +52,7 @@ bool has_rows(ir::AttentionRole role, const ir::Type& type, const ir::Type& keys
 
 }  // namespace
 
-bool replace_attention(Rewriter& rewriter, const ir::Node& node) {
+bool replace_attention(ProductRewriter& rewriter, const ir::Node& node) {
   const Arguments given(node.args, node.results);
   const auto type_of = [&](ir::AttentionRole role) { return rewriter.type(ir::Ref{given.tensors.at(role)}); };
   const ir::Type keys = type_of(key);

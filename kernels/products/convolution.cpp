@@ -34,7 +34,7 @@ std::optional<Window> window_of(std::span<const ir::Arg> args, const ir::Type& i
 /// An image with a border of zeros, which is added to the graph only once it is needed.
 class Bordered {
  public:
-  Bordered(Rewriter& rewriter, const ir::Arg& image, const ir::Shape& border)
+  Bordered(ProductRewriter& rewriter, const ir::Arg& image, const ir::Shape& border)
       : rewriter_(rewriter), image_(image), type_(rewriter.type(image)) {
     if (std::ranges::all_of(border, [](const ir::Expr& width) { return width == 0; })) return;
     for (int dim = type_.rank() - 1; dim >= 2; --dim) {
@@ -60,7 +60,7 @@ class Bordered {
   }
 
  private:
-  Rewriter& rewriter_;
+  ProductRewriter& rewriter_;
   const ir::Arg& image_;
   ir::Type type_;
   ir::Shape pads_;
@@ -103,7 +103,7 @@ Contraction towards_weight(const ir::Type& gradient, const ir::Shape& image, con
   return sum;
 }
 
-bool add_image_gradient(Rewriter& rewriter, const ir::Arg& gradient, const ir::Arg& weight, const Window& window,
+bool add_image_gradient(ProductRewriter& rewriter, const ir::Arg& gradient, const ir::Arg& weight, const Window& window,
                         ir::ValueId result) {
   const ir::Type filter = rewriter.type(weight);
   const ir::Type type = rewriter.type(ir::Ref{result});
@@ -118,7 +118,7 @@ bool add_image_gradient(Rewriter& rewriter, const ir::Arg& gradient, const ir::A
   return product.has_value();
 }
 
-bool add_weight_gradient(Rewriter& rewriter, const ir::Arg& gradient, const ir::Arg& image, const Window& window,
+bool add_weight_gradient(ProductRewriter& rewriter, const ir::Arg& gradient, const ir::Arg& image, const Window& window,
                          ir::ValueId result) {
   const ir::Type type = rewriter.type(ir::Ref{result});
   const Bordered bordered(rewriter, image, window.padding);
@@ -128,7 +128,7 @@ bool add_weight_gradient(Rewriter& rewriter, const ir::Arg& gradient, const ir::
   return product.has_value();
 }
 
-void add_bias_gradient(Rewriter& rewriter, const ir::Arg& gradient, ir::ValueId result) {
+void add_bias_gradient(ProductRewriter& rewriter, const ir::Arg& gradient, ir::ValueId result) {
   ir::Shape dims{0};
   for (int dim = 2; dim < rewriter.type(gradient).rank(); ++dim) dims.emplace_back(dim);
   rewriter.define("aten.sum.dim_IntList", {gradient, dims, false, {}}, {result});
@@ -136,7 +136,7 @@ void add_bias_gradient(Rewriter& rewriter, const ir::Arg& gradient, ir::ValueId 
 
 }  // namespace
 
-bool replace_convolution(Rewriter& rewriter, const ir::Node& node) {
+bool replace_convolution(ProductRewriter& rewriter, const ir::Node& node) {
   const ir::Arg &image = node.args[0], &weight = node.args[1], &bias = node.args[2];
   const ir::Type type = rewriter.type(ir::Ref{node.results[0]});
   const auto window = window_of(std::span(node.args).subspan(3), rewriter.type(image), rewriter.type(weight));
@@ -151,7 +151,7 @@ bool replace_convolution(Rewriter& rewriter, const ir::Node& node) {
   return true;
 }
 
-bool replace_convolution_backward(Rewriter& rewriter, const ir::Node& node) {
+bool replace_convolution_backward(ProductRewriter& rewriter, const ir::Node& node) {
   const ir::Arg &gradient = node.args[0], &image = node.args[1], &weight = node.args[2];
   const auto window = window_of(std::span(node.args).subspan(4), rewriter.type(image), rewriter.type(weight));
   if (!window) return false;
@@ -172,16 +172,6 @@ bool replace_convolution_backward(Rewriter& rewriter, const ir::Node& node) {
     rewriter.define(node.op, std::move(args), {result(0), result(1), rewriter.declare(ir::Type::none())});
   }
   return true;
-}
-
-ir::Ref by_channel(Rewriter& rewriter, ir::Arg vector, int later_dimensions) {
-  for (int dim = 1; dim <= later_dimensions; ++dim) {
-    ir::Type type = rewriter.type(vector);
-    type.sizes.emplace_back(1);
-    type.strides.emplace_back(1);
-    vector = rewriter.add("aten.unsqueeze.default", {vector, dim}, std::move(type));
-  }
-  return {vector.value()};
 }
 
 }  // namespace fxfarm::kernels::products

@@ -6,10 +6,7 @@
 namespace fxfarm::kernels::products {
 
 /// Each returns false, and adds nothing, if it leaves the whole node to ATen.
-bool replace_convolution(Rewriter& rewriter, const ir::Node& node);
-bool replace_convolution_backward(Rewriter& rewriter, const ir::Node& node);
-
-/// Views a vector so that it broadcasts along as many dimensions after its own.
-ir::Ref by_channel(Rewriter& rewriter, ir::Arg vector, int later_dimensions);
+bool replace_convolution(ProductRewriter& rewriter, const ir::Node& node);
+bool replace_convolution_backward(ProductRewriter& rewriter, const ir::Node& node);
 
 }  // namespace fxfarm::kernels::products

@@ -17,7 +17,7 @@ Contraction matrix_product(const ir::Type& a, const ir::Type& b) {
   return contraction;
 }
 
-bool replace_product(Rewriter& rewriter, const ir::Arg& a, const ir::Arg& b, const ir::Type& type,
+bool replace_product(ProductRewriter& rewriter, const ir::Arg& a, const ir::Arg& b, const ir::Type& type,
                      const std::function<ir::ValueId()>& result) {
   const auto product = rewriter.choose(matrix_product(rewriter.type(a), rewriter.type(b)), type, b);
   if (product) rewriter.define_product(type.rank() == 3 ? "bmm" : "mm", *product, {a.value(), b.value()}, result());
@@ -25,13 +25,13 @@ bool replace_product(Rewriter& rewriter, const ir::Arg& a, const ir::Arg& b, con
 }
 
 /// (a, b)
-bool replace_plain(Rewriter& rewriter, const ir::Node& node) {
+bool replace_plain(ProductRewriter& rewriter, const ir::Node& node) {
   const ir::ValueId result = node.results[0];
   return replace_product(rewriter, node.args[0], node.args[1], rewriter.type(ir::Ref{result}), [&] { return result; });
 }
 
 /// (addend, a, b, beta, alpha). The sum is a node of its own, which fuses like any other.
-bool replace_with_addend(Rewriter& rewriter, const ir::Node& node) {
+bool replace_with_addend(ProductRewriter& rewriter, const ir::Node& node) {
   const ir::Arg &beta = node.args[3], &alpha = node.args[4];
   if (beta.get<ir::Expr>() != nullptr || alpha.get<ir::Expr>() != nullptr) return false;
   const ir::Type type = rewriter.type(ir::Ref{node.results[0]});
@@ -52,7 +52,7 @@ bool replace_with_addend(Rewriter& rewriter, const ir::Node& node) {
   return true;
 }
 
-using Rule = bool (*)(Rewriter&, const ir::Node&);
+using Rule = bool (*)(ProductRewriter&, const ir::Node&);
 
 const std::map<std::string_view, Rule>& rules() {
   static const std::map<std::string_view, Rule> table{
@@ -72,8 +72,8 @@ const std::map<std::string_view, Rule>& rules() {
 
 }  // namespace
 
-void select(ir::Graph& graph, const Sizes& sizes, ir::Target target, Constants& constants) {
-  Rewriter rewriter(graph, sizes, target, constants);
+void select(ir::Graph& graph, const Sizes& sizes, ir::Target target, const Constants& constants) {
+  ProductRewriter rewriter(graph, sizes, target, constants);
   rewriter.rewrite([&](const ir::Node& node) {
     const auto rule = rules().find(node.op);
     return rule != rules().end() && !constants.contains(node.results.at(0)) && may_generate(graph, node, sizes) &&

@@ -31,7 +31,8 @@ Region choose(const Value& condition, const Region& then, const Region& otherwis
 /// Some units of lines times some lanes, in one batch.
 class Task {
  public:
-  Task(Builder& b, const ProductJob& job, const Value& batch, const Span& units, const Span& lanes)
+  Task(Builder& b, const ProductJob& job, const Blocking& blocking, const Value& batch, const Span& units,
+       const Span& lanes)
       : b_(b),
         job_(job),
         tiling_(tiling_for(b.target())),
@@ -39,7 +40,7 @@ class Task {
         units_(units),
         lanes_(lanes),
         depth_{b.constant(0), job.shared.depth.size()},
-        blocking_(choose_blocking(b, job, units.count, lanes.count)),
+        blocking_(blocking),
         shared_(job.shared.elements + job.shared.batch.offset_at(batch)),
         keeps_sums_(blocking_.depth < depth_.count),
         // The extra vector keeps rows out of each other's cache sets, and takes what packing writes past the depth.
@@ -221,7 +222,9 @@ class Task {
 }  // namespace
 
 void BlockedProduct::define(Builder& b, const Value& words) {
-  const Grid grid = choose_grid(b, from_words<ProductJob>(b, words));
+  const auto sizes = from_words<ProductJob>(b, words);
+  const Grid grid = choose_grid(b, sizes);
+  const Blocking blocking = choose_blocking(b, sizes, grid);
   b.parallel_for(grid.tasks, grid.tasks_a_thread, [&](const Value& begin, const Value& end) {
     const auto job = from_words<ProductJob>(b, words);
     b.loop(begin, end, 1, [&](const Value& task) {
@@ -229,7 +232,7 @@ void BlockedProduct::define(Builder& b, const Value& words) {
       const Span units = cut_of(stripe % grid.unit_cuts, grid.unit_cuts, grid.units, 1, grid.units);
       const Span lanes = cut_of(task % grid.panel_cuts, grid.panel_cuts, grid.panels,
                                 tiling_for(b.target()).panel_width(), job.shared.outer.size());
-      Task(b, job, stripe / grid.unit_cuts, units, lanes).emit();
+      Task(b, job, blocking, stripe / grid.unit_cuts, units, lanes).emit();
     });
   });
 }

@@ -60,12 +60,15 @@ Grid choose_grid(Builder& b, const ProductJob& job) {
   return grid;
 }
 
-Blocking choose_blocking(Builder& b, const ProductJob& job, const Value& units, const Value& lanes) {
+Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
   const Tiling tiling = tiling_for(b.target());
   const int width = tiling.panel_width();
   const int unit = tiling.line_unit();
   const Value depth = job.shared.depth.size();
-  const Value lines = units * unit;
+  const Value lines = grid.units * unit;
+  const Value lanes = job.shared.outer.size();
+  const Value task_lanes = min(ceil_div(grid.panels, grid.panel_cuts) * width, lanes);
+  const Value units = ceil_div(grid.units, grid.unit_cuts);
   const Side first_lines = job.part(b, 0).lines;
   Blocking blocking;
   blocking.lines_are_few = (lines <= few_lines) & (lines < lanes);
@@ -80,7 +83,7 @@ Blocking choose_blocking(Builder& b, const ProductJob& job, const Value& units, 
       select(strided, clamp(lines * strided_depth_a_line, least_strided_depth, most_strided_depth), most_depth);
   most_depth = select(blocking.copy_lines, min(most_depth, most_strided_depth), most_depth);
   blocking.depth = even_piece(depth, most_depth & -tiling.lanes, tiling.lanes);
-  blocking.lanes = even_piece(lanes, clamp((floats / blocking.depth) & -width, width, most_block_lanes), width);
+  blocking.lanes = even_piece(task_lanes, clamp((floats / blocking.depth) & -width, width, most_block_lanes), width);
   // A block that is packed already must be one stretch of memory to be prefetched.
   blocking.lanes = select(job.packed & blocking.lines_are_few & (blocking.depth < depth), width, blocking.lanes);
 

@@ -36,7 +36,8 @@ struct Blocking {
   Value copy_lines;
 };
 
-Blocking choose_blocking(Builder& b, const ProductJob& job, const Value& units, const Value& lanes);
+/// Its depth does not depend on the grid, so any number of threads gives the same bits.
+Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid);
 
 /// Whether the lanes of a side are consecutive in memory, so that it is packed without transposing.
 inline Value lanes_are_consecutive(const Side& side) { return side.outer.is_flat() & eq(side.outer.step(), 1); }

@@ -1,0 +1,56 @@
+"""Generated attention against eager."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.accuracy import assert_as_accurate_as_eager as check
+
+
+def heads(batch, positions, count, features):
+    return torch.randn(batch, positions, count, features).transpose(1, 2).requires_grad_()
+
+
+@pytest.mark.parametrize(
+    "queries, keys, group, features, causal",
+    [
+        (37, 37, 1, 64, False),
+        (300, 300, 1, 24, True),
+        (1, 200, 3, 64, False),
+        (16, 16, 3, 40, True),
+        (20, 7, 2, 9, True),
+    ],
+)
+def test_attention_and_its_backward(queries, keys, group, features, causal):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=group > 1)
+
+    inputs = heads(2, queries, 2 * group, features), heads(2, keys, 2, features), heads(2, keys, 2, features)
+    assert "attention" not in check(attend, *inputs)
+
+
+@pytest.mark.parametrize("sizes", [(33, 150), (2, 1, 1, 150), (1, 3, 33, 150)])
+def test_masks_of_any_broadcast_and_rows_that_see_nothing(sizes):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, scale=0.4)
+
+    mask = torch.rand(sizes) < 0.7
+    mask.view(-1, 150)[0] = False
+    mask.view(-1, 150)[1, :145] = False
+    assert "attention" not in check(attend, heads(2, 33, 3, 16), heads(2, 150, 3, 16), heads(2, 150, 3, 16), mask)
+
+
+def test_symbolic_lengths_and_slices_of_one_projection():
+    def attend(qkv):
+        return F.scaled_dot_product_attention(*qkv.unflatten(-1, (3, 4, 8)).permute(2, 0, 3, 1, 4), is_causal=True)
+
+    compiled = torch.compile(attend, backend="fxfarm", dynamic=True)
+    for batch, length in [(2, 9), (3, 170)]:
+        assert "attention" not in check(attend, torch.randn(batch, length, 96, requires_grad=True), compiled=compiled)
+
+
+def test_a_nan_query_spoils_only_its_own_row():
+    q, k, v = torch.randn(3, 1, 2, 40, 16)
+    q[0, 1, 39, 3] = torch.nan
+    result = torch.compile(lambda *qkv: F.scaled_dot_product_attention(*qkv), backend="fxfarm")(q, k, v)
+    assert torch.equal(result.isnan().all(-1), q.isnan().any(-1))
+    assert result.isnan().sum() == 16
