@@ -87,7 +87,8 @@ Tensor shifted_relu6(const Tensor& x) { return at_most(at_least(x + 3, 0), 6); }
 
 Results hardsigmoid(const Call& c) { return {shifted_relu6(c.real(0)) / 6}; }
 
-Results hardsigmoid_backward(const Call& c) { return {where(abs(c.real(1)) < 3, c.real(0) * (1.0 / 6), 0)}; }
+/// Eager rounds the slope to float32 for every dtype.
+Results hardsigmoid_backward(const Call& c) { return {where(abs(c.real(1)) < 3, c.real(0) * double{1.0F / 6}, 0)}; }
 
 Results hardswish(const Call& c) {
   const Tensor x = c.real(0);

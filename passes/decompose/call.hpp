@@ -16,7 +16,7 @@ inline void require(bool condition) {
   if (!condition) throw Declined{};
 }
 
-/// A node whose tensors all have dtypes with kernels and are not known to be empty.
+/// A node whose tensors all have dtypes with kernels. Asking for one that is known to be empty declines the node.
 class Call {
  public:
   Call(const Emitter& emitter, const ir::Node& node) : emitter_(emitter), node_(node) {}

@@ -32,9 +32,8 @@ bool is_plain(const ir::Type& type) { return !type.is_tensor() || (ir::has_kerne
 
 bool is_eligible(const Rewriter& rewriter, const ir::Node& node) {
   const auto plain = [&](ir::ValueId value) { return is_plain(rewriter.type(value)); };
-  const auto filled = [&](ir::ValueId value) { return plain(value) && rewriter.type(value).numel() != 0; };
   return node.origin.flag("exact") != true && std::ranges::all_of(node.results, plain) &&
-         std::ranges::all_of(ir::operands_of(node), filled);
+         std::ranges::all_of(ir::operands_of(node), plain);
 }
 
 Tensor as_result(const Tensor& value, const ir::Type& type) {
@@ -77,6 +76,7 @@ Tensor Call::raw(std::size_t i) const {
   require(has(i) && (arg(i).is_value() || arg(i).is_number()));
   if (!arg(i).is_value()) return arg(i).expr();
   const ir::Type& type = emitter_.rewriter.type(arg(i).value());
+  require(type.numel() != 0);
   return type.is_tensor() ? Tensor(emitter_, arg(i).value()) : Tensor(type.value);
 }
 

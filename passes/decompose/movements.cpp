@@ -15,6 +15,7 @@ Results slice_backward(const Call& c) { return scatter_into_zeros(c, "aten.slice
 Results select_backward(const Call& c) { return scatter_into_zeros(c, "aten.select_scatter.default", 4); }
 
 Results stack(const Call& c) {
+  require(c.result().numel() != 0);
   const int dim = ir::wrap_dim(c.arg(1).integer(), c.result().rank());
   ir::ArgList parts;
   for (const ir::Arg& part : c.arg(0).list()) parts.push_back(unsqueeze({c.emitter(), part.value()}, dim).arg());
