@@ -25,8 +25,11 @@ def private_farm(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def fresh_dynamo():
-    """Dynamo must call the backend again, also for code that another test has compiled."""
+    """Dynamo must call the backend again, also for code that another test has compiled, and with no pass left over."""
     import torch
+    from fxfarm.passes import registry
+
+    registry.registered = ()
 
     torch.manual_seed(0)
     torch.compiler.reset()

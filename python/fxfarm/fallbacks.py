@@ -13,8 +13,10 @@ from fxfarm.passes.selection import Selected
 
 def run_eagerly(job: Job) -> tuple[Callable[..., Any], list[str]]:
     """The graph itself, after its pre-grad passes, and the names of the passes that cannot run on it."""
-    if any(each.stage == "pre_grad" for each in job.passes):
-        job.run_passes("pre_grad")
+    if (passes := [each for each in job.passes if each.stage == "pre_grad"]) and "pre_grad" not in job.passes_done:
+        from fxfarm.passes.stages import run_pre_grad
+
+        run_pre_grad(passes, job.subject, for_farm=False)
     skipped = [each.name for each in job.passes if each.stage != "pre_grad"]
     return job.subject.gm.forward, [*skipped, *(job.settings["farm_passes"] or ())]
 

@@ -12,6 +12,7 @@ import msgpack
 
 from fxfarm import _runtime, artifact, farms
 from fxfarm.capture.identity import client_build, torch_build
+from fxfarm.capture.prepare import inline_constants
 from fxfarm.capture.subject import Subject
 from fxfarm.errors import Error, error_of_kind
 from fxfarm.ir import Struct
@@ -111,6 +112,12 @@ class Job:
 
     def run(self, answer: Answerer) -> Struct:
         """Returns the farm's `Compiled`. Leaving in any other way, Ctrl-C too, cancels the job."""
+        try:
+            return self._converse(answer)
+        except _runtime.FarmError as failure:
+            raise error_of_kind(*failure.args) from None
+
+    def _converse(self, answer: Answerer) -> Struct:
         farm = farms.remote(self.settings) if self.settings["url"] else farms.embedded(self.settings)
         request = self.request
         if self.settings["request_dir"]:  # The file must hold the client's answers, which a plain hit does not ask for.
@@ -135,9 +142,9 @@ class Job:
             return self._wait(channel)
         except _runtime.FarmError as failure:
             kind, message = failure.args
-        can_move = self.settings["url"] and not self.moved_because and not self.settings["strict"]
-        if kind not in ("unavailable", "refused") or not can_move:
-            raise error_of_kind(kind, message)
+            can_move = self.settings["url"] and not self.moved_because and not self.settings["strict"]
+            if kind not in ("unavailable", "refused") or not can_move:
+                raise
         urls = ", ".join(self.settings["url"])
         self.moved_because = f"the farm at {urls} cannot be used: {message}"
         warn_once(f"{self.moved_because}; compiling on this machine instead", topic=f"{kind} {urls}")
@@ -177,5 +184,6 @@ class Job:
 
         subject = self.subject
         gm = subject.gm if program is None else decode_dynamo_graph(program, subject)
+        inline_constants(gm)
         self.traced = {"program": tracing.trace(gm, subject.inputs, subject.symbols)}
         return self.traced

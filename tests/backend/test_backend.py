@@ -98,6 +98,17 @@ def test_weights_that_dynamo_holds_as_attributes_stay_live():
     assert_close(run(X), model(X))
 
 
+@pytest.mark.parametrize("tracer", ["auto", "client"])
+@pytest.mark.parametrize("size", [4, 10_000])
+def test_a_constant_of_the_graph(tracer, size):
+    for last in (1.0, 2.0):
+        constant = torch.tensor([0.0] * (2 * size - 1) + [last]).view(2, size).t()
+        get = torch.compiler.assume_constant_result(lambda constant=constant: constant)
+        torch.compiler.reset()
+        result = compiled(lambda x, get=get: x + get(), fullgraph=True, tracer=tracer)(torch.ones(()))
+        assert_close(result, constant + 1, check_stride=True)
+
+
 def test_identical_modules_share_one_compile():
     before = len(fxfarm.reports())
     for _ in range(12):

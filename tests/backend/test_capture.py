@@ -9,7 +9,7 @@ from fxfarm import _runtime
 from fxfarm.capture.subject import Subject
 from fxfarm.job import pack
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.checkpoint import checkpoint, noop_context_fn
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 X = torch.ones(4, 6)
 
@@ -21,7 +21,7 @@ def capture(function, *args, dynamic=False, context=contextlib.nullcontext):
     def backend(gm, inputs):
         subject = Subject.of(gm, inputs)
         captured.append((*subject.encode(), subject.capture.opaque))
-        return lambda *args: gm(*args, *subject.weights)
+        return lambda *args: subject.gm(*args, *subject.weights)
 
     torch.compiler.reset()
     with context():
@@ -157,6 +157,7 @@ def twice(x: torch.Tensor) -> torch.Tensor:
 
 
 twice.register_fake(torch.empty_like)
+SELECTIVE = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.default])
 
 
 @pytest.mark.parametrize(
@@ -165,34 +166,35 @@ twice.register_fake(torch.empty_like)
         (lambda x: hidden(x), "hidden"),
         (lambda x: twice(x), "capture_test.twice"),
         (lambda x: checkpoint(lambda y: hidden(y), x, use_reentrant=False), "hidden"),
-        (lambda x: checkpoint(torch.sin, x, use_reentrant=False, context_fn=noop_context_fn), "context_fn"),
+        (lambda x: checkpoint(torch.sin, x, use_reentrant=False, context_fn=SELECTIVE), "context_fn"),
     ],
 )
 def test_behaviour_that_hides_in_python_is_named(function, named):
     assert named in capture(function, X)[2]
 
 
-class Doubling(torch.autograd.Function):
-    factor = 2
+SLOPES = {"doubling": 2}
 
+
+class Doubling(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
         return x * 2
 
     @staticmethod
     def backward(ctx, gradient):
-        return gradient * Doubling.factor
+        return gradient * SLOPES["doubling"]
 
 
 def test_nested_graphs_count_and_hide_nothing(monkeypatch):
     def function(x):
         with torch.autocast("cpu"):
-            return checkpoint(Doubling.apply, x @ x.t(), use_reentrant=False)
+            return checkpoint(lambda y: Doubling.apply(y), x @ x.t(), use_reentrant=False)
 
     x = X.clone().requires_grad_()
     assert capture(function, x)[2] is None
     before = keyed(function, x)
-    monkeypatch.setattr(Doubling, "factor", 3)
+    monkeypatch.setitem(SLOPES, "doubling", 3)
     assert keyed(function, x) != before
 
 

@@ -23,8 +23,8 @@ def farm_variables(request, tmp_path_factory):
     if request.param == "embedded":
         yield {}
         return
-    with RedisServer() as redis, Farm(tmp_path_factory.mktemp("farm"), "--redis", redis.url, workers=1) as farm:
-        yield {"FXFARM_URL": farm.url}
+    with RedisServer() as redis, Farm(tmp_path_factory.mktemp("farm")) as farm:
+        yield {"FXFARM_URL": farm.serve("--redis", redis.url, workers=1).url}
 
 
 @pytest.fixture

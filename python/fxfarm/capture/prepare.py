@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 from torch._dynamo.source import is_constant_source
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from fxfarm.capture.graph import attribute, example_value
 from fxfarm.hinting import SET_KEYS, nest_hints
 from fxfarm.ir.origins import check_hints
+
+_LITERAL = torch.ops.aten.lift_fresh_copy.default
 
 
 def nested_modules(gm: GraphModule) -> list[GraphModule]:
@@ -100,30 +102,45 @@ def specialize_module_floats(gm: GraphModule) -> None:
 _seen_floats: dict[str, float] = {}
 
 
-def lift_weights(gm: GraphModule) -> list[Any]:
-    """Turns the user's tensors that Dynamo left as attributes into further inputs, and returns them.
+def inline_constants(gm: GraphModule) -> None:
+    """Gives the tensors that the graph still holds the form of literals, since AOTAutograd takes buffers for inputs."""
+    for node in gm.graph.find_nodes(op="get_attr"):
+        value, (path, _, name) = attribute(gm, node.target), node.target.rpartition(".")
+        if not isinstance(value, torch.Tensor) or any(user.target is _LITERAL for user in node.users):
+            continue
+        owner = gm.get_submodule(path)
+        delattr(owner, name)
+        setattr(owner, name, value.detach())
+        with gm.graph.inserting_after(node):
+            literal = gm.graph.call_function(_LITERAL, (node,))
+        node.replace_all_uses_with(literal, delete_user_cb=lambda user: user.target is not _LITERAL)
+        gm.recompile()
+    for nested in nested_modules(gm):
+        inline_constants(nested)
+
+
+def lift_weights(gm: GraphModule) -> tuple[GraphModule, list[Any]]:
+    """The graph with further inputs for the user's tensors that Dynamo left as attributes, and those tensors.
 
     As constants they would be sent to the farm, and would miss later updates.
     """
     sources = getattr(gm, "_param_name_to_source", None) or {}
-    inputs: dict[str, Node] = {}
-    weights = []
+    weights = {}
     for node in gm.graph.find_nodes(op="get_attr"):
         value = attribute(gm, node.target)
         is_users = node.target in sources and not is_constant_source(sources[node.target])
-        if not isinstance(value, torch.Tensor) or not (is_users or isinstance(value, torch.nn.Parameter)):
-            continue
-        if node.target not in inputs:
-            with gm.graph.inserting_before(next(other for other in gm.graph.nodes if other.op != "placeholder")):
-                inputs[node.target] = gm.graph.placeholder(f"lifted_{node.name}")
-            inputs[node.target].meta.update(node.meta)
-            inputs[node.target]._dynamo_source = sources.get(node.target)
-            weights.append(value)
-        node.replace_all_uses_with(inputs[node.target])
-        gm.graph.erase_node(node)
-    for path in inputs:
-        owner, _, name = path.rpartition(".")
-        delattr(gm.get_submodule(owner), name)
-    if weights:
-        gm.recompile()
-    return weights
+        if isinstance(value, torch.nn.Parameter) or (is_users and isinstance(value, torch.Tensor)):
+            weights[node.target] = value
+    if not weights:
+        return gm, []
+    graph, copies = Graph(), {}  # Dynamo goes on reading the inputs of its own graph.
+    for node in gm.graph.find_nodes(op="placeholder"):
+        copies[node] = graph.node_copy(node)
+        copies[node]._dynamo_source = getattr(node, "_dynamo_source", None)
+    for path in weights:
+        readers = [node for node in gm.graph.find_nodes(op="get_attr") if node.target == path]
+        lifted = graph.placeholder(readers[0].name)
+        lifted.meta, lifted._dynamo_source = dict(readers[0].meta), sources.get(path)
+        copies |= dict.fromkeys(readers, lifted)
+    graph.output(graph.graph_copy(gm.graph, copies))
+    return GraphModule(gm, graph), list(weights.values())

@@ -33,7 +33,7 @@ class Subject:
     @classmethod
     def of(cls, gm: GraphModule, inputs: Sequence[Any]) -> "Subject":
         prepare.settle_hints(gm, hinting.ambient_hints())
-        weights = prepare.lift_weights(gm)
+        gm, weights = prepare.lift_weights(gm)
         values = [example_value(node) for node in gm.graph.find_nodes(op="placeholder")]
         context = TracingContext.try_get()
         fake_mode = context.fake_mode if context else detect_fake_mode(values) or FakeTensorMode(shape_env=ShapeEnv())
@@ -45,7 +45,7 @@ class Subject:
 
     def _add_example_values(self) -> None:
         """For a graph that did not come straight from Dynamo."""
-        from fxfarm.passes.values import run_on_fakes
+        from fxfarm.passes.values import run_on_fakes  # Late, since a hit does not need it.
 
         for node, value in zip(self.gm.graph.find_nodes(op="placeholder"), self.inputs, strict=True):
             is_real = isinstance(value, torch.Tensor) and not hasattr(value, "fake_mode")

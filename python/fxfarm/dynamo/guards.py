@@ -4,6 +4,7 @@ Dynamo guards on `token()`. Code for an earlier token stays in its cache, so goi
 """
 
 import contextvars
+import dataclasses
 import json
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource
 from torch._dynamo.symbolic_convert import tls as translator
 from torch._dynamo.utils import ExactWeakKeyDictionary
-from torch._guards import _TLS, CompileContext, CompileId
+from torch._guards import _TLS, CompileContext
 
 from fxfarm import hinting
 from fxfarm.passes import inductor, registry, selection
@@ -84,7 +85,7 @@ def _excusing_other_passes(compute_cache_size: Callable[..., Any]) -> Callable[.
 def _discounting_compiles(exceeds_recompile_limit: Callable[..., Any]) -> Callable[..., Any]:
     def exceeds(size: Any, compile_id: Any) -> Any:
         if excused := getattr(size, "fxfarm_excused", 0):
-            compile_id = CompileId(compile_id.frame_id, compile_id.frame_compile_id - excused)
+            compile_id = dataclasses.replace(compile_id, frame_compile_id=compile_id.frame_compile_id - excused)
         return exceeds_recompile_limit(size, compile_id)
 
     return exceeds

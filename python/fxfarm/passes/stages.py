@@ -16,7 +16,7 @@ from fxfarm import _runtime
 from fxfarm.capture.identity import digest
 from fxfarm.capture.prepare import nested_modules
 from fxfarm.capture.subject import Subject
-from fxfarm.errors import NotOnCpuError, PassError
+from fxfarm.errors import PassError
 from fxfarm.ir import Struct
 from fxfarm.passes import fingerprint, selection
 from fxfarm.passes.decoding import decode_aten_graph
@@ -46,8 +46,8 @@ def call_pass(selected: Selected, graph: Graph, is_inference: bool) -> None:
         raise PassError(f"the {selected.stage} pass '{selected.name}' returned a new graph: it must edit its argument")
 
 
-def run_pre_grad(passes: list[Selected], subject: Subject) -> Struct:
-    """Edits the subject's graph, and returns `PassesDone`."""
+def run_pre_grad(passes: list[Selected], subject: Subject, for_farm: bool = True) -> Struct:
+    """Edits the subject's graph, and returns `PassesDone`. A graph that will run eagerly need not fit the IR."""
     for gm in _with_nested(subject.gm):
         for node in gm.graph.nodes:
             if "example_value" in node.meta:
@@ -60,7 +60,7 @@ def run_pre_grad(passes: list[Selected], subject: Subject) -> Struct:
         keyed = (each.source.fn for each in passes if each.uuid and each.fingerprint)
         return subject.encode({op for fn in keyed for op in fingerprint.covered_ops(fn)})[0]
 
-    done = _run(passes, [subject.gm], subject, refresh, encode, is_inference=False)
+    done = _run(passes, [subject.gm], subject, refresh, encode if for_farm else None, is_inference=False)
     return done | {"opaque": subject.capture.opaque} if "program" in done else done
 
 
@@ -73,7 +73,7 @@ def run_on_program(passes: list[Selected], program: Struct, subject: Subject) ->
     modules = {part: decode_aten_graph(program, part, subject) for part in ("graph", "backward") if program.get(part)}
 
     def refresh(gm: GraphModule, before: Before) -> None:
-        update_values(gm, before, subject)
+        update_values(gm, before, subject.fake_mode)
 
     def encode() -> Struct:
         graphs = {part: encode_graph(gm, symbols) for part, gm in modules.items()}
@@ -90,7 +90,7 @@ def _run(
     modules: list[GraphModule],
     subject: Subject,
     refresh: Callable[[GraphModule, Before], None],
-    encode: Callable[[], Struct],
+    encode: Callable[[], Struct] | None,
     is_inference: bool,
 ) -> Struct:
     done: Struct = {"runs": [], "digests": []}
@@ -102,7 +102,7 @@ def _run(
             counts = _count_ops(modules)
             for gm in [nested for gm in modules for nested in _with_nested(gm)]:
                 _apply(each, gm, refresh, is_inference, run)
-            if run["changed"]:
+            if run["changed"] and encode:
                 with _blaming(each):
                     done["program"] = encode()
                     _runtime.verify(msgpack.packb(done["program"]))
@@ -142,8 +142,6 @@ def _apply(
 def _blaming(each: Selected) -> Iterator[None]:
     try:
         yield
-    except NotOnCpuError:
-        raise
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise PassError(f"the {each.stage} pass '{each.name}' left an invalid graph: {cause}") from error

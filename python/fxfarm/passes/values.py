@@ -10,13 +10,12 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false, statically_known_true
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
 from fxfarm.capture.graph import example_value
-from fxfarm.capture.subject import Subject
-from fxfarm.ir.symbols import SymbolTable
-from fxfarm.ir.values import encode_type
+from fxfarm.ir.symbols import SYMBOLIC
 from fxfarm.passes.edits import Before
 
 aten = torch.ops.aten
@@ -65,23 +64,23 @@ def run_on_fakes(gm: GraphModule, default_mode: Any) -> None:
                 node.meta["val"] = node.meta["example_value"] = runner.value_of(node)
     for node in gm.graph.nodes:
         # Dynamo gives no value to a call that has no result, or whose result is some other object.
-        if not isinstance(node.meta.get("val"), torch.Tensor | list | tuple | int | float | torch.types.py_sym_types):
+        if not isinstance(node.meta.get("val"), (torch.Tensor, list, tuple, int, float, *SYMBOLIC)):
             node.meta.pop("example_value", None)
             node.meta.pop("val", None)
 
 
-def update_values(gm: GraphModule, before: Before, subject: Subject) -> None:
+def update_values(gm: GraphModule, before: Before, fake_mode: Any) -> None:
     """For ATen's level. Only nodes that the pass touched, or whose operands have other values now, run again."""
-    runner = FakeRunner(gm, subject.fake_mode)
-    with faking(subject.fake_mode), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    runner = FakeRunner(gm, fake_mode)
+    with faking(fake_mode), torch.no_grad(), torch.autocast("cpu", enabled=False):
         for node in list(gm.graph.nodes):
             if node.op == "output":
-                _keep_output_types(node, before, runner, subject.symbols)
+                _keep_output_types(node, before, runner)
             elif node.op == "placeholder" or _is_current(node, before):
                 node.meta["val"] = before.calls[node].value
             else:
-                _keep_viewed_layout(node, before, runner, subject.symbols)
-                _update(node, before, runner, subject.symbols)
+                _keep_viewed_layout(node, before, runner)
+                _update(node, before, runner)
 
 
 def _is_current(node: Node, before: Before) -> bool:
@@ -90,25 +89,45 @@ def _is_current(node: Node, before: Before) -> bool:
     )
 
 
-def _update(node: Node, before: Before, runner: FakeRunner, symbols: SymbolTable) -> None:
+def _update(node: Node, before: Before, runner: FakeRunner) -> None:
     node.meta["val"] = value = runner.value_of(node)
     if isinstance(node.target, torch._ops.OpOverload):
         if node.target._schema.is_mutable:
             raise ValueError(f"{node.format_node()} writes to its argument, but graphs at this stage are functional")
-        old = before.calls[node].value if node in before.calls else None
-        was_fresh = old is not None and before.calls[node].target is node.target and not node.target.is_view
-        if (
-            was_fresh
-            and _types(old, symbols) == _types(value, symbols)
-            and node.target is not aten._unsafe_view.default
-        ):
-            node.meta["val"] = old  # Its users then need not run again.
+        old = before.calls.get(node)
+        if old and old.target is node.target and _can_keep(node.target, old.value, value):
+            node.meta["val"] = old.value  # Its users then need not run again.
     elif _is_torch_level_call(node):
         _lower(node, runner)
 
 
-def _types(value: Any, symbols: SymbolTable) -> list[Any]:
-    return [encode_type(leaf, symbols) for leaf in pytree.tree_leaves(value)]
+def _can_keep(op: Any, old: Any, new: Any) -> bool:
+    """A size or number that depends on data is a new symbol in each run, and the other graph may know the old one."""
+    if torch.Tag.data_dependent_output in op.tags:
+        return type(old) is type(new)
+    olds, news = pytree.tree_leaves(old), pytree.tree_leaves(new)
+    if op.is_view or op is aten._unsafe_view.default or len(olds) != len(news):
+        return False
+    return all(
+        _same_sizes(a, b, torch.Tag.dynamic_output_shape in op.tags)
+        and (free_unbacked_symbols(b) or _same_strides(a, b))
+        for a, b in zip(olds, news, strict=True)
+    )
+
+
+def _same_sizes(old: Any, new: Any, may_be_new_symbols: bool = False) -> bool:
+    """Of two tensors with one dtype."""
+    if not (isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)):
+        return False
+    if (old.dtype, old.ndim) != (new.dtype, new.ndim):
+        return False
+    pairs = zip(old.shape, new.shape, strict=True)
+    return all((may_be_new_symbols and free_unbacked_symbols(a)) or guard_or_false(a == b) for a, b in pairs)
+
+
+def _same_strides(old: Any, new: Any) -> bool:
+    dims = zip(old.shape, old.stride(), new.stride(), strict=True)
+    return all(statically_known_true(size == 1) or statically_known_true(a == b) for size, a, b in dims)
 
 
 def _is_torch_level_call(node: Node) -> bool:
@@ -145,15 +164,15 @@ def _lower(node: Node, runner: FakeRunner) -> None:
     node.graph.erase_node(node)
 
 
-def _keep_viewed_layout(node: Node, before: Before, runner: FakeRunner, symbols: SymbolTable) -> None:
+def _keep_viewed_layout(node: Node, before: Before, runner: FakeRunner) -> None:
     """A view was valid for the strides that its operand had. A pass need not know that."""
     if getattr(node.target, "overloadpacket", None) in _LAYOUT_SENSITIVE and node in before.calls:
         old = before.calls[before.calls[node].args[0]].value
-        if _same_but_for_strides(old, node.args[0].meta["val"], symbols):
-            node.update_arg(0, _restride(node.args[0], old, node, runner, symbols))
+        if _same_sizes(old, node.args[0].meta["val"]):
+            node.update_arg(0, _restride(node.args[0], old, node, runner))
 
 
-def _keep_output_types(output: Node, before: Before, runner: FakeRunner, symbols: SymbolTable) -> None:
+def _keep_output_types(output: Node, before: Before, runner: FakeRunner) -> None:
     """The calling convention, and the other graph of the pair, rely on them."""
     results, structure = pytree.tree_flatten(output.args)
     for index, (was, now) in enumerate(zip(before.outputs, results, strict=True)):
@@ -161,27 +180,19 @@ def _keep_output_types(output: Node, before: Before, runner: FakeRunner, symbols
         new = now.meta["val"] if isinstance(now, Node) else now
         if not isinstance(old, torch.Tensor) and not isinstance(new, torch.Tensor):
             continue
-        if not _same_but_for_strides(old, new, symbols):
+        if not _same_sizes(old, new):
             raise ValueError(f"output {index} was {_shape_text(old)}, and is now {_shape_text(new)}")
-        results[index] = _restride(now, old, output, runner, symbols)
+        results[index] = _restride(now, old, output, runner)
     output.args = pytree.tree_unflatten(results, structure)
-
-
-def _same_but_for_strides(old: Any, new: Any, symbols: SymbolTable) -> bool:
-    if not (isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)):
-        return False
-    return old.dtype == new.dtype and encode_type(old, symbols)["sizes"] == encode_type(new, symbols)["sizes"]
 
 
 def _shape_text(value: Any) -> str:
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, torch.Tensor) else repr(value)
 
 
-def _restride(node: Node, model: Any, user: Node, runner: FakeRunner, symbols: SymbolTable) -> Node:
+def _restride(node: Node, model: Any, user: Node, runner: FakeRunner) -> Node:
     """`node`, or a copy of it, with the strides of `model`."""
-    wanted, given = encode_type(model, symbols), encode_type(node.meta["val"], symbols)
-    strides = zip(wanted["sizes"], wanted["strides"], given["strides"], strict=True)
-    if all(size == 1 or a == b for size, a, b in strides) or 0 in wanted["strides"]:
+    if _same_strides(model, node.meta["val"]) or any(statically_known_true(stride == 0) for stride in model.stride()):
         return node
     with node.graph.inserting_before(user):
         layout = {"dtype": model.dtype, "device": model.device}
