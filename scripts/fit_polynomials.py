@@ -60,7 +60,7 @@ FITS = [
     Fit(
         "erf",
         "erf(a) = -expm1(a P(a) - a), for a from 0 to 4 (float32) or 6 (float64)",
-        {"float32": 9, "float64": 22},
+        {"float32": 9, "float64": 24},
         lambda dtype: (0, 4 if dtype == "float32" else 6),
         lambda a: mp.log(mp.erfc(a)) / a + 1,
         erf_weight,

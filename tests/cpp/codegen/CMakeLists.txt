@@ -1,0 +1,1 @@
+fxfarm_tests(codegen kernel_harness)

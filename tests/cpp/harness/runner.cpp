@@ -1,0 +1,116 @@
+#include "harness/runner.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+#include <optional>
+#include <stdexcept>
+#include <thread>
+
+#include "harness/emulator.hpp"
+#include "ir/kernel_abi.hpp"
+#include "kernels/codegen.hpp"
+
+namespace fxfarm::testing {
+namespace {
+
+const std::string symbol = "kernel";
+
+// The context's functions take no state of their own.
+int thread_limit = 1;
+int most_threads_used = 0;
+
+void parallel_for(std::int64_t count, std::int64_t grain, ir::KernelContext::Body body, void* closure) {
+  const int runs =
+      static_cast<int>(std::clamp<std::int64_t>(count / std::max<std::int64_t>(grain, 1), 1, thread_limit));
+  most_threads_used = std::max(most_threads_used, runs);
+  std::vector<std::jthread> others;
+  for (int run = 1; run < runs; ++run) others.emplace_back(body, count * run / runs, count * (run + 1) / runs, closure);
+  body(0, count / runs, closure);
+}
+
+void* scratch(std::int64_t area, std::int64_t bytes) {
+  struct Area {
+    std::optional<GuardedBytes> memory;
+    std::int64_t bytes = -1;
+  };
+  thread_local std::array<Area, ir::scratch_areas> areas;
+  Area& found = areas.at(area);
+  bytes = (bytes + 63) / 64 * 64;
+  if (found.bytes != bytes) {
+    found.bytes = bytes;
+    // As a float this is NaN, which shows up if it is read before it is written.
+    std::memset(found.memory.emplace(bytes, GuardedBytes::end).data(), 0xff, bytes);
+  }
+  return found.memory->data();
+}
+
+bool is_native(ir::Target target) {
+  return (target == ir::Target::aarch64) == (ir::host_target() == ir::Target::aarch64);
+}
+
+}  // namespace
+
+std::vector<ir::Target> runnable_targets() {
+  std::vector<ir::Target> targets;
+  for (const ir::Target target : {ir::Target::x86_64_v2, ir::Target::x86_64_v3, ir::Target::x86_64_v4}) {
+    if (is_native(target) && target <= ir::host_target()) targets.push_back(target);
+  }
+  targets.push_back(ir::Target::aarch64);
+  return targets;
+}
+
+Runner::Runner(const ir::Kernel& kernel, ir::Target target)
+    : library_(kernels::link(std::array{kernels::compile(kernel, symbol, target)}, target)) {
+  if (!is_native(target)) return;
+  file_ = std::make_unique<MemoryFile>(0);
+  file_->write(0, library_.data);
+  // Not /proc/self, which to a debugger means its own files.
+  const std::string path = "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file_->descriptor());
+  handle_ = dlopen(path.c_str(), RTLD_NOW);
+  if (handle_ != nullptr) function_ = dlsym(handle_, symbol.c_str());
+  if (function_ == nullptr) throw std::runtime_error(dlerror());
+}
+
+Runner::~Runner() {
+  if (handle_ != nullptr) dlclose(handle_);
+}
+
+int Runner::threads_used() { return most_threads_used; }
+
+int Runner::call(const std::vector<void*>& buffers, const std::vector<std::int64_t>& scalars, int threads) const {
+  thread_limit = threads;
+  most_threads_used = 0;
+  const ir::KernelContext context{parallel_for, scratch, threads};
+  return reinterpret_cast<ir::KernelFunction>(function_)(buffers.data(), scalars.data(), &context);
+}
+
+int Runner::run_guarded(std::vector<Array>& buffers, const std::vector<std::int64_t>& scalars, int threads,
+                        GuardedBytes::Side side) const {
+  std::deque<GuardedBytes> copies;
+  std::vector<void*> pointers;
+  for (const Array& buffer : buffers) {
+    pointers.push_back(copies.emplace_back(buffer.bytes.size(), side).data());
+    std::ranges::copy(buffer.bytes, copies.back().data());
+  }
+  const int result = call(pointers, scalars, threads);
+  for (std::size_t k = 0; k < buffers.size(); ++k) buffers[k].bytes.assign(copies[k].data(), buffers[k].bytes.size());
+  return result;
+}
+
+int Runner::run(std::vector<Array>& buffers, const std::vector<std::int64_t>& scalars) const {
+  if (function_ == nullptr) return emulate(library_, symbol, buffers, scalars);
+  std::vector<Array> serial = buffers;
+  const int serial_result = run_guarded(serial, scalars, 1, GuardedBytes::start);
+  const int result = run_guarded(buffers, scalars, 3, GuardedBytes::end);
+  if (result != serial_result || !std::ranges::equal(serial, buffers, {}, &Array::bytes, &Array::bytes)) {
+    throw std::runtime_error("the result depends on the number of threads or on addresses");
+  }
+  return result;
+}
+
+}  // namespace fxfarm::testing
