@@ -51,7 +51,9 @@ Vectors choose_vectors(const Dataflow& flow, const Instrs& live, ir::Target targ
   const int loops = static_cast<int>(flow.loops().size());
   for (int loop = loops - 1; loop >= 0; --loop) {
     const int lanes = register_lanes(flow, live, loop, target);
-    if (lanes == 1) continue;
+    // The lanes of a vector must agree on the extents of the loops inside it.
+    const auto depends = [&](const ir::Loop& inner) { return inner.extent.contains(ir::Expr::loop(loop)); };
+    if (lanes == 1 || std::ranges::any_of(flow.loops(), depends)) continue;
     consider({loop, lanes});
     for (int tile_loop = loops - 1; tile_loop >= 0 && flow.reduction_loops() == 0; --tile_loop) {
       if (tile_loop != loop) consider({loop, lanes, tile_loop});

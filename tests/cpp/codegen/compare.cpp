@@ -18,6 +18,7 @@ Call random_call(const ir::Kernel& kernel, const Scalars& scalars, const std::ve
 }
 
 Call check_calls(const ir::Kernel& kernel, const std::vector<Call>& calls, Tolerance tolerance) {
+  INFO(describe(kernel));
   std::vector<Call> expected = calls;
   for (Call& call : expected) REQUIRE(interpret(kernel, call.buffers, call.scalars) == 0);
   for (const ir::Target target : runnable_targets()) {

@@ -1,5 +1,6 @@
 #include "harness/sketch.hpp"
 
+#include <sstream>
 #include <utility>
 
 namespace fxfarm::testing {
@@ -76,6 +77,26 @@ Expr Sketch::check(int value, const Expr& bound, Mask mask) {
   return Expr::leaf(
       ir::Fn::loaded,
       add({.kind = InstrKind::check, .dtype = DType::int64, .operands = {value}, .index = bound, .mask = mask}));
+}
+
+std::string describe(const ir::Kernel& kernel) {
+  std::ostringstream text;
+  for (const ir::Nest& nest : kernel.nests) {
+    for (const ir::Loop& loop : nest.loops) text << (loop.reduction ? "reduce " : "for ") << to_string(loop.extent) << "\n";
+    for (std::size_t k = 0; k < nest.body.size(); ++k) {
+      const ir::Instr& instr = nest.body[k];
+      text << "  v" << k << ": " << name_of(instr.dtype) << " = ";
+      text << (instr.kind == InstrKind::compute  ? name_of(instr.prim)
+               : instr.kind == InstrKind::reduce ? name_of(instr.reducer)
+                                                 : name_of(instr.kind));
+      for (const int operand : instr.operands) text << " v" << operand;
+      if (instr.kind == InstrKind::load || instr.kind == InstrKind::store) text << " b" << instr.buffer;
+      if (instr.kind != InstrKind::compute) text << " [" << to_string(instr.index) << "]";
+      if (instr.mask) text << " if v" << *instr.mask;
+      text << "\n";
+    }
+  }
+  return text.str();
 }
 
 int softmax(Sketch& sketch, int x) {

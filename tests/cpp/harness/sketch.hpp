@@ -36,6 +36,9 @@ class Sketch {
   ir::DType dtype_of(int value) const { return kernel.nests.back().body.at(value).dtype; }
 };
 
+/// The kernel as text, for the message of a failed test.
+std::string describe(const ir::Kernel& kernel);
+
 /// Softmax of `x` over the reduction loops.
 int softmax(Sketch& sketch, int x);
 /// `x` with mean 0 and variance 1 over the reduction loops, which have `count` points.
