@@ -12,7 +12,6 @@
 #include <llvm/Transforms/Scalar.h>
 
 #include <array>
-#include <cstdlib>
 #include <map>
 #include <mutex>
 
@@ -26,17 +25,17 @@ void initialise_llvm() {
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
   LLVMInitializeX86AsmPrinter();
+  LLVMInitializeX86Disassembler();
   LLVMInitializeAArch64TargetInfo();
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
+  LLVMInitializeAArch64Disassembler();
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(ir::Target target) {
-  static std::once_flag once;
-  std::call_once(once, initialise_llvm);
   const bool arm = target == ir::Target::aarch64;
-  const std::string triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+  const std::string triple = prepared_triple(target);
   std::string cpu(arm ? "generic" : ir::name_of(target));
   std::ranges::replace(cpu, '_', '-');
   std::string error;
@@ -51,7 +50,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(ir::Target target) {
 /// Setting up a target and its passes costs as much as compiling a small kernel, so each thread keeps its own.
 class Pipeline {
  public:
-  Pipeline(ir::Target target, Output output) : machine_(make_machine(target)) {
+  explicit Pipeline(ir::Target target) : machine_(make_machine(target)) {
     llvm::TargetLibraryInfoImpl library(machine_->getTargetTriple());
     library.disableAllFunctions();
     passes_.add(new llvm::TargetLibraryInfoWrapperPass(library));
@@ -59,9 +58,7 @@ class Pipeline {
     // Emitters vectorise and unroll for themselves. LLVM's full pipeline triples the time and gains nothing.
     passes_.add(llvm::createEarlyCSEPass());
     passes_.add(llvm::createDeadCodeEliminationPass());
-    const auto kind =
-        output == Output::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
-    machine_->addPassesToEmitFile(passes_, stream_, nullptr, kind, /*DisableVerify=*/true);
+    machine_->addPassesToEmitFile(passes_, stream_, nullptr, llvm::CodeGenFileType::ObjectFile, /*DisableVerify=*/true);
   }
 
   std::string run(llvm::Module& module) {
@@ -81,16 +78,21 @@ class Pipeline {
 
 }  // namespace
 
-std::string run_backend(LLVMOpaqueModule* module, ir::Target target, Output output) {
+const char* prepared_triple(ir::Target target) {
+  static std::once_flag once;
+  std::call_once(once, initialise_llvm);
+  return target == ir::Target::aarch64 ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+}
+
+std::string run_backend(LLVMOpaqueModule* module, ir::Target target) {
   // An invalid module would end the process inside LLVM.
   std::string problems;
   llvm::raw_string_ostream report(problems);
   if (llvm::verifyModule(*llvm::unwrap(module), &report)) {
     throw ir::Error(ir::ErrorKind::internal, "generated invalid LLVM IR: " + problems);
   }
-  if (output == Output::assembly) return Pipeline(target, output).run(*llvm::unwrap(module));
   thread_local std::map<ir::Target, Pipeline> pipelines;
-  return pipelines.try_emplace(target, target, output).first->second.run(*llvm::unwrap(module));
+  return pipelines.try_emplace(target, target).first->second.run(*llvm::unwrap(module));
 }
 
 }  // namespace fxfarm::kernels::codegen

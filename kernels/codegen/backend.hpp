@@ -9,9 +9,10 @@ struct LLVMOpaqueModule;
 
 namespace fxfarm::kernels::codegen {
 
-enum class Output { object, assembly };
+/// LLVM's name for the platform. The first call makes LLVM ready for use.
+const char* prepared_triple(ir::Target target);
 
-/// Verifies, tidies and compiles `module`, which it changes.
-std::string run_backend(LLVMOpaqueModule* module, ir::Target target, Output output);
+/// Verifies, tidies and compiles `module`, which it changes, to an ELF object.
+std::string run_backend(LLVMOpaqueModule* module, ir::Target target);
 
 }  // namespace fxfarm::kernels::codegen

@@ -37,11 +37,6 @@ void add_attribute(const Builder::State& state, std::string_view name) {
                           LLVMCreateEnumAttribute(state.context, kind, 0));
 }
 
-LLVMModuleRef finish(const Builder::State& state) {
-  LLVMBuildRet(state.ir, LLVMBuildLoad2(state.ir, state.integer_type(32), state.status, ""));
-  return state.module;
-}
-
 }  // namespace
 
 void require(bool condition, const char* rule) {
@@ -124,9 +119,10 @@ Builder::Builder(ir::Target target, const std::string& symbol)
 
 Builder::~Builder() = default;
 
-ir::Bytes Builder::object() { return {run_backend(finish(*state_), target_, Output::object)}; }
-
-std::string Builder::assembly() { return run_backend(finish(*state_), target_, Output::assembly); }
+ir::Bytes Builder::object() {
+  LLVMBuildRet(state_->ir, LLVMBuildLoad2(state_->ir, state_->integer_type(32), state_->status, ""));
+  return {run_backend(state_->module, target_)};
+}
 
 int Builder::lanes(DType dtype) const { return ir::vector_bytes(target_) / ir::byte_size(dtype); }
 

@@ -27,9 +27,8 @@ class Builder {
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
-  /// Each ends the function and compiles it.
+  /// Ends the function and compiles it.
   ir::Bytes object();
-  std::string assembly();
 
   ir::Target target() const { return target_; }
   /// The elements of `dtype` in one vector register.

@@ -102,11 +102,11 @@ TEST_CASE("index expressions round down and keep 64 bits") {
   const Expr scaled = Expr::apply(Fn::truediv, {centred, 3});
   for (const Expr& count : {Expr(41), s0}) {
     Sketch k({count}, {}, 2);
-    for (const Expr& expr : {floordiv(centred, 4), mod(centred, 4), floordiv(centred, 7), mod(centred, -7),
-                             floordiv(centred, s1), mod(i0, s1), i0 * 3000000000, floordiv(i0 * 3000000001, 7),
-                             ir::max(ir::min(centred, 5), -3), Expr::apply(Fn::abs, {centred}),
-                             Expr::apply(Fn::where, {Expr::apply(Fn::lt, {centred, s1}), i0, s1}),
-                             Expr::apply(Fn::floor, {scaled}), Expr::apply(Fn::ceil, {scaled})}) {
+    for (const Expr& expr :
+         {floordiv(centred, 4), mod(centred, 4), floordiv(centred, 7), mod(centred, -7), floordiv(centred, s1),
+          mod(i0, s1), i0 * 3000000000, floordiv(i0 * 3000000001, 7), ir::max(ir::min(centred, 5), -3),
+          Expr::apply(Fn::abs, {centred}), Expr::apply(Fn::where, {Expr::apply(Fn::lt, {centred, s1}), i0, s1}),
+          Expr::apply(Fn::floor, {scaled}), Expr::apply(Fn::ceil, {scaled})}) {
       k.output(k.value(DType::int64, expr), count, i0);
     }
     k.output(k.value(DType::float64, scaled), count, i0);

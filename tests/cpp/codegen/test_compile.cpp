@@ -5,6 +5,7 @@
 #include "codegen/compare.hpp"
 #include "ir/error.hpp"
 #include "kernels/codegen.hpp"
+#include "kernels/disassemble.hpp"
 
 namespace fxfarm::testing {
 namespace {
@@ -46,7 +47,9 @@ int threads_used(const ir::Kernel& kernel, const Scalars& scalars, int threads) 
 
 TEST_CASE("the same kernel gives the same bytes, on any thread and after any other kernel") {
   for (const ir::Target target : {ir::Target::x86_64_v2, ir::Target::x86_64_v3, v4, ir::Target::aarch64}) {
-    const auto build = [&] { return kernels::link(std::array{kernels::compile(softmax_kernel(), "k", target)}, target); };
+    const auto build = [&] {
+      return kernels::link(std::array{kernels::compile(softmax_kernel(), "k", target)}, target);
+    };
     std::array<ir::Bytes, 3> fresh;
     {
       std::vector<std::jthread> threads;
@@ -75,7 +78,7 @@ TEST_CASE("transposes and column sums gather nothing") {
   Sketch sums({256}, {100});
   sums.output(sums.reduce(Reducer::sum, sums.input(DType::float32, 25600, i0 + 256 * i1)), 256, i0);
   for (const ir::Kernel& kernel : {sums.kernel, copy_kernel({64, 96}, i0 + 64 * i1, 96 * i0 + i1)}) {
-    CHECK_THAT(assembly_of(kernel, v4), Contains("zmm") && !Contains("gather") && !Contains("ss\t"));
+    CHECK_THAT(assembly_of(kernel, v4), Contains("zmm") && !Contains("gather") && !Contains("vmovss"));
   }
 }
 
@@ -110,7 +113,7 @@ TEST_CASE("a bad object is an error, and the linker carries on") {
 }
 
 TEST_CASE("a malformed kernel is an error that names the cause") {
-  const auto rejects = [](const std::string& cause, const std::function<void(ir::Kernel&, ir::Instr& load)>& spoil) {
+  const auto rejects = [](const std::string& cause, const std::function<void(ir::Kernel&, ir::Instr & load)>& spoil) {
     Sketch k({8});
     k.output(k.apply(Prim::exp, {k.input(DType::float32, 8, i0)}), 8, i0);
     spoil(k.kernel, k.kernel.nests[0].body[0]);

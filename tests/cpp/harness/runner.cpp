@@ -83,6 +83,7 @@ Runner::~Runner() {
 int Runner::threads_used() { return most_threads_used; }
 
 int Runner::call(const std::vector<void*>& buffers, const std::vector<std::int64_t>& scalars, int threads) const {
+  if (function_ == nullptr) throw std::runtime_error("this processor cannot run that target");
   thread_limit = threads;
   most_threads_used = 0;
   const ir::KernelContext context{parallel_for, scratch, threads};

@@ -82,7 +82,8 @@ Expr Sketch::check(int value, const Expr& bound, Mask mask) {
 std::string describe(const ir::Kernel& kernel) {
   std::ostringstream text;
   for (const ir::Nest& nest : kernel.nests) {
-    for (const ir::Loop& loop : nest.loops) text << (loop.reduction ? "reduce " : "for ") << to_string(loop.extent) << "\n";
+    for (const ir::Loop& loop : nest.loops)
+      text << (loop.reduction ? "reduce " : "for ") << to_string(loop.extent) << "\n";
     for (std::size_t k = 0; k < nest.body.size(); ++k) {
       const ir::Instr& instr = nest.body[k];
       text << "  v" << k << ": " << name_of(instr.dtype) << " = ";
