@@ -49,6 +49,9 @@ Command opt_command();
 Command passes_command();
 Command cache_command();
 Command explain_command();
+Command compile_command();
+Command disassemble_command();
+Command doctor_command();
 
 std::vector<Command> all_commands();
 

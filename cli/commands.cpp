@@ -12,8 +12,10 @@ std::vector<Command> all_commands() {
       keygen_command(),    //
       passes_command(),    //
       opt_command(),       //
+      compile_command(),   //
       cache_command(),     //
       explain_command(),   //
+      doctor_command(),    //
       embedded_command(),  //
       slot_command(),      //
   };

@@ -1,16 +1,12 @@
 // `fxfarm opt` and `fxfarm passes`: the C++ passes, without a farm.
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <memory>
 
 #include "cli/command.hpp"
+#include "cli/input.hpp"
 #include "cli/json.hpp"
-#include "ir/error.hpp"
 #include "ir/text.hpp"
 #include "ir/verify.hpp"
 #include "messages/embedded.hpp"
@@ -28,16 +24,6 @@ passes::Registry registry_with(const std::vector<std::string>& plugins) {
   passes::Registry registry;
   for (const std::string& plugin : plugins) passes::load_plugin(plugin, messages::hash_of_file(plugin), registry);
   return registry;
-}
-
-std::string read_text(const std::string& file) {
-  if (file == "-") return {std::istreambuf_iterator<char>(std::cin), {}};
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream || std::filesystem::is_directory(file)) {
-    throw ir::Error(ir::ErrorKind::usage,
-                    fmt::format("cannot read {}: {}", file, std::strerror(stream ? EISDIR : errno)));
-  }
-  return {std::istreambuf_iterator<char>(stream), {}};
 }
 
 }  // namespace
@@ -61,7 +47,7 @@ Command opt_command() {
                     plugin_argument(flags->plugins)},
       .run =
           [flags] {
-            ir::Program program = ir::parse_program(read_text(flags->file), flags->file);
+            ir::Program program = ir::parse_program(read_input(flags->file), flags->file);
             ir::verify(program);
             passes::run_named(flags->passes, program, registry_with(flags->plugins), {});
             std::cout << ir::to_text(program);

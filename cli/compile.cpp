@@ -1,0 +1,189 @@
+// `fxfarm compile`: fills the cache from saved requests and text IR, and reproduces a failed compile.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <deque>
+
+#include "cli/farm_choice.hpp"
+#include "cli/input.hpp"
+#include "cli/json.hpp"
+#include "ir/text.hpp"
+#include "messages/saved.hpp"
+
+namespace fxfarm::cli {
+namespace {
+
+using messages::Message;
+using messages::SavedRequest;
+
+/// Enough open jobs to keep a farm's workers busy, and few enough to stay within a client's share of its queue.
+constexpr std::size_t jobs_at_once = 16;
+constexpr std::chrono::milliseconds poll_interval{5};
+constexpr std::size_t bar_width = 30;
+
+struct Flags {
+  std::vector<std::string> files;
+  std::string target;
+  std::vector<std::string> options;
+  std::vector<std::string> plugins;
+  FarmChoice farm;
+  bool json = false;
+};
+
+struct Result {
+  std::string file;
+  std::optional<messages::CacheResult> cache;
+  std::optional<std::string> key;
+  std::int32_t kernels_built = 0;
+  std::int32_t kernels_reused = 0;
+  std::optional<std::string> error;
+  FXFARM_FIELDS(Result, file, cache, key, kernels_built, kernels_reused, error);
+};
+
+/// A short msgpack map starts with a byte that cannot start UTF-8 text.
+bool is_saved_request(std::string_view contents) {
+  return !contents.empty() && (static_cast<unsigned char>(contents.front()) & 0xf0U) == 0x80U;
+}
+
+SavedRequest read_request(const std::string& file) {
+  const std::string contents = read_input(file);
+  if (!is_saved_request(contents)) {
+    SavedRequest saved{.request = {.program = ir::parse_program(contents, file), .target = ir::host_target()}};
+    saved.request.state.inputs.resize(saved.request.program.graph.inputs.size());
+    return saved;
+  }
+  const std::int64_t version = messages::decode<messages::SavedVersion>(contents).fxfarm_request;
+  if (version != messages::saved_request_version) {
+    throw ir::Error(ir::ErrorKind::invalid,
+                    fmt::format("it is a saved request of version {}, and this program reads {}", version,
+                                messages::saved_request_version));
+  }
+  return messages::decode<SavedRequest>(contents);
+}
+
+/// The parser of flags splits at commas, so an item without "=" continues the list before it.
+void override_settings(messages::CompileRequest& request, const Flags& flags) {
+  if (!flags.target.empty()) request.target = ir::parse_target(flags.target);
+  for (std::size_t i = 0; i < flags.options.size();) {
+    std::string option = flags.options[i++];
+    while (i < flags.options.size() && flags.options[i].find('=') == std::string::npos)
+      option += ',' + flags.options[i++];
+    const std::size_t equals = option.find('=');
+    if (equals == std::string::npos) throw ir::Error(ir::ErrorKind::usage, "--option takes NAME=VALUE, not " + option);
+    ir::set_option(request.options, option.substr(0, equals), option.substr(equals + 1));
+  }
+}
+
+/// What the client that saved the request answered. Only its own verdict on the graph may be cached.
+Message recorded_answer(const SavedRequest& saved, const Message& question) {
+  if (question.is<messages::Trace>() && saved.traced) return Message::of(*saved.traced);
+  if (question.is<messages::RunPasses>()) {
+    const auto done = saved.passes.find(question.as<messages::RunPasses>().stage);
+    if (done != saved.passes.end()) return Message::of(done->second);
+  }
+  const std::string need = question.is<messages::Trace>() ? "the client's tracer" : "a Python pass";
+  return Message::of(saved.failed.value_or(messages::Failed{
+      ir::ErrorKind::unavailable, fmt::format("the compile needs {}, whose result is not in the file", need)}));
+}
+
+struct OpenJob {
+  std::size_t index = 0;
+  SavedRequest saved;
+  messages::Job job;
+
+  /// Handles a message, if one comes soon. Returns whether the job is over.
+  bool advance(Result& result) {
+    const std::optional<Message> message = job.receive(poll_interval);
+    if (!message) return false;
+    if (message->is<messages::Compiled>()) {
+      const auto compiled = message->as<messages::Compiled>();
+      for (const std::string& warning : compiled.warnings) fmt::print(stderr, "{}: {}\n", result.file, warning);
+      result = {result.file, compiled.cache, compiled.key, compiled.kernels_built, compiled.kernels_reused};
+      return true;
+    }
+    const Message answer = recorded_answer(saved, *message);
+    job.send(answer);
+    if (answer.is<messages::Failed>()) result.error = answer.as<messages::Failed>().message;
+    return result.error.has_value();
+  }
+};
+
+void show_progress(std::size_t done, std::size_t all) {
+  if (all < 2 || isatty(STDERR_FILENO) == 0) return;
+  const std::string bar = fmt::format("[{:<{}}] {}/{}", std::string(done * bar_width / all, '#'), bar_width, done, all);
+  fmt::print(stderr, "\r\x1b[K{}", done < all ? bar : "");
+}
+
+/// One bad file does not stop the others.
+std::vector<Result> compile_all(const Flags& flags) {
+  const auto connection = flags.farm.connect(flags.plugins);
+  std::vector<Result> results;
+  std::deque<std::unique_ptr<OpenJob>> open;
+  while (results.size() < flags.files.size() || !open.empty()) {
+    show_progress(results.size() - open.size(), flags.files.size());
+    const bool starts = results.size() < flags.files.size() && open.size() < jobs_at_once;
+    Result& result = starts ? results.emplace_back(Result{flags.files[results.size()]}) : results[open.front()->index];
+    try {
+      if (starts) {
+        SavedRequest saved = read_request(result.file);
+        override_settings(saved.request, flags);
+        messages::Job job = connection->start(Message::of(saved.request));
+        open.push_back(std::make_unique<OpenJob>(OpenJob{results.size() - 1, std::move(saved), std::move(job)}));
+        continue;
+      }
+      std::unique_ptr<OpenJob> oldest = std::move(open.front());
+      open.pop_front();
+      if (!oldest->advance(result)) open.push_back(std::move(oldest));
+    } catch (const ir::Error& error) {
+      result.error = error.what();
+    }
+  }
+  show_progress(results.size(), results.size());
+  return results;
+}
+
+void print(const Result& result) {
+  if (!result.error) {
+    fmt::print("{:6} {:.16} {:3} kernels built, {:3} reused  {}\n", ir::name_of(*result.cache), *result.key,
+               result.kernels_built, result.kernels_reused, result.file);
+    return;
+  }
+  const bool names_file = result.error->find(result.file) != std::string::npos;
+  fmt::print(stderr, "fxfarm: {}{}\n", names_file ? "" : result.file + ": ", *result.error);
+}
+
+int run(const Flags& flags) {
+  messages::CompileRequest trial;
+  override_settings(trial, flags);  // A bad flag is one error, not one for each file.
+  const std::vector<Result> results = compile_all(flags);
+  if (flags.json) {
+    fmt::print("{}", json_text(results));
+  } else {
+    std::ranges::for_each(results, print);
+  }
+  return std::ranges::any_of(results, [](const Result& result) { return result.error.has_value(); }) ? 1 : 0;
+}
+
+}  // namespace
+
+Command compile_command() {
+  const auto flags = std::make_shared<Flags>();
+  Command command{
+      .name = "compile",
+      .summary = "Fill the cache from saved requests or text IR, or reproduce a failed compile",
+      .examples = {"fxfarm compile requests/*.fxreq --target x86-64-v4 --url tcp://farm:7450",
+                   "fxfarm compile failure.fxreq --option disable_passes=cse"},
+      .arguments = {{.name = "FILE",
+                     .destination = &flags->files,
+                     .help = "A request that the option request_dir or a failure saved, or a program in the text IR",
+                     .required = true},
+                    {"--target", &flags->target, "x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 (default: the request's)"},
+                    {"--option", &flags->options, "NAME=VALUE, in place of the request's; may be repeated"},
+                    {"--plugin", &flags->plugins, "A library of passes for the embedded farm", "FXFARM_PLUGINS"},
+                    {"--json", &flags->json, "Print JSON"}},
+      .run = [flags] { return run(*flags); }};
+  for (Argument& argument : flags->farm.arguments()) command.arguments.push_back(std::move(argument));
+  return command;
+}
+
+}  // namespace fxfarm::cli

@@ -1,0 +1,27 @@
+// A request in a file, with the client's answers: what `fxfarm compile` needs to stand in for the client.
+#pragma once
+
+#include "messages/client.hpp"
+
+namespace fxfarm::messages {
+
+inline constexpr std::int64_t saved_request_version = 1;
+
+/// The part of a `SavedRequest` that every version has.
+struct SavedVersion {
+  std::int64_t fxfarm_request = 0;
+  FXFARM_FIELDS(SavedVersion, fxfarm_request);
+};
+
+/// The contents of a ".fxreq" file, encoded as a message's body is. It holds no weights.
+struct SavedRequest {
+  std::int64_t fxfarm_request = 0;
+  CompileRequest request;
+  std::map<ir::Stage, PassesDone> passes;
+  std::optional<Traced> traced;
+  /// What the client said to the one question that it could not answer.
+  std::optional<Failed> failed;
+  FXFARM_FIELDS(SavedRequest, fxfarm_request, request, passes, traced, failed);
+};
+
+}  // namespace fxfarm::messages
