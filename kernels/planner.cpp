@@ -7,6 +7,7 @@
 #include "kernels/images/layout.hpp"
 #include "kernels/images/windows.hpp"
 #include "kernels/lowering/roles.hpp"
+#include "kernels/lowering/tidy.hpp"
 #include "kernels/plan/catalogue.hpp"
 #include "kernels/plan/in_place.hpp"
 #include "kernels/plan/memory.hpp"
@@ -26,6 +27,7 @@ void fuse_graph(
     if (node.op == ir::fused_op) continue;
     for (ir::Graph& region : node.regions) fuse_graph(region, sizes, target);
   }
+  tidy_layouts(graph, sizes);
   expand_windows(graph, sizes);
   products::select(graph, sizes, target, constants());
   frozen::gather_constants(graph, constants());

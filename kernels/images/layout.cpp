@@ -188,15 +188,12 @@ class Mover {
       const auto moved = twin(ir::Ref{operand});
       if (!moved || graph_.type(*moved).rank() != result.rank()) continue;
       const Type& model = graph_.type(*moved);
-      std::vector<int> order;
       bool spans = true;
       for (int dim = 0; dim < result.rank(); ++dim) {
-        if (model.sizes[dim] == 1) order.push_back(dim);
         spans = spans && (result.sizes[dim] == 1 || (model.sizes[dim] != 1 && model.strides[dim] != 0));
       }
       if (!spans) continue;
-      std::ranges::copy(sizes_.memory_order(model), std::back_inserter(order));
-      result.strides = ir::dense_strides(result.sizes, order);
+      result.strides = sizes_.dense_like(result.sizes, model);
       return result;
     }
     return std::nullopt;

@@ -89,6 +89,14 @@ std::vector<int> Sizes::memory_order(const ir::Type& type) const {
   return order;
 }
 
+ir::Shape Sizes::dense_like(const ir::Shape& shape, const ir::Type& model) const {
+  std::vector<int> order = memory_order(model);
+  for (int dim = model.rank() - 1; dim >= 0; --dim) {
+    if (model.sizes[dim] == 1) order.insert(order.begin(), dim);
+  }
+  return ir::dense_strides(shape, order);
+}
+
 std::optional<Expr> divide(const Expr& a, const Expr& b) {
   if (b == 0) return std::nullopt;
   if (a.is_constant() && b.is_constant() && b.value() > 0) {

@@ -26,6 +26,8 @@ class Sizes {
   std::int64_t bytes(const ir::Type& type) const { return elements(type) * ir::byte_size(type.dtype); }
   /// The dimensions whose size is not 1, by falling stride.
   std::vector<int> memory_order(const ir::Type& type) const;
+  /// Gapless strides for `shape`, with its dimensions in the order that those of `model` have.
+  ir::Shape dense_like(const ir::Shape& shape, const ir::Type& model) const;
 
  private:
   std::vector<ir::Symbol> symbols_;

@@ -1,0 +1,49 @@
+#include "kernels/lowering/tidy.hpp"
+
+#include <algorithm>
+
+#include "ir/ops.hpp"
+
+namespace fxfarm::kernels {
+namespace {
+
+using ir::Expr;
+
+/// Where a size is zero, the strides address nothing.
+Expr without_guards(const Expr& expr, const ir::Shape& shape, const Sizes& sizes) {
+  if (expr.is_leaf()) return expr;
+  std::vector<Expr> operands;
+  for (const Expr& operand : expr.operands()) operands.push_back(without_guards(operand, shape, sizes));
+  if (expr.fn() == ir::Fn::max && operands.size() == 2 && operands[0] == 1 &&
+      (std::ranges::count(shape, operands[1]) > 0 || sizes.at_most(1, operands[1]))) {
+    return operands[1];
+  }
+  return operands == expr.operands() ? expr : Expr::apply(expr.fn(), std::move(operands));
+}
+
+bool moves_elements(const ir::Node& node) {
+  const ir::OpKind kind = ir::kind_of(node);
+  return (kind == ir::OpKind::pointwise || kind == ir::OpKind::reduction || kind == ir::OpKind::movement) &&
+         !node.origin.flag("exact").value_or(false);
+}
+
+}  // namespace
+
+void tidy_layouts(ir::Graph& graph, const Sizes& sizes) {
+  std::vector<bool> observed(graph.types.size());
+  for (const ir::ValueId output : ir::values_in(graph.outputs)) observed[output] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const bool plain = moves_elements(*node);
+    for (const ir::ValueId result : node->results) {
+      ir::Type& type = graph.types[result];
+      for (Expr& stride : type.strides) stride = without_guards(stride, type.sizes, sizes);
+      type.offset = without_guards(type.offset, type.sizes, sizes);
+      if (!plain || observed[result] || type.exotic || ir::is_dense(type)) continue;
+      type.strides = sizes.dense_like(type.sizes, type);
+    }
+    if (plain) continue;
+    for (const ir::ValueId operand : ir::operands_of(*node)) observed[operand] = true;
+  }
+}
+
+}  // namespace fxfarm::kernels
