@@ -1,9 +1,89 @@
 #include "frontend/trace.hpp"
 
-namespace fxfarm::frontend {
+#include <algorithm>
+#include <array>
 
-std::variant<ir::Program, Declined> trace(const ir::Program& /*program*/, const ir::CallState& /*state*/) {
-  return Declined{"the native tracer has no rules"};
+#include "frontend/interpreter.hpp"
+#include "frontend/layout.hpp"
+#include "frontend/results.hpp"
+#include "frontend/tracing.hpp"
+
+namespace fxfarm::frontend {
+namespace {
+
+/// These change how ATen runs an op, but not which ops a call consists of.
+constexpr std::array harmless_settings{
+    "autocast_cache", "deterministic_warn_only", "fill_uninitialized_memory", "inference_mode",
+    "mkldnn",         "mkldnn_conv_precision",   "mkldnn_matmul_precision"};
+
+void check_state(const ir::Graph& graph, const ir::CallState& state) {
+  decline_if(state.inputs.size() != graph.inputs.size(), "the call's state does not describe each input");
+  for (const auto& [name, value] : state.settings) {
+    if (std::ranges::count(harmless_settings, name) == 0)
+      decline("there is no rule for the setting " + name + "=" + value);
+  }
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+    for (const std::string& trait : state.inputs[i].traits) {
+      if (trait != "inference") decline("there is no rule for an input with the trait \"" + trait + "\"");
+    }
+    const Type& type = graph.type(graph.inputs[i]);
+    decline_if(type.exotic || type.kind == ir::TypeKind::object, "an input is no plain tensor or number");
+    const auto partner = static_cast<std::size_t>(state.inputs[i].shares_storage_with.value_or(0));
+    decline_if(partner > i, "an input shares memory with one that does not come before it");
+  }
+}
+
+/// Gives None for an input that is a number: nodes use its symbol.
+Tensors add_inputs(const ir::Graph& source, ir::Graph& joint) {
+  Tensors inputs;
+  for (const ir::ValueId id : source.inputs) {
+    const Tensor input = tracing().add_value(source.type(id));
+    if (tracing().state.inputs[inputs.size()].requires_grad) input->edge = tracing().tape.new_edge();
+    joint.inputs.push_back(input->id);
+    inputs.push_back(input.type().is_tensor() ? input : Tensor());
+  }
+  return inputs;
+}
+
+void add_backward(const Tensors& inputs, const Results& results, ir::Graph& joint) {
+  decline_if(!tracing().state.grad_enabled, "the graph turns gradients on for its outputs");
+  Tensors outputs;
+  Tensors tangents;
+  for (const std::int32_t position : results.convention.tangents) {
+    const Tensor output = outputs.emplace_back(Tensor::of(results.forward[position]));
+    tangents.push_back(tracing().add_value(like(output, output.dtype(), suggested_format(output))));
+    joint.inputs.push_back(tangents.back()->id);
+  }
+  for (const Tensor gradient : tracing().tape.backward(outputs, tangents, inputs)) joint.outputs.push_back(gradient);
+}
+
+ir::Program trace_or_throw(const ir::Program& program, const ir::CallState& state) {
+  check_state(program.graph, state);
+  Tracing trace(program, state);
+  ir::Graph joint;
+  const Tensors inputs = add_inputs(program.graph, joint);
+  Results results = describe_results(inputs, interpret(program.graph, list_of(inputs), ir::Phase::forward));
+  decline_if(!trace.outer_autocast.empty(), "an autocast region ends outside the graph");
+  joint.outputs = results.forward;
+  if (results.convention.needs_autograd) add_backward(inputs, results, joint);
+
+  joint.nodes = std::move(trace.nodes);
+  for (Value& value : trace.values) joint.types.push_back(std::move(value.type));
+  return {.level = ir::Level::joint,
+          .symbols = program.symbols,
+          .guards = trace.sizes.guards(),
+          .convention = std::move(results.convention),
+          .graph = std::move(joint)};
+}
+
+}  // namespace
+
+std::variant<ir::Program, Declined> trace(const ir::Program& program, const ir::CallState& state) {
+  try {
+    return trace_or_throw(program, state);
+  } catch (const ir::Error& error) {
+    return Declined{error.what()};
+  }
 }
 
 }  // namespace fxfarm::frontend

@@ -1,0 +1,88 @@
+#include "frontend/aliasing.hpp"
+
+#include <algorithm>
+
+#include "frontend/ops.hpp"
+
+namespace fxfarm::frontend {
+namespace {
+
+void become(Tensor object, Tensor contents) {
+  contents->object = object;
+  object->newest = contents;
+}
+
+/// The contents with the layout of the root, so that its views can be taken again. A root with gaps loses them.
+Tensor laid_out_like(Tensor root, Tensor contents) {
+  const Type wanted = like(root, root.dtype());
+  return ir::same_layout(contents.type(), wanted) && contents.type().offset == 0 ? contents
+                                                                                 : copy(root->newest, contents);
+}
+
+}  // namespace
+
+Tensor as_view(Tensor result, Tensor source, View view) {
+  view.parent = source->object;
+  view.root = root_of(source);
+  view.seen = view.root->newest;
+  if (view.tie == Tie::tracked && !tracing().grad_enabled) {
+    view.tie = Tie::untracked;
+    // As in eager, it says that it requires a gradient, and passes none on.
+    if (source.requires_grad()) result->edge = tracing().tape.new_edge();
+  }
+  result->view = std::make_unique<View>(std::move(view));
+  return result;
+}
+
+Tensor object_of(Tensor x) {
+  Tensor object = x->object;
+  while (object->successor) object = object->successor;
+  return object;
+}
+
+Tensor root_of(Tensor x) { return x->object->view ? x->object->view->root : x->object; }
+
+Tie tie_of(Tensor x) {
+  Tie tie = Tie::tracked;
+  for (Tensor at = x->object; at->view; at = at->view->parent) tie = std::max(tie, at->view->tie);
+  return tie;
+}
+
+Tensor current(Tensor x) {
+  Tensors stale;
+  for (Tensor at = x->object; at->view && at->view->seen != at->view->root->newest; at = at->view->parent) {
+    stale.push_back(at);
+  }
+  std::for_each(stale.rbegin(), stale.rend(), [](Tensor object) {
+    View& view = *object->view;
+    const Override grad_mode(tracing().grad_enabled, view.tie == Tie::tracked);
+    become(object, view.replay(view.parent->newest));
+    view.seen = view.root->newest;
+  });
+  return x->object->newest;
+}
+
+Tensor overwrite(Tensor target, Tensor contents, bool bump_version) {
+  const Tensor root = root_of(target);
+  if (root->read_only) decline(std::string("it writes to ") + root->read_only);
+  decline_if(!equal(contents.sizes(), target.sizes()), "the result does not fit the tensor that it is written to");
+  const Tie tie = tie_of(target);
+  const bool recorded = tracing().grad_enabled && tie == Tie::tracked;
+  decline_if(tracing().grad_enabled && !recorded && contents.requires_grad(),
+             "it gives a history to a view that has none");
+  {
+    const Override grad_mode(tracing().grad_enabled, recorded);
+    contents = to(contents, target.dtype());
+    for (Tensor at = target->object; at->view; at = at->view->parent) {
+      decline_if(!at->view->put_back, "it writes to a view whose elements may overlap");
+      contents = at->view->put_back(current(at->view->parent), contents);
+    }
+    contents = laid_out_like(root, contents);
+  }
+  if (!recorded) contents->edge = root->newest->edge;
+  root->version_bumped |= bump_version && tie != Tie::unversioned;
+  become(root, contents);
+  return target;
+}
+
+}  // namespace fxfarm::frontend

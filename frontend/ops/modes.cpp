@@ -1,0 +1,50 @@
+// Grad mode and autocast.
+#include "frontend/ops.hpp"
+#include "frontend/rules.hpp"
+
+namespace fxfarm::frontend {
+namespace {
+
+Tensor autocast_to(Tensor x, DType dtype) {
+  const bool eligible = x && ir::is_floating(x.dtype()) && x.dtype() != DType::float64;
+  return eligible && tracing().autocast.enabled ? to(x, dtype) : x;
+}
+
+Tensors set_grad_enabled(bool enabled) {
+  tracing().grad_enabled = enabled;
+  return {};
+}
+
+/// Its result stands for the context manager.
+Tensor enter_autocast(const std::string& device, MaybeDType dtype, bool enabled, Ignored /*cache_enabled*/) {
+  Autocast& autocast = tracing().autocast;
+  tracing().outer_autocast.push_back(autocast);
+  if (device == "cpu") {
+    autocast.dtype = dtype.value_or(autocast.dtype);
+    autocast.enabled = enabled && ir::is_half(autocast.dtype);
+  }
+  return {};
+}
+
+Tensors exit_autocast(Ignored /*manager*/) {
+  std::vector<Autocast>& outer = tracing().outer_autocast;
+  decline_if(outer.empty(), "the autocast region began outside the graph");
+  tracing().autocast = outer.back();
+  outer.pop_back();
+  return {};
+}
+
+}  // namespace
+
+Tensor autocast_low(Tensor x) { return autocast_to(x, tracing().autocast.dtype); }
+
+Tensor autocast_float(Tensor x) { return autocast_to(x, DType::float32); }
+
+void add_mode_rules(Rules& rules) {
+  rules.add("torch._C._set_grad_enabled", "enabled", set_grad_enabled);
+  rules.add("torch.amp.autocast_mode._enter_autocast", "device_type, dtype=None, enabled=True, cache_enabled=None",
+            enter_autocast);
+  rules.add("torch.amp.autocast_mode._exit_autocast", "manager", exit_autocast);
+}
+
+}  // namespace fxfarm::frontend

@@ -1,0 +1,208 @@
+// Pooling and resampling. The ops of one dimension run as those of two, with a height of 1.
+#include <algorithm>
+#include <cmath>
+
+#include "frontend/ops.hpp"
+#include "frontend/rules.hpp"
+
+namespace fxfarm::frontend {
+namespace {
+
+struct Window {
+  Ints size;
+  Ints stride;
+  Ints padding;
+  Ints dilation;
+  bool ceil_mode = false;
+};
+
+Window complete(Window window, int dims) {
+  if (window.stride.empty()) window.stride = window.size;
+  for (Ints* values : {&window.size, &window.stride, &window.padding, &window.dilation}) {
+    *values = for_each_dim(*values, dims);
+    if (dims == 1) values->insert(values->begin(), values == &window.padding ? 0 : 1);
+  }
+  return window;
+}
+
+/// The type of `x` with other spatial sizes.
+Type resized(Tensor x, const Shape& spatial) {
+  decline_if(x.rank() <= std::ssize(spatial), "the tensor has too few dimensions");
+  Shape sizes = x.sizes();
+  std::ranges::copy(spatial, sizes.end() - std::ssize(spatial));
+  const bool batched = x.rank() == std::ssize(spatial) + 2;
+  return in_format(x.dtype(), std::move(sizes), batched ? suggested_format(x) : Format::contiguous_format);
+}
+
+Shape spatial_sizes(Tensor x, std::size_t dims) {
+  decline_if(x.sizes().size() < dims, "the tensor has too few dimensions");
+  return {x.sizes().end() - static_cast<std::ptrdiff_t>(dims), x.sizes().end()};
+}
+
+Type gradient_type(Tensor x, std::size_t dims) { return resized(x, spatial_sizes(x, dims)); }
+
+Type pooled_type(Tensor x, const Window& window) {
+  Shape sizes = spatial_sizes(x, window.size.size());
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    const Expr stride = window.stride[d];
+    const Expr reach = sizes[d] + window.padding[d];
+    const Expr room = reach + window.padding[d] - (Expr(window.size[d]) - 1) * window.dilation[d] - 1;
+    const Expr last = ir::floordiv(window.ceil_mode ? room + stride - 1 : room, stride);
+    // No window starts in the padding at the end.
+    sizes[d] = window.ceil_mode && at_most(reach, last * stride) ? last : last + 1;
+  }
+  return resized(x, sizes);
+}
+
+std::string op_name(std::string_view stem, std::size_t dims) {
+  return "aten." + std::string(stem) + std::to_string(dims) + "d";
+}
+
+Tensors with_indices(const std::string& op, ArgList args, const Type& type) {
+  Type index_type = type;
+  index_type.dtype = DType::int64;
+  return emit_all(op, std::move(args), {type, index_type});
+}
+
+template <int dims>
+Tensors max_pool(Tensor x, const Ints& size, const Ints& stride, const Ints& padding, const Ints& dilation,
+                 bool ceil_mode, bool indices) {
+  const Window window = complete({size, stride, padding, dilation, ceil_mode}, dims);
+  if (dims == 3 && !indices) x = autocast_float(x);
+  if (dims == 1) x = unsqueeze(x, -2);
+  const std::string op = op_name("max_pool", window.size.size()) + "_with_indices";
+  const ArgList args{
+      x, list_of(window.size), list_of(window.stride), list_of(window.padding), list_of(window.dilation), ceil_mode};
+  Tensors results = with_indices(op + ".default", args, pooled_type(x, window));
+  results[0].derive(x, [=](Tensor g) {
+    ArgList backward_args{g};
+    backward_args.insert(backward_args.end(), args.begin(), args.end());
+    backward_args.push_back(results[1]);
+    return emit(op + "_backward.default", std::move(backward_args), gradient_type(x, window.size.size()));
+  });
+  results.resize(indices ? 2 : 1);
+  for (Tensor& result : results) result = dims == 1 ? squeeze(result, -2) : result;
+  return results;
+}
+
+template <int dims>
+Tensor avg_pool(Tensor x, const Ints& size, const Ints& stride, const Ints& padding, bool ceil_mode, bool count_padding,
+                const Scalar& divisor) {
+  const Window window = complete({size, stride, padding, {1}, ceil_mode}, dims);
+  if (dims == 3) x = autocast_float(x);
+  if (dims == 1) x = unsqueeze(x, -2);
+  const std::string op = op_name("avg_pool", window.size.size());
+  const ArgList args{
+      x, list_of(window.size), list_of(window.stride), list_of(window.padding), ceil_mode, count_padding, divisor};
+  const Tensor y = emit(op + ".default", args, pooled_type(x, window)).derive(x, [=](Tensor g) {
+    ArgList backward_args{g};
+    backward_args.insert(backward_args.end(), args.begin(), args.end());
+    return emit(op + "_backward.default", std::move(backward_args), gradient_type(x, window.size.size()));
+  });
+  return dims == 1 ? squeeze(y, -2) : y;
+}
+
+/// One size stands for all dimensions, and None for the input's own.
+Shape wanted_sizes(Tensor x, const Arg& wanted, std::size_t dims) {
+  Shape sizes = spatial_sizes(x, dims);
+  const ArgList* items = items_of(wanted);
+  decline_if(items && items->size() != dims, "there is not a size for each dimension");
+  for (std::size_t d = 0; d < dims; ++d) {
+    const Arg& size = items ? (*items)[d] : wanted;
+    decline_if(!size.is_none() && !read(size, sizes[d]), "a size is no integer");
+  }
+  return sizes;
+}
+
+Tensor adaptive_average(Tensor x, const Shape& sizes) {
+  if (sizes.size() == 1) return squeeze(adaptive_average(unsqueeze(x, -2), {1, sizes[0]}), -2);
+  if (sizes.size() == 3) x = autocast_float(x);
+  if (sizes == Shape(sizes.size(), 1)) return mean(x, sizes.size() == 2 ? Ints{-1, -2} : Ints{-1, -2, -3}, true);
+  const std::string op = op_name("_adaptive_avg_pool", sizes.size());
+  return emit(op + ".default", {x, sizes}, resized(x, sizes)).derive(x, [=](Tensor g) {
+    return emit(op + "_backward.default", {g, x}, gradient_type(x, sizes.size()));
+  });
+}
+
+template <int dims>
+Tensor adaptive_avg_pool(Tensor x, const Arg& wanted) {
+  return adaptive_average(x, wanted_sizes(x, wanted, dims));
+}
+
+template <int dims>
+Tensor adaptive_max_pool(Tensor x, const Arg& wanted) {
+  Shape sizes = wanted_sizes(x, wanted, dims);
+  if (dims == 1) {
+    x = unsqueeze(x, -2);
+    sizes.insert(sizes.begin(), 1);
+  }
+  const Tensors results = with_indices("aten.adaptive_max_pool2d.default", {x, sizes}, resized(x, sizes));
+  results[0].derive(x, [=](Tensor g) {
+    return emit("aten.adaptive_max_pool2d_backward.default", {g, x, results[1]}, gradient_type(x, 2));
+  });
+  return dims == 1 ? squeeze(results[0], -2) : results[0];
+}
+
+Expr scaled_size(const Expr& size, double factor) {
+  decline_if(!(factor > 0 && factor < INT32_MAX), "the scale factor is out of range");
+  if (factor == std::floor(factor)) return size * static_cast<std::int64_t>(factor);
+  return Expr::apply(ir::Fn::trunc, {size * Expr::real(factor)});
+}
+
+Tensor upsample(const std::string& op, Tensor x, const Shape& sizes, const ArgList& options) {
+  const auto with_options = [=](ArgList args) {
+    args.insert(args.end(), options.begin(), options.end());
+    return args;
+  };
+  return emit(op + ".default", with_options({x, sizes}), resized(x, sizes)).derive(x, [=](Tensor g) {
+    return emit(op + "_backward.default", with_options({g, sizes, x.sizes()}),
+                in_format(g.dtype(), x.sizes(), suggested_format(g)));
+  });
+}
+
+Tensor interpolate(Tensor x, const Arg& size, const Arg& scale, const std::string& mode,
+                   std::optional<bool> align_corners, std::optional<bool> recompute_scale, bool antialias) {
+  decline_if(x.rank() < 3 || x.rank() > 5, "the tensor does not have 3 to 5 dimensions");
+  const std::size_t dims = x.rank() - 2;
+  Shape sizes = wanted_sizes(x, size, dims);
+  ArgList factors(dims);
+  for (std::size_t d = 0; d < dims && !scale.is_none(); ++d) {
+    const double factor = (items_of(scale) ? items_of(scale)->at(d) : scale).real();
+    sizes[d] = scaled_size(sizes[d], factor);
+    if (!recompute_scale.value_or(false)) factors[d] = factor;
+  }
+  if (mode == "area") return adaptive_average(x, sizes);
+  if (mode == "nearest") return upsample(op_name("upsample_nearest", dims), x, sizes, factors);
+  if (mode == "nearest-exact") return upsample(op_name("_upsample_nearest_exact", dims), x, sizes, factors);
+  if (!mode.ends_with("linear") && mode != "bicubic") decline("there is no rule for the mode " + mode);
+  factors.insert(factors.begin(), align_corners.value_or(false));
+  return upsample(antialias ? op_name("_upsample_" + mode, dims) + "_aa" : op_name("upsample_" + mode, dims), x, sizes,
+                  factors);
+}
+
+}  // namespace
+
+void add_pooling_rules(Rules& rules) {
+  const char* maximum = "input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, return_indices=False";
+  rules.add("torch.max_pool1d F.max_pool1d", maximum, max_pool<1>);
+  rules.add("torch.max_pool2d F.max_pool2d", maximum, max_pool<2>);
+  rules.add("torch.max_pool3d F.max_pool3d", maximum, max_pool<3>);
+  const char* average =
+      "input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, divisor_override=None";
+  rules.add("torch.avg_pool1d", average, avg_pool<1>);
+  rules.add("F.avg_pool2d", average, avg_pool<2>);
+  rules.add("F.avg_pool3d", average, avg_pool<3>);
+  rules.add("torch.adaptive_avg_pool1d", "input, output_size", adaptive_avg_pool<1>);
+  rules.add("F.adaptive_avg_pool2d", "input, output_size", adaptive_avg_pool<2>);
+  rules.add("F.adaptive_avg_pool3d", "input, output_size", adaptive_avg_pool<3>);
+  rules.add("torch.nn.functional.adaptive_max_pool1d", "input, output_size, return_indices=False",
+            adaptive_max_pool<1>);
+  rules.add("torch.nn.functional.adaptive_max_pool2d", "input, output_size, return_indices=False",
+            adaptive_max_pool<2>);
+  rules.add("F.interpolate",
+            "input, size=None, scale_factor=None, mode='nearest', align_corners=None, recompute_scale_factor=None, "
+            "antialias=False",
+            interpolate);
+}
+
+}  // namespace fxfarm::frontend

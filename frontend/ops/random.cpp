@@ -1,0 +1,99 @@
+// Random ops. Each draws from PyTorch's generator exactly as eager does.
+#include "frontend/aliasing.hpp"
+#include "frontend/ops.hpp"
+#include "frontend/rules.hpp"
+
+namespace fxfarm::frontend {
+namespace {
+
+Tensor drawn(std::string_view op, ArgList args, Type type) {
+  const NoGrad no_grad;
+  return emit(op, std::move(args), std::move(type), ir::Effect::random);
+}
+
+Tensor drawn_in_shape(std::string_view op, ArgList args, DType dtype) {
+  Type type = Type::contiguous(dtype, args.back().shape());
+  return drawn(op, with_options(std::move(args), dtype), std::move(type));
+}
+
+Tensor drawn_like(std::string_view op, Tensor x, MaybeDType wanted, Format format) {
+  const DType dtype = wanted.value_or(x.dtype());
+  ArgList args = with_options({x}, dtype);
+  args.push_back(format_arg(format));
+  return drawn(op, std::move(args), like(x, dtype, format));
+}
+
+Tensor randint(const Expr& low, const Expr& high, const Shape& sizes, MaybeDType dtype) {
+  return drawn_in_shape("aten.randint.low", {low, high, sizes}, dtype.value_or(DType::int64));
+}
+
+Tensor bernoulli(Tensor x, double p) {
+  return drawn("aten.bernoulli.p", {x, p, Arg()}, Type::contiguous(x.dtype(), x.sizes()));
+}
+
+/// The functional op draws into a contiguous tensor, so it gives eager's numbers only in place of one.
+Tensor bernoulli_in_place(Tensor x, double p) {
+  decline_if(!is_contiguous(x) || x.requires_grad(), "the tensor is not contiguous, or requires a gradient");
+  return overwrite(x, bernoulli(x, p));
+}
+
+/// Multiplies by noise that is the same all over each of `sizes`' dimensions of size 1.
+Tensor masked_at_random(Tensor x, const Shape& sizes, double p) {
+  return x * (bernoulli(empty(sizes, x.dtype()), 1 - p) / (1 - p));
+}
+
+bool drops_nothing(Tensor x, double p, bool training) { return !training || p == 0 || is_empty(x); }
+
+template <int rank>
+Tensor channel_dropout(Tensor x, double p, bool training) {
+  decline_if(x.rank() != rank || p == 1, "the tensor has no batch, or all is dropped");
+  if (drops_nothing(x, p, training)) return x;
+  Shape sizes(rank, 1);
+  std::copy_n(x.sizes().begin(), 2, sizes.begin());
+  return masked_at_random(x, sizes, p);
+}
+
+Tensor dropout_op(Tensor x, double p) {
+  const Tensors results = emit_all("aten.native_dropout.default", {x, p, true},
+                                   {like(x, x.dtype()), like(x, DType::bool_)}, ir::Effect::random);
+  return results[0].derive(x, [=](Tensor g) {
+    return pointwise("aten.native_dropout_backward.default", {g, results[1], 1 / (1 - p)}, g.dtype());
+  });
+}
+
+}  // namespace
+
+Tensor dropout(Tensor x, double p, bool training) {
+  if (drops_nothing(x, p, training)) return x;
+  return p == 1 ? x * scalar_tensor(0, x.dtype()) : dropout_op(x, p);
+}
+
+void add_random_rules(Rules& rules) {
+  using Sizes = const Shape&;
+  const char* dropping = "input, p=0.5, training=True, inplace=False";
+  rules.add("F.dropout", dropping, dropout);
+  rules.add("torch.dropout", "input, p, train", dropout);
+  rules.add("F.dropout1d", dropping, channel_dropout<3>);
+  rules.add("F.dropout2d", dropping, channel_dropout<4>);
+  rules.add("F.dropout3d", dropping, channel_dropout<5>);
+
+  rules.add("torch.rand", "*size, dtype=None", [](Sizes sizes, MaybeDType dtype) {
+    return drawn_in_shape("aten.rand.default", {sizes}, dtype.value_or(default_dtype()));
+  });
+  rules.add("torch.randn", "*size, dtype=None", [](Sizes sizes, MaybeDType dtype) {
+    return drawn_in_shape("aten.randn.default", {sizes}, dtype.value_or(default_dtype()));
+  });
+  rules.add("torch.randint", "low, high, size, *, dtype=None", randint);
+  rules.add("torch.randint", "high, size, *, dtype=None",
+            [](const Expr& high, Sizes sizes, MaybeDType dtype) { return randint(0, high, sizes, dtype); });
+  const char* like_self = "input, *, dtype=None, memory_format=None";
+  rules.add("torch.rand_like", like_self, [](Tensor x, MaybeDType dtype, Format format) {
+    return drawn_like("aten.rand_like.default", x, dtype, format);
+  });
+  rules.add("torch.randn_like", like_self, [](Tensor x, MaybeDType dtype, Format format) {
+    return drawn_like("aten.randn_like.default", x, dtype, format);
+  });
+  rules.add("method.bernoulli_", "input, p=0.5", bernoulli_in_place);
+}
+
+}  // namespace fxfarm::frontend

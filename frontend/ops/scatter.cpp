@@ -1,0 +1,113 @@
+// Ops that read or write along one dimension at the places that an index tensor names.
+#include "frontend/ops.hpp"
+#include "frontend/rules.hpp"
+
+namespace fxfarm::frontend {
+namespace {
+
+Tensor index_select(Tensor x, std::int64_t dim, Tensor index);
+
+Type fresh(Tensor x) { return Type::contiguous(x.dtype(), x.sizes()); }
+
+/// The part of a scatter's source that the index does not reach would need a gradient of zeros, which eager lacks.
+Tensor gathered_for(Tensor source, Tensor g, std::int64_t dim, Tensor index) {
+  decline_if(!equal(source.sizes(), index.sizes()), "the source is larger than the index");
+  return gather(g, dim, index);
+}
+
+Tensor scatter_add(Tensor x, std::int64_t dim, Tensor index, Tensor source) {
+  return emit("aten.scatter_add.default", {x, dim, index, source}, fresh(x))
+      .derive(x, [](Tensor g) { return g; })
+      .derive(source, [=](Tensor g) { return gathered_for(source, g, dim, index); });
+}
+
+Tensor index_add(Tensor x, std::int64_t dim, Tensor index, Tensor source, const Scalar& alpha) {
+  return emit("aten.index_add.default", {x, dim, index, source, alpha}, fresh(x))
+      .derive(x, [](Tensor g) { return g; })
+      .derive(source, [=](Tensor g) { return scaled(reshape(index_select(g, dim, index), source.sizes()), alpha); });
+}
+
+Tensor index_select(Tensor x, std::int64_t dim, Tensor index) {
+  Shape sizes = x.sizes();
+  if (x.rank() > 0) sizes[x.dim(dim)] = index.numel();
+  return emit("aten.index_select.default", {x, dim, index}, Type::contiguous(x.dtype(), sizes))
+      .derive(x, [=](Tensor g) { return index_add(full(x.sizes(), 0, g.dtype()), dim, index, g, 1); });
+}
+
+Tensor index_fill(Tensor x, std::int64_t dim, Tensor index, const Scalar& value) {
+  return emit("aten.index_fill.int_Scalar", {x, dim, index, value}, like(x, x.dtype())).derive(x, [=](Tensor g) {
+    return index_fill(g, dim, index, 0);
+  });
+}
+
+Tensor index_copy(Tensor x, std::int64_t dim, Tensor index, Tensor source) {
+  decline_if(x.dtype() != source.dtype(), "the dtypes differ");
+  return emit("aten.index_copy.default", {x, dim, index, source}, fresh(x))
+      .derive(x, [=](Tensor g) { return index_fill(g, dim, index, 0); })
+      .derive(source, [=](Tensor g) { return reshape(index_select(g, dim, index), source.sizes()); });
+}
+
+Tensor take_along_dim(Tensor x, Tensor index, std::int64_t dim) {
+  decline_if(x.rank() != index.rank() || x.rank() == 0, "the ranks differ or are 0");
+  const auto stretched = [&](Tensor own, Shape other) {
+    other[x.dim(dim)] = own.size(dim);
+    return expand(own, broadcast(own.sizes(), other));
+  };
+  const Tensor wrapped = where(lt(index, 0), index + x.size(dim), index);
+  const Tensor source = stretched(x, index.sizes());
+  return gather(source, dim, stretched(wrapped, x.sizes()));
+}
+
+Tensor embedding(Tensor index, Tensor weight, std::optional<std::int64_t> padding, Unset /*max_norm*/,
+                 Ignored /*norm_type*/, bool by_frequency) {
+  decline_if(weight.rank() != 2, "the weight is no matrix");
+  const Expr rows = weight.size(0);
+  const Expr padding_row = !padding ? -1 : *padding < 0 ? rows + *padding : *padding;
+  Shape sizes = index.sizes();
+  sizes.push_back(weight.size(1));
+  return emit("aten.embedding.default", {weight, index, padding_row, by_frequency, false},
+              Type::contiguous(weight.dtype(), sizes))
+      .derive(weight, [=](Tensor g) {
+        return emit("aten.embedding_dense_backward.default", {g, index, rows, padding_row, by_frequency},
+                    fresh(weight));
+      });
+}
+
+Tensor one_hot(Tensor index, const Expr& classes) {
+  decline_if(less(classes, 0), "the number of classes depends on the values");
+  Shape sizes = index.sizes();
+  sizes.push_back(classes);
+  const Tensor zeros = full(sizes, 0, index.dtype());
+  return scatter(zeros, -1, unsqueeze(index, -1), 1);
+}
+
+}  // namespace
+
+Tensor gather(Tensor x, std::int64_t dim, Tensor index) {
+  return emit("aten.gather.default", {x, dim, index, false}, Type::contiguous(x.dtype(), index.sizes()))
+      .derive(x, [=](Tensor g) { return scatter_add(full(x.sizes(), 0, g.dtype()), dim, index, g); });
+}
+
+Tensor scatter(Tensor x, std::int64_t dim, Tensor index, const Operand& source) {
+  return emit(source.is_tensor() ? "aten.scatter.src" : "aten.scatter.value", {x, dim, index, source}, fresh(x))
+      .derive(x, [=](Tensor g) { return scatter(g, dim, index, 0); })
+      .derive(source, [=](Tensor g) { return gathered_for(source.tensor(), g, dim, index); });
+}
+
+void add_scatter_rules(Rules& rules) {
+  rules.add("gather", "input, dim, index, *, sparse_grad=False", gather);
+  rules.add("take_along_dim", "input, indices, dim", take_along_dim);
+  rules.add("scatter", "input, dim, index, src", scatter).in_place("scatter_");
+  rules.add("scatter", "input, dim, index, value", scatter).in_place("scatter_");
+  rules.add("scatter_add", "input, dim, index, src", scatter_add).in_place("scatter_add_");
+  rules.add("index_select", "input, dim, index", index_select);
+  rules.add("index_add", "input, dim, index, source, *, alpha=1", index_add).in_place("index_add_");
+  rules.add("index_fill", "input, dim, index, value", index_fill).in_place("index_fill_");
+  rules.add("index_copy", "input, dim, index, source", index_copy).in_place("index_copy_");
+  rules.add("F.embedding",
+            "input, weight, padding_idx=None, max_norm=None, norm_type=2.0, scale_grad_by_freq=False, sparse=False",
+            embedding);
+  rules.add("F.one_hot", "tensor, num_classes=-1", one_hot);
+}
+
+}  // namespace fxfarm::frontend

@@ -1,0 +1,101 @@
+#include "frontend/regions.hpp"
+
+#include <algorithm>
+
+#include "frontend/aliasing.hpp"
+#include "frontend/interpreter.hpp"
+#include "frontend/ops.hpp"
+#include "frontend/rules.hpp"
+
+namespace fxfarm::frontend {
+namespace {
+
+Tensors tensors_in(const ArgList& args) {
+  Tensors tensors;
+  for (const Arg& arg : args) tensors.push_back(Tensor::of(arg));
+  return tensors;
+}
+
+/// The arguments after those that name the regions.
+ArgList operands_of(const ir::Node& call, const ArgList& args, std::size_t regions) {
+  decline_if(call.regions.size() != regions || args.size() < regions, "it has another number of nested graphs");
+  return {args.begin() + static_cast<std::ptrdiff_t>(regions), args.end()};
+}
+
+Tensors checkpoint(const ir::Node& call, const ArgList& args, ir::Phase phase) {
+  for (const auto& [name, value] : call.keywords) {
+    if (name != "use_reentrant" && name != "preserve_rng_state") decline("there is no rule for the keyword " + name);
+  }
+  std::vector<ir::Node>& nodes = tracing().nodes;
+  const auto first = std::ssize(nodes);
+  const ArgList outputs = interpret(call.regions.at(0), operands_of(call, args, 1), phase);
+  for (auto node = nodes.begin() + first; node != nodes.end(); ++node) {
+    node->origin.checkpoint = ir::Checkpoint::recompute;
+    // What an earlier region hands over is saved. Otherwise the two would be recomputed as one.
+    for (const ir::ValueId id : ir::operands_of(*node)) {
+      const int producer = tracing().values[id].producer;
+      if (producer < 0 || producer >= first) continue;
+      ir::Checkpoint& earlier = nodes[producer].origin.checkpoint;
+      if (earlier == ir::Checkpoint::recompute) earlier = ir::Checkpoint::save;
+    }
+  }
+  return tensors_in(outputs);
+}
+
+void check_plain_function(const ir::Node& call) {
+  for (const auto& [name, value] : call.keywords) {
+    const bool is_empty_list = items_of(value) && items_of(value)->empty();
+    if (name != "saved_for_backward_idx" && !is_empty_list) decline("there is no rule for the keyword " + name);
+  }
+}
+
+/// Runs a custom function's backward graph, whose types were recorded for gradients with the layouts of its inputs.
+Tensors custom_gradients(const ir::Graph& backward, const Tensors& gradients, const ArgList& saved) {
+  ArgList arguments;
+  for (const Tensor gradient : gradients) {
+    const Type& type = backward.type(backward.inputs.at(arguments.size()));
+    decline_if(!gradient || !ir::is_dense(type) || !equal(gradient.sizes(), type.sizes),
+               "a result has no gradient that fits");
+    arguments.push_back(emit("aten.clone.default", {gradient, Arg()},
+                             {.dtype = gradient.dtype(), .sizes = type.sizes, .strides = type.strides}));
+  }
+  for (const Arg& value : saved) arguments.push_back(value);
+  const NoGrad no_grad;
+  return tensors_in(interpret(backward, arguments, ir::Phase::backward));
+}
+
+Tensors custom_function(const ir::Node& call, const ArgList& args, ir::Phase phase) {
+  check_plain_function(call);
+  const ArgList operands = operands_of(call, args, 2);
+  const auto first_new = std::ssize(tracing().values);
+  ArgList outputs;
+  {
+    const NoGrad no_grad;
+    outputs = interpret(call.regions[0], operands, phase);
+  }
+  decline_if(outputs.size() < call.results.size(), "the forward graph has too few outputs");
+  const auto results_end = outputs.begin() + std::ssize(call.results);
+  const Tensors results = tensors_in({outputs.begin(), results_end});
+  for (const Tensor result : results) {
+    decline_if(!result || root_of(result)->id < first_new, "a result is no tensor, or shares memory with an input");
+    // Its history is the function's, so it must not be taken again from the tensor that it views.
+    if (result->object->view) result->object->read_only = "a view that a custom function has returned";
+    result->object->view.reset();
+  }
+  tracing().tape.enter(call);
+  derive_all(results, tensors_in(operands),
+             [&call, saved = ArgList(results_end, outputs.end())](const Tensors& gradients, const Wanted&) {
+               return custom_gradients(call.regions[1], gradients, saved);
+             });
+  return results;
+}
+
+}  // namespace
+
+Tensors call_with_regions(const ir::Node& call, const ArgList& args, ir::Phase phase) {
+  if (call.op == "higher_order.tag_activation_checkpoint") return checkpoint(call, args, phase);
+  if (call.op == "higher_order.autograd_function_apply") return custom_function(call, args, phase);
+  decline("there is no rule for it");
+}
+
+}  // namespace fxfarm::frontend
