@@ -1,0 +1,1 @@
+fxfarm_tests(frontend fxfarm_frontend)
