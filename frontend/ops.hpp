@@ -54,7 +54,7 @@ Tensor fill(Tensor like, const Operand& value);
 // convolution.cpp
 void add_convolution_rules(Rules& rules);
 /// A parameter of a windowed op, with one value repeated for each of `count` dimensions.
-Ints for_each_dim(Ints values, int count);
+Ints for_each_dim(const Ints& values, int count);
 
 // einsum.cpp
 void add_einsum_rules(Rules& rules);

@@ -67,8 +67,9 @@ Tensor named_padding_convolution(Tensor x, Tensor weight, Tensor bias, const Int
   // "same": what cannot be shared evenly between the two sides goes at the end.
   Ints padding;
   Shape extra;
-  for (int d = 2; const std::int64_t gap : for_each_dim(dilation, weight.rank() - 2)) {
-    const std::int64_t total = Arg((weight.size(d++) - 1) * gap).integer();
+  const Ints gaps = for_each_dim(dilation, weight.rank() - 2);
+  for (int d = 2; d < weight.rank(); ++d) {
+    const std::int64_t total = Arg((weight.size(d) - 1) * gaps[d - 2]).integer();
     padding.push_back(total / 2);
     extra.insert(extra.begin(), {0, total % 2});
   }
@@ -83,11 +84,12 @@ Tensor transposed_convolution(Tensor x, Tensor weight, Tensor bias, const Ints& 
 
 }  // namespace
 
-Ints for_each_dim(Ints values, int count) {
+Ints for_each_dim(const Ints& values, int count) {
   decline_if(count < 1, "there is no spatial dimension");
-  if (values.size() == 1) return Ints(count, values.front());
-  decline_if(std::ssize(values) != count, "a parameter does not have a value for each dimension");
-  return values;
+  decline_if(values.size() != 1 && std::ssize(values) != count, "a parameter lacks a value for a dimension");
+  Ints all;
+  for (int d = 0; d < count; ++d) all.push_back(values[values.size() == 1 ? 0 : d]);
+  return all;
 }
 
 void add_convolution_rules(Rules& rules) {

@@ -54,7 +54,7 @@ Tensor narrow(Tensor x, std::int64_t dim, Expr start, const Expr& length) {
 /// The value of a size that decides how many results there are.
 std::int64_t piece_count(const Expr& count) {
   const std::int64_t value = tracing().sizes.sample(count);
-  decline_if(value > most_pieces || !equal(count, value), "there are too many pieces");
+  decline_if(value < 0 || value > most_pieces || !equal(count, value), "the number of pieces is out of range");
   return value;
 }
 
@@ -159,6 +159,7 @@ Tensors unbind(Tensor x, std::int64_t dim) {
 }
 
 Tensor diagonal(Tensor x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
+  decline_if(x.dim(dim1) == x.dim(dim2), "the dimensions are the same");
   const Expr rows = x.size(dim1) + std::min<std::int64_t>(offset, 0);
   const Expr columns = x.size(dim2) - std::max<std::int64_t>(offset, 0);
   const Expr length = at_most(rows, columns) ? rows : columns;
