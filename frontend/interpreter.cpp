@@ -13,14 +13,21 @@ namespace fxfarm::frontend {
 namespace {
 
 /// Strides address nothing in an empty tensor or along a dimension of size 1.
-bool agrees(Tensor x, const Type& recorded) {
+bool agrees(Tensor x, const Type& recorded, bool in_offset) {
   if (!recorded.is_tensor() || recorded.exotic || x.dtype() != recorded.dtype) return false;
   if (!equal(x.sizes(), recorded.sizes)) return false;
   if (is_empty(x)) return true;
   for (int d = 0; d < x.rank(); ++d) {
     if (x.size(d) != 1 && !equal(x.stride(d), recorded.strides[d]) && !is_one(x.size(d))) return false;
   }
-  return equal(x.type().offset, recorded.offset);
+  return !in_offset || equal(x.type().offset, recorded.offset);
+}
+
+/// The client counts offsets from the graph's inputs, so they compare only if each input has its memory to itself.
+bool offsets_compare(const ArgList& arguments) {
+  const auto is_view = [](const Arg& arg) { return arg.is_value() && Tensor::of(arg)->object->view; };
+  const auto is_shared = [](const ir::InputState& input) { return input.shares_storage_with.has_value(); };
+  return std::ranges::none_of(arguments, is_view) && std::ranges::none_of(tracing().state.inputs, is_shared);
 }
 
 class Interpreter {
@@ -35,6 +42,7 @@ class Interpreter {
   ArgList run(const ArgList& arguments) {
     decline_if(arguments.size() != graph_.inputs.size(), "a nested graph takes another number of inputs");
     for (std::size_t i = 0; i < arguments.size(); ++i) objects_[graph_.inputs[i]] = Tensor::of(arguments[i]);
+    checks_offsets_ = offsets_compare(arguments);
     for (const ir::Node& node : graph_.nodes) naming("", node, [&] { step(node); });
     if (checks_at_end_) {
       for (const ir::Node& node : graph_.nodes) naming("", node, [&] { check(node); });
@@ -69,7 +77,10 @@ class Interpreter {
     check(node);
     // Dynamo's way to write the same type makes later sizes equal without a guard.
     for (const ir::ValueId id : node.results) {
-      if (const Tensor x = objects_[id]; x && x->object->id >= first_new) x->type = graph_.type(id);
+      const Tensor x = objects_[id];
+      if (!x || x->object->id < first_new) continue;
+      x->type.sizes = graph_.type(id).sizes;
+      x->type.strides = graph_.type(id).strides;
     }
   }
 
@@ -100,7 +111,7 @@ class Interpreter {
     for (const ir::ValueId id : node.results) {
       const Type& recorded = graph_.type(id);
       const Tensor x = objects_[id] ? object_of(objects_[id]) : Tensor();
-      if (x ? agrees(x, recorded) : !recorded.is_tensor()) continue;
+      if (x ? agrees(x, recorded, checks_offsets_) : !recorded.is_tensor()) continue;
       decline("the rule gives " + ir::to_string(x ? x.type() : Type::none()) + ", but Dynamo recorded " +
               ir::to_string(recorded));
     }
@@ -112,6 +123,7 @@ class Interpreter {
   Tensors objects_;
   /// Dynamo records each tensor as it is at the end, which differs if an op such as `t_` has changed its shape.
   bool checks_at_end_;
+  bool checks_offsets_ = false;
 };
 
 }  // namespace

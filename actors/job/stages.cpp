@@ -90,7 +90,7 @@ Future<void> Stages::run_through(Stage last) {
     if (next_ == Stage::frontend && client_traces()) {
       co_await trace_in_client();
     } else if (next_ == Stage::frontend && job_.reply.declined) {
-      throw ir::Error(ir::ErrorKind::unsupported,
+      throw ir::Error(ir::ErrorKind::usage,
                       "the option tracer is 'native', and the native tracer declines: " + *job_.reply.declined);
     } else {
       co_await run_on_workers(last);

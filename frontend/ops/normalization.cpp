@@ -48,7 +48,7 @@ Tensor rms_norm(Tensor x, const Shape& sizes, Tensor weight, std::optional<doubl
   const double smallest =
       x.dtype() == DType::float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
   const Tensor y = wide * rsqrt(mean(pow(wide, 2), last_dims(x, sizes), true) + eps.value_or(smallest));
-  return to(weight ? y * weight : y, x.dtype());
+  return to(contiguous(weight ? y * weight : y, suggested_format(x)), x.dtype());
 }
 
 Tensor group_norm(Tensor x, std::int64_t groups, Tensor weight, Tensor bias, double eps) {
@@ -56,7 +56,8 @@ Tensor group_norm(Tensor x, std::int64_t groups, Tensor weight, Tensor bias, dou
   const Format format = suggested_format(x);
   x = contiguous(x, format);
   const Expr area = ir::product({x.sizes().begin() + 2, x.sizes().end()});
-  const Type type = like(x, x.dtype(), format);
+  // Eager keeps channels last, but Dynamo has checked the views that follow against a contiguous result.
+  const Type type = Type::contiguous(x.dtype(), x.sizes());
   const Type statistic = Type::contiguous(statistics_dtype(x, {weight, bias}), {x.size(0), groups});
   const Tensors results =
       emit_all("aten.native_group_norm.default", {x, weight, bias, x.size(0), x.size(1), area, groups, eps},

@@ -54,6 +54,11 @@ Type pooled_type(Tensor x, const Window& window) {
   return resized(x, sizes);
 }
 
+/// Averages over volumes do not keep the input's format.
+Type averaged(const Type& type, std::size_t dims) {
+  return dims == 3 ? Type::contiguous(type.dtype, type.sizes) : type;
+}
+
 std::string op_name(std::string_view stem, std::size_t dims) {
   return "aten." + std::string(stem) + std::to_string(dims) + "d";
 }
@@ -94,7 +99,7 @@ Tensor avg_pool(Tensor x, const Ints& size, const Ints& stride, const Ints& padd
   const std::string op = op_name("avg_pool", window.size.size());
   const ArgList args{
       x, list_of(window.size), list_of(window.stride), list_of(window.padding), ceil_mode, count_padding, divisor};
-  const Tensor y = emit(op + ".default", args, pooled_type(x, window)).derive(x, [=](Tensor g) {
+  const Tensor y = emit(op + ".default", args, averaged(pooled_type(x, window), dims)).derive(x, [=](Tensor g) {
     ArgList backward_args{g};
     backward_args.insert(backward_args.end(), args.begin(), args.end());
     return emit(op + "_backward.default", std::move(backward_args), gradient_type(x, window.size.size()));
@@ -119,7 +124,7 @@ Tensor adaptive_average(Tensor x, const Shape& sizes) {
   if (sizes.size() == 3) x = autocast_float(x);
   if (sizes == Shape(sizes.size(), 1)) return mean(x, sizes.size() == 2 ? Ints{-1, -2} : Ints{-1, -2, -3}, true);
   const std::string op = op_name("_adaptive_avg_pool", sizes.size());
-  return emit(op + ".default", {x, sizes}, resized(x, sizes)).derive(x, [=](Tensor g) {
+  return emit(op + ".default", {x, sizes}, averaged(resized(x, sizes), sizes.size())).derive(x, [=](Tensor g) {
     return emit(op + "_backward.default", {g, x}, gradient_type(x, sizes.size()));
   });
 }

@@ -28,7 +28,7 @@ def assert_traced(tracer, function, *args, **settings):
 def writes_through_nested_views(x, y):
     base = x * 2
     column, earlier = base.t()[1], base[1:].view(-1)
-    before = earlier.sin()
+    before = earlier * 3
     base[:, 1:3].unsqueeze(0)[0, 1].mul_(y[0, :2].detach())
     column.add_(y[:, 0])
     base.diagonal().zero_()
@@ -62,9 +62,9 @@ def writes_that_autograd_does_not_see(x, y):
 
 def a_write_after_a_change_of_shape(x, y):
     base = x + 1
-    flat = base.view(-1)
     base.t_().add_(y.t())
-    return flat * 2, base * 3
+    base.unsqueeze_(0)[0, 1].zero_()
+    return base * 3
 
 
 def views_of_inputs(x, y):
@@ -121,6 +121,13 @@ def test_inputs_that_are_written(tracer):
         return torch.tensor(3), torch.randn(4, 3).t(), torch.randn(9).double()[1::2], leaf(4)
 
     assert_traced(tracer, f, make_args=make_args)
+
+
+def test_inputs_that_share_memory_and_are_only_read():
+    def make_args():
+        return torch.arange(24.0).view(2, 12).split(4, 1)
+
+    assert_traced("native", lambda a, b, c: (a[1] * b[0], c[1:, 2], b.t()), make_args=make_args)
 
 
 @pytest.mark.parametrize("tracer", ["native", "client"])

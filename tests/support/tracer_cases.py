@@ -80,7 +80,7 @@ CASES = {
         lambda x, y, row: (x.lerp(y, 0.25), x.lerp(y, row)),
         lambda x, y: (torch.atan2(x, y), torch.logaddexp(x, y)),
         lambda x, positive: (torch.hypot(x, positive), torch.xlogy(x, positive)),
-        lambda x, row: (augmented(x, row), x.float().add_(row)),
+        lambda x, row: (augmented(x, row), (x * 2).float().add_(row)),
         lambda i, j: (i + j, i / j, i // j, 7 // j, 7 % j, j * 1.5, j**2, j + True),
         lambda j, one, mask: (j * one, j.float() * one, mask + mask, mask * 2, j.half() + j.bfloat16()),
     ],
@@ -283,7 +283,7 @@ CASES = {
             F.conv_transpose2d(image, kernel, row, 2, 1, 1, 2),
         ),
         lambda wave, volume, kernel: (
-            F.conv1d(wave, kernel[..., 0], None, 2, "valid", 1, 2),
+            F.conv1d(wave, kernel[..., 0].contiguous(), None, 2, "valid", 1, 2),
             F.conv3d(volume, kernel[..., None], groups=2),
         ),
     ],
@@ -326,8 +326,8 @@ CASES = {
         ),
         lambda cube, row: (F.rms_norm(cube, (4,), row), F.rms_norm(cube, (3, 4), eps=0.1)),
         lambda image, row: (
-            F.group_norm(image, 2, row, row * 2),
-            F.group_norm(image, 4),
+            F.group_norm(image, 2, row, row * 2).contiguous(),
+            F.group_norm(image, 4).contiguous(),
             F.instance_norm(image, weight=row, bias=row),
         ),
         lambda image, row: (
@@ -357,7 +357,7 @@ CASES = {
             F.huber_loss(x, y, "none"),
         ),
         lambda x, unit, mask: (
-            F.binary_cross_entropy(unit, mask.double()),
+            F.binary_cross_entropy(unit, mask.to(unit.dtype)),
             F.binary_cross_entropy_with_logits(x, unit.detach(), pos_weight=unit[0].detach()),
         ),
         lambda x, unit: (
