@@ -5,10 +5,10 @@
 namespace fxfarm::actors {
 namespace {
 
-std::string printed(Label label) {
-  if (label.name.empty()) return {};
-  std::string text = fmt::format("{}=\"", label.name);
-  for (const char c : label.value) {
+std::string printed(const std::pair<std::string, std::string>& label) {
+  if (label.first.empty()) return {};
+  std::string text = fmt::format("{}=\"", label.first);
+  for (const char c : label.second) {
     if (c == '\\' || c == '"' || c == '\n') text += '\\';
     text += c == '\n' ? 'n' : c;
   }
@@ -21,7 +21,7 @@ std::string braced(const std::string& labels) { return labels.empty() ? labels :
 
 void Metrics::count(std::string_view name, Label label, std::int64_t amount) {
   const std::lock_guard lock(mutex_);
-  counters_[std::string(name)][printed(label)] += amount;
+  counters_[std::string(name)][{std::string(label.name), std::string(label.value)}] += amount;
 }
 
 void Metrics::set(std::string_view name, std::int64_t value) {
@@ -31,7 +31,7 @@ void Metrics::set(std::string_view name, std::int64_t value) {
 
 void Metrics::observe(std::string_view name, Label label, double seconds) {
   const std::lock_guard lock(mutex_);
-  Histogram& histogram = histograms_[std::string(name)][printed(label)];
+  Histogram& histogram = histograms_[std::string(name)][{std::string(label.name), std::string(label.value)}];
   for (std::size_t i = 0; i < bounds.size(); ++i) histogram.at_most[i] += seconds <= bounds[i] ? 1 : 0;
   ++histogram.count;
   histogram.sum += seconds;
@@ -46,6 +46,14 @@ std::map<std::string, std::int64_t> Metrics::totals() const {
   return totals;
 }
 
+std::map<std::string, std::int64_t> Metrics::by_label(const std::string& counter) const {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, std::int64_t> counts;
+  if (!counters_.contains(counter)) return counts;
+  for (const auto& [label, value] : counters_.at(counter)) counts[label.second] = value;
+  return counts;
+}
+
 std::string Metrics::exposition() const {
   const std::lock_guard lock(mutex_);
   std::string text;
@@ -53,11 +61,13 @@ std::string Metrics::exposition() const {
     text += fmt::format("# TYPE fxfarm_{0} gauge\nfxfarm_{0} {1}\n", name, value);
   for (const auto& [name, series] : counters_) {
     text += fmt::format("# TYPE fxfarm_{}_total counter\n", name);
-    for (const auto& [label, value] : series) text += fmt::format("fxfarm_{}_total{} {}\n", name, braced(label), value);
+    for (const auto& [label, value] : series)
+      text += fmt::format("fxfarm_{}_total{} {}\n", name, braced(printed(label)), value);
   }
   for (const auto& [name, series] : histograms_) {
     text += fmt::format("# TYPE fxfarm_{} histogram\n", name);
-    for (const auto& [label, histogram] : series) {
+    for (const auto& [pair, histogram] : series) {
+      const std::string label = printed(pair);
       const std::string bucket = fmt::format("fxfarm_{}_bucket{{{}{}le=", name, label, label.empty() ? "" : ",");
       for (std::size_t i = 0; i < bounds.size(); ++i) {
         text += fmt::format("{}\"{}\"}} {}\n", bucket, bounds[i], histogram.at_most[i]);

@@ -25,6 +25,7 @@ class Metrics {
 
   /// Each counter, summed over its labels, and each gauge.
   std::map<std::string, std::int64_t> totals() const;
+  std::map<std::string, std::int64_t> by_label(const std::string& counter) const;
   /// In Prometheus's text format.
   std::string exposition() const;
 
@@ -35,9 +36,9 @@ class Metrics {
     std::int64_t count = 0;
     double sum = 0;
   };
-  /// By name, then by label as it is printed.
+  /// By name, then by the label's name and value.
   template <class T>
-  using Family = std::map<std::string, std::map<std::string, T>>;
+  using Family = std::map<std::string, std::map<std::pair<std::string, std::string>, T>>;
 
   mutable std::mutex mutex_;
   Family<std::int64_t> counters_;

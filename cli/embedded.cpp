@@ -73,8 +73,7 @@ void log_to_home(const fs::path& home) {
 class IdleClock {
  public:
   std::chrono::seconds idle_for(const messages::Status& status) {
-    const auto requests = status.counters.find("requests");
-    const std::int64_t total = requests == status.counters.end() ? 0 : requests->second;
+    const std::int64_t total = status.counters.at("requests");
     if (status.open_jobs > 0 || total != requests_) active_ = Clock::now();
     requests_ = total;
     return std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - active_);

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <thread>
 
+#include "cli/status_page.hpp"
 #include "cli/status_text.hpp"
 #include "ir/error.hpp"
 
@@ -62,6 +63,10 @@ HttpServer::HttpServer(const std::string& address, actors::CoordinatorNode& node
     const int on = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   });
+  server.set_default_headers(
+      {{"Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:"},
+       {"X-Content-Type-Options", "nosniff"}});
+  route(server, "/", "text/html; charset=utf-8", [&node] { return status_page(node.overview()); });
   route(server, "/healthz", plain_text, [&node] {
     node.status();
     return "ok\n";

@@ -15,7 +15,7 @@ std::string printable(std::string text) {
   return text;
 }
 
-std::string row(const messages::WorkerReport& worker, const std::string& build) {
+std::vector<std::string> row(const messages::WorkerReport& worker, const std::string& build) {
   std::vector<std::string> abilities;
   for (const ir::Stage role : worker.roles) abilities.emplace_back(ir::name_of(role));
   if (abilities.size() == ir::spellings_of<ir::Stage>.size()) abilities = {"all"};
@@ -24,12 +24,18 @@ std::string row(const messages::WorkerReport& worker, const std::string& build) 
   std::string state = worker.running ? std::string(ir::name_of(*worker.running)) : "idle";
   if (worker.draining) state = "draining";
   if (worker.build != build) state = "build " + worker.build.substr(0, shown_build_digits);
-  return printable(fmt::format("{:<32} {:<18} {:>7}  {}", fmt::format("{}:{}", worker.host, worker.pid), state,
-                               worker.tasks_done, fmt::join(abilities, " "))) +
-         '\n';
+  return {fmt::format("{}:{}", worker.host, worker.pid), state, std::to_string(worker.tasks_done),
+          fmt::to_string(fmt::join(abilities, " "))};
 }
 
 }  // namespace
+
+std::vector<std::vector<std::string>> worker_rows(const messages::Status& status) {
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& worker : status.workers) rows.push_back(row(worker, status.build));
+  for (const auto& worker : status.workers_of_other_builds) rows.push_back(row(worker, status.build));
+  return rows;
+}
 
 std::string status_table(const messages::Status& status) {
   std::string text = fmt::format("coordinator  pid {}, build {}, up {} s{}\n", status.pid,
@@ -38,11 +44,13 @@ std::string status_table(const messages::Status& status) {
   text += fmt::format("jobs         {} compiled, {} hit, {} joined, {} failed, {} open\n", status.compiles, status.hits,
                       status.joined, status.failures, status.open_jobs);
   text += fmt::format("workers      {}, with {} tasks queued\n", status.workers.size(), status.queued_tasks);
-  if (status.workers.empty() && status.workers_of_other_builds.empty()) return text;
-  text += fmt::format("\n{:<32} {:<18} {:>7}  {}\n", "WORKER", "STATE", "TASKS", "ROLES");
-  for (const auto& worker : status.workers) text += row(worker, status.build);
-  for (const auto& worker : status.workers_of_other_builds) text += row(worker, status.build);
-  return text;
+  auto rows = worker_rows(status);
+  if (rows.empty()) return text;
+  rows.insert(rows.begin(), {"WORKER", "STATE", "TASKS", "ROLES"});
+  for (const auto& cells : rows) {
+    text += '\n' + printable(fmt::format("{:<32} {:<18} {:>7}  {}", cells[0], cells[1], cells[2], cells[3]));
+  }
+  return text + '\n';
 }
 
 std::string status_json(const messages::Status& status) { return json_text(status); }

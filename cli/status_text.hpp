@@ -7,6 +7,8 @@
 
 namespace fxfarm::cli {
 
+/// For each worker: its name, state, finished tasks, and roles with plug-ins.
+std::vector<std::vector<std::string>> worker_rows(const messages::Status& status);
 std::string status_table(const messages::Status& status);
 std::string status_json(const messages::Status& status);
 

@@ -34,7 +34,7 @@ struct Draining {
   FXFARM_FIELDS(Draining);
 };
 
-/// Worker: on connecting, once a second, and when it changes. The answer is `Heartbeat` or `Failed`.
+/// Worker: on connecting, once a second, and when it changes. The coordinator sends `Heartbeat` as often, or `Failed`.
 struct WorkerStatus {
   std::string host;
   std::int64_t pid = 0;

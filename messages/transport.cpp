@@ -157,7 +157,7 @@ class Transport::Loop {
     const auto caller = callers_.find(peer);
     if (caller != callers_.end() && send_to(caller->second, job, message)) return;
     if (caller != callers_.end()) forget(caller);
-    events_.lost({peer, ir::ErrorKind::unavailable, "the connection was closed"});
+    events_.lost({peer, ir::ErrorKind::unavailable, "the connection was closed", job});
   }
 
  private:
@@ -247,7 +247,9 @@ class Transport::Loop {
     Frames request;
     if (!receive_frames(gatekeeper_, request)) return;
     const std::string key = request.size() > public_key ? to_hex(request[public_key].to_string_view()) : "";
-    const std::string_view verdict = keys_->find(key) ? "200" : "400";
+    const bool allowed = keys_->find(key).has_value();
+    if (!allowed && events_.denied) events_.denied(key);
+    const std::string_view verdict = allowed ? "200" : "400";
     const std::array<zmq::const_buffer, 6> reply{
         zmq::str_buffer("1.0"), zmq::buffer(request[request_id].to_string_view()),
         zmq::buffer(verdict),   zmq::const_buffer(),

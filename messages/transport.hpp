@@ -31,6 +31,8 @@ struct Lost {
   /// `refused` for a wrong key or version, and otherwise `unavailable`.
   ir::ErrorKind kind = ir::ErrorKind::unavailable;
   std::string cause;
+  /// The job of the message that could not be sent, if that is how the loss showed.
+  std::int64_t undelivered = 0;
 };
 
 /// The sending half of a transport.
@@ -48,6 +50,8 @@ class Transport {
     std::function<void(Received)> received;
     /// A dialled peer's loss shows at once, and that of a listener's peer at the next message to it.
     std::function<void(Lost)> lost;
+    /// A listener turned this public key away. Optional.
+    std::function<void(const std::string& key)> denied;
     /// Called first, and then after each pause that it asks for, or sooner after `wake`.
     std::function<std::chrono::milliseconds()> tick;
   };

@@ -46,11 +46,11 @@ class Coordinator : public CoordinatorActor::base {
         scheduler_(services->build, services->limits, services->send, services->metrics) {}
 
   behavior_type make_behavior() override {
-    for (const char* name : {"compiles", "hits", "joined", "tasks"}) services_.metrics.count(name, {}, 0);
+    for (const char* name : {"compiles", "hits", "joined", "tasks", "requests"}) services_.metrics.count(name, {}, 0);
     set_down_handler([this](const caf::down_msg& down) { session_ended(down); });
     set_error_handler([](caf::error&) {});  // from a session that ended before a message reached it
     return {[this](Received& received) { hear(received); },
-            [this](const messages::Lost& lost) { drop_peer(lost.peer, lost.cause); },
+            [this](const messages::Lost& lost) { drop_peer(lost); },
             [this](Tick) { tick(); },
             [this](Drain) { drain(); },
             [this](TaskOrder& order) {
@@ -98,7 +98,7 @@ class Coordinator : public CoordinatorActor::base {
     } catch (const ir::Error& error) {
       services_.metrics.count("rejected_messages", {"kind", ir::name_of(error.kind())});
       log(LogLevel::info, "message rejected", {{"type", received.message.type}, {"cause", error.what()}});
-      if (error.kind() == ir::ErrorKind::refused) drop_peer(received.peer, error.what());
+      if (error.kind() == ir::ErrorKind::refused) drop_peer({received.peer, error.kind(), error.what()});
       if (const auto job = jobs_.find({received.peer, received.job}); job != jobs_.end()) abandon(job, error.what());
       reply(received, Failed{error.kind(), error.what()});
     }
@@ -133,7 +133,6 @@ class Coordinator : public CoordinatorActor::base {
       return scheduler_.worker_answered(received.peer, received.job, std::move(received.message));
     }
     scheduler_.worker_spoke(received.peer, control_message<messages::WorkerStatus>(received.message));
-    reply(received, messages::Heartbeat{});
     searches_.remove_if([this](Search& search) { return settle(search); });
   }
 
@@ -221,15 +220,16 @@ class Coordinator : public CoordinatorActor::base {
     if (draining_ && sessions_.empty()) quit();
   }
 
-  void drop_peer(PeerId peer, const std::string& cause) {
-    scheduler_.worker_lost(peer, cause);
-    for (auto [job, last] = jobs_of(peer); job != last;) job = abandon(job, cause);
+  void drop_peer(const messages::Lost& lost) {
+    scheduler_.worker_lost(lost);
+    for (auto [job, last] = jobs_of(lost.peer); job != last;) job = abandon(job, lost.cause);
   }
 
   void tick() {
     ++ticks_;
     for (auto job = jobs_.begin(); job != jobs_.end();) job = age(job);
     scheduler_.tick();
+    services_.activity.tick(static_cast<std::int64_t>(scheduler_.queued()));
     searches_.remove_if([this](Search& search) {
       ++search.ticks;
       return settle(search);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "actors/coordinator/protocols.hpp"
+#include "actors/log.hpp"
 #include "actors/system.hpp"
 
 namespace fxfarm::actors {
@@ -19,8 +20,13 @@ constexpr std::chrono::seconds status_timeout{5};
 struct CoordinatorNode::Parts {
   Parts(const CoordinatorSettings& settings, std::function<void()> on_stopped)
       : jobs(start_jobs(system, {.build = settings.build, .cache = settings.cache, .metrics = metrics})),
-        services{settings.build, settings.limits, std::bind_front(&messages::Transport::send, &transport),
-                 *metrics,       *jobs,           settings.local_workers} {
+        services{settings.build,
+                 settings.limits,
+                 std::bind_front(&messages::Transport::send, &transport),
+                 *metrics,
+                 activity,
+                 *jobs,
+                 settings.local_workers} {
     const auto keys =
         settings.cache.keys.empty() ? nullptr : std::make_shared<messages::KeyDirectory>(settings.cache.keys);
     // ZeroMQ drops what is over its limit in silence, so it is set higher: a modest excess then gets an answer.
@@ -28,10 +34,16 @@ struct CoordinatorNode::Parts {
     url = transport.listen(settings.listen, keys, frame_bytes);
     if (!settings.listen_locally.empty()) transport.listen(settings.listen_locally, nullptr, frame_bytes);
     coordinator = spawn_coordinator(system, services, {keys, settings.stoppable, std::move(on_stopped)});
-    transport.start(events_for(coordinator));
+    messages::Transport::Events events = events_for(coordinator);
+    events.denied = [this](const std::string& key) {
+      metrics->count("denied_connections");
+      log(LogLevel::info, "unknown key denied", {{"public_key", key}});
+    };
+    transport.start(std::move(events));
   }
 
   const std::shared_ptr<Metrics> metrics = std::make_shared<Metrics>();
+  Activity activity;
   messages::Transport transport;
   SystemConfig config{std::max(min_threads, std::thread::hardware_concurrency())};
   caf::actor_system system{config};
@@ -66,6 +78,10 @@ messages::Status CoordinatorNode::status() {
           [](const caf::error&) {});
   if (!answered) throw ir::Error(ir::ErrorKind::unavailable, "the coordinator does not answer");
   return status;
+}
+
+Overview CoordinatorNode::overview() {
+  return {status(), parts_->activity.history(), parts_->metrics->by_label("misses")};
 }
 
 std::string CoordinatorNode::metrics() {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "actors/coordinator/activity.hpp"
 #include "actors/coordinator/limits.hpp"
 #include "cache/settings.hpp"
 #include "messages/node.hpp"
@@ -24,6 +25,12 @@ struct CoordinatorSettings {
   bool stoppable = false;
 };
 
+struct Overview {
+  messages::Status status;
+  History history;
+  std::map<std::string, std::int64_t> miss_reasons;
+};
+
 /// Safe to use from several threads.
 class CoordinatorNode {
  public:
@@ -37,6 +44,7 @@ class CoordinatorNode {
   void drain();
   /// Throws an `unavailable` error if the coordinator has stopped or hangs.
   messages::Status status();
+  Overview overview();
   /// In Prometheus's text format.
   std::string metrics();
 

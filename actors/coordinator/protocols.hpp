@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "actors/coordinator/activity.hpp"
 #include "actors/coordinator/scheduler.hpp"
 #include "actors/events.hpp"
 #include "actors/jobs.hpp"
@@ -50,6 +51,7 @@ struct Services {
   Limits limits;
   messages::Send send;
   Metrics& metrics;
+  Activity& activity;
   Jobs& jobs;
   /// Counted on for kernel batches even while they are starting.
   std::size_t local_workers = 0;

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <ranges>
+#include <utility>
 
 #include "actors/log.hpp"
 
@@ -12,6 +12,15 @@ namespace {
 using messages::Failed;
 using messages::Message;
 using messages::PeerId;
+
+/// A worker that has missed this many heartbeats gets no task, so that a frozen machine costs a task one attempt.
+constexpr int suspect_ticks = 3;
+
+Failed no_worker(const TaskOrder& order) {
+  return {ir::ErrorKind::unavailable,
+          fmt::format("the farm has no worker of its build with the role '{}'{}", ir::name_of(order.role),
+                      order.plugins.empty() ? "" : " and the job's plug-ins")};
+}
 
 std::string name_of(const messages::WorkerStatus& status) { return fmt::format("{}:{}", status.host, status.pid); }
 
@@ -33,6 +42,7 @@ Scheduler::Scheduler(std::string build, const Limits& limits, messages::Send sen
     : build_(std::move(build)), limits_(limits), send_(std::move(send)), metrics_(metrics) {}
 
 void Scheduler::submit(TaskOrder order, Done done) {
+  if (unserved_.contains(order.role)) return done({Message::of(no_worker(order))});
   const TaskId id = ++last_task_;
   tasks_by_job_.emplace(order.owner.job, id);
   tasks_.emplace(id, Task{std::move(order), std::move(done)});
@@ -50,16 +60,18 @@ void Scheduler::cancel(const std::string& job) {
 
 void Scheduler::worker_spoke(PeerId peer, messages::WorkerStatus status) {
   const auto [place, joined] = workers_.try_emplace(peer);
+  if (joined) send_(peer, 0, Message::of(messages::Heartbeat{}));
   if (joined && status.build == build_) log(LogLevel::info, "worker joined", {{"worker", name_of(status)}});
   if (joined && status.build != build_) {
     log(LogLevel::warning, "worker of another build gets no work",
         {{"worker", name_of(status)}, {"its_build", status.build}, {"build", build_}});
   }
   Worker& worker = place->second;
-  worker.silent_ticks = 0;
+  const bool was_suspect = std::exchange(worker.silent_ticks, 0) >= suspect_ticks;
   messages::WorkerStatus& known = worker.report;
-  if (!joined && known == status) return;
+  if (!joined && !was_suspect && known == status) return;
   known = std::move(status);
+  if (is_usable(worker)) std::erase_if(unserved_, [&](ir::Stage role) { return contains(known.roles, role); });
   offer_work(peer);
 }
 
@@ -79,27 +91,27 @@ void Scheduler::worker_answered(PeerId peer, TaskId task, Message answer) {
   offer_work(peer);
 }
 
-void Scheduler::worker_lost(PeerId peer, const std::string& cause) {
-  const auto lost = workers_.extract(peer);
-  if (!lost) return;
+void Scheduler::worker_lost(const messages::Lost& lost) {
+  const auto& [peer, kind, cause, undelivered] = lost;
+  const auto worker = workers_.extract(peer);
+  if (!worker) return;
   idle_.erase(peer);
-  const messages::WorkerStatus& status = lost.mapped().report;
+  const messages::WorkerStatus& status = worker.mapped().report;
   log(status.draining ? LogLevel::info : LogLevel::warning, "worker left",
       {{"worker", name_of(status)}, {"cause", cause}});
-  const auto open = tasks_.find(lost.mapped().task);
+  const auto open = tasks_.find(worker.mapped().task);
   if (open == tasks_.end() || open->second.worker != peer) return;
-  if (status.draining) --open->second.attempts;  // It left before the task reached it.
+  if (status.draining || undelivered == open->first) --open->second.attempts;  // It never got the task.
   retry(open->first, "worker_lost", fmt::format("worker {} was lost ({})", name_of(status), cause));
 }
 
 void Scheduler::tick() {
+  for (auto& [peer, worker] : workers_) {
+    if (++worker.silent_ticks >= suspect_ticks) idle_.erase(peer);
+    send_(peer, 0, Message::of(messages::Heartbeat{}));
+  }
   for (const PeerId peer : keys_of(workers_)) {
-    Worker& worker = workers_.at(peer);
-    if (++worker.silent_ticks > worker_silence_ticks) {
-      worker_lost(peer, "it fell silent");
-    } else if (worker.task != 0) {
-      send_(peer, 0, Message::of(messages::Heartbeat{}));  // A send is what finds a closed connection.
-    }
+    if (workers_.at(peer).silent_ticks > worker_silence_ticks) worker_lost({.peer = peer, .cause = "it fell silent"});
   }
   for (const TaskId id : keys_of(tasks_)) age(id);
 }
@@ -115,9 +127,8 @@ void Scheduler::age(TaskId id) {
   if (std::ranges::any_of(workers_, [&](const auto& worker) { return can_run(worker.second, task); })) task.ticks = 0;
   if (task.ticks <= limits_.worker_wait_seconds) return;
   dequeue(id);
-  fail(id, {ir::ErrorKind::unavailable,
-            fmt::format("the farm has no worker of its build with the role '{}'{}", ir::name_of(task.order.role),
-                        task.order.plugins.empty() ? "" : " and the job's plug-ins")});
+  if (task.order.plugins.empty()) unserved_.insert(task.order.role);
+  fail(id, no_worker(task.order));
 }
 
 std::optional<std::vector<ir::PassIdentity>> Scheduler::find_plugins(const std::vector<std::string>& names) const {

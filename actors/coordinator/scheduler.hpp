@@ -54,7 +54,7 @@ class Scheduler {
   void worker_spoke(messages::PeerId peer, messages::WorkerStatus status);
   void worker_answered(messages::PeerId peer, std::int64_t task, messages::Message answer);
   /// Harmless for a peer that is no worker.
-  void worker_lost(messages::PeerId peer, const std::string& cause);
+  void worker_lost(const messages::Lost& lost);
   void tick();
 
   /// The identities of the named passes, each from the newest worker that has it.
@@ -105,6 +105,8 @@ class Scheduler {
   std::map<TaskId, Task> tasks_;
   std::set<std::pair<std::string, TaskId>> tasks_by_job_;
   FairQueue queue_;
+  /// A task has waited in vain for these roles, and no worker has joined since. Later tasks fail without waiting.
+  std::set<ir::Stage> unserved_;
   std::size_t queued_ = 0;
   TaskId last_task_ = 0;
 };

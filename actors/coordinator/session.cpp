@@ -102,11 +102,18 @@ class Session : public SessionActor::base {
     if (program) check(*program);
   }
 
+  /// Gives the seconds that the job took.
+  double record(std::string_view outcome, const std::string& reason) const {
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - started_;
+    services_.activity.record({setup_.owner.job, setup_.owner.name_space, std::string(outcome), reason, taken.count()});
+    return taken.count();
+  }
+
   void succeed(const Compiled& compiled) {
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started_;
+    const double elapsed = record(ir::name_of(compiled.cache), compiled.reason.value_or(""));
     Metrics& metrics = services_.metrics;
     metrics.count(counter_of(compiled.cache));
-    metrics.observe("job_seconds", {"cache", ir::name_of(compiled.cache)}, elapsed.count());
+    metrics.observe("job_seconds", {"cache", ir::name_of(compiled.cache)}, elapsed);
     for (const auto& [stage, seconds] : compiled.seconds) {
       if (ir::enum_named<ir::Stage>(stage)) metrics.observe("stage_seconds", {"stage", stage}, seconds);
     }
@@ -115,12 +122,13 @@ class Session : public SessionActor::base {
          {"namespace", setup_.owner.name_space},
          {"cache", ir::name_of(compiled.cache)},
          {"key", compiled.key},
-         {"seconds", fmt::format("{:.3f}", elapsed.count())}});
+         {"seconds", fmt::format("{:.3f}", elapsed)}});
     tell(Message::of(compiled));
     quit();
   }
 
   void fail(const Failed& failure) {
+    record("failed", failure.message);
     services_.metrics.count("failures", {"kind", ir::name_of(failure.kind)});
     log(failure.kind == ir::ErrorKind::internal ? LogLevel::error : LogLevel::info, "job failed",
         {{"job", setup_.owner.job},

@@ -49,7 +49,7 @@ class Worker : public NodeActor::base {
     /// As last told.
     std::int32_t free_slots = 0;
     /// As last logged; empty while connected.
-    std::optional<std::string> trouble;
+    std::string trouble = "not tried yet";
   };
   struct Task {
     PeerId peer = 0;
@@ -70,7 +70,7 @@ class Worker : public NodeActor::base {
       if (received.job == 0) return lose(*coordinator, received.message.as<Failed>().message);
       return cancel([&](const Task& task) { return task.peer == received.peer && task.id == received.job; });
     }
-    if (std::exchange(coordinator->trouble, "") != "") log(LogLevel::info, "connected", {{"url", coordinator->url}});
+    if (!std::exchange(coordinator->trouble, "").empty()) log(LogLevel::info, "connected", {{"url", coordinator->url}});
     if (received.message.is<messages::Heartbeat>()) return;
     tasks_.push_back(
         {received.peer, received.job, {std::move(received.message), std::make_shared<std::atomic<bool>>()}});

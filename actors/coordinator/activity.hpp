@@ -1,0 +1,54 @@
+// What a coordinator did lately, for its status page. It takes a fixed amount of memory.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <string>
+
+namespace fxfarm::actors {
+
+struct FinishedJob {
+  std::string id;
+  std::string name_space;
+  /// "hit", "joined", "miss", "bypass" or "failed".
+  std::string outcome;
+  /// Why it missed or failed. It holds the client's text.
+  std::string reason;
+  double seconds = 0;
+  std::chrono::system_clock::time_point ended = std::chrono::system_clock::now();
+};
+
+struct Minute {
+  std::int64_t jobs = 0;
+  /// Hits and joins.
+  std::int64_t spared = 0;
+  double seconds = 0;
+  std::int64_t longest_queue = 0;
+};
+
+struct History {
+  /// The last is the present one.
+  std::deque<Minute> minutes{1};
+  /// The newest first.
+  std::deque<FinishedJob> jobs;
+};
+
+/// Safe to use from several threads.
+class Activity {
+ public:
+  static constexpr std::size_t kept_minutes = 60;
+
+  void record(FinishedJob job);
+  /// Once a second.
+  void tick(std::int64_t queued_tasks);
+  History history() const;
+
+ private:
+  mutable std::mutex mutex_;
+  History history_;
+  std::int64_t ticks_ = 0;
+};
+
+}  // namespace fxfarm::actors

@@ -1,0 +1,12 @@
+// The page at a coordinator's HTTP root. It has no scripts and loads nothing.
+#pragma once
+
+#include <string>
+
+#include "actors/coordinator/node.hpp"
+
+namespace fxfarm::cli {
+
+std::string status_page(const actors::Overview& overview);
+
+}  // namespace fxfarm::cli

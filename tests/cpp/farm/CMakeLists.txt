@@ -1,0 +1,1 @@
+fxfarm_tests(farm fxfarm_actors)

@@ -1,0 +1,1 @@
+fxfarm_tests(messages fxfarm_messages)

@@ -1,0 +1,124 @@
+// A real `Connection` against scripted coordinators, over real sockets.
+#include "messages/connection.hpp"
+
+#include <atomic>
+#include <catch2/catch.hpp>
+#include <thread>
+
+#include "messages/client.hpp"
+#include "messages/node.hpp"
+#include "messages/transport.hpp"
+
+using namespace fxfarm;
+using namespace fxfarm::messages;
+using namespace std::chrono_literals;
+using Catch::Contains;
+
+namespace {
+
+constexpr std::int64_t max_bytes = 1000;
+
+/// Greets, keeps jobs alive, and answers all else by its script.
+class Scripted {
+ public:
+  explicit Scripted(std::function<Message(const Message&)> script)
+      : url(transport_.listen("tcp://127.0.0.1:0", nullptr, 2 * max_bytes)) {
+    transport_.start({.received =
+                          [this, script = std::move(script)](const Received& got) {
+                            if (got.message.is<Heartbeat>() || got.message.is<Failed>()) return;
+                            const bool hello = got.message.is<Hello>();
+                            transport_.send(got.peer, got.job,
+                                            hello ? Message::of(Welcome{"", max_bytes}) : script(got.message));
+                          },
+                      .lost = [](const Lost&) {},
+                      .tick = [] { return 1h; }});
+  }
+
+ private:
+  Transport transport_;
+
+ public:
+  const std::string url;
+};
+
+Message request(std::string text = {}) { return Message::of(CompileRequest{.torch_build = std::move(text)}); }
+Message echo(const Message& message) { return Message::of(Compiled{.key = message.as<CompileRequest>().torch_build}); }
+Message next(Job& job) { return job.receive(60s).value(); }
+
+Message ask_for_passes(const Message& message) {
+  if (message.is<CompileRequest>()) return Message::of(RunPasses{});
+  return Message::of(Compiled{.key = message.as<PassesDone>().opaque.value()});
+}
+
+}  // namespace
+
+TEST_CASE("threads that share a connection get their own answers") {
+  const Scripted coordinator(echo);
+  Connection connection({coordinator.url}, "");
+  std::atomic<int> right = 0;
+  {
+    std::vector<std::jthread> threads;
+    for (int thread = 0; thread < 4; ++thread) {
+      threads.emplace_back([&, thread] {
+        for (int i = 0; i < 10; ++i) {
+          const std::string text = std::to_string(100 * thread + i);
+          right += ask(connection, request(text)).as<Compiled>().key == text ? 1 : 0;
+        }
+      });
+    }
+  }
+  CHECK(right == 40);
+}
+
+TEST_CASE("a job that is told to come again does so by itself") {
+  std::atomic<int> requests = 0;
+  const Scripted coordinator(
+      [&](const Message& got) { return ++requests < 3 ? Message::of(Retry{"full"}) : echo(got); });
+  Connection connection({coordinator.url}, "");
+  CHECK(ask(connection, request("mine")).as<Compiled>().key == "mine");
+  CHECK(requests == 3);
+}
+
+TEST_CASE("a job that moves to another farm is not asked the same question twice") {
+  auto first = std::make_unique<Scripted>(ask_for_passes);
+  const Scripted second(ask_for_passes);
+  Connection to_first({first->url}, "");
+  Connection to_second({second.url}, "");
+  Job job = to_first.start(request());
+  REQUIRE(next(job).is<RunPasses>());
+  first.reset();
+  job.send(Message::of(PassesDone{.opaque = "once"}));
+  CHECK_THROWS_AS(next(job), ir::Error);
+  job.move_to(to_second);
+  CHECK(next(job).as<Compiled>().key == "once");
+}
+
+TEST_CASE("a draining coordinator's job goes to the next") {
+  const Scripted leaving([](const Message&) { return Message::of(Draining{}); });
+  const Scripted staying(echo);
+  Connection both({leaving.url, staying.url}, "");
+  CHECK(ask(both, request("moved")).as<Compiled>().key == "moved");
+  Connection only({leaving.url}, "");
+  CHECK_THROWS_WITH(ask(only, request()), Contains("shutting down"));
+}
+
+TEST_CASE("a message over the farm's limit is refused before it is sent") {
+  const Scripted coordinator(echo);
+  Connection connection({coordinator.url}, "");
+  CHECK_THROWS_WITH(ask(connection, request(std::string(5 * max_bytes, 'x'))),
+                    Contains("over the farm's limit of 1000"));
+  CHECK(ask(connection, request("small")).as<Compiled>().key == "small");
+}
+
+TEST_CASE("URLs are checked, and only loopback and unix sockets count as local") {
+  for (const char* url : {"", "farm:7450", "http://farm:80", "tcp://farm", "tcp://:1", "tcp://farm:70000", "ipc://"}) {
+    CHECK_THROWS_WITH(check_url(url), Contains("tcp://HOST:PORT"));
+  }
+  for (const char* url : {"tcp://127.0.0.1:1", "tcp://127.9.9.9:1", "tcp://localhost:1", "tcp://[::1]:1", "ipc:///a"}) {
+    CHECK(is_local_url(url));
+  }
+  for (const char* url :
+       {"tcp://0.0.0.0:1", "tcp://*:1", "tcp://[::]:1", "tcp://127.0.0.1.example:1", "tcp://eth0:1"}) {
+    CHECK_FALSE(is_local_url(url));
+  }
+}
