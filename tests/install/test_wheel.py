@@ -1,5 +1,6 @@
 """Builds a wheel, installs it into a new environment, and uses it away from the checkout."""
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -34,9 +35,9 @@ def run(*command, **options):
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    # With the flags of ./dev, ccache has every object already.
+    # With the compiler and flags of ./dev, ccache has every object already.
     flags = ["--no-deps", "--no-build-isolation", "--config-settings=cmake.define.FXFARM_WERROR=ON"]
-    run(sys.executable, "-m", "pip", "wheel", *flags, "--wheel-dir", folder, ROOT)
+    run(sys.executable, "-m", "pip", "wheel", *flags, "--wheel-dir", folder, ROOT, env={"CXX": "c++", **os.environ})
     return next(folder.glob("fxfarm-*.whl"))
 
 
