@@ -227,6 +227,10 @@ def test_a_copy_stays_a_copy_and_a_view_a_view():
         assert_like_eager(f, torch.randn(4, 5, requires_grad=requires_grad))
 
 
+def test_the_gradient_of_a_view_of_an_expanded_input():
+    assert_like_eager(lambda x: (x[1], x.t()), make_args=lambda: (torch.ones(3).expand(2, 3).requires_grad_(),))
+
+
 def test_a_constant_output_is_fresh_each_time():
     compiled = compile_afresh(lambda x: (x + 1, torch.tensor([1.0, 2.0]), torch.ones(2)))
     for output in compiled(torch.ones(2))[1:]:

@@ -246,7 +246,7 @@ def test_while_loop(limit, requires_grad):
 def test_data_dependent_sizes():
     def f(x, count):
         chosen = x[x > 0]
-        return chosen.sin() * 2, chosen.sum(), torch.ones(count.item()) + x.sum()
+        return chosen.sin() * 2, chosen.sum(), torch.ones(count.abs().item()) + x.sum(), x[(count - 2).item()] * 2
 
     assert_like_eager(f, leaf(4, 9), torch.tensor(3))
     compiled, known = compile_afresh(f), len(fxfarm.reports())
@@ -257,7 +257,7 @@ def test_data_dependent_sizes():
 
 def test_a_check_on_data_is_made_at_run_time():
     def f(x, count):
-        length = count.item()
+        length = count.abs().item()
         torch._check(length == 3)
         return x + length
 

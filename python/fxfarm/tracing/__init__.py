@@ -7,6 +7,7 @@ from fxfarm.ir import Struct
 from fxfarm.ir.symbols import SymbolTable
 from fxfarm.tracing.capture import capture
 from fxfarm.tracing.convention import describe_convention
+from fxfarm.tracing.expanded import WithTracedViews, views_of_expanded_inputs
 from fxfarm.tracing.graph import encode_graph
 from fxfarm.tracing.overlap import SharedMemory
 from fxfarm.tracing.phases import mark_checkpoint_boundaries, mark_phases
@@ -17,8 +18,11 @@ def trace(gm: Any, example_inputs: Sequence[Any], symbols: SymbolTable) -> Struc
     memory = SharedMemory(gm, example_inputs)
     joint = capture(gm, memory.separate_inputs)
     overlaps = memory.overlaps_among(joint.mutated_inputs)
-    if overlaps:
-        joint = capture(memory.with_overlaps(joint.mutated_inputs), memory.separate_inputs)
+    module = memory.with_overlaps(joint.mutated_inputs) if overlaps else gm
+    if views := views_of_expanded_inputs(joint):
+        module = WithTracedViews(module, views)
+    if module is not gm:
+        joint = capture(module, memory.separate_inputs)
 
     convention = describe_convention(joint, gm, symbols) | {"overlaps": overlaps}
     if joint.needs_autograd:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
+from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fxfarm.errors import UnsupportedError
@@ -43,7 +44,9 @@ class Joint:
 
 
 def capture(module: Any, inputs: Sequence[Any]) -> Joint:
-    _check_inputs(module, inputs)
+    _check_inputs(inputs)
+    for name, _ in (*module.named_parameters(), *module.named_buffers()):
+        raise UnsupportedError(f"the graph holds the tensor {name} itself, in place of taking it as an input")
     with contextlib.ExitStack() as stack:
         # The first form of a mutating custom op is the IR's own: the op, and copies of what it writes to.
         stack.enter_context(torch._inductor.config.patch(enable_auto_functionalized_v2=False))
@@ -59,14 +62,20 @@ def capture(module: Any, inputs: Sequence[Any]) -> Joint:
     return joint
 
 
-def _check_inputs(module: Any, inputs: Sequence[Any]) -> None:
+def run_graph(module: Any, inputs: Sequence[Any]) -> Any:
+    """Calls a module inside one that is being captured. A graph's nodes hand on their source lines and hints."""
+    if not isinstance(module, torch.fx.GraphModule):
+        return module(*inputs)
+    with torch.fx.traceback.preserve_node_meta():
+        return PropagateUnbackedSymInts(module).run(*inputs)
+
+
+def _check_inputs(inputs: Sequence[Any]) -> None:
     for value in inputs:
         if is_traceable_wrapper_subclass(value):
             raise UnsupportedError(f"an input is the tensor subclass {type(value).__name__}")
         if not isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool | int | float | None):
             raise UnsupportedError(f"an input is a {type(value).__name__}, which is no tensor or number")
-    for name, _ in (*module.named_parameters(), *module.named_buffers()):
-        raise UnsupportedError(f"the graph holds the tensor {name} itself, in place of taking it as an input")
 
 
 def _remove_tokens(joint: Joint) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fxfarm.errors import UnsupportedError
@@ -46,6 +47,16 @@ def _origin(node: Any) -> Struct:
     elif node.meta.get("recompute") is not None:
         origin["checkpoint"] = "recompute" if is_recomputed(node) else "save"
     return origin
+
+
+def _has_new_symbols(node: Any) -> bool:
+    known = free_unbacked_symbols([operand.meta.get("val") for operand in node.all_input_nodes])
+    return bool(free_unbacked_symbols(node.meta["val"]) - known)
+
+
+def _copying_form(view: Any) -> Any:
+    """A view at a place that depends on data, as `x[i.item()]` is, has no offset that its type could state."""
+    return getattr(getattr(aten, f"{view.overloadpacket.__name__}_copy"), view._overloadname)
 
 
 @dataclass
@@ -166,6 +177,8 @@ class _Encoder:
         return node.target.namespace in ("aten", "prim", "prims") and not reads_data
 
     def _operator(self, node: Any, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], example: Any) -> Any:
+        if len(self._symbols) and op.is_view and _has_new_symbols(node):
+            op = _copying_form(op)
         schema = schema_of(op)
         arguments = schema.arguments(args, kwargs)
         if op in _STORAGE_OPS:

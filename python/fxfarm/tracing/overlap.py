@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Struct
+from fxfarm.tracing.capture import run_graph
 
 
 @dataclass(frozen=True, order=True)
@@ -104,8 +104,7 @@ class _Overlaid(torch.nn.Module):
         views: dict[int, Any] = {}
         for group in self.groups:
             views |= self._lay_out(group, inputs)
-        with torch.fx.traceback.preserve_node_meta():
-            outputs = PropagateUnbackedSymInts(self.gm).run(*(views.get(i, value) for i, value in enumerate(inputs)))
+        outputs = run_graph(self.gm, [views.get(index, value) for index, value in enumerate(inputs)])
         for index, view in views.items():
             if index in self.mutated:
                 with torch.set_grad_enabled(

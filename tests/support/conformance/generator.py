@@ -14,6 +14,8 @@ SIZES = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 31, 33, 64, 129)
 LARGE_SIZES = (1025, 4099, 20011)
 MOST_ELEMENTS = 200_000
 PROGRAMS_A_JOB = 10
+#: One job in this many has dynamic shapes, which take PyTorch four times as long to trace.
+DYNAMIC_PERIOD = 20
 
 # In a template, x, y and z are values, d and e are dimensions of x, n is a number, k a small count and t a dtype.
 #: These round at most once, so their results are exact wherever a float64 run agrees.
@@ -146,7 +148,7 @@ class _Builder:
         exact = self.rounded.isdisjoint(map(self.storage, names_in(text)))
         if (kind in (SENSITIVE_EXACT, SENSITIVE_ROUNDED) or "abs" in text) and not exact:
             return
-        if self._is_undefined(text, x, kind is WRITES):
+        if self._is_undefined(text, x, kind is WRITES) or self._defeats_dynamo(text, x):
             return
         target = x if kind is WRITES else f"v{len(self.names)}"
         line = text if kind is WRITES else f"{target} = {text}"
@@ -181,6 +183,12 @@ class _Builder:
             ("[v" in text[2:] and "cat" not in text and "stack" not in text) or "@" in text
         )
 
+    def _defeats_dynamo(self, text, x):
+        """Eager runs these, and PyTorch's shape rules reject them."""
+        if self.scope[x].dtype is torch.bool and re.search("<<|>>|softmax", text):
+            return True
+        return text.startswith(f"{x}[v") and self.scope[names_in(text)[1]].dim() == 0
+
     def _agrees_in_float64(self, line, target):
         try:
             exec(line, self.wide)
@@ -214,9 +222,9 @@ def _judge_program(program, seed):
 
 
 def judge_programs(job):
-    """The programs whose seeds are `job * PROGRAMS_A_JOB` and the next ones. One job in ten has dynamic shapes."""
+    """The programs whose seeds are `job * PROGRAMS_A_JOB` and the next ones."""
     seeds = range(job * PROGRAMS_A_JOB, (job + 1) * PROGRAMS_A_JOB)
-    programs = [generate(seed, dynamic=job % 10 == 9) for seed in seeds]
+    programs = [generate(seed, dynamic=job % DYNAMIC_PERIOD == 9) for seed in seeds]
     try:
         check(programs, "fxfarm")
     except Exception:

@@ -116,7 +116,8 @@ def _operator_samples(op, dtype, count, rng, gapped=False, gradients=True):
         function = lambda *args, **kwargs: op.op(*args, **kwargs).fill_(1)  # noqa: E731
     samples = []
     for index, given in _choose(enumerate(op.sample_inputs("cpu", dtype, requires_grad=gradients)), count, rng):
-        sample = given.noncontiguous() if gapped else given
+        is_strided = all(tensor.layout is torch.strided for tensor in tensors_in((given.input, given.args)))
+        sample = given.noncontiguous() if gapped and is_strided else given
         label = f"{dtype} sample {index}{', not contiguous' if gapped else ''}"
         samples.append(Sample(label, function, *_detached(((sample.input, *sample.args), sample.kwargs)), gradients))
     return samples
@@ -152,7 +153,7 @@ def judge_operator(name, count, seed):
     op, rng = OPERATORS[name], random.Random(f"{seed} {name}")
     torch.manual_seed(seed)
     known = len(fxfarm.reports())
-    dtype = torch.float32 if op.supports_dtype(torch.float32, "cpu") else torch.int64
+    dtype = next((each for each in (torch.float32, torch.int64) if op.supports_dtype(each, "cpu")), torch.complex64)
     verdicts = _judge_samples(
         _operator_samples(op, dtype, count, rng)
         + _operator_samples(op, dtype, _share(count, 3), rng, gapped=True)
