@@ -1,5 +1,6 @@
 #include "frontend/results.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "frontend/aliasing.hpp"
@@ -83,7 +84,12 @@ class Describer {
     const auto view_of = [&](ir::Alias alias, std::int32_t base) {
       return ir::Output{alias, base, requires_grad, x->object.type(), untracked};
     };
-    if (is_input(root)) return view_of(ir::Alias::view_of_input, root->id);
+    if (is_input(root)) {
+      // A layout does not say which of the repeated elements a view came from, and so where its gradient goes.
+      decline_if(requires_grad && std::ranges::count(root.type().strides, ir::Expr(0)) > 0,
+                 "an output is a view of an expanded input");
+      return view_of(ir::Alias::view_of_input, root->id);
+    }
     decline_if(tracing().nodes[root->producer].op == ir::constant_op, "an output is a constant");
     if (!requires_grad) return {};
     Group& group = groups_[root->id];

@@ -38,7 +38,7 @@ std::vector<bool> pinned_nodes(const ir::Graph& graph, const std::vector<ir::Sym
 
   std::vector<bool> unbound;
   for (const ir::Symbol& symbol : symbols) unbound.push_back(symbol.data_dependent);
-  for (const ir::ValueId input : graph.inputs) bind_symbols(graph.type(input), unbound);
+  // Inputs do not count: a tangent has such a symbol in its type, and arrives after the forward pass needs it.
   for (std::size_t n = 0; n < graph.nodes.size(); ++n) {
     for (const ir::ValueId result : graph.nodes[n].results) {
       if (bind_symbols(graph.type(result), unbound)) pinned[n] = true;

@@ -305,7 +305,12 @@ distributed.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank
 torch.manual_seed(0)
 module = nn.Sequential(nn.Linear(64, 600), nn.GELU(), nn.Linear(600, 600), nn.Tanh(), nn.Linear(600, 8))
 whole, batches = copy.deepcopy(module), torch.randn(2, 4, 64)
-compiled = torch.compile(nn.parallel.DistributedDataParallel(module, bucket_cap_mb=1), backend="fxfarm")
+class Model(nn.Module):  # Dynamo skips a frame that is all PyTorch's own.
+    def forward(self, x):
+        return self.layers(x)
+model = Model()
+model.layers = module
+compiled = torch.compile(nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1), backend="fxfarm")
 for _ in range(2):
     compiled(batches[rank]).square().mean().backward()
     whole(batches).square().mean().backward()
