@@ -102,6 +102,8 @@ int serve(Settings settings) {
   settings.node.local_workers = static_cast<std::size_t>(settings.workers);
   const fs::path home = settings.home.empty() ? messages::default_home() : fs::absolute(settings.home);
   settings.node.cache = settings.cache.settings(home, settings.keys);
+  std::error_code ignored;  // The store reports it, and compiles go on without one.
+  if (settings.node.cache.redis.empty()) fs::create_directories(home, ignored);
   actors::CoordinatorNode node(settings.node, post_stopped);
   std::optional<HttpServer> http;
   if (!settings.http.empty()) http.emplace(settings.http, node);

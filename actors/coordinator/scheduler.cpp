@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <utility>
+#include <algorithm>
 
 #include "actors/log.hpp"
 
@@ -67,9 +67,9 @@ void Scheduler::worker_spoke(PeerId peer, messages::WorkerStatus status) {
         {{"worker", name_of(status)}, {"its_build", status.build}, {"build", build_}});
   }
   Worker& worker = place->second;
-  const bool was_suspect = std::exchange(worker.silent_ticks, 0) >= suspect_ticks;
+  worker.silent_ticks = 0;
   messages::WorkerStatus& known = worker.report;
-  if (!joined && !was_suspect && known == status) return;
+  if (idle_.contains(peer) && known == status) return;
   known = std::move(status);
   if (is_usable(worker)) std::erase_if(unserved_, [&](ir::Stage role) { return contains(known.roles, role); });
   offer_work(peer);
@@ -102,6 +102,8 @@ void Scheduler::worker_lost(const messages::Lost& lost) {
   const auto open = tasks_.find(worker.mapped().task);
   if (open == tasks_.end() || open->second.worker != peer) return;
   if (status.draining || undelivered == open->first) --open->second.attempts;  // It never got the task.
+  // Its neighbours may be dying with it, and would use up the task's attempts. Their next heartbeat clears them.
+  std::erase_if(idle_, [&](PeerId other) { return workers_.at(other).report.host == status.host; });
   retry(open->first, "worker_lost", fmt::format("worker {} was lost ({})", name_of(status), cause));
 }
 

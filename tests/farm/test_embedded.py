@@ -28,7 +28,7 @@ def ask_status(program=PROGRAM, barrier=None):
     if barrier:
         barrier.wait()
     connection = _runtime.Connection.embedded(str(program), _runtime.default_home(), [])
-    return msgpack.unpackb(connection.start("StatusRequest", msgpack.packb({})).receive()[1])
+    return msgpack.unpackb(connection.start("StatusRequest", msgpack.packb({})).receive(120)[1])
 
 
 def farm_pids():

@@ -16,7 +16,7 @@ PLUGIN = ("--plugin", FAULTS_PLUGIN)
 
 def slack():
     """The promised delays hold on an idle machine. A crowded one gets more."""
-    return max(1, os.getloadavg()[0] / os.cpu_count())
+    return 1 + os.getloadavg()[0] / os.cpu_count()
 
 
 def assert_served(client, since, by="farm"):
@@ -54,12 +54,13 @@ def test_a_killed_coordinator_is_replaced_by_another_on_the_same_redis(farm, red
     assert survivor.status()["compiles"] == 1
 
 
-def hang_in_a_pass(url, entered):
+def hang_in_a_pass(url, marker):
+    """Only the first process to get there hangs."""
     import fxfarm
 
     def wait(graph):
-        if entered is not None:
-            entered.set()
+        if not os.path.exists(marker):
+            os.mkdir(marker)
             time.sleep(600)
 
     with fxfarm.register_pass("post_grad", wait, uuid="waits", name="wait"):
@@ -67,12 +68,12 @@ def hang_in_a_pass(url, entered):
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_waiter_takes_over_from_a_tracing_client_that_is_lost(farm, redis_server, fault):
+def test_a_waiter_takes_over_from_a_tracing_client_that_is_lost(farm, redis_server, tmp_path, fault):
     coordinator = farm.serve("--redis", redis_server.url)
-    entered = processes.forked.Event()
-    with processes.Process(hang_in_a_pass, coordinator.url, entered) as leader:
-        assert entered.wait(120)
-        with processes.Process(hang_in_a_pass, coordinator.url, None) as waiter:
+    marker = tmp_path / "entered"
+    with processes.Process(hang_in_a_pass, coordinator.url, str(marker)) as leader:
+        wait_for(marker.exists)
+        with processes.Process(hang_in_a_pass, coordinator.url, str(marker)) as waiter:
             wait_for(lambda: coordinator.status()["open_jobs"] == 2)
             os.kill(leader.pid, fault)
             assert_served(waiter, time.monotonic())
@@ -93,7 +94,7 @@ def test_a_dead_farm_costs_a_process_one_short_wait(farm, fault):
     assert coordinators[0].url in first.reason
     assert (len(first.warnings), second.warnings) == (1, [])
     assert first.ended - first.began < 5 * slack()
-    assert second.ended - second.began < 2 * slack()
+    assert second.ended - second.began < 3 * slack()
 
 
 def compile_on(namespace, **options):

@@ -75,8 +75,8 @@ def test_a_key_sets_the_namespace_and_the_right_to_write(farm, keys):
     reader = farm.client(coordinator, issue(keys, "reader", "--role", "read-only", "--namespace", "vision"))
     writer = farm.client(coordinator, issue(keys, "writer", "--namespace", "vision"))
     stranger = farm.client(coordinator, issue(keys, "stranger", "--namespace", "speech"))
-    results = [peer.compile(chain_request()).get("cache") for peer in (reader, writer, reader, stranger)]
-    assert [result == "hit" for result in results] == [False, False, True, False]
+    results = [peer.compile(chain_request()) for peer in (reader, writer, reader, stranger)]
+    assert [each.get("cache") == "hit" for each in results] == [False, False, True, False], coordinator.log.read_text()
 
 
 def test_an_open_address_needs_keys_or_the_word_insecure():

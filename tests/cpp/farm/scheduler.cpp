@@ -98,7 +98,9 @@ TEST_CASE_METHOD(Bench, "a task that costs three workers fails alone") {
   submit("poison");
   for (PeerId peer = 1; peer <= 3; ++peer) {
     CHECK(given.at(peer).name == "poison");
+    workers.erase(peer);
     scheduler.worker_lost({.peer = peer, .cause = "it died"});
+    pass(1);
   }
   CHECK_THAT(failure("poison"), Contains("crashed or hung 3 workers") && Contains("joint"));
   submit("innocent");
@@ -111,7 +113,8 @@ TEST_CASE_METHOD(Bench, "a machine that goes with all its workers is not blamed 
   submit("task");
   SECTION("frozen") { pass(Scheduler::worker_silence_ticks + 1); }
   SECTION("killed") {
-    for (PeerId peer = 1; peer <= 5; ++peer) scheduler.worker_lost({.peer = peer, .undelivered = given.at(peer).id});
+    for (PeerId peer = 1; peer <= 5; ++peer) scheduler.worker_lost({.peer = peer});
+    pass(1);
   }
   CHECK(finish(6) == "task");
   CHECK(outcomes.at("task").type == "done");
