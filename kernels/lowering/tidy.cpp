@@ -1,8 +1,11 @@
 #include "kernels/lowering/tidy.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/ops.hpp"
+#include "kernels/lowering/views.hpp"
+#include "kernels/rewriter.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -44,6 +47,26 @@ void tidy_layouts(ir::Graph& graph, const Sizes& sizes) {
     if (plain) continue;
     for (const ir::ValueId operand : ir::operands_of(*node)) observed[operand] = true;
   }
+}
+
+void separate_views(ir::Graph& graph, const Sizes& sizes) {
+  Rewriter rewriter(graph, sizes);
+  rewriter.rewrite([&](const ir::Node& node) {
+    if (node.results.size() < 2 || !is_transparent_view(graph, node, sizes)) return false;
+    const ir::Arg& whole = node.args[0];
+    const int dim = ir::wrap_dim(node.args.back().integer(), graph.type(whole).rank());
+    Expr end;
+    for (const ir::ValueId part : node.results) {
+      const bool keeps_dim = graph.type(part).rank() == graph.type(whole).rank();
+      const Expr begin = std::exchange(end, end + (keeps_dim ? graph.type(part).sizes.at(dim) : 1));
+      if (keeps_dim) {
+        rewriter.define("aten.slice.Tensor", {whole, dim, begin, end, 1}, {part});
+      } else {
+        rewriter.define("aten.select.int", {whole, dim, begin}, {part});
+      }
+    }
+    return true;
+  });
 }
 
 }  // namespace fxfarm::kernels

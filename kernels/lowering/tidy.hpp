@@ -1,4 +1,4 @@
-// Restates the layouts that tracing leaves, so that more results are provably dense and can get a kernel.
+// Restates what tracing leaves in forms that suit lowering.
 #pragma once
 
 #include "ir/graph.hpp"
@@ -9,5 +9,8 @@ namespace fxfarm::kernels {
 /// Drops the `max(1, size)` that PyTorch puts into strides for the sake of empty tensors. Closes the gaps of a result
 /// that inherited them from a slice, as that of `copy` does, if nothing can tell.
 void tidy_layouts(ir::Graph& graph, const Sizes& sizes);
+
+/// Turns `split` and `unbind` into a view for each result, so that a group holds only those that it reads.
+void separate_views(ir::Graph& graph, const Sizes& sizes);
 
 }  // namespace fxfarm::kernels

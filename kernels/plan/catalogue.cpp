@@ -5,9 +5,8 @@
 #include "ir/checked.hpp"
 
 namespace fxfarm::kernels {
-namespace {
 
-std::size_t rough_hash(const ir::Kernel& kernel) {
+std::size_t KernelHash::operator()(const ir::Kernel& kernel) const {
   std::size_t hash = 0;
   for (const ir::KernelBuffer& buffer : kernel.buffers) hash = ir::mix_hash(hash, ir::hash_of(buffer.elements));
   for (const ir::Nest& nest : kernel.nests) {
@@ -18,18 +17,14 @@ std::size_t rough_hash(const ir::Kernel& kernel) {
   return hash;
 }
 
-}  // namespace
-
 std::int32_t Catalogue::number_of(DraftKernel& drafted) {
-  std::vector<std::int32_t>& bucket = by_hash_[rough_hash(drafted.kernel)];
-  for (const std::int32_t number : bucket) {
-    if (planned_.kernels[number] == drafted.kernel) return number;
-  }
+  const auto [entry, is_new] = numbers_.try_emplace(drafted.kernel, static_cast<std::int32_t>(numbers_.size()));
+  if (!is_new) return entry->second;
   planned_.artifact.kernels.push_back(
       {.name = drafted.name, .buffers = drafted.kernel.buffers, .scalars = drafted.kernel.scalars});
   planned_.sources.emplace_back();
   planned_.kernels.push_back(std::move(drafted.kernel));
-  return bucket.emplace_back(static_cast<std::int32_t>(planned_.kernels.size()) - 1);
+  return entry->second;
 }
 
 void Catalogue::add(Draft& draft) {

@@ -8,6 +8,10 @@
 
 namespace fxfarm::kernels {
 
+struct KernelHash {
+  std::size_t operator()(const ir::Kernel& kernel) const;
+};
+
 class Catalogue {
  public:
   explicit Catalogue(Planned& planned) : planned_(planned) {}
@@ -19,7 +23,7 @@ class Catalogue {
   std::int32_t number_of(DraftKernel& drafted);
 
   Planned& planned_;
-  std::unordered_map<std::size_t, std::vector<std::int32_t>> by_hash_;
+  std::unordered_map<ir::Kernel, std::int32_t, KernelHash> numbers_;
 };
 
 }  // namespace fxfarm::kernels

@@ -30,7 +30,8 @@ std::string kernel_name(const Roles& roles) {
     std::string_view op = roles.graph.nodes[at].op;
     op.remove_prefix(op.find_first_not_of('_', op.find('.') + 1));
     op = op.substr(0, op.find_last_not_of('_', op.find('.') - 1) + 1);
-    if (std::ranges::count(parts, op) > 0) continue;
+    const bool is_mere_number = op == "scalar_tensor" && roles.of_node[at] == Role::inlined;
+    if (is_mere_number || std::ranges::count(parts, op) > 0) continue;
     parts.push_back(op);
     name.append(name.empty() ? "" : "_").append(op);
   }
@@ -60,13 +61,15 @@ std::optional<LoweredGroup> lower_group(const ir::Graph& region, const Sizes& si
 
 std::size_t rough_hash(const ir::Graph& region) {
   std::size_t hash = 0;
-  for (const ir::Type& type : region.types) hash = ir::mix_hash(hash, ir::hash_of(type.offset));
-  for (const ir::Node& node : region.nodes) {
-    hash = ir::mix_hash(hash, std::hash<std::string>()(node.op));
-    for (const ir::Arg& arg : node.args) hash = ir::mix_hash(hash, ir::hash_of(arg));
-    for (const ValueId result : node.results) {
-      for (const ir::Expr& size : region.type(result).sizes) hash = ir::mix_hash(hash, ir::hash_of(size));
+  for (const ir::Type& type : region.types) {
+    hash = ir::mix_hash(hash, ir::hash_of(type.offset));
+    for (int dim = 0; dim < type.rank(); ++dim) {
+      hash = ir::mix_hash(ir::mix_hash(hash, ir::hash_of(type.sizes[dim])), ir::hash_of(type.strides[dim]));
     }
+  }
+  for (const ir::Node& node : region.nodes) {
+    hash = ir::mix_hash(hash, std::hash<std::string>()(node.op) + std::hash<std::string>()(node.origin.source));
+    for (const ir::Arg& arg : node.args) hash = ir::mix_hash(hash, ir::hash_of(arg));
   }
   return hash;
 }

@@ -114,8 +114,29 @@ TEST_CASE("equal work on other tensors, slices and symbols is one kernel") {
                         symbols({5, 7}));
   CHECK(layers.work() == Lines{"exp 8", "exp 8", "exp s0", "exp s0"});
   CHECK(layers.planned.kernels.size() == 2);
+  CHECK(layers.fused.graph.nodes[0].regions[0].types.size() == 3);
   CHECK(layers.planned.sources[0] == Lines{"model.py:2", "model.py:3"});
   CHECK(layers.steps(ir::StepKind::kernel)[3].scalars == std::vector{ir::Expr::symbol(1)});
+}
+
+TEST_CASE("flat loops that differ only in length share a kernel") {
+  const Compiled step(R"(graph(%x: float32[3, 8], %y: float32[100], %rate: float32[]) {
+    %a: float32[3, 8] = aten.mul.Tensor(%x, %rate)
+    %b: float32[100] = aten.mul.Tensor(%y, %rate)
+    %c: float32[3, 8] = aten.exp.default(%x) {hints={fuse="false"}}
+    return %a, %b, %c })");
+  CHECK(step.work() == Lines{"mul s0", "mul s0", "exp 24"});
+  CHECK(step.planned.kernels.size() == 2);
+  CHECK(step.steps(ir::StepKind::kernel)[1].scalars == std::vector<ir::Expr>{100});
+}
+
+TEST_CASE("a copy into a slice needs no tensor with gaps") {
+  CHECK(Compiled(R"(graph(%x: float32[4, 8], %new: float32[4, 2]) {
+    %part: float32[4, 2]{8, 1} = aten.slice.Tensor(%x, 1, 0, 2, 1)
+    %copy: float32[4, 2]{8, 1} = aten.copy.default(%part, %new, false)
+    %y: float32[4, 8] = aten.slice_scatter.default(%x, %copy, 1, 0, 2, 1)
+    return %y })")
+            .work() == Lines{"copy_slice_scatter 4 2 | 4 6"});
 }
 
 TEST_CASE("sizes are compared and divided as polynomials") {
