@@ -17,8 +17,9 @@ std::vector<Pass> built_in_passes() {
   add(ir::Stage::joint, "cse", merge_common_subexpressions);
   add(ir::Stage::joint, "dce", remove_dead_code);
 
-  // Decomposing comes after partitioning so that custom passes see whole ops, and first here so that the rest clean up
+  // Decomposing comes after partitioning so that custom passes see whole ops, and early here so that the rest clean up
   // after it. Folding exposes identities, and removing those exposes repeats.
+  add(ir::Stage::post_grad, "unroll_foreach", unroll_foreach);
   add(ir::Stage::post_grad, "decompose", decompose);
   add(ir::Stage::post_grad, "fold_constants", fold_constants);
   add(ir::Stage::post_grad, "simplify_algebra", simplify_algebra);

@@ -17,6 +17,8 @@ bool fold_constants(ir::Graph& graph, const PassContext& context);
 bool simplify_views(ir::Graph& graph, const PassContext& context);
 /// Removes ops that give back their operand for every value, NaN and negative zero included.
 bool simplify_algebra(ir::Graph& graph, const PassContext& context);
+/// Writes a `_foreach_` op as the plain op on each tensor, so that the ops of an optimizer fuse.
+bool unroll_foreach(ir::Graph& graph, const PassContext& context);
 /// Writes compound ops in terms of those that kernels are generated for.
 bool decompose(ir::Graph& graph, const PassContext& context);
 

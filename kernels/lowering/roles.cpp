@@ -107,8 +107,9 @@ class Assigner {
     const Sizes& sizes = roles_.sizes;
     const std::int64_t reads = sizes.elements(graph_.type(reads_once(node) ? operand : node.results[0]));
     readers.broadcast |= reads > sizes.elements(graph_.type(base));
-    readers.overlapped |= (operand != base && overlaps(graph_.type(operand), graph_.type(base), sizes)) ||
-                          (is_padding(node) && readers_[node.results[0]].overlapped);
+    readers.overlapped |=
+        (operand != base && overlaps(graph_.type(operand), graph_.type(base), sizes)) ||
+        (is_padding(node) && readers_[node.results[0]].overlapped && !roles_.in_memory[node.results[0]]);
     readers.need_stage |= !may_share_kernel(node, graph_.nodes[roles_.producer[base]]) ||
                           (operand != base && !map_view(graph_.type(operand), graph_.type(base), sizes));
   }

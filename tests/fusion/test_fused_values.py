@@ -133,3 +133,16 @@ def test_updates_in_place_read_the_old_values():
     tensors = [torch.randn(9, 9) for _ in range(5)]
     (report,) = assert_like_eager(step, *tensors, torch.tensor([4]))
     assert set(report.aten_calls) <= {"aten.index_copy_.default", "aten.index_put_.default"}
+
+
+def test_foreach_ops_fuse_into_one_kernel_for_tensors_of_all_sizes():
+    def step(weights, averages, gradients):
+        torch._foreach_mul_(averages, 0.9)
+        torch._foreach_addcmul_(averages, gradients, gradients, 0.1)
+        roots = torch._foreach_add(torch._foreach_sqrt(torch._foreach_abs(averages)), [1e-3] * len(weights))
+        torch._foreach_sub_(weights, torch._foreach_div(gradients, roots), alpha=0.01)
+
+    lists = [[torch.randn(shape) for shape in [(3, 5), (100,), (7, 2, 9)]] for _ in range(3)]
+    (report,) = assert_like_eager(step, *lists)
+    assert not report.aten_calls
+    assert report.kernels_built + report.kernels_reused == 1
