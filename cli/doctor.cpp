@@ -21,6 +21,7 @@ using messages::Message;
 /// An idle farm compiles the trial in milliseconds. This allows for a queue, and for the start of the embedded farm.
 constexpr std::chrono::seconds trial_patience{60};
 constexpr std::string_view trial_program =
+    "fxfarm.ir 1 joint\n"
     "graph(%x: float32[64]) { %y: float32[64] = aten.sin.default(%x) return %y }";
 /// Its last line says what it found, or is the exception.
 constexpr const char* python_trial = R"sh(python3 -W ignore -c '

@@ -26,12 +26,9 @@ def use_swiglu(graph: torch.fx.Graph) -> None:
     def replacement(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
         return swiglu(gate, up)
 
-    def trace(function: object, inputs: list[torch.Tensor]) -> torch.fx.GraphModule:
-        """Passes see ops such as `silu` whole, so the pattern is traced without Inductor's decompositions."""
-        return fwd_only(function, inputs, get_decomp_fn=dict)
-
-    patterns = PatternMatcherPass()
-    register_replacement(pattern, replacement, [torch.empty(2, 2), torch.empty(2, 2)], trace, patterns)
+    patterns, inputs = PatternMatcherPass(), [torch.empty(2, 2), torch.empty(2, 2)]
+    # Passes see ops such as `silu` whole, so the pattern is traced without Inductor's decompositions.
+    register_replacement(pattern, replacement, inputs, fwd_only, patterns, get_decomp_fn=dict)
     print("the pass ran, with", patterns.apply(graph), "match")
 
 

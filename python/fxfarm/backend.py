@@ -28,9 +28,10 @@ def backend(
     """Compiles one of Dynamo's graphs. docs/options.md lists the options."""
     start = time.perf_counter()
     settings = resolve(options, mode)
+    epoch = guards.current_epoch()
     passes = selection.select(settings.given)
     has_own_passes = not inductor.SLOTS.keys().isdisjoint(settings.given)
-    guarded = selection.current_digest() if has_own_passes else selection.digest_of(passes)
+    digest = selection.current_digest() if has_own_passes else selection.digest_of(passes)
     again = functools.partial(torch.compile, backend=backend, options=settings.given, dynamic=False)
     job = Job(Subject.of(gm, example_inputs), settings, passes, guards.compiling_function(), again, start)
     _check_timing(job)
@@ -42,7 +43,7 @@ def backend(
         compiled = compile_in_background(job)
     else:
         compiled = outcome.conclude(job, job.run_and_guard)
-    guards.guard_surroundings(guarded)
+    guards.guard_surroundings(epoch, digest)
     weights = job.subject.weights
     return (lambda *args: compiled(*args, *weights)) if weights else compiled
 

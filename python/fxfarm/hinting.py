@@ -19,6 +19,8 @@ class Ambient(NamedTuple):
     """The regions that are open in running Python. They apply to the frames that Dynamo compiles inside them."""
 
     custom: dict[str, Any]
+    #: The same, for Dynamo to guard on.
+    text: str
     outer: "Ambient | None"
 
 
@@ -81,7 +83,8 @@ class hints(contextlib.ContextDecorator):
 
     @torch.compiler.disable
     def __enter__(self) -> None:
-        ambient.set(Ambient(nest_hints(ambient_hints(), self.custom()), ambient.get()))
+        custom = nest_hints(ambient_hints(), self.custom())
+        ambient.set(Ambient(custom, json.dumps(custom, sort_keys=True), ambient.get()))
 
     @torch.compiler.disable
     def __exit__(self, *exception: object) -> None:

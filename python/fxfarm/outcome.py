@@ -28,7 +28,8 @@ def conclude(job: Job, get_answer: Callable[[], Struct], may_fall_back: bool = T
     try:
         answer = get_answer()
         with job.timing("load"):
-            compiled = _runtime.load(answer["artifact"], on_overlap=Recompiler(job.subject.gm, job.compile_again))
+            recompiler = Recompiler(job.subject.original or job.subject.gm, job.compile_again)
+            compiled = _runtime.load(answer["artifact"], on_overlap=recompiler)
     except _NEVER_HIDDEN:
         raise
     except Exception as error:

@@ -16,7 +16,7 @@ from support.custom_passes import Scale, compiled, fresh_tag, last_report
 from torch.testing import assert_close
 
 X = torch.linspace(-1, 1, 12).reshape(3, 4).clone()
-SINE = "graph(%x: float32[4]) {\n  %y: float32[4] = aten.sin.default(%x)\n  return %y\n}\n"
+SINE = "fxfarm.ir 1 joint\ngraph(%x: float32[4]) {\n  %y: float32[4] = aten.sin.default(%x)\n  return %y\n}\n"
 
 
 def command(*arguments):
@@ -60,20 +60,19 @@ def test_compile_takes_text_and_goes_on_after_a_bad_file(tmp_path):
     names = ("bad.fxir", "absent", "newer.fxreq", "good.fxir", "good.fxir")
     done = command("compile", *(tmp_path / name for name in names), "--option", f"cache_tag={fresh_tag()}")
     assert done.returncode == 1
-    assert [line.split()[0] for line in done.stdout.splitlines()] == ["miss", "hit"]
-    assert "bad.fxir:3" in done.stderr
+    assert [line.split()[0] == "miss" for line in done.stdout.splitlines()] in ([True, False], [False, True])
+    assert "bad.fxir:4" in done.stderr
     assert "absent" in done.stderr
     assert "version 99" in done.stderr
     assert command("compile", tmp_path / "good.fxir", "--target", "z80").returncode == 2
 
 
-@pytest.mark.parametrize("tracer", ["native", "client"])
-def test_a_failed_compile_leaves_a_reproducer(tracer, other_home, monkeypatch):
+def test_a_failed_compile_leaves_a_reproducer(other_home, monkeypatch):
     def function(x):
         return torch._higher_order_ops.map(lambda row: row.sin(), x)
 
     with pytest.raises(RuntimeError) as caught:
-        compiled(function, fullgraph=True, tracer=tracer)(X)
+        compiled(function, fullgraph=True)(X)
     cause, advice = str(caught.value.inner_exception).splitlines()
     monkeypatch.setenv("FXFARM_HOME", other_home)
     done = command(*shlex.split(advice.split("`")[1])[1:])

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 
+import msgpack
 import pytest
 import torch
 from fxfarm import _runtime
 from fxfarm.capture.subject import Subject
 from fxfarm.job import pack
+from fxfarm.passes.decoding import decode_dynamo_graph
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -71,6 +73,26 @@ def test_what_dynamo_assumed_counts():
         return x.sin() if x.shape[0] > x.shape[1] - 3 else x
 
     assert keyed(branches, X, dynamic=True) != keyed(lambda x: x.sin(), X, dynamic=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_graph_is_rebuilt_from_the_program_for_a_plug_in_that_changed_it(dynamic):
+    def function(x):
+        with torch.no_grad(), torch.autocast("cpu"):
+            product = x @ x.t()
+        y = torch.nn.functional.pad(x[..., 1::2, None], (0, 1), value=2.0).flatten()
+        y[0] = 3
+        return product, torch.max(x, dim=0).indices, torch.cat(x.split(2)[::-1]), y.view(x.shape[0], -1).sin()
+
+    def backend(gm, inputs):
+        subject = Subject.of(gm, inputs)
+        program = msgpack.unpackb(pack(subject.encode()[0]).replace(b"method.sin", b"method.cos"))
+        return decode_dynamo_graph(program, subject).forward
+
+    x = torch.rand(4, 6)
+    *same, cosines = torch.compile(function, backend=backend, dynamic=dynamic, fullgraph=True)(x)
+    *expected, sines = function(x)
+    torch.testing.assert_close((same, cosines**2), (expected, 1 - sines**2))
 
 
 def test_numbers_count_by_type_and_bits():

@@ -301,6 +301,29 @@ def test_changes_do_not_use_up_the_recompile_limit():
         function(X[0, 1:])
 
 
+def test_state_that_keeps_changing_causes_no_recompiles():
+    scale = Scale(2)
+    first, second = compiled(sine), compiled(lambda x: x.sin() + 1)
+    with fxfarm.register_pass("joint", scale):
+        first(X)
+        scale.factor = 3
+        assert_close(second(X), X.sin() * 3 + 1)
+        compiles = len(fxfarm.reports())
+        for scale.factor in (4, 5):
+            first(X), second(X)
+        assert len(fxfarm.reports()) == compiles
+    scale.factor = 2
+    with fxfarm.register_pass("joint", scale):
+        assert_close((first(X), second(X)), (X.sin() * 2, X.sin() * 2 + 1))
+
+
+def test_a_recompile_for_overlapping_inputs_runs_a_pass_once():
+    function, data = compiled(lambda a, b: a.add_(1).sin() + b, cache_tag=fresh_tag()), torch.zeros(3)
+    with fxfarm.register_pass("pre_grad", Scale(2)):
+        function(torch.zeros(2), torch.zeros(2))
+        assert_close(function(data[:2], data[1:]), torch.ones(2).sin() * 2 + torch.tensor([1, 0]))
+
+
 def test_a_compile_keeps_the_passes_that_it_began_with():
     def remove_both(graph):
         for handle in handles:

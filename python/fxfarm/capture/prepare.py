@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._dynamo.source import is_constant_source
 from torch.fx import Graph, GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from fxfarm.capture.graph import attribute, example_value
 from fxfarm.hinting import SET_KEYS, nest_hints
@@ -85,8 +86,10 @@ def _finish_hints(gm: GraphModule, ambient: dict[str, Any]) -> None:
 def specialize_module_floats(gm: GraphModule) -> None:
     """Makes constants of attributes such as a norm's `eps`, which `dynamic=True` passes in 0-d tensors.
 
-    Without that flag Dynamo makes a float symbolic only once it has seen it change, and then it stays so.
+    Without that flag Dynamo makes a float symbolic only once it has seen it change.
     """
+    if torch._dynamo.config.assume_static_by_default:
+        return
     for node in gm.graph.find_nodes(op="placeholder"):
         source = getattr(node, "_dynamo_source", None)
         if source is None or not source.guard_source.is_unspecialized_nn_module():
@@ -117,6 +120,18 @@ def inline_constants(gm: GraphModule) -> None:
         gm.recompile()
     for nested in nested_modules(gm):
         inline_constants(nested)
+
+
+def copy_of(gm: GraphModule) -> GraphModule:
+    """With nested graphs of its own, and the same tensors and fake values."""
+    graph = Graph()
+    graph.output(graph.graph_copy(gm.graph, {}))
+    copy = _LazyGraphModule(gm, graph)
+    copy.meta.update(gm.meta)
+    for name, nested in gm.named_children():
+        if isinstance(nested, GraphModule):
+            setattr(copy, name, copy_of(nested))
+    return copy
 
 
 def lift_weights(gm: GraphModule) -> tuple[GraphModule, list[Any]]:

@@ -20,6 +20,7 @@ _SEES_OFFSETS = re.compile(r"as_strided|storage_offset|\.set_\b|_reinterpret")
 # Each with PyTorch's default.
 _SETTINGS: dict[str, tuple[Callable[[], Any], Any]] = {
     "autocast_cache": (torch.is_autocast_cache_enabled, True),
+    "cache_key_tag": (lambda: torch.compiler.config.cache_key_tag, ""),
     "deterministic_warn_only": (torch.is_deterministic_algorithms_warn_only_enabled, False),
     "fill_uninitialized_memory": (torch._C._get_deterministic_fill_uninitialized_memory, True),
     "forward_ad_level": (lambda: torch.autograd.forward_ad._current_level, -1),

@@ -27,6 +27,8 @@ class Subject:
     weights: list[Any]
     fake_mode: Any
     symbols: SymbolTable
+    #: `gm` before the pre-grad passes, if they have run.
+    original: GraphModule | None = None
     #: Of the latest `encode`.
     capture: Capture = field(init=False)
 

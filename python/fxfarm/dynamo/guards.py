@@ -1,13 +1,18 @@
 """Makes Dynamo compile a frame again when its surroundings change: the Python passes, or the hints around its call.
 
-Dynamo guards on `token()`. Code for an earlier token stays in its cache, so going back costs nothing.
+An epoch is the time between two changes of the set of passes. A frame is guarded on the digest that the passes had when
+the epoch began, so going back to an earlier set finds its code in Dynamo's cache. If their state has changed since
+then, the digest does not describe the code, and the frame is guarded on the epoch itself. A fresh digest would make
+frames invalidate each other for ever once a pass reaches something that keeps changing, such as a step counter.
 """
 
 import contextvars
 import dataclasses
-import json
+import itertools
+import operator
+import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch._dynamo import convert_frame
 from torch._dynamo.guards import GuardBuilder, install_guard
@@ -16,49 +21,66 @@ from torch._dynamo.symbolic_convert import tls as translator
 from torch._dynamo.utils import ExactWeakKeyDictionary
 from torch._guards import _TLS, CompileContext
 
-from fxfarm import hinting
+from fxfarm.hinting import ambient
 from fxfarm.passes import inductor, registry, selection
 
-_WATCHED = (hinting.ambient, selection.running, *inductor.SLOT_VARIABLES)
+_WATCHED = (selection.running, *inductor.SLOT_VARIABLES)
 _read = contextvars.ContextVar.get
 
-#: The last surroundings that `token` saw, and their token. Each call of a compiled function compares them.
-_last: tuple[list[Any], str] = ([], "")
-#: For each code object, the passes that each of its compiles had.
+
+class Epoch(NamedTuple):
+    registered: object
+    watched: tuple[object, ...]
+    digest: str
+    name: str
+
+
+class _Thread(threading.local):
+    """Inductor's settings are a thread's own."""
+
+    epoch = Epoch(None, (), "", "")
+
+
+_thread = _Thread()
+_epoch_numbers = itertools.count()
+#: For each code object, the digest or epoch that each of its compiles is guarded on.
 _compiled_with = ExactWeakKeyDictionary()
 
 
-def token() -> str:
-    """Equal for surroundings in which a frame compiles to the same code."""
-    global _last
+def current_epoch() -> Epoch:
+    """Each call of a compiled function runs this."""
     compiling = _TLS.__dict__.get("compile_context")
-    if compiling is not None and hasattr(compiling, "fxfarm_token"):
-        return compiling.fxfarm_token  # Dynamo is building the guard, for passes that may have changed since.
-    now = [registry.registered, *map(_read, _WATCHED)]
-    seen, result = _last
-    if now != seen:
-        result = _token_of(selection.current_digest())
-        _last = (now, result)
-    return result
+    if compiling is not None and hasattr(compiling, "fxfarm_epoch"):
+        return compiling.fxfarm_epoch  # Dynamo is building the guard, for passes that may have changed since.
+    epoch = _thread.epoch
+    if epoch.registered is not registry.registered or any(map(operator.is_not, map(_read, _WATCHED), epoch.watched)):
+        seen = (registry.registered, tuple(map(_read, _WATCHED)))
+        epoch = _thread.epoch = Epoch(*seen, selection.current_digest(), f"epoch {next(_epoch_numbers)}")
+    return epoch
 
 
-def _token_of(passes: str) -> str:
-    return f"passes {passes}, hints {json.dumps(hinting.ambient_hints(), sort_keys=True)}"
+def passes_and_hints() -> str:
+    region = ambient.get()
+    return current_epoch().digest + region.text if region else current_epoch().digest
 
 
-def guard_surroundings(passes: str) -> None:
-    """Ties the frame that Dynamo is compiling to the passes with this digest. Call it last in the backend."""
-    global _last
+def epoch_and_hints() -> str:
+    region = ambient.get()
+    return current_epoch().name + region.text if region else current_epoch().name
+
+
+def guard_surroundings(epoch: Epoch, digest: str) -> None:
+    """Call it last in the backend, with the epoch and the digest of the passes as they were at its start."""
     tx, compiling = getattr(translator, "current_tx", None), CompileContext.try_get()
     if tx is None or compiling is None:
         return
-    _last = ([], "")  # A pass's state may have changed since `token` last looked.
-    compiling.fxfarm_token = _token_of(passes)
-    source = CallFunctionNoArgsSource(AttrSource(tx.import_source(__name__), token.__name__))
+    compiling.fxfarm_epoch = epoch
+    guard, value = (passes_and_hints, digest) if digest == epoch.digest else (epoch_and_hints, epoch.name)
+    source = CallFunctionNoArgsSource(AttrSource(tx.import_source(__name__), guard.__name__))
     install_guard(source.make_guard(GuardBuilder.EQUALS_MATCH))
     if tx.f_code not in _compiled_with:
         _compiled_with[tx.f_code] = {}
-    _compiled_with[tx.f_code][compiling.compile_id] = passes
+    _compiled_with[tx.f_code][compiling.compile_id] = value
 
 
 def compiling_function() -> str:
@@ -72,8 +94,8 @@ def _excusing_other_passes(compute_cache_size: Callable[..., Any]) -> Callable[.
         compiles = _compiled_with.get(frame.f_code)
         if not compiles:
             return compute_cache_size(frame, entries, total)
-        passes = selection.current_digest()
-        counted = [entry for entry in entries if compiles.get(entry.compile_id, passes) == passes]
+        epoch = current_epoch()
+        counted = [each for each in entries if compiles.get(each.compile_id) in (None, epoch.digest, epoch.name)]
         excused = len(entries) - len(counted)
         size = compute_cache_size(frame, counted, total - excused)
         size.fxfarm_excused = excused

@@ -17,7 +17,7 @@ from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Expr, Struct
 from fxfarm.ir.origins import BACKWARD_KEY, decode_hints
 from fxfarm.ir.symbols import fold
-from fxfarm.passes.values import FakeRunner, faking
+from fxfarm.passes.values import FakeRunner, faking, restoring_modes
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
@@ -301,7 +301,7 @@ class _DynamoDecoder(_Decoder):
             node.meta["val"] = fake
             self.define([input_id], functools.partial(_made, node), fake)
         runner = FakeRunner(self.gm, fake_mode)
-        with torch.set_grad_enabled(torch.is_grad_enabled()):
+        with restoring_modes():
             for node in self.source.get("nodes", ()):
                 self.origin = node.get("origin", {})
                 if node["op"] == "fxfarm.constant":

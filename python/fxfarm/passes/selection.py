@@ -128,4 +128,8 @@ def _uuid_of(each: Pass) -> str | None:
 
 def _fingerprint_of(each: Pass) -> dict[str, str]:
     wanted = each.fingerprint and getattr(each.fn, "fingerprint", True) is not False
-    return fingerprint.fields_of(each.fn) if wanted else {}
+    try:
+        return fingerprint.fields_of(each.fn) if wanted else {}
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise PassError(f"cannot read the state of pass '{each.name}' ({cause}): give it fingerprint=False") from error

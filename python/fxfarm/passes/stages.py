@@ -14,7 +14,7 @@ from torch.fx import Graph, GraphModule
 
 from fxfarm import _runtime
 from fxfarm.capture.identity import digest
-from fxfarm.capture.prepare import nested_modules
+from fxfarm.capture.prepare import copy_of, nested_modules
 from fxfarm.capture.subject import Subject
 from fxfarm.errors import PassError
 from fxfarm.ir import Struct
@@ -48,6 +48,7 @@ def call_pass(selected: Selected, graph: Graph, is_inference: bool) -> None:
 
 def run_pre_grad(passes: list[Selected], subject: Subject, for_farm: bool = True) -> Struct:
     """Edits the subject's graph, and returns `PassesDone`. A graph that will run eagerly need not fit the IR."""
+    subject.original = copy_of(subject.gm)
     for gm in _with_nested(subject.gm):
         for node in gm.graph.nodes:
             if "example_value" in node.meta:

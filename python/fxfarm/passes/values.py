@@ -29,6 +29,14 @@ def faking(fake_mode: Any) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def restoring_modes() -> Iterator[None]:
+    """Dynamo's graphs switch grad mode and autocast, and one that fails halfway does not switch back."""
+    autocast = torch.autocast("cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu"))
+    with torch.set_grad_enabled(torch.is_grad_enabled()), autocast:
+        yield
+
+
 class FakeRunner(Interpreter):
     """Runs single nodes on the values in their operands' metadata. Use it under `faking`."""
 
@@ -56,7 +64,7 @@ def run_on_fakes(gm: GraphModule, default_mode: Any) -> None:
     values = [example_value(node) for node in inputs]
     fake_mode = next((value.fake_mode for value in values if isinstance(value, FakeTensor)), default_mode)
     runner = FakeRunner(gm, fake_mode)
-    with faking(fake_mode), torch.set_grad_enabled(torch.is_grad_enabled()):
+    with faking(fake_mode), restoring_modes():
         for node in gm.graph.nodes:
             if node.op == "placeholder":
                 node.meta["val"] = example_value(node)

@@ -1,0 +1,45 @@
+// `fxfarm disassemble`: the assembly of an artifact's kernels, for the HTML report of a client, which has no LLVM.
+#include "kernels/disassemble.hpp"
+
+#include <fmt/core.h>
+
+#include "cli/command.hpp"
+#include "cli/input.hpp"
+#include "cli/json.hpp"
+#include "messages/codec.hpp"
+
+namespace fxfarm::cli {
+namespace {
+
+struct Flags {
+  std::string file;
+  bool json = false;
+};
+
+int run(const Flags& flags) {
+  const auto artifact = messages::decode<ir::Artifact>(read_input(flags.file));
+  std::map<std::string, std::string> listings;
+  for (const ir::KernelEntry& kernel : artifact.kernels) {
+    listings[kernel.symbol] = kernels::disassemble(artifact.library, kernel.symbol, artifact.target);
+    if (!flags.json) fmt::print("# {}\n{}\n", kernel.name, listings[kernel.symbol]);
+  }
+  if (flags.json) fmt::print("{}", json_text(listings));
+  return 0;
+}
+
+}  // namespace
+
+Command disassemble_command() {
+  const auto flags = std::make_shared<Flags>();
+  return {.name = "disassemble",
+          .summary = "Print the assembly of an artifact's kernels",
+          .examples = {"fxfarm disassemble artifact.bin"},
+          .arguments = {{.name = "FILE",
+                         .destination = &flags->file,
+                         .help = "The artifact of a Compiled message; - reads standard input",
+                         .required = true},
+                        {"--json", &flags->json, "Print JSON, by symbol"}},
+          .run = [flags] { return run(*flags); }};
+}
+
+}  // namespace fxfarm::cli
