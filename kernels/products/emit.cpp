@@ -73,7 +73,9 @@ void emit_product(Builder& b, const ir::Kernel& kernel) {
     const Value epilogue =
         b.closure([&](const Value& words) { emit_epilogue(b, kernel, kernel.nests[i], from_words<Block>(b, words)); });
     if (!shares_left) job.shared = right;
-    parts.push_back(b.address(to_words(b, Part{shares_left ? right : left, epilogue})));
+    const std::optional<std::int32_t> beside = buffer_beside_sums(kernel.nests[i]);
+    const Part part{shares_left ? right : left, epilogue, beside ? b.buffer(*beside, DType::float32) : Value()};
+    parts.push_back(b.address(to_words(b, part)));
   }
   job.parts = Record::table_of(b, parts);
   if (product.form == ir::ProductForm::depth) return run(b, DotProducts{job});

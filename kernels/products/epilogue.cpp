@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "kernels/codegen/dataflow.hpp"
 #include "kernels/lowering/sizes.hpp"
 
 namespace fxfarm::kernels::products {
 namespace {
 
+using codegen::is_access;
 using ir::Expr;
 using ir::InstrKind;
 
@@ -46,7 +48,7 @@ std::optional<ir::Shape> reader_loops(const ir::Nest& plain, const ir::Nest& rea
 }
 
 bool suits_vectors(const ir::Instr& instr) {
-  if (instr.kind != InstrKind::load && instr.kind != InstrKind::store) return instr.kind != InstrKind::reduce;
+  if (!is_access(instr)) return instr.kind != InstrKind::reduce;
   const Expr column = Expr::loop(column_loop);
   const Expr step =
       ir::substitute(instr.index, [&](const Expr& leaf) { return leaf == column ? leaf + 1 : leaf; }) - instr.index;
@@ -75,6 +77,14 @@ std::optional<std::int32_t> plain_result(const ir::Nest& epilogue) {
   if (epilogue.body.size() != plain_instructions) return std::nullopt;
   const std::int32_t buffer = epilogue.body.back().buffer;
   return epilogue == plain_epilogue(extents_of(epilogue), buffer) ? std::optional(buffer) : std::nullopt;
+}
+
+std::optional<std::int32_t> buffer_beside_sums(const ir::Nest& epilogue) {
+  const Expr in_order = dense_index(epilogue.loops);
+  const auto found = std::ranges::find_if(epilogue.body, [&](const ir::Instr& instr) {
+    return is_access(instr) && instr.dtype == ir::DType::float32 && instr.index == in_order;
+  });
+  return found == epilogue.body.end() ? std::nullopt : std::optional(found->buffer);
 }
 
 std::optional<ir::Nest> absorb(const ir::Nest& plain, const ir::Nest& reader, bool keep) {

@@ -16,6 +16,9 @@ ir::Nest plain_epilogue(const ir::Shape& extents, std::int32_t buffer);
 /// The buffer that a plain epilogue fills; none for any other.
 std::optional<std::int32_t> plain_result(const ir::Nest& epilogue);
 
+/// The first float32 buffer that an epilogue reads or writes in the order of the sums.
+std::optional<std::int32_t> buffer_beside_sums(const ir::Nest& epilogue);
+
 /// An epilogue that does the work of `reader`, if that reads what `plain` stores one element after the other, and
 /// vectorises along the columns. With `keep`, it stores the sums too.
 std::optional<ir::Nest> absorb(const ir::Nest& plain, const ir::Nest& reader, bool keep);

@@ -22,7 +22,7 @@ constexpr std::array<Routine, sizeof...(T)> routines_of{Routine{T::symbol, T::de
 
 /// Each comes before those that it calls.
 constexpr auto routines = routines_of<AttentionForward, AttentionBackward, BlockedProduct, DotProducts, Multiply,
-                                      CopyPanels, TransposePanels>;
+                                      MultiplyPairs, CopyPanels, TransposePanels>;
 
 ir::Bytes object_of(const Routine& routine, ir::Target target) {
   static std::mutex mutex;

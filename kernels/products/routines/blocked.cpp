@@ -70,41 +70,72 @@ class Task {
     b_.loop(whole.first, whole.end(), size, [&](const Value& at) { body(whole.piece(at, size)); });
   }
 
+  /// A packed block, and the one that comes after it.
+  struct Packed {
+    Span lanes;
+    Span depth;
+    Value panels;
+    Region next;
+    Value next_runs_a_unit;
+  };
+
   void multiply_block(const Span& lanes, const Span& units, const Span& depth) {
-    const int unit = tiling_.line_unit();
     b_.when(~job_.packed, [&] { pack(lanes, depth); });
-    const Value panels = select(job_.packed, packed_at(lanes, depth), panels_);
+    b_.when(blocking_.paired, [&] { interleave_rows(b_, panels_, depth.count); });
     list_offsets(b_, job_.part(b_, 0).lines.depth, depth.first, depth.count, depth_offsets_);
-    const Region next_block = block_after(lanes, depth);
-    const Value runs_a_unit = ceil_div(next_block.runs, units.count);
-    job_.each_share(
-        b_, units.first, units.end(), [&](const Part& part, const Value& first, const Value& last, const Value& start) {
-          const Value source = part.lines.elements + part.lines.batch.offset_at(batch_);
-          each_piece({first, last - first}, blocking_.lines, [&](const Span& lines) {
-            const Value lines_before = (start - units.first) * unit + lines.first - first;
-            const Value runs_before = lines_before / unit * runs_a_unit;
-            const Region share{next_block.start + runs_before * next_block.stride,
-                               clamp(next_block.runs - runs_before, 0, ceil_div(lines.count, unit) * runs_a_unit),
-                               next_block.length, next_block.stride};
-            const Span later_lines{lines.end(), min(last - lines.end(), blocking_.lines)};
-            Multiply call{
-                .source = source,
-                .line_offsets = line_offsets_,
-                .lines = lines.count,
-                .depth_offsets = depth_offsets_,
-                .depth = depth.count,
-                .panels = panels,
-                .panel_pitch = panel_pitch_,
-                .lanes = lanes.count,
-                .sums = sums_ + select(keeps_sums_, lines_before, 0) * sums_pitch_,
-                .sums_pitch = sums_pitch_,
-                .accumulate = depth.first > 0,
-                .next = choose(blocking_.lines_are_few, share, region_of(part.lines, source, later_lines, depth))};
-            locate_lines(call, part.lines.outer, lines);
-            run(b_, call);
-            b_.when(eq(depth.end(), depth_.count), [&] { finish(part, lines, lanes, call.sums); });
-          });
-        });
+    const Region next = block_after(lanes, depth);
+    const Packed block{lanes, depth, select(job_.packed, packed_at(lanes, depth), panels_), next,
+                       ceil_div(next.runs, units.count)};
+    const auto multiply_share = [&](const Part& part, const Value& first, const Value& last, const Value& unit) {
+      const Value source = part.lines.elements + part.lines.batch.offset_at(batch_);
+      each_piece({first, last - first}, blocking_.lines, [&](const Span& lines) {
+        const Value lines_before = (unit - units.first) * tiling_.line_unit() + lines.first - first;
+        const Region later_lines =
+            region_of(part.lines, source, {lines.end(), min(last - lines.end(), blocking_.lines)}, depth);
+        const Region factors =
+            choose(blocking_.lines_are_few, share_of_next(block, lines_before, lines.count), later_lines);
+        multiply_lines(block, part, source, lines, sums_ + select(keeps_sums_, lines_before, 0) * sums_pitch_,
+                       choose(blocking_.sums_are_largest, destination_of(part, lines, lanes), factors));
+      });
+    };
+    job_.each_share(b_, units.first, units.end(), multiply_share);
+  }
+
+  void multiply_lines(const Packed& block, const Part& part, const Value& source, const Span& lines, const Value& sums,
+                      const Region& next) {
+    Multiply call{.source = source,
+                  .line_offsets = line_offsets_,
+                  .lines = lines.count,
+                  .depth_offsets = depth_offsets_,
+                  .depth = block.depth.count,
+                  .panels = block.panels,
+                  .panel_pitch = panel_pitch_,
+                  .lanes = block.lanes.count,
+                  .sums = sums,
+                  .sums_pitch = sums_pitch_,
+                  .accumulate = block.depth.first > 0,
+                  .next = next};
+    locate_lines(call, part.lines.outer, lines);
+    b_.when(blocking_.paired, [&] { run(b_, MultiplyPairs{call}); }, [&] { run(b_, call); });
+    b_.when(eq(block.depth.end(), depth_.count), [&] { finish(part, lines, block.lanes, sums); });
+  }
+
+  Region share_of_next(const Packed& block, const Value& lines_before, const Value& lines) const {
+    const Value runs_before = lines_before / tiling_.line_unit() * block.next_runs_a_unit;
+    const Value runs = ceil_div(lines, tiling_.line_unit()) * block.next_runs_a_unit;
+    return {block.next.start + runs_before * block.next.stride, clamp(block.next.runs - runs_before, 0, runs),
+            block.next.length, block.next.stride};
+  }
+
+  /// What the epilogue of these lines and lanes will touch.
+  Region destination_of(const Part& part, const Span& lines, const Span& lanes) const {
+    const auto block = [&](const Span& rows, const Value& all_rows, const Span& columns, const Value& all_columns) {
+      return Region{part.destination + ((batch_ * all_rows + rows.first) * all_columns + columns.first),
+                    select(eq(b_.address(part.destination), 0), 0, rows.count), columns.count, all_columns};
+    };
+    const Value all_lines = part.lines.outer.size(), all_lanes = job_.shared.outer.size();
+    return choose(job_.transposed, block(lanes, all_lanes, lines, all_lines),
+                  block(lines, all_lines, lanes, all_lanes));
   }
 
   Value packed_at(const Span& lanes, const Span& depth) const {
@@ -115,7 +146,7 @@ class Task {
     const Side& side = job_.shared;
     const int width = tiling_.panel_width();
     b_.when(
-        lanes_are_consecutive(side),
+        side.outer.is_consecutive(),
         [&] {
           list_offsets(b_, side.depth, depth.first, depth.count, offsets_);
           run(b_,
@@ -173,7 +204,7 @@ class Task {
   /// whose elements are used several times over.
   static Region region_of(const Side& side, const Value& elements, const Span& outer, const Span& depth) {
     const Value start = elements + (side.outer.offset_at(outer.first) + side.depth.offset_at(depth.first));
-    const Value along_depth = side.depth.is_flat() & eq(side.depth.step(), 1);
+    const Value along_depth = side.depth.is_consecutive();
     const Value interleaved = eq(side.outer.step(), side.depth.run()) & eq(side.depth.step(), 1);
     Region region{start, select(eq(side.outer.step(), 1), depth.count, 0), outer.count, side.depth.step()};
     region =

@@ -72,24 +72,29 @@ Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
   const Side first_lines = job.part(b, 0).lines;
   Blocking blocking;
   blocking.lines_are_few = (lines <= few_lines) & (lines < lanes);
-  blocking.copy_lines = eq(job.part_count, 1) & lanes_are_consecutive(first_lines) & (first_lines.depth.step() > unit);
+  blocking.sums_are_largest = depth < min(lines, lanes);
+  blocking.paired = ~job.packed & (lanes <= tiling.lanes) & eq(depth & 1, 0) & first_lines.depth.is_consecutive();
+  blocking.copy_lines = eq(job.part_count, 1) & first_lines.outer.is_consecutive() & (first_lines.depth.step() > unit);
 
   const Value floats = select(blocking.lines_are_few, b.constant(tiling.cached_floats / 4), tiling.cached_floats);
   const Value least_lanes = select(blocking.lines_are_few, select(job.packed, b.constant(width), 2 * width),
                                    min(round_up(lanes, width), lanes_that_hide_memory));
   Value most_depth = min(floats / least_lanes, most_block_depth);
-  const Value strided = blocking.lines_are_few & ~job.packed & lanes_are_consecutive(job.shared);
+  const Value strided = blocking.lines_are_few & ~job.packed & job.shared.outer.is_consecutive();
   most_depth =
       select(strided, clamp(lines * strided_depth_a_line, least_strided_depth, most_strided_depth), most_depth);
   most_depth = select(blocking.copy_lines, min(most_depth, most_strided_depth), most_depth);
   blocking.depth = even_piece(depth, most_depth & -tiling.lanes, tiling.lanes);
-  blocking.lanes = even_piece(task_lanes, clamp((floats / blocking.depth) & -width, width, most_block_lanes), width);
+  // Large results are written in long rows, which are the lines' direction if they are transposed.
+  const Value by_lines = job.transposed & blocking.sums_are_largest;
+  const Value most_lanes = select(by_lines, b.constant(2 * width), most_block_lanes);
+  blocking.lanes = even_piece(task_lanes, clamp((floats / blocking.depth) & -width, width, most_lanes), width);
   // A block that is packed already must be one stretch of memory to be prefetched.
   blocking.lanes = select(job.packed & blocking.lines_are_few & (blocking.depth < depth), width, blocking.lanes);
 
   // Lines that come from memory are prefetched a block ahead, and the first block not at all, so theirs are small.
   const Value finished_units = clamp(finished_floats / (blocking.lanes * unit), 1, most_block_lines / unit);
-  blocking.lines = select(job.transposed, 1, finished_units) * unit;
+  blocking.lines = select(job.transposed & ~by_lines, 1, finished_units) * unit;
   blocking.units = select(blocking.depth < depth, min(partial_floats / (blocking.lanes * unit), units), units);
   return blocking;
 }

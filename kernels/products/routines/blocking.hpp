@@ -29,8 +29,11 @@ struct Blocking {
   Value lines;
   /// The units of lines whose partial sums are kept from one block of depth to the next.
   Value units;
-  /// Whether the packed side is the one that comes from memory, so that it is the one to prefetch.
+  /// Only the largest matrix is prefetched: the sums, or else the packed side, or else the lines.
+  Value sums_are_largest;
   Value lines_are_few;
+  /// Whether `MultiplyPairs` applies.
+  Value paired;
   /// Whether neighbouring lines are interleaved in memory. They are copied then, as a large step of depth would put
   /// them all in one set of the cache.
   Value copy_lines;
@@ -38,8 +41,5 @@ struct Blocking {
 
 /// Its depth does not depend on the grid, so any number of threads gives the same bits.
 Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid);
-
-/// Whether the lanes of a side are consecutive in memory, so that it is packed without transposing.
-inline Value lanes_are_consecutive(const Side& side) { return side.outer.is_flat() & eq(side.outer.step(), 1); }
 
 }  // namespace fxfarm::kernels::products

@@ -31,6 +31,7 @@ struct Axis {
   const Value& run() const { return extents.back(); }
   const Value& step() const { return strides.back(); }
   Value is_flat() const { return eq(extents[0] * extents[1], 1); }
+  Value is_consecutive() const { return is_flat() & eq(step(), 1); }
   Value offset_at(const Value& index) const;
 };
 

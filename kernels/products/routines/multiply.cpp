@@ -17,13 +17,16 @@ constexpr int cursor_values = 3;
 
 class Tiles {
  public:
-  Tiles(Builder& b, const Multiply& job)
+  /// A step takes `grain` of the depth: one, or a pair.
+  Tiles(Builder& b, const Multiply& job, int grain)
       : b_(b),
         job_(job),
         tiling_(tiling_for(b.target())),
+        grain_(grain),
+        steps_(job.depth / grain),
         cache_lines_(job.next.runs * ceil_div(job.next.length, cache_line_floats)) {
     const Value tiles = ceil_div(job.lines, tiling_.tile_lines) * ceil_div(job.lanes, tiling_.panel_width());
-    pace_ = min(ceil_div(cache_lines_, tiles * ceil_div(job.depth, steps_a_turn)), most_prefetches_a_turn);
+    pace_ = min(ceil_div(cache_lines_, tiles * ceil_div(steps_, steps_a_turn)), most_prefetches_a_turn);
   }
 
   /// The last few lines get a tile of half the height.
@@ -43,6 +46,7 @@ class Tiles {
       lines.push_back(job_.source + b_.load(job_.line_offsets + min(first + line, job_.lines - 1)));
     }
     const Value sums = job_.sums + first * job_.sums_pitch;
+    if (grain_ == 2) return tile(lines, 0, panel_vectors, sums, start);
     const Value wide = (job_.lanes + tiling_.lanes - 1) / tiling_.panel_width();
     const Cursor cursor = b_.loop(0, wide, 1, start, [&](const Value& panel, const Cursor& at) {
       return tile(lines, panel, panel_vectors, sums, at);
@@ -56,19 +60,19 @@ class Tiles {
     const Value packed = job_.panels + panel * job_.panel_pitch;
     Values state(lines.size() * vectors, b_.constant(0, DType::float32, tiling_.lanes));
     state.insert(state.end(), cursor.begin(), cursor.end());
-    state = b_.loop(0, job_.depth, steps_a_turn, state, [&](const Value& first, const Values& carried) {
+    state = b_.loop(0, steps_, steps_a_turn, state, [&](const Value& first, const Values& carried) {
       const Cursor moved = prefetch({carried.end() - cursor_values, carried.end()});
-      Values sums =
-          b_.loop(first, min(first + steps_a_turn, job_.depth), 1, {carried.begin(), carried.end() - cursor_values},
-                  [&](const Value& k, const Values& before) {
-                    return step(lines, b_.load(job_.depth_offsets + k), packed + k * tiling_.panel_width(), before);
-                  });
+      Values sums = b_.loop(
+          first, min(first + steps_a_turn, steps_), 1, {carried.begin(), carried.end() - cursor_values},
+          [&](const Value& k, const Values& before) {
+            return step(lines, b_.load(job_.depth_offsets + k * grain_), packed + k * tiling_.panel_width(), before);
+          });
       sums.insert(sums.end(), moved.begin(), moved.end());
       return sums;
     });
     Cursor moved(state.end() - cursor_values, state.end());
     state.resize(state.size() - cursor_values);
-    store(state, vectors, strip_sums + panel * tiling_.panel_width());
+    store(grain_ == 2 ? add_pairs(state) : state, vectors / grain_, strip_sums + panel * tiling_.panel_width());
     return moved;
   }
 
@@ -77,10 +81,23 @@ class Tiles {
     Values factors;
     for (int v = 0; v < vectors; ++v) factors.push_back(b_.load(row + v * tiling_.lanes, tiling_.lanes));
     for (std::size_t line = 0; line < lines.size(); ++line) {
-      const Value element = broadcast(b_.load(lines[line] + offset), tiling_.lanes);
+      const Value word =
+          reinterpret(b_.load(lines[line] + offset, grain_), grain_ == 2 ? DType::float64 : DType::float32);
+      const Value element = reinterpret(broadcast(word, tiling_.lanes / grain_), DType::float32);
       for (int v = 0; v < vectors; ++v) sums[line * vectors + v] = fma(element, factors[v], sums[line * vectors + v]);
     }
     return sums;
+  }
+
+  /// From two vectors that hold a pair of sums for each lane, to one.
+  Values add_pairs(const Values& sums) const {
+    std::array<std::vector<int>, 2> picks;
+    for (int lane = 0; lane < tiling_.panel_width(); ++lane) picks[lane % 2].push_back(lane);
+    Values totals;
+    for (std::size_t i = 0; i < sums.size(); i += 2) {
+      totals.push_back(permute(sums[i], sums[i + 1], picks[0]) + permute(sums[i], sums[i + 1], picks[1]));
+    }
+    return totals;
   }
 
   Cursor prefetch(const Cursor& cursor) {
@@ -112,6 +129,8 @@ class Tiles {
   Builder& b_;
   const Multiply& job_;
   Tiling tiling_;
+  int grain_;
+  Value steps_;
   Value cache_lines_;
   /// The cache lines to fetch in a turn, so that the cursor reaches the end before the work does.
   Value pace_;
@@ -121,7 +140,24 @@ class Tiles {
 
 void Multiply::define(Builder& b, const Value& words) {
   const auto job = from_words<Multiply>(b, words);
-  Tiles(b, job).emit();
+  Tiles(b, job, 1).emit();
+}
+
+void MultiplyPairs::define(Builder& b, const Value& words) {
+  const auto job = from_words<Multiply>(b, words);
+  Tiles(b, job, 2).emit();
+}
+
+void interleave_rows(Builder& b, const Value& panel, const Value& depth) {
+  const Tiling tiling = tiling_for(b.target());
+  const int width = tiling.panel_width();
+  std::vector<int> picks;
+  for (int lane = 0; lane < width; ++lane) picks.push_back(lane % 2 * tiling.lanes + lane / 2);
+  b.loop(0, depth / 2, 1, [&](const Value& pair) {
+    const Value even = b.load(panel + pair * 2 * width, tiling.lanes);
+    const Value odd = b.load(panel + (pair * 2 + 1) * width, tiling.lanes);
+    b.store(panel + pair * width, permute(even, odd, picks));
+  });
 }
 
 }  // namespace fxfarm::kernels::products

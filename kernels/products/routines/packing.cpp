@@ -9,6 +9,9 @@
 namespace fxfarm::kernels::products {
 namespace {
 
+/// The processor does not foresee rows that lie pages apart.
+constexpr int rows_ahead = 6;
+
 Value place_of_lane(const Packing& job, const Value& lane, const Tiling& tiling) {
   const int width = tiling.panel_width();
   return job.destination + ((lane >> std::countr_zero<unsigned>(width)) * job.panel_pitch + (lane & (width - 1)));
@@ -21,8 +24,10 @@ void CopyPanels::define(Builder& b, const Value& words) {
   const Tiling tiling = tiling_for(b.target());
   b.loop(0, job.depth, 1, [&](const Value& k) {
     const Value row = job.source + b.load(job.offsets + k);
+    const Value later_row = job.source + b.load(job.offsets + min(k + rows_ahead, job.depth - 1));
     const Value row_start = k * job.row_pitch;
     each_vector(b, job.lanes, [&](const Value& lane, const Value& mask) {
+      b.prefetch(later_row + lane);
       b.store(place_of_lane(job, lane, tiling) + row_start, b.load(row + lane, tiling.lanes, mask));
     });
   });

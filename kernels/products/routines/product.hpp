@@ -37,10 +37,13 @@ struct Side {
 struct Part {
   Side lines;
   Value epilogue;
+  /// Memory to prefetch for the epilogue, laid out as the sums are; or none.
+  Value destination;
 
   void fields(Record& record) {
     record.records(lines);
     record.integers(epilogue);
+    record.floats(destination);
   }
 };
 
