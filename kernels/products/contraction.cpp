@@ -84,9 +84,10 @@ class Chooser {
   std::optional<ir::Product> best(std::optional<int> prepacked) const {
     std::optional<ir::Product> best;
     double least = INFINITY;
+    const bool may_prepack = prepacked == right_ && batch_.empty() && contraction_.offsets[right_] == 0;
     for (const ProductForm form :
          {ProductForm::depth, ProductForm::packed_columns, ProductForm::rows, ProductForm::columns}) {
-      if (form == ProductForm::packed_columns && (prepacked != right_ || !batch_.empty())) continue;
+      if (form == ProductForm::packed_columns && !may_prepack) continue;
       ir::Product product = arrange(form);
       const double current = cost(product);
       if (current >= least) continue;

@@ -1,8 +1,11 @@
 #include "kernels/products/convolution.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <map>
+#include <utility>
 
+#include "kernels/images/layout.hpp"
+#include "kernels/images/sliding.hpp"
 #include "kernels/products/tiling.hpp"
 
 namespace fxfarm::kernels::products {
@@ -12,6 +15,8 @@ using std::nullopt;
 
 /// Pixels that lie a multiple of so many floats apart share too few sets of the first-level cache for a window.
 constexpr int crowding_pitch = 256;
+/// A stride of 3 in two dimensions. Each phase is a product, and a piece of a kernel to compile.
+constexpr int most_phases = 9;
 
 /// One entry for each dimension of the image.
 struct Window {
@@ -41,17 +46,12 @@ class Bordered {
       pads_.insert(pads_.end(), 2, border[dim - 2]);
       type_.sizes[dim] = type_.sizes[dim] + 2 * border[dim - 2];
     }
-    std::vector<int> order(type_.rank());
-    std::iota(order.begin(), order.end(), 0);
-    if (type_.strides[1] == 1) {
-      std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-      if (ir::mod(type_.sizes[1], crowding_pitch) == 0) {
-        pads_.insert(pads_.end(), {0, cache_line_floats});
-        type_.sizes[1] = type_.sizes[1] + cache_line_floats;
-      }
+    const bool channels_inside = type_.strides[1] == 1;
+    if (channels_inside && ir::mod(type_.sizes[1], crowding_pitch) == 0) {
+      pads_.insert(pads_.end(), {0, cache_line_floats});
+      type_.sizes[1] = type_.sizes[1] + cache_line_floats;
     }
-    type_.strides = ir::dense_strides(type_.sizes, order);
-    type_.offset = 0;
+    type_ = channels_inside ? channels_last(type_.dtype, type_.sizes) : ir::Type::contiguous(type_.dtype, type_.sizes);
   }
 
   const ir::Shape& strides() const { return type_.strides; }
@@ -103,10 +103,142 @@ Contraction towards_weight(const ir::Type& gradient, const ir::Shape& image, con
   return sum;
 }
 
+/// The image gradient of a convolution with a stride. The pixels `q * stride + r` of each phase `r` meet only some of
+/// the taps, so each phase is a product of its own, and the results are interleaved.
+class Phases {
+ public:
+  /// `slides` have no dilation.
+  Phases(ProductRewriter& rewriter, const ir::Arg& gradient, const ir::Arg& weight, Slides slides, ir::ValueId result)
+      : rewriter_(rewriter),
+        weight_(weight),
+        slides_(std::move(slides)),
+        result_(result),
+        image_(rewriter.type(ir::Ref{result})),
+        filter_(channels_last(image_.dtype, rewriter.type(weight).sizes)),
+        bordered_(rewriter, gradient, borders()) {}
+
+  bool add() {
+    std::map<Phase, ir::Product> products;
+    for (const Phase& phase : phases()) {
+      const std::optional<Contraction> sum = contraction(phase);
+      if (!sum) continue;
+      const auto product = rewriter_.choose(*sum, pieces_type(slides_.size()), weight_);
+      if (!product) return false;
+      products[phase] = *product;
+    }
+    const bool is_laid_out = ir::same_layout(rewriter_.type(weight_), filter_);
+    const ir::Arg filter = is_laid_out ? weight_ : rewriter_.add("aten.clone.default", {weight_, {}}, filter_);
+    const ir::Ref all = join({}, products, {bordered_.add(), filter.value()});
+    const ir::Shape nested = rewriter_.type(all).strides;
+    ir::Shape strides{nested.front(), 1};
+    for (std::size_t k = 0; k < slides_.size(); ++k) strides.push_back(nested[2 * k + 2]);
+    rewriter_.define("aten.clone.default", {strided_view(rewriter_, all, image_.sizes, strides), {}}, {result_});
+    return true;
+  }
+
+ private:
+  using Phase = std::vector<std::int64_t>;
+
+  std::vector<Phase> phases() const {
+    std::vector<Phase> all(1);
+    for (const Slide& slide : slides_) {
+      for (const Phase& outer : std::exchange(all, {})) {
+        for (std::int64_t r = 0; r < slide.stride; ++r) all.emplace_back(outer).push_back(r);
+      }
+    }
+    return all;
+  }
+
+  /// Enough for the windows before the first pixel, and for those after the last whole stride.
+  ir::Shape borders() const {
+    ir::Shape widths;
+    for (const auto& [size, stride, padding, dilation] : slides_) {
+      const ir::Expr after = ir::floordiv(size - 2 * padding + stride - 2, stride) + (stride - 1 + padding) / stride;
+      widths.push_back(ir::max(ir::max(ir::floordiv(size - 1 - padding, stride), after), 0));
+    }
+    return widths;
+  }
+
+  /// [image, q, r, q, r, …, channel], where the first `fixed` dimensions have one phase each.
+  ir::Type pieces_type(std::size_t fixed) const {
+    ir::Shape sizes{image_.sizes[0]};
+    for (std::size_t k = 0; k < slides_.size(); ++k) {
+      const std::int64_t stride = slides_[k].stride;
+      sizes.insert(sizes.end(), {ir::floordiv(image_.sizes[k + 2] + (stride - 1), stride), k < fixed ? 1 : stride});
+    }
+    sizes.push_back(image_.sizes[1]);
+    return ir::Type::contiguous(image_.dtype, std::move(sizes));
+  }
+
+  /// None for a phase that no tap meets.
+  std::optional<Contraction> contraction(const Phase& phase) const {
+    const ir::Shape& gradient = bordered_.strides();
+    const ir::Shape sizes = pieces_type(slides_.size()).sizes;
+    const ir::Shape widths = borders();
+    Contraction sum{.kept = {{sizes[0], {gradient[0], nullopt}}},
+                    .summed = {{filter_.sizes[0], {gradient[1], filter_.strides[0]}}}};
+    for (std::size_t k = 0; k < slides_.size(); ++k) {
+      const auto& [size, stride, padding, dilation] = slides_[k];
+      const std::int64_t first_tap = (phase[k] + padding) % stride;
+      if (first_tap >= size) return nullopt;
+      sum.kept.insert(sum.kept.end(), {{sizes[2 * k + 1], {gradient[k + 2], nullopt}}, {1, {}}});
+      sum.summed.push_back(
+          {(size - first_tap + stride - 1) / stride, {-gradient[k + 2], filter_.strides[k + 2] * stride}});
+      sum.offsets[0] = sum.offsets[0] + (widths[k] + (phase[k] + padding) / stride) * gradient[k + 2];
+      sum.offsets[1] = sum.offsets[1] + first_tap * filter_.strides[k + 2];
+    }
+    sum.kept.push_back({sizes.back(), {nullopt, filter_.strides[1]}});
+    return sum;
+  }
+
+  /// All phases that start with `phase`.
+  ir::Ref join(const Phase& phase, const std::map<Phase, ir::Product>& products, std::array<ir::ValueId, 2> operands) {
+    const ir::Type type = pieces_type(phase.size());
+    if (phase.size() < slides_.size()) {
+      ir::ArgList pieces;
+      for (std::int64_t r = 0; r < slides_[phase.size()].stride; ++r) {
+        Phase longer = phase;
+        longer.push_back(r);
+        pieces.emplace_back(join(longer, products, operands));
+      }
+      return rewriter_.add("aten.cat.default", {pieces, 2 * std::ssize(phase) + 2}, type);
+    }
+    if (!products.contains(phase))
+      return rewriter_.add("aten.full.default", {type.sizes, 0, type.dtype, {}, {}, {}}, type);
+    const ir::ValueId sums = rewriter_.declare(type);
+    rewriter_.define_product("conv_backward", products.at(phase), operands, sums);
+    return {sums};
+  }
+
+  ProductRewriter& rewriter_;
+  const ir::Arg& weight_;
+  Slides slides_;
+  ir::ValueId result_;
+  ir::Type image_;
+  /// With consecutive channels, which any subset of the taps is packed from.
+  ir::Type filter_;
+  Bordered bordered_;
+};
+
+/// None unless `Phases` can take them.
+std::optional<Slides> strided_slides(const Window& window, const ir::Type& filter) {
+  Slides slides;
+  std::int64_t phases = 1;
+  for (std::size_t k = 0; k < window.stride.size(); ++k) {
+    const auto size = filter.sizes[k + 2].constant(), stride = window.stride[k].constant(),
+               padding = window.padding[k].constant();
+    if (!size || !stride || !padding || window.dilation[k] != 1) return nullopt;
+    slides.push_back({*size, *stride, *padding});
+    phases *= *stride;
+  }
+  return phases > 1 && phases <= most_phases ? std::optional(slides) : nullopt;
+}
+
 bool add_image_gradient(ProductRewriter& rewriter, const ir::Arg& gradient, const ir::Arg& weight, const Window& window,
                         ir::ValueId result) {
   const ir::Type filter = rewriter.type(weight);
   const ir::Type type = rewriter.type(ir::Ref{result});
+  if (auto slides = strided_slides(window, filter)) return Phases(rewriter, gradient, weight, *slides, result).add();
   ir::Shape border;
   for (int dim = 2; dim < filter.rank(); ++dim) {
     border.push_back((filter.sizes[dim] - 1) * window.dilation[dim - 2] - window.padding[dim - 2]);

@@ -1,0 +1,1 @@
+fxfarm_tests(products kernel_harness)
