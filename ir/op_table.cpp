@@ -185,6 +185,8 @@ constexpr OpInfo table[] = {
     {"aten.rsub.Tensor", "Txn", compound},
     {"aten.reciprocal.default", "T", compound},
     {"aten.pow.Tensor_Scalar", "Tn", compound},
+    {"aten.pow.Scalar", "nT", compound},
+    {"prims.fma.default", "xxx", compound},
     {"aten.addcmul.default", "TTTn", compound},
     {"aten.addcdiv.default", "TTTn", compound},
     {"aten.lerp.Scalar", "TTn", compound},

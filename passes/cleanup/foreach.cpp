@@ -18,7 +18,8 @@ const ir::OpInfo* plain_op(std::string_view listed) {
       {"addcmul.Scalar", "addcmul.default"}, {"addcmul.ScalarList", "addcmul.default"},
       {"lerp.List", "lerp.Tensor"},          {"lerp.ScalarList", "lerp.Scalar"},
       {"maximum.List", "maximum.default"},   {"minimum.List", "minimum.default"},
-      {"pow.Scalar", "pow.Tensor_Scalar"},   {"pow.ScalarList", "pow.Tensor_Scalar"}};
+      {"pow.Scalar", "pow.Tensor_Scalar"},   {"pow.ScalarList", "pow.Tensor_Scalar"},
+      {"pow.ScalarAndTensor", "pow.Scalar"}};
   listed.remove_prefix(prefix.size());
   const std::string name(listed.substr(0, listed.find('.')));
   if (name == "add" || name == "sub" || name == "mul" || name == "div") return ir::find_op("aten." + name + ".Tensor");

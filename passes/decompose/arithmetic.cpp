@@ -37,6 +37,20 @@ Results power(const Call& c) {
   return {1 / (exponent == -1 ? x : x * x)};
 }
 
+/// Such as Adam's beta ** step. In float64, the error of exp(x * log(base)) is far below what float32 holds.
+Results power_of_number(const Call& c) {
+  require(c.result().dtype == DType::float32 && c.arg(0).is_number() && !c.arg(0).get<ir::Expr>());
+  const double base = static_cast<float>(c.arg(0).real());
+  require(std::isfinite(base) && base > 0 && base != 1);
+  return {exp(cast(c.promoted(1), DType::float64) * std::log(base))};
+}
+
+/// Dynamo writes `addcmul_` and `add_` with a tensor for their factor as this.
+Results multiply_add(const Call& c) {
+  require(ir::is_floating(c.result().dtype) && c.arg(0).is_value());
+  return {c.promoted(0) * c.promoted(1) + c.promoted(2)};
+}
+
 Results addcmul(const Call& c) {
   require(c.result().dtype != DType::bool_);
   return {c.promoted(0) + c.promoted(1) * c.promoted(3) * c.promoted(2)};
@@ -101,6 +115,8 @@ constexpr Decomposition table[] = {
     {"aten.rsub.Tensor", rsub},
     {"aten.reciprocal.default", reciprocal},
     {"aten.pow.Tensor_Scalar", power},
+    {"aten.pow.Scalar", power_of_number},
+    {"prims.fma.default", multiply_add},
     {"aten.addcmul.default", addcmul},
     {"aten.addcdiv.default", addcdiv},
     {"aten.lerp.Scalar", lerp},

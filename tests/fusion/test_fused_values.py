@@ -1,5 +1,6 @@
 """Fused kernels give eager's values where loops must be matched across views, and leave nothing to ATen."""
 
+import fxfarm
 import pytest
 import torch
 import torch.nn.functional as F
@@ -146,3 +147,26 @@ def test_foreach_ops_fuse_into_one_kernel_for_tensors_of_all_sizes():
     (report,) = assert_like_eager(step, *lists)
     assert not report.aten_calls
     assert report.kernels_built + report.kernels_reused == 1
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_an_adam_step_is_all_kernels(foreach):
+    def train(prepare):
+        torch.manual_seed(0)
+        weights = [torch.randn(shape, requires_grad=True) for shape in [(9, 5), (33,)]]
+        optimizer = torch.optim.AdamW(weights, lr=0.1, foreach=foreach)
+        step = prepare(optimizer.step)
+        for _ in range(3):
+            for weight in weights:
+                weight.grad = torch.randn_like(weight)
+            step()
+        return weights
+
+    torch.testing.assert_close(train(lambda step: torch.compile(step, backend="fxfarm")), train(lambda step: step))
+    assert not fxfarm.reports()[-1].aten_calls
+
+
+def test_powers_of_a_number_keep_their_exact_cases():
+    exponents = torch.tensor([0, 1, 3, -2, 100, 200, -200, torch.inf, -torch.inf, torch.nan])
+    (report,) = assert_like_eager(lambda x: (2**x, 0.25**x), exponents, exact=True)
+    assert not report.aten_calls
