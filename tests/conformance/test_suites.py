@@ -48,7 +48,8 @@ def test_a_miscompiled_program_is_caught_and_shrunk():
     def tanh_for_sigmoid(gm, _inputs):
         for node in gm.graph.find_nodes(op="call_method", target="sigmoid"):
             node.target = "tanh"
-        return gm.recompile() and gm.forward
+        gm.recompile()
+        return gm.forward
 
     def fails(program):
         try:
