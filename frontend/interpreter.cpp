@@ -71,8 +71,8 @@ class Interpreter {
     const auto first_new = static_cast<ir::ValueId>(trace.values.size());
     const Tensors results = call(node);
     trace.tape.check_complete();
-    decline_if(results.size() < node.results.size(), "Dynamo recorded more results");
-    for (std::size_t i = 0; i < node.results.size(); ++i) objects_[node.results[i]] = results[i];
+    for (std::size_t i = 0; i < std::min(results.size(), node.results.size()); ++i)
+      objects_[node.results[i]] = results[i];
     if (checks_at_end_) return;
     check(node);
     // Dynamo's way to write the same type makes later sizes equal without a guard.

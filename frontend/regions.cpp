@@ -52,10 +52,11 @@ void check_plain_function(const ir::Node& call) {
 /// Runs a custom function's backward graph, whose types were recorded for gradients with the layouts of its inputs.
 Tensors custom_gradients(const ir::Graph& backward, const Tensors& gradients, const ArgList& saved) {
   ArgList arguments;
-  for (const Tensor gradient : gradients) {
+  for (Tensor gradient : gradients) {
     const Type& type = backward.type(backward.inputs.at(arguments.size()));
-    decline_if(!gradient || !ir::is_dense(type) || !equal(gradient.sizes(), type.sizes),
-               "a result has no gradient that fits");
+    decline_if(!type.is_tensor() || !ir::is_dense(type), "a gradient was recorded with gaps");
+    if (!gradient) gradient = full(type.sizes, 0, type.dtype);
+    decline_if(!equal(gradient.sizes(), type.sizes), "a gradient was recorded with another shape");
     arguments.push_back(emit("aten.clone.default", {gradient, Arg()},
                              {.dtype = gradient.dtype(), .sizes = type.sizes, .strides = type.strides}));
   }
@@ -78,8 +79,10 @@ Tensors custom_function(const ir::Node& call, const ArgList& args, ir::Phase pha
   const Tensors results = tensors_in({outputs.begin(), results_end});
   for (const Tensor result : results) {
     decline_if(!result || root_of(result)->id < first_new, "a result is no tensor, or shares memory with an input");
+    decline_if(std::ranges::count(results, result) > 1, "it returns a tensor twice");
     // Its history is the function's, so it must not be taken again from the tensor that it views.
-    if (result->object->view) result->object->read_only = "a view that a custom function has returned";
+    if (!result->object->view) continue;
+    result->object->read_only = root_of(result)->read_only = "memory of which a custom function has returned a view";
     result->object->view.reset();
   }
   tracing().tape.enter(call);

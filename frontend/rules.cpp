@@ -73,7 +73,7 @@ std::string describe(const ArgList& args, const std::vector<ir::Keyword>& keywor
 int category(DType dtype) { return ir::is_floating(dtype) ? 2 : ir::is_integer(dtype) ? 1 : 0; }
 
 Tensor write_result(Tensor self, Tensor result) {
-  if (result == self) return self;
+  if (result == self || !self) return result;  // as in `number += tensor`
   decline_if(category(result.dtype()) > category(self.dtype()), "the result cannot be cast to the tensor's dtype");
   return overwrite(self, result);
 }

@@ -47,6 +47,7 @@ Tensors add_inputs(const ir::Graph& source, ir::Graph& joint) {
 
 void add_backward(const Tensors& inputs, const Results& results, ir::Graph& joint) {
   decline_if(!tracing().state.grad_enabled, "the graph turns gradients on for its outputs");
+  for (Value& value : tracing().values) value.read_only = "a tensor of the forward pass";
   Tensors outputs;
   Tensors tangents;
   for (const std::int32_t position : results.convention.tangents) {

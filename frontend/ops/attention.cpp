@@ -1,5 +1,4 @@
 // Scaled dot-product attention, and the multi-head attention of torch.nn.
-#include <cmath>
 #include <limits>
 
 #include "frontend/ops.hpp"
@@ -68,7 +67,9 @@ Tensor flash_attention(const Attention& attention) {
   return results[0];
 }
 
-double default_scale(Tensor query) { return 1 / std::sqrt(Operand(query.size(-1)).real()); }
+Expr square_root(const Expr& number) { return Expr::apply(ir::Fn::sqrt, {number}); }
+
+Expr default_scale(Tensor query) { return Expr::apply(ir::Fn::truediv, {Expr::real(1), square_root(query.size(-1))}); }
 
 Tensor plain_attention(Attention attention, bool grouped) {
   const DType dtype = ir::math_type(attention.query.dtype());
@@ -78,9 +79,9 @@ Tensor plain_attention(Attention attention, bool grouped) {
     return repeat_interleave(x, ir::floordiv(attention.query.size(-3), x.size(-3)), -3);
   };
   // Eager scales both factors, for fear of overflow.
-  const double scale = attention.scale ? *attention.scale : default_scale(attention.query);
-  const double root = std::sqrt(std::abs(scale));
-  const Tensor query = widened(attention.query) * std::copysign(root, scale);
+  decline_if(attention.scale.value_or(0) < 0, "the scale is negative");
+  const Expr root = square_root(attention.scale ? Expr::real(*attention.scale) : default_scale(attention.query));
+  const Tensor query = widened(attention.query) * root;
   if (attention.causal) {
     attention.mask = additive(tril(full({query.size(-2), attention.key.size(-2)}, 1, DType::bool_)), dtype, true);
   }

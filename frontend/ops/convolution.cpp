@@ -42,7 +42,10 @@ Tensor convolution(Tensor x, Tensor weight, Tensor bias, Geometry geometry) {
   for (Ints* values : {&geometry.stride, &geometry.padding, &geometry.dilation, &geometry.output_padding}) {
     *values = for_each_dim(*values, x.rank() - 2);
   }
-  const Format format = std::max(suggested_format(x), suggested_format(weight));
+  // Only oneDNN takes volumes with their channels last, and it has no float64.
+  const bool keeps_format = x.rank() < 5 || x.dtype() != DType::float64;
+  const Format format =
+      keeps_format ? std::max(suggested_format(x), suggested_format(weight)) : Format::contiguous_format;
   const Tensor y = emit("aten.convolution.default", followed_by({x, weight, bias}, geometry),
                         in_format(x.dtype(), result_sizes(x, weight, geometry), format));
   derive_all({y}, {x, weight, bias}, [=](const Tensors& gradients, const Wanted& wanted) {

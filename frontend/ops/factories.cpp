@@ -32,27 +32,39 @@ Tensor ones(const Shape& sizes, MaybeDType dtype) {
   return made("aten.ones.default", {sizes}, dtype.value_or(default_dtype()));
 }
 
-Expr step_count(const Scalar& start, const Scalar& end, const Scalar& step, DType dtype) {
+Expr step_count(const Scalar& start, const Scalar& end, const Scalar& step) {
   if (common_dtype({start, end, step}) == DType::int64) {
     const Expr stride = step.arg().expr();
     return ir::floordiv(end.arg().expr() - start.arg().expr() + stride - (less(0, stride) ? 1 : -1), stride);
   }
-  decline_if(!ir::is_floating(dtype), "the bounds are floating and the dtype is not");
+
   if (Expr last; read(end, last) && start.is(0) && step.is(1)) return last;
   const double count = std::ceil((end.real() - start.real()) / step.real());
   decline_if(!(count >= 0 && count < static_cast<double>(INT64_MAX)), "the length is out of range");
   return static_cast<std::int64_t>(count);
 }
 
+/// A range of integers may be given by floats, if they are whole.
+Scalar bound_for(MaybeDType dtype, const Scalar& bound) {
+  if (!dtype || ir::is_floating(*dtype) || !bound.arg().expr().is_real()) return bound;
+  const double value = bound.real();
+  decline_if(value != std::trunc(value) || std::abs(value) > INT32_MAX, "a bound does not suit the dtype");
+  return static_cast<std::int64_t>(value);
+}
+
 Tensor ranged(std::string_view op, ArgList args, const Scalar& start, const Scalar& end, const Scalar& step,
               MaybeDType wanted) {
   const DType dtype = wanted.value_or(common_dtype({start, end, step}));
-  return emit(op, with_options(std::move(args), dtype), Type::contiguous(dtype, {step_count(start, end, step, dtype)}));
+  return emit(op, with_options(std::move(args), dtype), Type::contiguous(dtype, {step_count(start, end, step)}));
 }
 
-Tensor arange(const Scalar& end, MaybeDType dtype) { return ranged("aten.arange.default", {end}, 0, end, 1, dtype); }
+Tensor arange(Scalar end, MaybeDType dtype) {
+  end = bound_for(dtype, end);
+  return ranged("aten.arange.default", {end}, 0, end, 1, dtype);
+}
 
-Tensor arange_from(const Scalar& start, const Scalar& end, const Scalar& step, MaybeDType dtype) {
+Tensor arange_from(Scalar start, Scalar end, Scalar step, MaybeDType dtype) {
+  for (Scalar* bound : {&start, &end, &step}) *bound = bound_for(dtype, *bound);
   return ranged("aten.arange.start_step", {start, end, step}, start, end, step, dtype);
 }
 

@@ -196,6 +196,8 @@ Tensor tril(Tensor x, const Expr& diagonal) { return triangle("aten.tril.default
 void add_joining_rules(Rules& rules) {
   rules.add("torch.cat torch.concat torch.concatenate", "tensors, dim=0", cat);
   rules.add("torch.stack", "tensors, dim=0", stack);
+  rules.add("torch.atleast_1d", "input", [](Tensor x) { return with_rank({x}, 1); });
+  rules.add("torch.atleast_2d", "input", [](Tensor x) { return with_rank({x}, 2); });
   rules.add("torch.vstack", "tensors", [](const Tensors& parts) { return cat(with_rank(parts, 2), 0); });
   rules.add("torch.hstack", "tensors",
             [](const Tensors& parts) { return cat(with_rank(parts, 1), parts.at(0).rank() > 1); });

@@ -72,6 +72,10 @@ Tensor nll_loss(Tensor x, Tensor target, Tensor weight, Unset, const Expr& ignor
 
 int class_dim(Tensor x) { return x.rank() == 1 ? 0 : 1; }
 
+Expr share_of_each_class(double amount, Tensor x) {
+  return Expr::apply(ir::Fn::truediv, {Expr::real(amount), x.size(class_dim(x))});
+}
+
 Tensor weighted_by_class(Tensor x, Tensor weight) {
   if (!weight) return x;
   Shape sizes(x.rank(), 1);
@@ -80,7 +84,7 @@ Tensor weighted_by_class(Tensor x, Tensor weight) {
 }
 
 Tensor soft_cross_entropy(Tensor logs, Tensor target, Tensor weight, Name reduction, double smoothing) {
-  if (smoothing > 0) target = target * (1 - smoothing) + smoothing / Operand(logs.size(class_dim(logs))).real();
+  if (smoothing > 0) target = target * (1 - smoothing) + share_of_each_class(smoothing, logs);
   return reduced(-sum(weighted_by_class(logs * target, weight), {class_dim(logs)}), reduction);
 }
 
@@ -102,8 +106,7 @@ Tensor cross_entropy(Tensor x, Tensor target, Tensor weight, Unset, const Expr& 
   if (target.rank() == x.rank()) return soft_cross_entropy(logs, autocast_float(target), weight, reduction, smoothing);
   const Tensor loss = nll_loss(logs, target, weight, {}, ignored, {}, reduction);
   if (smoothing == 0) return loss;
-  const Tensor uniform =
-      uniform_loss(logs, target, weight, ignored, reduction) * (smoothing / Operand(x.size(class_dim(x))).real());
+  const Tensor uniform = uniform_loss(logs, target, weight, ignored, reduction) * share_of_each_class(smoothing, x);
   return loss * (1 - smoothing) + uniform;
 }
 

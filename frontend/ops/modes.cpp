@@ -1,4 +1,4 @@
-// Grad mode and autocast.
+// Grad mode, autocast and assertions.
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
 
@@ -34,6 +34,28 @@ Tensors exit_autocast(Ignored /*manager*/) {
   return {};
 }
 
+bool holds(const Expr& condition) {
+  const std::vector<Expr>& sides = condition.operands();
+  switch (condition.fn()) {
+    case ir::Fn::integer: return condition.value() != 0;
+    case ir::Fn::eq: return equal(sides[0], sides[1]);
+    case ir::Fn::ne: return !equal(sides[0], sides[1]);
+    case ir::Fn::lt: return less(sides[0], sides[1]);
+    case ir::Fn::le: return at_most(sides[0], sides[1]);
+    default: decline("the condition is no comparison");
+  }
+}
+
+/// A condition on sizes becomes a guard.
+Tensors check_sizes(const Scalar& condition, Ignored /*message*/) {
+  decline_if(!holds(condition.arg().expr()), "the condition is false");
+  return {};
+}
+
+Tensors check_values(Tensor condition, const std::string& message) {
+  return emit_all("aten._assert_async.msg", {condition, message}, {}, ir::Effect::ordered);
+}
+
 }  // namespace
 
 Tensor autocast_low(Tensor x) { return autocast_to(x, tracing().autocast.dtype); }
@@ -41,6 +63,8 @@ Tensor autocast_low(Tensor x) { return autocast_to(x, tracing().autocast.dtype);
 Tensor autocast_float(Tensor x) { return autocast_to(x, DType::float32); }
 
 void add_mode_rules(Rules& rules) {
+  rules.add("torch._check aten._assert_scalar.default", "cond, message=None", check_sizes);
+  rules.add("torch._assert_async", "input, assert_msg", check_values);
   rules.add("torch._C._set_grad_enabled", "enabled", set_grad_enabled);
   rules.add("torch.amp.autocast_mode._enter_autocast", "device_type, dtype=None, enabled=True, cache_enabled=None",
             enter_autocast);

@@ -59,6 +59,12 @@ Type averaged(const Type& type, std::size_t dims) {
   return dims == 3 ? Type::contiguous(type.dtype, type.sizes) : type;
 }
 
+ArgList around(const Arg& first, ArgList args, const ArgList& last = {}) {
+  args.insert(args.begin(), first);
+  args.insert(args.end(), last.begin(), last.end());
+  return args;
+}
+
 std::string op_name(std::string_view stem, std::size_t dims) {
   return "aten." + std::string(stem) + std::to_string(dims) + "d";
 }
@@ -80,10 +86,7 @@ Tensors max_pool(Tensor x, const Ints& size, const Ints& stride, const Ints& pad
       x, list_of(window.size), list_of(window.stride), list_of(window.padding), list_of(window.dilation), ceil_mode};
   Tensors results = with_indices(op + ".default", args, pooled_type(x, window));
   results[0].derive(x, [=](Tensor g) {
-    ArgList backward_args{g};
-    backward_args.insert(backward_args.end(), args.begin(), args.end());
-    backward_args.push_back(results[1]);
-    return emit(op + "_backward.default", std::move(backward_args), gradient_type(x, window.size.size()));
+    return emit(op + "_backward.default", around(g, args, {results[1]}), gradient_type(x, window.size.size()));
   });
   results.resize(indices ? 2 : 1);
   for (Tensor& result : results) result = dims == 1 ? squeeze(result, -2) : result;
@@ -100,9 +103,7 @@ Tensor avg_pool(Tensor x, const Ints& size, const Ints& stride, const Ints& padd
   const ArgList args{
       x, list_of(window.size), list_of(window.stride), list_of(window.padding), ceil_mode, count_padding, divisor};
   const Tensor y = emit(op + ".default", args, averaged(pooled_type(x, window), dims)).derive(x, [=](Tensor g) {
-    ArgList backward_args{g};
-    backward_args.insert(backward_args.end(), args.begin(), args.end());
-    return emit(op + "_backward.default", std::move(backward_args), gradient_type(x, window.size.size()));
+    return emit(op + "_backward.default", around(g, args), gradient_type(x, window.size.size()));
   });
   return dims == 1 ? squeeze(y, -2) : y;
 }
@@ -155,12 +156,8 @@ Expr scaled_size(const Expr& size, double factor) {
 }
 
 Tensor upsample(const std::string& op, Tensor x, const Shape& sizes, const ArgList& options) {
-  const auto with_options = [=](ArgList args) {
-    args.insert(args.end(), options.begin(), options.end());
-    return args;
-  };
-  return emit(op + ".default", with_options({x, sizes}), resized(x, sizes)).derive(x, [=](Tensor g) {
-    return emit(op + "_backward.default", with_options({g, sizes, x.sizes()}),
+  return emit(op + ".default", around(x, {sizes}, options), resized(x, sizes)).derive(x, [=](Tensor g) {
+    return emit(op + "_backward.default", around(g, {sizes, x.sizes()}, options),
                 in_format(g.dtype(), x.sizes(), suggested_format(g)));
   });
 }
@@ -185,6 +182,59 @@ Tensor interpolate(Tensor x, const Arg& size, const Arg& scale, const std::strin
                   factors);
 }
 
+/// ATen's number for a mode that Python names.
+std::int64_t mode_number(const std::string& mode, std::initializer_list<std::string_view> modes) {
+  const auto found = std::ranges::find(modes, mode);
+  if (found == modes.end()) decline("there is no rule for the mode " + mode);
+  return found - modes.begin();
+}
+
+Tensor grid_sample(Tensor x, Tensor grid, const std::string& mode, const std::string& padding,
+                   std::optional<bool> align_corners) {
+  decline_if(x.rank() != 4, "the tensor is no batch of images");
+  x = autocast_float(x);
+  grid = autocast_float(grid);
+  const ArgList args{x, grid, mode_number(mode, {"bilinear", "nearest", "bicubic"}),
+                     mode_number(padding, {"zeros", "border", "reflection"}), align_corners.value_or(false)};
+  const Tensor y = emit("aten.grid_sampler_2d.default", args,
+                        Type::contiguous(x.dtype(), {x.size(0), x.size(1), grid.size(1), grid.size(2)}));
+  derive_all({y}, {x, grid}, [=](const Tensors& gradients, const Wanted& wanted) {
+    return emit_all("aten.grid_sampler_2d_backward.default", around(gradients[0], args, {Arg(mask_of(wanted))}),
+                    {wanted[0] ? Type::contiguous(x.dtype(), x.sizes()) : Type::none(),
+                     Type::contiguous(grid.dtype(), grid.sizes())});
+  });
+  return y;
+}
+
+Tensor fold(Tensor columns, const Shape& image, const Ints& size, const Ints& dilation, const Ints& padding,
+            const Ints& stride);
+
+ArgList window_args(const Window& window) {
+  return {list_of(window.size), list_of(window.dilation), list_of(window.padding), list_of(window.stride)};
+}
+
+/// A column for each place of the window.
+Tensor unfold(Tensor x, const Ints& size, const Ints& dilation, const Ints& padding, const Ints& stride) {
+  const Window window = complete({size, stride, padding, dilation}, 2);
+  Shape sizes = pooled_type(x, window).sizes;
+  const Expr places = sizes.back() * sizes[sizes.size() - 2];
+  sizes.resize(sizes.size() - 3);
+  sizes.insert(sizes.end(), {x.size(-3) * window.size[0] * window.size[1], places});
+  return emit("aten.im2col.default", around(x, window_args(window)), Type::contiguous(x.dtype(), sizes))
+      .derive(x, [=](Tensor g) { return fold(g, spatial_sizes(x, 2), size, dilation, padding, stride); });
+}
+
+Tensor fold(Tensor columns, const Shape& image, const Ints& size, const Ints& dilation, const Ints& padding,
+            const Ints& stride) {
+  const Window window = complete({size, stride, padding, dilation}, 2);
+  const Shape both{image.at(0), image.back()};
+  Shape sizes{ir::floordiv(columns.size(-2), Expr(window.size[0]) * window.size[1]), both[0], both[1]};
+  if (columns.rank() == 3) sizes.insert(sizes.begin(), columns.size(0));
+  return emit("aten.col2im.default", around(columns, around(both, window_args(window))),
+              Type::contiguous(columns.dtype(), sizes))
+      .derive(columns, [=](Tensor g) { return unfold(g, size, dilation, padding, stride); });
+}
+
 }  // namespace
 
 void add_pooling_rules(Rules& rules) {
@@ -204,6 +254,9 @@ void add_pooling_rules(Rules& rules) {
             adaptive_max_pool<1>);
   rules.add("torch.nn.functional.adaptive_max_pool2d", "input, output_size, return_indices=False",
             adaptive_max_pool<2>);
+  rules.add("F.grid_sample", "input, grid, mode='bilinear', padding_mode='zeros', align_corners=None", grid_sample);
+  rules.add("F.unfold", "input, kernel_size, dilation=1, padding=0, stride=1", unfold);
+  rules.add("F.fold", "input, output_size, kernel_size, dilation=1, padding=0, stride=1", fold);
   rules.add("F.interpolate",
             "input, size=None, scale_factor=None, mode='nearest', align_corners=None, recompute_scale_factor=None, "
             "antialias=False",

@@ -109,6 +109,14 @@ Tensor batched_matmul(Tensor a, Tensor b) {
   return view(bmm(left, right), sizes);
 }
 
+Tensor bilinear(Tensor a, Tensor b, Tensor weight, Tensor bias) {
+  const Override no_autocast(tracing().autocast.enabled, false);
+  const Tensor half = matmul(a, flatten(transpose(weight, 0, 1), 1));
+  const Tensor rows = view(half, extended(leading(a, 1), {weight.size(0), weight.size(2)}));
+  const Tensor y = sum(rows * unsqueeze(b, -2), {-1});
+  return bias ? y + bias : y;
+}
+
 }  // namespace
 
 Tensor bmm(Tensor a, Tensor b) { return product("aten.bmm.default", 3, a, b); }
@@ -149,6 +157,7 @@ void add_product_rules(Rules& rules) {
   rules.add("mv", "input, vec", mv);
   rules.add("outer ger", "input, vec2", outer);
   rules.add("matmul operator.matmul", "input, other", matmul);
+  rules.add("torch.bilinear", "input1, input2, weight, bias=None", bilinear);
   rules.add("F.linear", "input, weight, bias=None", linear);
 }
 

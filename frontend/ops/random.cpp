@@ -31,10 +31,12 @@ Tensor bernoulli(Tensor x, double p) {
   return drawn("aten.bernoulli.p", {x, p, Arg()}, Type::contiguous(x.dtype(), x.sizes()));
 }
 
-/// The functional op draws into a contiguous tensor, so it gives eager's numbers only in place of one.
-Tensor bernoulli_in_place(Tensor x, double p) {
+/// Which number goes where depends on the layout, so the functional op stands for the in-place one only on plain ones.
+Tensor redrawn(std::string_view op, ArgList args) {
+  const Tensor x = Tensor::of(args.front());
   decline_if(!is_contiguous(x) || x.requires_grad(), "the tensor is not contiguous, or requires a gradient");
-  return overwrite(x, bernoulli(x, p));
+  args.emplace_back();
+  return overwrite(x, drawn(op, std::move(args), Type::contiguous(x.dtype(), x.sizes())));
 }
 
 /// Multiplies by noise that is the same all over each of `sizes`' dimensions of size 1.
@@ -93,7 +95,13 @@ void add_random_rules(Rules& rules) {
   rules.add("torch.randn_like", like_self, [](Tensor x, MaybeDType dtype, Format format) {
     return drawn_like("aten.randn_like.default", x, dtype, format);
   });
-  rules.add("method.bernoulli_", "input, p=0.5", bernoulli_in_place);
+  rules.add("method.bernoulli_", "input, p=0.5",
+            [](Tensor x, double p) { return redrawn("aten.bernoulli.p", {x, p}); });
+  rules.add("method.uniform_", "input, from=0, to=1",
+            [](Tensor x, double low, double high) { return redrawn("aten.uniform.default", {x, low, high}); });
+  rules.add("method.normal_", "input, mean=0, std=1", [](Tensor x, double mean, double deviation) {
+    return redrawn("aten.normal_functional.default", {x, mean, deviation});
+  });
 }
 
 }  // namespace fxfarm::frontend

@@ -85,6 +85,10 @@ Tensor cumsum(Tensor x, std::int64_t dim, MaybeDType dtype) {
       .derive(x, [=](Tensor g) { return flip(cumsum(flip(to(g, x.dtype()), {dim}), dim, {}), {dim}); });
 }
 
+Tensors running_extreme(std::string_view op, Tensor x, std::int64_t dim) {
+  return emit_all(op, {x, dim}, {Type::contiguous(x.dtype(), x.sizes()), Type::contiguous(DType::int64, x.sizes())});
+}
+
 Tensors sort(Tensor x, std::int64_t dim, bool descending, std::optional<bool> stable) {
   const Type type = like(x, x.dtype());
   if (!stable) return picked("aten.sort.default", {x, dim, descending}, dim, type);
@@ -184,6 +188,14 @@ void add_reduction_rules(Rules& rules) {
   rules.add("min", "input, dim, keepdim=False",
             [](Tensor x, std::int64_t dim, bool keepdim) { return extreme_along("aten.min.dim", x, dim, keepdim); });
   rules.add("cumsum", "input, dim, *, dtype=None", cumsum);
+  rules.add("cumprod", "input, dim, *, dtype=None", [](Tensor x, std::int64_t dim, MaybeDType dtype) {
+    return emit("aten.cumprod.default", {x, dim, optional_dtype(dtype)},
+                Type::contiguous(summed_dtype(x, dtype), x.sizes()));
+  });
+  rules.add("cummax", "input, dim",
+            [](Tensor x, std::int64_t dim) { return running_extreme("aten.cummax.default", x, dim); });
+  rules.add("cummin", "input, dim",
+            [](Tensor x, std::int64_t dim) { return running_extreme("aten.cummin.default", x, dim); });
   const char* sorting = "input, dim=-1, descending=False, *, stable=None";
   rules.add("sort", sorting, sort);
   rules.add("argsort", sorting, [](Tensor x, std::int64_t dim, bool descending, std::optional<bool> stable) {

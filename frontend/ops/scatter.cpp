@@ -1,4 +1,4 @@
-// Ops that read or write along one dimension at the places that an index tensor names.
+// Ops that read, write or find the places that an index tensor or a mask names.
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
 
@@ -58,6 +58,27 @@ Tensor take_along_dim(Tensor x, Tensor index, std::int64_t dim) {
   return gather(source, dim, stretched(wrapped, x.sizes()));
 }
 
+/// The elements of `source` go, in order, to the places where the mask is true.
+Tensor masked_scatter(Tensor x, Tensor mask, Tensor source) {
+  decline_if(!equal(broadcast(x.sizes(), mask.sizes()), x.sizes()), "the mask is larger than the tensor");
+  return emit("aten.masked_scatter.default", {x, mask, source}, fresh(x))
+      .derive(x, [=](Tensor g) { return masked_fill(g, mask, 0); })
+      .derive(source, [=](Tensor g) {
+        return emit("aten.masked_scatter_backward.default", {g, mask, source.sizes()}, fresh(source));
+      });
+}
+
+Type positions_type(Tensor x, bool narrow) { return Type::contiguous(narrow ? DType::int32 : DType::int64, x.sizes()); }
+
+Tensor bucketize(Tensor x, Tensor boundaries, bool narrow, bool right) {
+  return emit("aten.bucketize.Tensor", {x, boundaries, narrow, right}, positions_type(x, narrow));
+}
+
+Tensor searchsorted(Tensor sorted, Tensor x, bool narrow, bool right, const std::optional<std::string>& side) {
+  return emit("aten.searchsorted.Tensor", {sorted, x, narrow, right, side ? Arg(*side) : Arg(), Arg()},
+              positions_type(x, narrow));
+}
+
 Tensor embedding(Tensor index, Tensor weight, std::optional<std::int64_t> padding, Unset /*max_norm*/,
                  Ignored /*norm_type*/, bool by_frequency) {
   decline_if(weight.rank() != 2, "the weight is no matrix");
@@ -104,6 +125,9 @@ void add_scatter_rules(Rules& rules) {
   rules.add("index_add", "input, dim, index, source, *, alpha=1", index_add).in_place("index_add_");
   rules.add("index_fill", "input, dim, index, value", index_fill).in_place("index_fill_");
   rules.add("index_copy", "input, dim, index, source", index_copy).in_place("index_copy_");
+  rules.add("masked_scatter", "input, mask, source", masked_scatter).in_place("masked_scatter_");
+  rules.add("torch.bucketize", "input, boundaries, *, out_int32=False, right=False", bucketize);
+  rules.add("torch.searchsorted", "sorted_sequence, input, *, out_int32=False, right=False, side=None", searchsorted);
   rules.add("F.embedding",
             "input, weight, padding_idx=None, max_norm=None, norm_type=2.0, scale_grad_by_freq=False, sparse=False",
             embedding);

@@ -186,6 +186,22 @@ def test_a_custom_function_keeps_its_own_gradient():
     assert_traced("native", lambda x, scale: RoundWithScaledGradient.apply(x.sin(), scale), leaf(3, 4), leaf(4))
 
 
+def test_a_custom_function_gets_zeros_for_an_unused_result():
+    assert_traced("native", lambda x, scale: RoundWithScaledGradient.apply(x, scale)[1], leaf(3, 4), leaf(4))
+
+
+def test_assertions_are_kept():
+    def f(x):
+        torch._check(x.size(0) > 2)
+        torch._assert_async(x.sum() > 0, "the sum is negative")
+        return x * 2
+
+    compiled = compile_afresh(f, dynamic=True, options={"tracer": "native"})
+    assert compiled(torch.ones(3)).tolist() == [2, 2, 2]
+    with pytest.raises(RuntimeError, match="the sum is negative"):
+        compiled(-torch.ones(3))
+
+
 def test_checkpoints_save_what_the_client_saves():
     def block(x, weight):
         return F.dropout((x @ weight).tanh() @ weight.t(), 0.2).sin()

@@ -49,6 +49,24 @@ def test_rules(family):
     check(CASES[family])
 
 
+@pytest.mark.parametrize("family", ["attention", "indexing", "reductions", "slicing", "views"])
+def test_rules_with_symbolic_sizes(family):
+    with fxfarm.hints(exact=True):
+        check(CASES[family], dynamic=True)
+
+
+@pytest.mark.parametrize("family", ["attention", "convolution", "einsum", "losses", "products"])
+def test_rules_under_autocast(family):
+    with fxfarm.hints(exact=True), torch.autocast("cpu"):
+        check(CASES[family], lambda x: x.float() if x.is_floating_point() else x)
+
+
+@pytest.mark.parametrize("family", ["activation", "indexing", "logic", "normalization", "scatter"])
+def test_the_clients_tracer_gives_the_same(family):
+    with fxfarm.hints(exact=True):
+        check(CASES[family], tracer="client")
+
+
 @pytest.mark.parametrize("family", CASES)
 def test_rules_on_other_layouts(family):
     with fxfarm.hints(exact=True):

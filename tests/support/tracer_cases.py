@@ -144,6 +144,8 @@ CASES = {
         lambda x, i, y: x.index_put((i, i), y, accumulate=True),
     ],
     "scatter": [
+        lambda x, cube, mask: (x.masked_scatter(mask, cube), x.masked_scatter(mask[0], cube[0])),
+        lambda x: (torch.bucketize(x, torch.arange(3.0), right=True), torch.searchsorted(torch.arange(3), x)),
         lambda x, i: (x.gather(0, i), torch.take_along_dim(x, i[:1], 1), x.index_select(1, i[0])),
         lambda x, y, order, i: (x.scatter(1, order, y), x.scatter(0, i, 2.0), x.scatter_add(0, i, y)),
         lambda x, y, i, labels: (
@@ -158,6 +160,7 @@ CASES = {
         ),
     ],
     "joining": [
+        lambda one, row: (torch.atleast_1d(one), torch.atleast_2d(row)),
         lambda x, column, i: (
             torch.cat([x, column, i], -1),
             torch.cat([x.new_empty(0), x]),
@@ -175,6 +178,7 @@ CASES = {
         lambda pixels: (F.pixel_shuffle(pixels, 2), F.pixel_unshuffle(pixels, 2)),
     ],
     "factories": [
+        lambda x: torch.arange(4, -2, -2.0, dtype=torch.int64),
         lambda x: (
             torch.zeros(2, 3),
             torch.ones(x.shape, dtype=torch.int8),
@@ -197,11 +201,13 @@ CASES = {
         ),
     ],
     "random": [
+        lambda x: (x.new_empty(2, 3).uniform_(-1, 2), x.new_empty(20).normal_(1, 3)),
         lambda x, pixels: (F.dropout(x, 0.3), F.dropout(x, 0.3, False), F.dropout(x, 1.0), F.dropout2d(pixels, 0.4)),
         lambda x: (torch.rand(2, 3), torch.randn_like(x), torch.randint(5, (4,)), torch.rand_like(x), torch.randn(20)),
         lambda x: (torch.rand(3), x.new_empty(5).bernoulli_(0.3), F.dropout(x * 1, 0.5, inplace=True))[1:],
     ],
     "reductions": [
+        lambda i: (*i.cummax(1), *i.cummin(0), i.cumprod(1)),
         lambda cube, mask: (
             cube.sum(),
             cube.sum((0, -1)),
@@ -228,6 +234,7 @@ CASES = {
         ),
     ],
     "products": [
+        lambda x, cube: F.bilinear(x[:, :3], x, cube, x[0, :2]),
         lambda x, weight, bias: (x.mm(weight.t()), torch.addmm(bias, x, weight.t(), beta=2, alpha=3)),
         lambda cube, wave, column: (cube.bmm(wave), torch.baddbmm(column, cube, wave, beta=0.5, alpha=2)),
         lambda x, row, bias: (x.mv(row), row.dot(row), row.outer(bias), row @ row, x @ row, row @ x.t()),
@@ -279,7 +286,7 @@ CASES = {
             F.conv2d(image[0, :2], kernel, dilation=2),
         ),
         lambda image, kernel, row: (
-            F.conv2d(image, kernel, padding="same", groups=2),
+            F.conv2d(image, kernel, padding="same", dilation=(1, 2), groups=2),
             F.conv_transpose2d(image, kernel, row, 2, 1, 1, 2),
         ),
         lambda wave, volume, kernel: (
@@ -288,6 +295,8 @@ CASES = {
         ),
     ],
     "pooling": [
+        lambda image, pixels: F.grid_sample(image, pixels[..., :2] * 0.7, padding_mode="border", align_corners=True),
+        lambda image, wave: (F.unfold(image, (2, 3), 1, 1, 2), F.fold(wave[..., :6], (3, 4), 2)),
         lambda pixels, wave, volume: (
             F.max_pool2d(pixels, 3, 2, 1),
             F.max_pool1d(wave, 2, ceil_mode=True),

@@ -40,7 +40,7 @@ TEST_CASE("a disagreement with what Dynamo recorded is declined") {
   CHECK_THAT(reason_for("%y: float64[2, 3] = method.sin(%x)"), Contains("Dynamo recorded"));
   CHECK_THAT(reason_for("%y: float32[2, 3]{1, 2} = method.sin(%x)"), Contains("Dynamo recorded"));
   CHECK_THAT(reason_for("%y: float32[3]@1 = operator.getitem(%x, 1)"), Contains("Dynamo recorded"));
-  CHECK_THAT(reason_for("%y: float32[2, 3], %z: float32[2, 3] = method.sin(%x)"), Contains("more results"));
+  CHECK_THAT(reason_for("%y: float32[2, 3], %z: float32[2, 3] = method.sin(%x)"), Contains("Dynamo recorded"));
 }
 
 TEST_CASE("an unknown op, keyword or state is declined by name") {
