@@ -12,7 +12,7 @@ from fxfarm import outcome
 from fxfarm.capture.subject import Subject
 from fxfarm.dynamo import guards
 from fxfarm.dynamo.ahead_of_time import SavableGraph, is_ahead_of_time
-from fxfarm.errors import UsageError
+from fxfarm.errors import PassError
 from fxfarm.job import Job
 from fxfarm.options import resolve
 from fxfarm.passes import inductor, selection
@@ -51,7 +51,7 @@ def backend(
 def _check_timing(job: Job) -> None:
     """The farm arbitrates the timing, but this error must not depend on reaching it."""
     if job.settings["pre_grad_pass_timing"] == "late" and job.pre_grad_without_uuid:
-        raise UsageError(
+        raise PassError(
             f"pre_grad_pass_timing is 'late', but the pre-grad pass '{job.pre_grad_without_uuid[0]}' has no UUID: "
             "give it one, or use 'early'"
         )

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,9 +65,10 @@ def _text_of(name: Any, value: Any) -> str:
         return os.fsdecode(value)
     elif value is None and kind != "choice":
         return ""
-    elif kind == "list" and isinstance(value, list | tuple | set | frozenset):
-        if all(isinstance(item, str | os.PathLike) for item in value):
-            items = map(os.fsdecode, value)
-            return ",".join(items if isinstance(value, list | tuple) else sorted(items))
+    elif (
+        kind == "list" and isinstance(value, Collection) and all(isinstance(item, str | os.PathLike) for item in value)
+    ):
+        items = map(os.fsdecode, value)
+        return ",".join(items if isinstance(value, Sequence) else sorted(items))
     expected = _EXPECTED.get(kind) or "one of " + ", ".join(map(repr, _TABLE[name]["choices"]))
     raise UsageError(f"the option {name!r} takes {expected}, and not {value!r}")

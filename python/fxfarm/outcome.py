@@ -62,8 +62,8 @@ def _fields_of(job: Job, answer: Struct, compiled: _runtime.CompiledGraph) -> di
 
 
 def _pass_run(run: Struct) -> PassRun:
-    known = {name: run[name] for name in PassRun.__annotations__ if name in run}
-    return PassRun(**{"stage": "post_grad"} | known)
+    known = {name: run[name] for name in ("name", "seconds", "changed", "op_changes") if name in run}
+    return PassRun(run.get("stage", "post_grad"), **known)
 
 
 def _fall_back(job: Job, error: Exception, advice: str | None) -> Compiled:

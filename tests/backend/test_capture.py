@@ -95,6 +95,12 @@ def test_the_graph_is_rebuilt_from_the_program_for_a_plug_in_that_changed_it(dyn
     torch.testing.assert_close((same, cosines**2), (expected, 1 - sines**2))
 
 
+def test_a_bound_beyond_64_bits_is_no_guard():
+    convolve = functools.partial(torch.nn.functional.conv2d, padding="same")
+    program, _, _ = capture(lambda x, w: convolve(x, w), torch.ones(2, 3, 8, 9), torch.ones(4, 3, 5, 5), dynamic=True)
+    assert str(2**63) not in str(program["guards"])
+
+
 def test_numbers_count_by_type_and_bits():
     numbers = (0.0, -0.0, 0, False, 1, 1.0, True, float("nan"), 1j)
     assert len({keyed(functools.partial(lambda c, x: x * c, number), X) for number in numbers}) == len(numbers)

@@ -1,4 +1,4 @@
-"""Encodes Dynamo's FX graph at the IR's level "dynamo": a node for each call, with its arguments as they were written."""
+"""Encodes Dynamo's FX graph at the IR's level "dynamo": a node for each call, with its arguments as written."""
 
 import enum
 import operator
@@ -17,6 +17,7 @@ from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
 from fxfarm.ir.values import constant_bytes, encode_arg, encode_number, encode_type
 
 _NUMBERS = (bool, int, float, *SYMBOLIC)
+_SIZES = (*_NUMBERS, torch.Size)
 _NO_VALUE = object()
 _CPU = torch.device("cpu")
 _SMALL = 2**63
@@ -167,7 +168,7 @@ class _Encoder:
                 return whole["tuple"][key]
             if node.target is getattr and key in fields:
                 return whole["tuple"][fields.index(key)]
-        if isinstance(value, _NUMBERS) or isinstance(value, torch.Size):
+        if isinstance(value, _SIZES):
             specialised = target.name == "method.item" and first is not None and first.op == "placeholder"
             if specialised and isinstance(value, torch.SymFloat) and value.node.expr.is_number:
                 return self.arg(value)

@@ -23,7 +23,7 @@ def digest(*parts: bytes) -> str:
 def hash_files(*paths: str | os.PathLike[str]) -> str:
     """A UUID for a pass, from the contents of files and directories.
 
-    Names count only below each path, so a moved checkout keeps its UUID. Python's bytecode caches and `.git` are left out.
+    Names count only below each path, so a moved checkout keeps its UUID. `__pycache__` and `.git` are left out.
     """
     if not paths:
         raise ValueError("hash_files needs at least one file or directory")

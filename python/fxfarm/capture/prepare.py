@@ -96,9 +96,9 @@ def specialize_module_floats(gm: GraphModule) -> None:
             continue
         for user in node.users:
             value = example_value(user)
-            if user.target == "item" and isinstance(value, torch.SymFloat) and value.node.hint is not None:
-                if _seen_floats.setdefault(source.name, value.node.hint) == value.node.hint:
-                    float(value)
+            sample = value.node.hint if user.target == "item" and isinstance(value, torch.SymFloat) else None
+            if sample is not None and _seen_floats.setdefault(source.name, sample) == sample:
+                float(value)  # This adds the guard.
 
 
 #: The first value of each such attribute. One that turns out to vary is left symbolic.

@@ -111,6 +111,12 @@ def fold(expr: Expr, symbol: Callable[[int], Any], call: Callable[..., Any]) -> 
     return call(OPERATORS[name], *values)
 
 
+def _only_rules_out_overflow(guard: Any) -> bool:
+    """Such as `2 * s0 <= 2**63`, from ATen's checks. The IR cannot hold the bound, and checks for overflow itself."""
+    is_bound = guard.is_Relational and guard.rel_op not in ("==", "!=")
+    return is_bound and any(abs(int(number)) > _INT64_MAX for number in guard.atoms(sympy.Integer))
+
+
 class SymbolTable:
     """Numbers the symbols of one compile by first appearance, since their names hash the user's variable names."""
 
@@ -165,7 +171,7 @@ class SymbolTable:
         if not self._symbols:
             return []
         backed = {symbol for symbol in self._symbols if self._sample(symbol) is not None}
-        facts = [guard.expr for guard in self.shape_env.guards]
+        facts = [guard.expr for guard in self.shape_env.guards if not _only_rules_out_overflow(guard.expr)]
         facts += [sympy.Eq(old, new, evaluate=False) for old, new in self.shape_env.replacements.items()]
         guards = [self.encode_sympy(fact) for fact in facts if fact.free_symbols and fact.free_symbols <= backed]
         guards += self._narrowed_ranges(backed)

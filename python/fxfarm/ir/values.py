@@ -54,7 +54,7 @@ def _tensor_type(tensor: Any, symbols: SymbolTable, root: Any) -> Struct:
     encode = symbols.encode
     is_symbolic = tensor._has_symbolic_sizes_strides
     sizes = [*map(encode, tensor.shape)] if is_symbolic else [*tensor.shape]
-    result = {"dtype": dtype_name(tensor.dtype), "sizes": sizes}
+    result: Struct = {"dtype": dtype_name(tensor.dtype), "sizes": sizes}
     if _layout_of(tensor) is not torch.strided:
         return result | {"strides": [0] * len(sizes), "exotic": True}
     result["strides"] = [*map(encode, tensor.stride())] if is_symbolic else [*tensor.stride()]

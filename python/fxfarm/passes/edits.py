@@ -34,9 +34,8 @@ def graph_digest(gm: GraphModule) -> str:
 
     lines = []
     for node in numbers:
-        target = node.target if node.op != "placeholder" else None
-        target = attribute(gm, target) if node.op in ("get_attr", "call_module") else target
-        call = map_aggregate((target, node.args, node.kwargs), text_of)
+        target = attribute(gm, node.target) if node.op in ("get_attr", "call_module") else node.target
+        call = map_aggregate((node.op != "placeholder" and (target,), node.args, node.kwargs), text_of)
         hints = encode_hints(node.meta["custom"]) if node.meta.get("custom") else None
         lines.append(repr((node.op, call, hints, node.meta.get("recompute"), node.meta.get("partitioner_tag"))))
     return digest("\n".join(lines).encode(errors="backslashreplace"))

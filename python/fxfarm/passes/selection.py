@@ -12,7 +12,7 @@ from fxfarm.capture.identity import digest
 from fxfarm.errors import Error, PassError, UsageError
 from fxfarm.ir import Struct
 from fxfarm.passes import fingerprint, inductor, registry
-from fxfarm.passes.registry import STAGES, Pass
+from fxfarm.passes.registry import STAGES, Pass, Stage
 
 #: The passes that are running in this thread. A compile that one of them starts goes without them, or it would not end.
 running: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("fxfarm_running", default=())
@@ -30,7 +30,7 @@ class Selected:
     fingerprint: dict[str, str]
 
     @property
-    def stage(self) -> str:
+    def stage(self) -> Stage:
         return self.source.stage
 
     def encode(self) -> Struct:

@@ -101,7 +101,7 @@ def _run(
         for each in passes:
             run: Struct = {"stage": each.stage, "name": each.name, "seconds": 0.0, "changed": False}
             counts = _count_ops(modules)
-            for gm in [nested for gm in modules for nested in _with_nested(gm)]:
+            for gm in [nested for outer in modules for nested in _with_nested(outer)]:
                 _apply(each, gm, refresh, is_inference, run)
             if run["changed"] and encode:
                 with _blaming(each):
