@@ -11,6 +11,7 @@ namespace fxfarm::cache {
 namespace {
 
 using messages::Description;
+using messages::Explanation;
 using messages::KeyList;
 
 /// A miss reads the description of each member, so this bounds its cost.
@@ -24,17 +25,23 @@ std::vector<KeyList> read_families(const Records& records, const std::vector<std
   return lists;
 }
 
-/// Keys with the same ops. Only if there is none, keys with the same inputs.
-std::vector<std::string> candidates(const Records& records, const std::string& key, const Description& description) {
-  const std::vector<KeyList> lists = read_families(records, families_of(description.fields));
+/// The member that differs least, and the newest of those.
+std::optional<Explanation> nearest_in(const Records& records, std::span<const KeyList> lists, const std::string& key,
+                                      const Description& description) {
   std::vector<std::string> keys;
   for (const KeyList& list : lists) {
-    if (&list == &lists.back() && !keys.empty()) break;
     for (const std::string& other : list.keys) {
       if (other != key && std::ranges::count(keys, other) == 0) keys.push_back(other);
     }
   }
-  return keys;
+  std::optional<Explanation> best;
+  const auto descriptions = records.read_all<Description>(Kind::description, keys, Use::inspection);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (!descriptions[i].content) continue;
+    std::vector<std::string> found = differences(*descriptions[i].content, description);
+    if (!best || found.size() < best->differences.size()) best = {key, "", keys[i], std::move(found)};
+  }
+  return best;
 }
 
 std::string in_a_line(std::span<const std::string> differences) {
@@ -47,16 +54,14 @@ std::string in_a_line(std::span<const std::string> differences) {
 }  // namespace
 
 Explained explain(const Records& records, const std::string& key, const Description& description) {
-  messages::Explanation best{.key = key};
-  const std::vector<std::string> keys = candidates(records, key, description);
-  const auto descriptions = records.read_all<Description>(Kind::description, keys);
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (!descriptions[i].content) continue;
-    std::vector<std::string> found = differences(*descriptions[i].content, description);
-    if (best.nearest && found.size() >= best.differences.size()) continue;
-    best.nearest = keys[i];
-    best.differences = std::move(found);
+  const std::vector<KeyList> lists = read_families(records, families_of(description.fields));
+  std::optional<Explanation> nearest = nearest_in(records, std::span(lists).first(2), key, description);
+  if (!nearest) {
+    // Other ops on the same inputs are an edit of this program only if nothing else differs.
+    nearest = nearest_in(records, std::span(lists).last(1), key, description);
+    if (nearest && nearest->differences.size() > 1) nearest.reset();
   }
+  Explanation best = std::move(nearest).value_or(Explanation{.key = key});
   best.reason = description.cause.value_or(best.nearest ? in_a_line(best.differences) : "no similar graph is stored");
   return {best.nearest ? Cause::changed : Cause::cold, best};
 }

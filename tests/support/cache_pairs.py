@@ -24,14 +24,15 @@ class Case:
     #: Whether a hit is at the second level, and so traces again.
     opaque: bool
     dynamic: bool | None
+    graphs: int
 
 
 CASES = {}
 
 
-def case(name=None, same=False, opaque=False, dynamic=None):
+def case(name=None, same=False, opaque=False, dynamic=None, graphs=1):
     def add(setup):
-        CASES[name or setup.__name__] = Case(contextlib.contextmanager(setup), same, opaque, dynamic)
+        CASES[name or setup.__name__] = Case(contextlib.contextmanager(setup), same, opaque, dynamic, graphs)
 
     return add
 
@@ -48,18 +49,19 @@ def one_call(*sizes, grad=False):
 # Constants
 
 
-for count in (4, 10_000):
+@case()
+def last_of_a_few_constants(b):
+    yield (lambda x: x + torch.tensor([1.0, 1.0, 1.0, 2.0 + b])), one_call(4)
 
-    @case(f"last_of_{count}_constants")
-    def _(b, count=count):
-        # Dynamo would make an input of a tensor that it can see, but the tracer bakes this one into the graph.
-        values = [1.0] * (count - 1) + [2.0 + b]
 
-        @torch.compiler.allow_in_graph
-        def add_constant(x):
-            return x + torch.tensor(values)
+@case(opaque=True)
+def last_of_many_constants(b):
+    # Dynamo would make an input of a tensor that it can see, but the tracer bakes this one into the graph.
+    @torch.compiler.allow_in_graph
+    def add_constant(x):
+        return x + torch.tensor([1.0] * 9_999 + [2.0 + b])
 
-        yield (lambda x: add_constant(x) if count > 4 else x + torch.tensor(values)), one_call(count)
+    yield (lambda x: add_constant(x)), one_call(10_000)
 
 
 for name, (first, second) in {"zero_sign": (0.0, -0.0), "int_float": (1, 1.0), "int_bool": (1, True)}.items():
@@ -160,6 +162,8 @@ def custom_op_starts_to_mutate(b):
     def increment(x: torch.Tensor) -> None:
         if b:
             x.add_(1)
+
+    increment.register_fake(lambda x: None)
 
     def function(x):
         torch.ops.pairs.increment(x)
@@ -292,7 +296,7 @@ def offset_that_as_strided_sees(b):
 # Names and places
 
 
-@case()
+@case(graphs=2)
 def second_graph_after_a_break(b):
     def function(x):
         x = x + 1
