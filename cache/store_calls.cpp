@@ -13,7 +13,10 @@ const std::string no_answer = "it does not answer";
 
 }  // namespace
 
-OpenStore::OpenStore(const Settings& settings) : store(open_store(settings)), secret(signing_key(settings)) {}
+OpenStore::OpenStore(const Settings& settings) : store(open_store(settings)), secret(signing_key(settings)) {
+  std::error_code reported_by_the_first_write;
+  if (settings.redis.empty()) std::filesystem::create_directories(settings.home, reported_by_the_first_write);
+}
 
 std::string OpenStore::failure_text(std::string_view cause) const {
   return fmt::format("the cache store {} failed: {}", store->location(), cause);
