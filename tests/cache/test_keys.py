@@ -50,7 +50,7 @@ def test_flipping_an_option_changes_the_key_or_leaves_the_artifact_the_same(farm
         try:
             other_key, other_artifact = compile_cold(options)
         except FailedError as error:
-            assert (name, error.kind) in {("farm_passes", "pass"), ("tracer", "unsupported")}
+            assert (name, error.kind) in {("farm_passes", "pass"), ("tracer", "usage")}
             continue
         if other_key != key:
             keyed.add(name)
