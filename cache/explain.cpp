@@ -57,9 +57,10 @@ Explained explain(const Records& records, const std::string& key, const Descript
   const std::vector<KeyList> lists = read_families(records, families_of(description.fields));
   std::optional<Explanation> nearest = nearest_in(records, std::span(lists).first(2), key, description);
   if (!nearest) {
-    // Other ops on the same inputs are an edit of this program only if nothing else differs.
+    // Other ops on the same inputs are an edit of this program only if nothing else differs, or an early pass does.
     nearest = nearest_in(records, std::span(lists).last(1), key, description);
-    if (nearest && nearest->differences.size() > 1) nearest.reset();
+    const auto is_not_of_a_pass = [](const std::string& line) { return !line.starts_with("pass"); };
+    if (nearest && std::ranges::count_if(nearest->differences, is_not_of_a_pass) > 1) nearest.reset();
   }
   Explanation best = std::move(nearest).value_or(Explanation{.key = key});
   best.reason = description.cause.value_or(best.nearest ? in_a_line(best.differences) : "no similar graph is stored");

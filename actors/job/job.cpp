@@ -95,12 +95,16 @@ Future<cache::Outcome> Job::lead(cache::Lookup lookup) {
 }
 
 Future<cache::Outcome> Job::audit(cache::Lookup lookup, cache::Outcome stored) {
+  co_await stages_.run_python_pre_grad();
+  const cache::Outcome pointer{.variant = {.symbols = lookup.program->symbols, .opaque = stages_.opaque()}};
   cache::Outcome fresh = co_await compile(KernelSource::workers);
   if (const auto difference = cache::audit_difference(stored.variant, fresh.variant)) {
     report(CacheResult::miss, {Cause::audit, "audit: " + *difference});
     job_.reply.warnings.push_back("audit: " + *difference +
                                   ". The fresh result is used. A pass's UUID must cover all that the pass reads.");
-    co_await publish(std::move(lookup), fresh, true);
+    // If the pass now adds a custom op, the first level may only point to the second.
+    const cache::Outcome& replacement = pointer.variant.opaque ? pointer : fresh;
+    co_await publish(std::move(lookup), replacement, true);
   }
   co_return fresh;
 }

@@ -1,6 +1,7 @@
 """Benchmarks of the farm and its cache, on loopback: ./dev run python bench/farm NAME [--help]"""
 
 import argparse
+import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -26,6 +27,8 @@ def main():
         module.add_arguments(command)
     arguments = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
+    _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
     with tempfile.TemporaryDirectory() as directory, Farm(directory) as farm:
         return BENCHMARKS[arguments.name].run(farm, arguments)
 

@@ -12,7 +12,7 @@ HEARTBEAT_SECONDS = 1
 
 
 class Loop:
-    """Timers, and connections that share one socket: a ROUTER that dials, so that a poll costs the same for any number."""
+    """Timers, and connections. All share one ROUTER socket, so that a poll costs the same for any number of them."""
 
     def __init__(self, url):
         self._url = url

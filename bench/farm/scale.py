@@ -6,7 +6,6 @@ tasks. The jobs are of a real model, with the cache off.
 
 import itertools
 import re
-import resource
 import subprocess
 import time
 
@@ -91,8 +90,6 @@ def queue_delay(before, after):
 
 
 def run(farm, arguments):
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     subject = model.Model(farm, arguments)
     request = subject.request(cache="off")
     coordinator = farm.serve(workers=0)

@@ -64,7 +64,7 @@ class Cluster:
         """The worker's supervisor replaces its child after some tasks, so that is looked up each time."""
         supervisor = self.spared_worker.process.pid
         with open(f"/proc/{supervisor}/task/{supervisor}/children") as children:
-            workers = {"worker": int(pid) for pid in children.read().split()}
+            workers = dict(zip(["worker"], map(int, children.read().split()), strict=False))
         return {"coordinator": self.spared.process.pid, "clients": os.getpid(), **workers}
 
 

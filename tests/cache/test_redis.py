@@ -63,7 +63,7 @@ def test_every_key_expires_and_use_renews_it(farm, redis):
     await_question(client, request_with_passes("a"))
     wait_for(lambda: store.names("kernel") and len(store.names("counter")) == 2)
     assert {name.split("/")[1] for name in store.names()} >= {"entry", "artifact", "description", "family", "lease"}
-    assert all(0 < redis.client.pttl(key) <= 7_200_000 or not redis.client.exists(key) for key in redis.client.keys())
+    assert all(0 < redis.client.pttl(key) <= 7_200_000 or not redis.client.exists(key) for key in redis.client.keys("*"))
 
     used = store.names("entry") + store.names("artifact") + [store.names("entry")[0].replace("entry", "description")]
     for name in used:

@@ -78,6 +78,11 @@ def test_uuids_are_in_the_key_under_either_timing(converse, timing):
     assert converse(timing, ["b"])[1]["reason"] == "pass pass0: uuid changed"
 
 
+def test_an_early_pass_that_changes_the_ops_is_named(converse):
+    converse("early", ["a"], op="cos")
+    assert converse("early", ["b"], op="exp")[1]["reason"] == "pass pass0: uuid changed; op 0: torch.cos -> torch.exp"
+
+
 def test_default_shares_entries_with_what_it_stands_for(converse):
     converse("late", ["a"])
     assert outcome(converse("default", ["a"])[1]) == "hit"

@@ -341,6 +341,14 @@ TEST_CASE_METHOD(Farm, "audit names the pass whose output differs, and replaces 
   CHECK(stat("artifacts") == 1);
 }
 
+TEST_CASE_METHOD(Farm, "audit keeps a custom op that a pass now adds out of the first level") {
+  CompileRequest request = with_passes({Stage::pre_grad});
+  start(request);
+  request.options.audit = true;
+  CHECK(result(start(request, {.pass_digest = "other", .pass_adds = "my.op"})) == CacheResult::miss);
+  CHECK(start(with_passes({Stage::pre_grad}), {.pass_adds = "my.op"}).steps.at(1) == "trace");
+}
+
 TEST_CASE_METHOD(Farm, "a mute store costs one time-out, still lets clients join, and is used again when it answers") {
   first.executor.mute = true;
   Client& holder = start(request_of(), {.slow_trace = true});
