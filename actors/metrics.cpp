@@ -50,7 +50,9 @@ std::map<std::string, std::int64_t> Metrics::by_label(const std::string& counter
   const std::lock_guard lock(mutex_);
   std::map<std::string, std::int64_t> counts;
   if (!counters_.contains(counter)) return counts;
-  for (const auto& [label, value] : counters_.at(counter)) counts[label.second] = value;
+  for (const auto& [label, value] : counters_.at(counter)) {
+    if (value > 0) counts[label.second] = value;
+  }
   return counts;
 }
 

@@ -7,20 +7,8 @@
 namespace fxfarm::messages {
 namespace {
 
-/// `Expr::apply` expands products of sums, so a short expression could otherwise take exponential time.
-constexpr std::size_t max_expanded_terms = 4096;
-/// Errors quote no more than this of a sender's text.
+/// Errors quote no more than this many characters of a sender's text.
 constexpr std::size_t max_quoted = 80;
-
-void check_expansion(const Reader& in, const std::vector<ir::Expr>& factors) {
-  std::size_t terms = 1;
-  for (const ir::Expr& factor : factors) {
-    if (factor.fn() == ir::Fn::add) terms *= factor.operands().size();
-    if (terms > max_expanded_terms) {
-      in.fail(fmt::format("a product expands to more than {} terms", max_expanded_terms), ir::ErrorKind::limit);
-    }
-  }
-}
 
 ir::Expr read_leaf(Reader& in, ir::Fn fn, std::size_t operands) {
   if (operands != 1) in.fail(fmt::format("'{}' takes one value", ir::name_of(fn)));
@@ -97,11 +85,10 @@ void read_primitive(Reader& in, ir::Expr& value) {
   }
   std::vector<ir::Expr> operands(size - 1);
   for (ir::Expr& operand : operands) read_primitive(in, operand);
-  if (fn == ir::Fn::mul) check_expansion(in, operands);
   try {
     value = ir::Expr::apply(fn, std::move(operands));
   } catch (const ir::Error& error) {
-    in.fail(error.what());
+    in.fail(error.what(), error.kind());
   }
 }
 
@@ -129,11 +116,11 @@ std::size_t read_enumerator(Reader& in, std::span<const std::string_view> spelli
   }
   std::vector<std::string_view> known;
   for (std::size_t i = 0; i < spellings.size(); ++i) known.push_back(name_at(i));
-  in.fail(fmt::format("'{}' is not one of {}", name.substr(0, max_quoted), fmt::join(known, ", ")));
+  in.fail(fmt::format("'{:.{}}' is not one of {}", name, max_quoted, fmt::join(known, ", ")));
 }
 
 void reject_option(const Reader& in, std::string_view name) {
-  in.fail(fmt::format("unknown option '{}'", name.substr(0, max_quoted)), ir::ErrorKind::usage);
+  in.fail(fmt::format("unknown option '{:.{}}'", name, max_quoted), ir::ErrorKind::usage);
 }
 
 template struct StructCodec<ir::Type>;

@@ -12,10 +12,12 @@ constexpr std::int64_t ticks_a_minute = 60;
 void Activity::record(FinishedJob job) {
   job.reason = job.reason.substr(0, kept_reason_bytes);
   const std::lock_guard lock(mutex_);
-  Minute& now = history_.minutes.back();
-  ++now.jobs;
-  now.spared += job.outcome == "hit" || job.outcome == "joined" ? 1 : 0;
-  now.seconds += job.seconds;
+  if (job.outcome != "failed") {
+    Minute& now = history_.minutes.back();
+    ++now.jobs;
+    now.spared += job.outcome == "hit" || job.outcome == "joined" ? 1 : 0;
+    now.seconds += job.seconds;
+  }
   history_.jobs.push_front(std::move(job));
   if (history_.jobs.size() > kept_jobs) history_.jobs.pop_back();
 }

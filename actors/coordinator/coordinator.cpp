@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <caf/actor_system.hpp>
+#include <caf/scheduler/abstract_coordinator.hpp>
 #include <caf/typed_event_based_actor.hpp>
 #include <random>
 
@@ -46,7 +47,9 @@ class Coordinator : public CoordinatorActor::base {
         scheduler_(services->build, services->limits, services->send, services->metrics) {}
 
   behavior_type make_behavior() override {
-    for (const char* name : {"compiles", "hits", "joined", "tasks", "requests"}) services_.metrics.count(name, {}, 0);
+    for (const char* name : {"requests", "compiles", "hits", "joined", "abandoned_jobs", "deferred_requests"}) {
+      services_.metrics.count(name, {}, 0);
+    }
     set_down_handler([this](const caf::down_msg& down) { session_ended(down); });
     set_error_handler([](caf::error&) {});  // from a session that ended before a message reached it
     return {[this](Received& received) { hear(received); },
@@ -187,6 +190,7 @@ class Coordinator : public CoordinatorActor::base {
     job_ids_.insert(id);
     sessions_.emplace(session.id(), key);
     services_.metrics.count("requests");
+    log(LogLevel::debug, "job opened", {{"job", id}, {"namespace", grant.name_space}, {"key_name", grant.name}});
   }
 
   std::pair<OpenJobs::iterator, OpenJobs::iterator> jobs_of(PeerId peer) {
@@ -306,7 +310,10 @@ class Coordinator : public CoordinatorActor::base {
 }  // namespace
 
 CoordinatorActor spawn_coordinator(caf::actor_system& system, const Services& services, CoordinatorPolicy policy) {
-  return system.spawn<Coordinator>(&services, std::move(policy));
+  if (!system.scheduler().detaches_utility_actors()) return system.spawn<Coordinator>(&services, std::move(policy));
+  // On a thread of its own. In the pool it would queue behind every session of a burst of requests, and clients would
+  // take it for dead.
+  return system.spawn<Coordinator, caf::detached>(&services, std::move(policy));
 }
 
 }  // namespace fxfarm::actors

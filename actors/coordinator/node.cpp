@@ -11,9 +11,17 @@
 namespace fxfarm::actors {
 namespace {
 
-/// Enough that heartbeats go out while some sessions decode large graphs.
+/// Enough that hits are served while some sessions decode large graphs.
 constexpr unsigned min_threads = 4;
 constexpr std::chrono::seconds status_timeout{5};
+
+/// An alert on a rate cannot see the first event of a series that was absent before it.
+void declare_counters(Metrics& metrics) {
+  for (const char* name : {"store_errors", "denied_connections"}) metrics.count(name, {}, 0);
+  metrics.count("misses", {"reason", "cold"}, 0);
+  metrics.count("bypasses", {"reason", "store"}, 0);
+  metrics.count("failures", {"kind", "internal"}, 0);
+}
 
 }  // namespace
 
@@ -34,6 +42,7 @@ struct CoordinatorNode::Parts {
     url = transport.listen(settings.listen, keys, frame_bytes);
     if (!settings.listen_locally.empty()) transport.listen(settings.listen_locally, nullptr, frame_bytes);
     coordinator = spawn_coordinator(system, services, {keys, settings.stoppable, std::move(on_stopped)});
+    declare_counters(*metrics);
     messages::Transport::Events events = events_for(coordinator);
     events.denied = [this](const std::string& key) {
       metrics->count("denied_connections");

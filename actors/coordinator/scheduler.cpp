@@ -39,7 +39,10 @@ auto keys_of(const Map& map) {
 }  // namespace
 
 Scheduler::Scheduler(std::string build, const Limits& limits, messages::Send send, Metrics& metrics)
-    : build_(std::move(build)), limits_(limits), send_(std::move(send)), metrics_(metrics) {}
+    : build_(std::move(build)), limits_(limits), send_(std::move(send)), metrics_(metrics) {
+  for (const char* name : {"tasks", "tasks_cancelled"}) metrics_.count(name, {}, 0);
+  for (const char* cause : {"worker_lost", "stuck"}) metrics_.count("retries", {"cause", cause}, 0);
+}
 
 void Scheduler::submit(TaskOrder order, Done done) {
   if (unserved_.contains(order.role)) return done({Message::of(no_worker(order))});
@@ -52,7 +55,8 @@ void Scheduler::submit(TaskOrder order, Done done) {
 void Scheduler::cancel(const std::string& job) {
   for (auto next = tasks_by_job_.lower_bound({job, 0}); next != tasks_by_job_.end() && next->first == job;) {
     const TaskId id = (next++)->second;
-    tasks_.at(id).worker != 0 ? recall(id) : dequeue(id);
+    const PeerId worker = tasks_.at(id).worker;
+    worker != 0 ? recall(worker) : dequeue(id);
     remove(id);
     metrics_.count("tasks_cancelled");
   }
@@ -104,7 +108,10 @@ void Scheduler::worker_lost(const messages::Lost& lost) {
   if (status.draining || undelivered == open->first) --open->second.attempts;  // It never got the task.
   // Its neighbours may be dying with it, and would use up the task's attempts. Their next heartbeat clears them.
   std::erase_if(idle_, [&](PeerId other) { return workers_.at(other).report.host == status.host; });
-  retry(open->first, "worker_lost", fmt::format("worker {} was lost ({})", name_of(status), cause));
+  const TaskId id = open->first;
+  retry(id, "worker_lost", fmt::format("worker {} was lost ({})", name_of(status), cause));
+  // If no other worker is left, the wait for one began when this one fell silent.
+  if (tasks_.contains(id) && tasks_.at(id).worker == 0) tasks_.at(id).ticks = worker.mapped().silent_ticks;
 }
 
 void Scheduler::tick() {
@@ -113,7 +120,9 @@ void Scheduler::tick() {
     send_(peer, 0, Message::of(messages::Heartbeat{}));
   }
   for (const PeerId peer : keys_of(workers_)) {
-    if (workers_.at(peer).silent_ticks > worker_silence_ticks) worker_lost({.peer = peer, .cause = "it fell silent"});
+    if (workers_.at(peer).silent_ticks <= worker_silence_ticks) continue;
+    if (workers_.at(peer).task != 0) recall(peer);  // It may thaw, and must not go on with what nobody would take.
+    worker_lost({.peer = peer, .cause = "it fell silent"});
   }
   for (const TaskId id : keys_of(tasks_)) age(id);
 }
@@ -123,11 +132,12 @@ void Scheduler::age(TaskId id) {
   ++task.ticks;
   if (task.worker != 0) {
     if (task.ticks <= limits_.task_seconds) return;
-    recall(id);
+    recall(task.worker);
     return retry(id, "stuck", fmt::format("it ran for more than {} s (--max-task-seconds)", limits_.task_seconds));
   }
-  if (std::ranges::any_of(workers_, [&](const auto& worker) { return can_run(worker.second, task); })) task.ticks = 0;
-  if (task.ticks <= limits_.worker_wait_seconds) return;
+  const auto able = std::ranges::find_if(workers_, [&](const auto& worker) { return can_run(worker.second, task); });
+  if (able != workers_.end()) task.ticks = able->second.silent_ticks;
+  if (able != workers_.end() || task.ticks <= limits_.worker_wait_seconds) return;
   dequeue(id);
   if (task.order.plugins.empty()) unserved_.insert(task.order.role);
   fail(id, no_worker(task.order));
@@ -212,11 +222,13 @@ void Scheduler::assign(TaskId id, PeerId peer) {
   ++task.attempts;
   const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - task.queued_at;
   metrics_.observe("queue_seconds", {}, waited.count());
+  log(LogLevel::debug, "task given",
+      {{"job", task.order.owner.job}, {"stage", ir::name_of(task.order.role)}, {"worker", name_of(worker.report)}});
   send_(peer, id, task.order.message);
 }
 
-void Scheduler::recall(TaskId id) {
-  send_(tasks_.at(id).worker, id, Message::of(Failed{ir::ErrorKind::cancelled, "nobody waits for this task"}));
+void Scheduler::recall(PeerId peer) {
+  send_(peer, workers_.at(peer).task, Message::of(Failed{ir::ErrorKind::cancelled, "nobody waits for this task"}));
 }
 
 void Scheduler::retry(TaskId id, std::string_view label, const std::string& cause) {

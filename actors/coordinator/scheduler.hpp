@@ -72,7 +72,7 @@ class Scheduler {
     /// Zero while it is queued.
     messages::PeerId worker = 0;
     int attempts = 0;
-    /// Spent on its present worker, or else with none that could run it.
+    /// Spent on its present worker, or else since one that could run it was last heard.
     std::int64_t ticks = 0;
     std::chrono::steady_clock::time_point queued_at;
   };
@@ -89,7 +89,7 @@ class Scheduler {
   void dequeue(TaskId id);
   void offer_work(messages::PeerId peer);
   void assign(TaskId id, messages::PeerId peer);
-  void recall(TaskId id);
+  void recall(messages::PeerId peer);
   void retry(TaskId id, std::string_view label, const std::string& cause);
   void fail(TaskId id, const messages::Failed& failure);
   Task remove(TaskId id);

@@ -37,7 +37,7 @@ def test_logging_in(farm, url, database):
         )
         assert twice(farm.client(coordinator)) == ["miss", "hit"]
         assert list(redis.client.info("keyspace")) == [f"db{database}"]
-        assert "fxfarm_store_errors_total" not in coordinator.metrics()
+        assert coordinator.metrics()["fxfarm_store_errors_total"] == 0
 
 
 def test_a_wrong_password_is_named_but_not_shown(farm):
@@ -63,7 +63,9 @@ def test_every_key_expires_and_use_renews_it(farm, redis):
     await_question(client, request_with_passes("a"))
     wait_for(lambda: store.names("kernel") and len(store.names("counter")) == 2)
     assert {name.split("/")[1] for name in store.names()} >= {"entry", "artifact", "description", "family", "lease"}
-    assert all(0 < redis.client.pttl(key) <= 7_200_000 or not redis.client.exists(key) for key in redis.client.keys("*"))
+    assert all(
+        0 < redis.client.pttl(key) <= 7_200_000 or not redis.client.exists(key) for key in redis.client.keys("*")
+    )
 
     used = store.names("entry") + store.names("artifact") + [store.names("entry")[0].replace("entry", "description")]
     for name in used:

@@ -120,6 +120,15 @@ TEST_CASE_METHOD(Bench, "a machine that goes with all its workers is not blamed 
   CHECK(outcomes.at("task").type == "done");
 }
 
+TEST_CASE_METHOD(Bench, "a frozen worker's task is recalled, and its silence counts towards the wait for another") {
+  join(1);
+  submit("task");
+  workers.clear();
+  pass(limits.worker_wait_seconds + 1);
+  CHECK(recalled == std::vector<PeerId>{1});
+  CHECK_THAT(failure("task"), Contains("no worker"));
+}
+
 TEST_CASE_METHOD(Bench, "a stuck task is recalled and tried elsewhere, and its late answer is dropped") {
   join(1);
   join(2);

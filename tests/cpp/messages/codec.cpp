@@ -70,5 +70,5 @@ TEST_CASE("a few bytes cannot cost much") {
   product.array(1 + factors);
   product.text("mul");
   for (int i = 0; i < factors; ++i) messages::write_value(product, ir::Expr::symbol(i) + 1);
-  CHECK_THROWS_WITH(decode<ir::Expr>(product.take()), Contains("expands to more than"));
+  CHECK_THROWS_WITH(decode<ir::Expr>(product.take()), Contains("too many terms"));
 }
