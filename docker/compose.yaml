@@ -4,8 +4,8 @@
 #   export FXFARM_URL=tcp://127.0.0.1:7450 FXFARM_KEY_FILE=$PWD/client.key
 name: fxfarm
 
+# With no `image`: the services' builds run side by side, and would clash over one tag. They share all layers.
 x-fxfarm: &fxfarm
-  image: fxfarm
   build: {context: .., dockerfile: docker/Dockerfile}
   read_only: true
   tmpfs: [/tmp]
@@ -25,6 +25,7 @@ services:
     command:
       - |
         fxfarm keygen /keys --if-missing --name client
+        fxfarm keygen /keys --if-missing --name health --role read-only --namespace health
         fxfarm keygen /keys --if-missing --name worker --role worker --out /worker-key/worker.key
     volumes: ["keys:/keys", "worker-key:/worker-key"]
 
@@ -51,7 +52,7 @@ services:
       redis: {condition: service_healthy}
     healthcheck:
       <<: *checks
-      test: [CMD, fxfarm, status, --url, "tcp://127.0.0.1:7450", --key-file, /keys/client.key]
+      test: [CMD, fxfarm, status, --url, "tcp://127.0.0.1:7450", --key-file, /keys/health.key]
 
   worker:
     <<: *fxfarm

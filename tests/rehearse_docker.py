@@ -9,6 +9,7 @@ in that image, each on a host of its own, and compiles through them. Redis is th
 import argparse
 import contextlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -29,8 +30,8 @@ def run(*command, **how):
 
 
 class Image:
-    def __init__(self, root):
-        self.root, self.environment, self.user, self.entrypoint = root, {"PATH": PATH}, "0:0", []
+    def __init__(self, root, environment):
+        self.root, self.environment, self.user, self.entrypoint = root, {"PATH": PATH} | environment, "0:0", []
 
     def command(self, words, mounts=(), environment=None, hostname="build", read_only=False):
         """A command line that runs `words` in the image. `mounts` holds (source, target, read-only)."""
@@ -44,17 +45,28 @@ class Image:
         return ["unshare", "--mount", "--uts", "sh", "-ec", "\n".join(steps), "sh", *inside]
 
 
+def ignored_by_docker(folder, names):
+    """A pattern holds at the top only, unless it starts with **/."""
+    patterns = (ROOT / ".dockerignore").read_text().split()
+    here = [each.removeprefix("**/") for each in patterns if each.startswith("**/") or Path(folder) == ROOT]
+    return shutil.ignore_patterns(*here)(folder, names)
+
+
 def copy(source, target):
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.is_file():
         shutil.copy2(source, target)
     else:
-        ignored = [Path(pattern).name for pattern in (ROOT / ".dockerignore").read_text().split()]
-        shutil.copytree(source, target, ignore=shutil.ignore_patterns(*ignored), dirs_exist_ok=True)
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(source, target, ignore=ignored_by_docker, symlinks=True)
 
 
-def build_image(work, arguments, mounts):
+def build_image(work, ccache):
     """A stage's root is kept between runs, as Docker keeps layers."""
+    # ccache finds the objects of ./dev only under the same flags and locale. It must not trim a cache that it borrows.
+    locale = {name: value for name, value in os.environ.items() if name.startswith(("LANG", "LC_"))}
+    borrowed = locale | {"CMAKE_OPTIONS": "-DFXFARM_WERROR=ON", "CCACHE_DIR": "/ccache", "CCACHE_MAXSIZE": "0"}
+    environment, mounts = (borrowed, [(ccache, "/ccache", False)]) if ccache else ({}, [])
     if not (work / "debian").exists():
         run("debootstrap", "--variant=minbase", "bookworm", work / "debian")
     stages = {}
@@ -63,10 +75,11 @@ def build_image(work, arguments, mounts):
         verb, rest = line.split(maxsplit=1)
         if verb == "FROM":
             name = rest.partition(" AS ")[2] or "final"
-            image = stages[name] = Image(work / name)
+            image = stages[name] = Image(work / name, environment if name != "final" else {})
             if not image.root.exists():
                 run("cp", "-a", work / "debian", image.root)
-            shutil.copy("/etc/hosts", image.root / "etc/hosts")
+            for file in ("etc/hosts", "etc/resolv.conf"):
+                shutil.copy(f"/{file}", image.root / file)
         elif verb == "RUN":
             done = image.root / "var/tmp/done"
             if "/src " in rest or not done.exists() or rest not in done.read_text():
@@ -78,7 +91,7 @@ def build_image(work, arguments, mounts):
             copy(origin / source.lstrip("/"), image.root / target.lstrip("/"))
         elif verb in ("ARG", "ENV"):
             variable, value = shlex.split(rest)[0].split("=")
-            image.environment[variable] = arguments.get(variable, value)
+            image.environment.setdefault(variable, value)
         elif verb == "USER":
             image.user = rest
         elif verb == "ENTRYPOINT":
@@ -152,13 +165,7 @@ def main():
     compose = [*shlex.split(options.compose), "-f", ROOT / "docker/compose.yaml", "config", "--format", "json"]
     services = json.loads(run(*compose, stdout=subprocess.PIPE).stdout)["services"]
     assert all(port["host_ip"] == "127.0.0.1" for service in services.values() for port in service.get("ports", ()))
-    if options.ccache:
-        image = build_image(
-            work, {"CMAKE_OPTIONS": "-DFXFARM_WERROR=ON"}, [(options.ccache, "/root/.cache/ccache", False)]
-        )
-    else:
-        image = build_image(work, {}, [])
-    rehearse_compose(work, image, services)
+    rehearse_compose(work, build_image(work, options.ccache and options.ccache.resolve()), services)
 
 
 if __name__ == "__main__":
