@@ -14,7 +14,6 @@ class CacheFlags {
   void add_to(Command& command);
 
   bool names_redis() const { return !redis_.empty(); }
-  /// A bad value is a `usage` error.
   cache::Settings settings(const std::filesystem::path& home, const std::filesystem::path& keys) const;
 
  private:

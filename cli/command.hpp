@@ -12,6 +12,9 @@ namespace fxfarm::cli {
 /// A `bool` is a flag. A list takes the option several times, or values separated by commas.
 using Destination = std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*>;
 
+/// Is given each value as text, and throws an `ir::Error`. The parser adds where the value came from.
+using Check = std::function<void(const std::string&)>;
+
 struct Argument {
   /// "--name" or "-n,--name" for an option, and "NAME" for a positional argument.
   std::string name;
@@ -21,7 +24,16 @@ struct Argument {
   /// The environment variable that sets it, if any.
   std::string variable = {};
   bool required = false;
+  Check check = {};
+
+  Argument checked_by(Check added) && {
+    check = std::move(added);
+    return std::move(*this);
+  }
 };
+
+/// For an integer.
+Check between(std::int64_t lowest, std::int64_t highest);
 
 struct Command {
   std::string name;

@@ -5,13 +5,16 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <cstring>
 #include <list>
+#include <span>
 
 #include "cli/command.hpp"
 #include "cli/config_file.hpp"
 #include "cli/process.hpp"
 #include "ir/error.hpp"
 #include "messages/envelope.hpp"
+#include "messages/user_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -23,6 +26,8 @@ constexpr std::size_t help_column = 32;
 struct Declared {
   const Command* command = nullptr;
   CLI::App* app = nullptr;
+  /// As the user types it, such as "cache rm".
+  std::string path;
   std::vector<CLI::Option*> options;
   std::string config;
 };
@@ -45,7 +50,8 @@ CLI::Option* declare(CLI::App& app, const Argument& argument) {
 
 void declare(CLI::App& parent, const Command& command, std::list<Declared>& all) {
   CLI::App* app = parent.add_subcommand(command.name, command.summary);
-  Declared& declared = all.emplace_back(Declared{&command, app});
+  Declared& declared = all.emplace_back(
+      Declared{&command, app, parent.get_parent() != nullptr ? parent.get_name() + ' ' + command.name : command.name});
   app->group(command.summary.empty() ? "" : "Commands");
   app->footer(command.examples.empty() ? "" : fmt::format("Examples:\n  {}", fmt::join(command.examples, "\n  ")));
   for (const Argument& argument : command.arguments) declared.options.push_back(declare(*app, argument));
@@ -60,53 +66,70 @@ std::string variable(const std::string& name) {
   return value != nullptr ? CLI::detail::trim_copy(value) : "";
 }
 
-void fill(CLI::Option& option, const std::vector<std::string>& values, const std::string& source) {
+void check(const Argument& argument, const CLI::Option& option) {
+  if (!argument.check) return;
+  try {
+    for (const std::string& value : option.results()) argument.check(CLI::detail::trim_copy(value));
+  } catch (const ir::Error& error) {
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: {}", argument.name, error.what()));
+  }
+}
+
+/// Gives an argument its value, unless a source of higher rank gave one. `place` is a variable, or a file and its line.
+void fill(const Argument& argument, CLI::Option& option, std::vector<std::string> values, const std::string& place) {
   if (option.count() > 0 || values.empty()) return;
+  for (std::string& value : values) value = messages::with_home_expanded(CLI::detail::trim_copy(value));
   try {
     option.add_result(values);
     option.run_callback();
-  } catch (const CLI::Error& error) {
-    throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: {}", source, error.what()));
+    check(argument, option);
+  } catch (const std::runtime_error& error) {
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: {}", place, error.what()));
   }
 }
 
 void fill_from_file(const Declared& declared, const std::string& path) {
-  for (const auto& [name, values] : read_config(path, declared.command->name)) {
-    CLI::Option* option = declared.app->get_option_no_throw(name);
-    if (std::ranges::find(declared.options, option) == declared.options.end()) {
+  const Command& command = *declared.command;
+  for (const auto& [name, entry] : read_config(path, command.name)) {
+    const auto argument = std::ranges::find(command.arguments, name, &Argument::name);
+    if (argument == command.arguments.end()) {
       throw ir::Error(ir::ErrorKind::usage,
-                      fmt::format("{}: `fxfarm {}` has no option {}", path, declared.command->name, name));
+                      fmt::format("{}: `fxfarm {}` has no option {}", entry.place, command.name, name));
     }
-    fill(*option, values, path);
+    fill(*argument, *declared.options[argument - command.arguments.begin()], entry.values, entry.place);
   }
 }
 
 void complete(const Declared& declared) {
   const std::vector<Argument>& arguments = declared.command->arguments;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
+    check(arguments[i], *declared.options[i]);
     const std::string value = variable(arguments[i].variable);
-    if (!value.empty()) fill(*declared.options[i], {value}, arguments[i].variable);
+    if (!value.empty()) fill(arguments[i], *declared.options[i], {value}, arguments[i].variable);
   }
   const std::string config = declared.config.empty() ? variable("FXFARM_CONFIG") : declared.config;
-  if (declared.command->configurable && !config.empty()) fill_from_file(declared, config);
+  if (declared.command->configurable && !config.empty()) fill_from_file(declared, messages::with_home_expanded(config));
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].required && declared.options[i]->count() == 0) {
       throw ir::Error(ir::ErrorKind::usage,
-                      fmt::format("{} is required; see `fxfarm {} --help`", arguments[i].name, declared.command->name));
+                      fmt::format("{} is required; see `fxfarm {} --help`", arguments[i].name, declared.path));
     }
-    if (auto* const* list = std::get_if<std::vector<std::string>*>(&arguments[i].destination)) {
-      for (std::string& item : **list) CLI::detail::trim(item);
-    }
+    auto* const* list = std::get_if<std::vector<std::string>*>(&arguments[i].destination);
+    if (list == nullptr || !arguments[i].name.starts_with('-')) continue;
+    for (std::string& item : **list) CLI::detail::trim(item);
   }
 }
 
-void blank_credentials(char* word) {
-  const std::string_view text = word;
+/// A URL holds passwords before its host, or among its parameters.
+void blank_credentials(std::span<char> word) {
+  const std::string_view text(word.data(), word.size());
   const std::size_t scheme = text.find("://");
+  if (scheme == std::string_view::npos) return;
+  const std::size_t start = scheme + std::strlen("://");
+  const std::size_t parameters = std::min(text.find('?', start), text.size());
   const std::size_t at = text.rfind('@');
-  if (scheme != std::string_view::npos && at != std::string_view::npos && at > scheme) {
-    std::fill(word + scheme + 3, word + at, '*');
-  }
+  if (at != std::string_view::npos && at > start) std::ranges::fill(word.subspan(start, at - start), '*');
+  std::ranges::fill(word.subspan(parameters), '*');
 }
 
 int parse_and_run(std::vector<std::string> reversed_words) {
@@ -116,7 +139,9 @@ int parse_and_run(std::vector<std::string> reversed_words) {
   app.set_version_flag("--version", [] {
     return fmt::format("fxfarm {} (build {}, protocol {})", FXFARM_VERSION, own_build(), messages::protocol_version);
   });
-  app.footer("Each command has its own --help. Exit codes: 0 done, 1 failed, 2 wrong usage.");
+  app.footer(
+      "Examples:\n  fxfarm doctor\n  fxfarm serve --workers 4\n  fxfarm status --url tcp://127.0.0.1:7450\n\n"
+      "Each command has its own --help. Exit codes: 0 done, 1 failed, 2 wrong usage.");
   app.require_subcommand(0, 1);
   const std::vector<Command> commands = all_commands();
   std::list<Declared> all;
@@ -140,9 +165,17 @@ int parse_and_run(std::vector<std::string> reversed_words) {
 
 }  // namespace
 
+Check between(std::int64_t lowest, std::int64_t highest) {
+  return [=](const std::string& text) {
+    std::int64_t value = 0;
+    if (CLI::detail::lexical_cast(text, value) && value >= lowest && value <= highest) return;
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("it must be from {} to {}", lowest, highest));
+  };
+}
+
 int run_command_line(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
-  std::for_each(argv + 1, argv + argc, blank_credentials);
+  for (char* word : std::span(argv + 1, argv + argc)) blank_credentials({word, std::strlen(word)});
   try {
     return parse_and_run({words.rbegin(), words.rend()});
   } catch (const std::exception& error) {

@@ -7,8 +7,9 @@
 #include "cli/farm_choice.hpp"
 #include "cli/input.hpp"
 #include "cli/json.hpp"
-#include "ir/text.hpp"
+#include "ir/text_file.hpp"
 #include "messages/saved.hpp"
+#include "messages/user_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -45,11 +46,21 @@ bool is_saved_request(std::string_view contents) {
   return !contents.empty() && (static_cast<unsigned char>(contents.front()) & 0xf0U) == 0x80U;
 }
 
+ir::Options options_from_variables() {
+  ir::Options options;
+  for (const ir::OptionInfo& option : ir::option_table()) {
+    if (option.affects_artifact) set_from_variable(options, option.name);
+  }
+  return options;
+}
+
 SavedRequest read_request(const std::string& file) {
   const std::string contents = read_input(file);
   if (!is_saved_request(contents)) {
-    SavedRequest saved{.request = {.program = ir::parse_program(contents, file), .target = ir::host_target()}};
+    SavedRequest saved{
+        .request = {.program = ir::read_program(messages::plain_text(contents), file), .target = ir::host_target()}};
     saved.request.state.inputs.resize(saved.request.program.graph.inputs.size());
+    saved.request.options = options_from_variables();
     return saved;
   }
   const std::int64_t version = messages::decode<messages::SavedVersion>(contents).fxfarm_request;
@@ -63,6 +74,7 @@ SavedRequest read_request(const std::string& file) {
 
 /// The parser of flags splits at commas, so an item without "=" continues the list before it.
 void override_settings(messages::CompileRequest& request, const Flags& flags) {
+  request.options.cache = ir::CacheMode::on;  // Whoever saved it may only have been reading the cache.
   if (!flags.target.empty()) request.target = ir::parse_target(flags.target);
   for (std::size_t i = 0; i < flags.options.size();) {
     std::string option = flags.options[i++];
@@ -76,14 +88,21 @@ void override_settings(messages::CompileRequest& request, const Flags& flags) {
 
 /// What the client that saved the request answered. Only its own verdict on the graph may be cached.
 Message recorded_answer(const SavedRequest& saved, const Message& question) {
-  if (question.is<messages::Trace>() && saved.traced) return Message::of(*saved.traced);
-  if (question.is<messages::RunPasses>()) {
-    const auto done = saved.passes.find(question.as<messages::RunPasses>().stage);
-    if (done != saved.passes.end()) return Message::of(done->second);
-  }
-  const std::string need = question.is<messages::Trace>() ? "the client's tracer" : "a Python pass";
-  return Message::of(saved.failed.value_or(messages::Failed{
-      ir::ErrorKind::unavailable, fmt::format("the compile needs {}, whose result is not in the file", need)}));
+  const bool traces = question.is<messages::Trace>();
+  const ir::Stage stage = traces ? ir::Stage::frontend : question.as<messages::RunPasses>().stage;
+  const std::string need = traces ? "the client's tracer" : fmt::format("the Python {} passes", ir::name_of(stage));
+  const auto refuse = [&](std::string_view why) {
+    return Message::of(
+        messages::Failed{ir::ErrorKind::unavailable, fmt::format("the compile needs {}, {}", need, why)});
+  };
+  const auto asked = saved.questions.find(stage);
+  if (asked == saved.questions.end()) return refuse("whose result is not in the file");
+  // Other options, plug-ins or builds lead to another graph, and the old answer would be cached as theirs.
+  if (asked->second.data != question.body)
+    return refuse("which saw another graph when the file was saved; save it again");
+  if (traces && saved.traced) return Message::of(*saved.traced);
+  if (saved.passes.contains(stage)) return Message::of(saved.passes.at(stage));
+  return saved.failed ? Message::of(*saved.failed) : refuse("whose result is not in the file");
 }
 
 struct OpenJob {
@@ -99,6 +118,9 @@ struct OpenJob {
       const auto compiled = message->as<messages::Compiled>();
       for (const std::string& warning : compiled.warnings) fmt::print(stderr, "{}: {}\n", result.file, warning);
       result = {result.file, compiled.cache, compiled.key, compiled.kernels_built, compiled.kernels_reused};
+      if (compiled.cache == messages::CacheResult::bypass && saved.request.options.cache != ir::CacheMode::off) {
+        result.error = "it compiles, but is not cached: " + compiled.reason.value_or("");
+      }
       return true;
     }
     const Message answer = recorded_answer(saved, *message);

@@ -1,62 +1,55 @@
 #include "cli/config_file.hpp"
 
 #include <fmt/format.h>
-#include <toml++/toml.h>
 
 #include <algorithm>
 
 #include "ir/error.hpp"
+#include "messages/toml_file.hpp"
 
 namespace fxfarm::cli {
 namespace {
 
 /// Errors do not quote a value: it may be a password.
-[[noreturn]] void reject(const std::string& path, const toml::source_region& where, std::string_view cause) {
-  const std::string line = where.begin.line > 0 ? fmt::format(":{}", where.begin.line) : "";
-  throw ir::Error(ir::ErrorKind::usage, fmt::format("{}{}: {}", path, line, cause));
+[[noreturn]] void reject(const toml::node& node, std::string_view cause) {
+  throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: {}", messages::place_of(node), cause));
 }
 
-std::string text_of(const toml::node& node, const std::string& path) {
+std::string text_of(const toml::node& node) {
   if (const auto* text = node.as_string()) return text->get();
   if (const auto* integer = node.as_integer()) return std::to_string(integer->get());
   if (const auto* real = node.as_floating_point()) return fmt::to_string(real->get());
   if (const auto* flag = node.as_boolean()) return flag->get() ? "true" : "false";
-  reject(path, node.source(), "expected a string, a number, a boolean or a list of them");
+  reject(node, "expected a string, a number, a boolean or a list of them");
 }
 
-void collect(const toml::table& table, const std::string& path,
-             std::map<std::string, std::vector<std::string>>& options) {
-  for (const auto& [key, node] : table) {
-    if (node.is_table()) continue;
-    std::string name = "--" + std::string(key.str());
-    std::ranges::replace(name, '_', '-');
-    std::vector<std::string>& values = options[name] = {};
-    if (const auto* list = node.as_array()) {
-      for (const toml::node& item : *list) values.push_back(text_of(item, path));
-    } else {
-      values.push_back(text_of(node, path));
-    }
+void add(std::map<std::string, ConfigEntry>& entries, std::string_view key, const toml::node& node) {
+  std::string name = "--" + std::string(key);
+  std::ranges::replace(name, '_', '-');
+  ConfigEntry& entry = entries[name] = {.place = messages::place_of(node)};
+  if (const auto* list = node.as_array()) {
+    for (const toml::node& item : *list) entry.values.push_back(text_of(item));
+  } else {
+    entry.values.push_back(text_of(node));
   }
 }
 
 }  // namespace
 
-std::map<std::string, std::vector<std::string>> read_config(const std::string& path, const std::string& command) {
-  toml::table file;
-  try {
-    file = toml::parse_file(path);
-  } catch (const toml::parse_error& error) {
-    reject(path, error.source(), error.description());
-  }
+std::map<std::string, ConfigEntry> read_config(const std::string& path, const std::string& command) {
+  const toml::table file = messages::read_toml(path);
+  std::map<std::string, ConfigEntry> entries;
   for (const auto& [key, node] : file) {
-    if (node.is_table() && key != "serve" && key != "worker") {
-      reject(path, node.source(), fmt::format("unknown table [{}]; there are [serve] and [worker]", key.str()));
+    if (!node.is_table()) {
+      add(entries, key, node);
+    } else if (key != "serve" && key != "worker") {
+      reject(node, fmt::format("unknown table [{}]; there are [serve] and [worker]", key.str()));
     }
   }
-  std::map<std::string, std::vector<std::string>> options;
-  collect(file, path, options);
-  if (const auto* own = file[command].as_table()) collect(*own, path, options);
-  return options;
+  if (const auto* own = file[command].as_table()) {
+    for (const auto& [key, node] : *own) add(entries, key, node);
+  }
+  return entries;
 }
 
 }  // namespace fxfarm::cli

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "cli/farm_choice.hpp"
+#include "cli/input.hpp"
 #include "cli/json.hpp"
 #include "ir/text.hpp"
 #include "messages/client.hpp"
@@ -35,11 +36,11 @@ torch.testing.assert_close(result, x.sin())
 print(f"{sys.executable} compiles and runs a function, with PyTorch {torch.__version__}")
 ' 2>&1)sh";
 
-struct Check {
+struct Finding {
   std::string name;
   bool ok = false;
   std::string detail;
-  FXFARM_FIELDS(Check, name, ok, detail);
+  FXFARM_FIELDS(Finding, name, ok, detail);
 };
 
 [[noreturn]] void fail(const std::string& what) { throw ir::Error(ir::ErrorKind::unavailable, what); }
@@ -48,16 +49,7 @@ std::string check_variables() {
   ir::Options options;
   std::vector<std::string> set;
   for (const ir::OptionInfo& option : ir::option_table()) {
-    std::string variable = "FXFARM_";
-    for (const char letter : option.name) variable += static_cast<char>(std::toupper(letter));
-    const char* text = std::getenv(variable.c_str());
-    if (text == nullptr || *text == '\0') continue;
-    try {
-      ir::set_option(options, option.name, text);
-    } catch (const ir::Error& error) {
-      fail(fmt::format("{}: {}", variable, error.what()));
-    }
-    set.push_back(variable);
+    if (auto variable = set_from_variable(options, option.name)) set.push_back(std::move(*variable));
   }
   return set.empty() ? "no variable sets an option" : fmt::format("{}", fmt::join(set, ", "));
 }
@@ -105,7 +97,7 @@ std::string check_python(const FarmChoice& farm) {
   return last;
 }
 
-Check attempt(std::string name, const std::function<std::string()>& check) {
+Finding attempt(std::string name, const std::function<std::string()>& check) {
   try {
     std::string detail = check();
     return {std::move(name), true, std::move(detail)};
@@ -121,17 +113,18 @@ struct Flags {
 };
 
 int run(const Flags& flags) {
-  std::vector<Check> checks{attempt("options", check_variables), attempt("home", check_home),
-                            attempt("farm", [&] { return check_farm(flags.farm); })};
+  std::vector<Finding> checks{attempt("options", check_variables), attempt("home", check_home),
+                              attempt("farm", [&] { return check_farm(flags.farm); })};
   // It would fail for the same reason, or wait for a worker.
-  const bool ready = std::ranges::all_of(checks, &Check::ok);
+  const bool ready = std::ranges::all_of(checks, &Finding::ok);
   if (ready && !flags.no_python) checks.push_back(attempt("python", [&] { return check_python(flags.farm); }));
   if (flags.json) {
     fmt::print("{}", json_text(checks));
   } else {
-    for (const Check& check : checks) fmt::print("{:4}  {:8} {}\n", check.ok ? "ok" : "FAIL", check.name, check.detail);
+    for (const Finding& check : checks)
+      fmt::print("{:4}  {:8} {}\n", check.ok ? "ok" : "FAIL", check.name, check.detail);
   }
-  return std::ranges::all_of(checks, &Check::ok) ? 0 : 1;
+  return std::ranges::all_of(checks, &Finding::ok) ? 0 : 1;
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "actors/log.hpp"
 #include "cli/cache_flags.hpp"
 #include "cli/command.hpp"
+#include "cli/limit_flags.hpp"
 #include "cli/process.hpp"
 #include "ir/error.hpp"
 #include "messages/embedded.hpp"
@@ -33,7 +34,7 @@ constexpr std::int64_t worker_wait_seconds = 60;
 constexpr std::uintmax_t max_log_bytes = std::uintmax_t{4} << 20;
 
 struct Settings {
-  actors::CoordinatorSettings node;
+  actors::CoordinatorSettings node{.limits = {.worker_wait_seconds = worker_wait_seconds}};
   CacheFlags cache;
   SlotSettings slot;
   std::string home;
@@ -85,7 +86,8 @@ class IdleClock {
 };
 
 bool is_needed(const Settings& settings, int home, IdleClock& clock, actors::CoordinatorNode& node) {
-  if (!still_names(settings.home, home) || !fs::exists(settings.socket)) return false;
+  const bool home_deleted = home >= 0 && !still_names(settings.home, home);
+  if (home_deleted || !fs::exists(settings.socket)) return false;
   try {
     return clock.idle_for(node.status()).count() < settings.idle_seconds;
   } catch (const ir::Error&) {
@@ -100,7 +102,6 @@ void serve_until_unneeded(Settings settings) {
   settings.node.listen = "ipc://" + settings.socket;
   settings.node.local_workers = static_cast<std::size_t>(settings.workers);
   settings.node.cache = settings.cache.settings(settings.home, {});
-  settings.node.limits.worker_wait_seconds = worker_wait_seconds;
   settings.node.stoppable = true;
   settings.slot.urls = {settings.node.listen};
   Supervisor supervisor(settings.slot, settings.workers);
@@ -116,8 +117,6 @@ void serve_until_unneeded(Settings settings) {
 }
 
 int launch(const Settings& settings) {
-  choose_log_level(settings.slot.log_level);
-  if (settings.workers < 1) throw ir::Error(ir::ErrorKind::usage, "FXFARM_EMBEDDED_WORKERS must be at least 1");
   // It must not keep the client's files, pipes or directory in use.
   closefrom(STDERR_FILENO + 1);
   fs::current_path("/");
@@ -146,11 +145,13 @@ Command embedded_command() {
       .arguments = {{"--home", &settings->home, "Holds the store and the log", "", true},
                     {"--socket", &settings->socket, "Where it listens", "", true},
                     {"--plugin", &settings->slot.plugins, "A library of passes"},
-                    {"--workers", &settings->workers, "Worker processes", "FXFARM_EMBEDDED_WORKERS"},
+                    Argument{"--workers", &settings->workers, "Worker processes", "FXFARM_EMBEDDED_WORKERS"}.checked_by(
+                        between(1, max_workers)),
                     {"--idle-seconds", &settings->idle_seconds, "It exits after this long", "FXFARM_IDLE_SECONDS"},
-                    {"--log-level", &settings->slot.log_level, "debug, info, warning or error", "FXFARM_LOG_LEVEL"}},
+                    log_level_argument(settings->slot)},
       .run = [settings] { return launch(*settings); }};
   settings->cache.add_to(command);
+  add_limits(command, settings->node.limits);
   return command;
 }
 

@@ -40,12 +40,16 @@ std::pair<std::string, int> host_and_port(const std::string& address) {
   const char* end = address.data() + address.size();
   const auto parsed = std::from_chars(address.data() + (colon + 1), end, port);
   if (colon == 0 || colon == std::string::npos || parsed.ec != std::errc() || parsed.ptr != end) {
-    throw ir::Error(ir::ErrorKind::usage, fmt::format("--http takes HOST:PORT, not {:?}", address));
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("{:?} is not HOST:PORT", address));
   }
   return {address.starts_with('[') ? address.substr(1, colon - 2) : address.substr(0, colon), port};
 }
 
 }  // namespace
+
+void check_http_address(const std::string& address) {
+  if (!address.empty()) host_and_port(address);
+}
 
 struct HttpServer::Running {
   httplib::Server server;

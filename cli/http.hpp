@@ -8,6 +8,9 @@
 
 namespace fxfarm::cli {
 
+/// Throws a `usage` error unless it is HOST:PORT, or empty for none.
+void check_http_address(const std::string& address);
+
 class HttpServer {
  public:
   /// `address` is HOST:PORT, where port 0 picks a free one.

@@ -2,24 +2,29 @@
 
 #include <fmt/core.h>
 
-#include <cerrno>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <iostream>
 
 #include "ir/error.hpp"
+#include "messages/user_files.hpp"
 
 namespace fxfarm::cli {
 
 std::string read_input(const std::string& file) {
   if (file == "-") return {std::istreambuf_iterator<char>(std::cin), {}};
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream || std::filesystem::is_directory(file)) {
-    const char* cause = std::strerror(stream ? EISDIR : errno);
-    throw ir::Error(ir::ErrorKind::usage, fmt::format("cannot read {}: {}", file, cause));
+  return messages::contents_of(file);
+}
+
+std::optional<std::string> set_from_variable(ir::Options& options, const std::string& name) {
+  std::string variable = "FXFARM_";
+  for (const char letter : name) variable += static_cast<char>(std::toupper(letter));
+  const char* text = std::getenv(variable.c_str());
+  if (text == nullptr || *text == '\0') return std::nullopt;
+  try {
+    ir::set_option(options, name, text);
+  } catch (const ir::Error& error) {
+    throw ir::Error(error.kind(), fmt::format("{}: {}", variable, error.what()));
   }
-  return {std::istreambuf_iterator<char>(stream), {}};
+  return variable;
 }
 
 }  // namespace fxfarm::cli

@@ -5,6 +5,7 @@
 
 #include "cache/seal.hpp"
 #include "cli/command.hpp"
+#include "cli/json.hpp"
 #include "ir/error.hpp"
 #include "messages/keys.hpp"
 
@@ -24,7 +25,16 @@ struct Settings {
   std::string out;
   std::string revoke;
   bool list = false;
+  bool json = false;
   bool if_missing = false;
+};
+
+struct Listed {
+  std::string name;
+  KeyRole role = KeyRole::client;
+  std::optional<std::string> name_space;
+  std::string public_key;
+  FXFARM_FIELDS(Listed, name, role, name_space, public_key);
 };
 
 KeyRole role_named(std::string name) {
@@ -42,14 +52,25 @@ void issue(const Settings& settings, const Grant& grant) {
   fmt::print("{}: credentials of the {} '{}'\n", file.string(), ir::name_of(grant.role), grant.name);
 }
 
-int keygen(const Settings& settings) {
-  if (settings.list) {
-    for (const auto& [key, grant] : KeyDirectory(settings.directory).grants()) {
-      fmt::print("{:<24} {:<10} {}\n", grant.name, ir::name_of(grant.role),
-                 grant.role == KeyRole::worker ? "-" : grant.name_space);
-    }
+int list(const Settings& settings) {
+  std::vector<Listed> keys;
+  for (const auto& [key, grant] : KeyDirectory(settings.directory).grants()) {
+    keys.push_back({grant.name, grant.role, std::nullopt, key});
+    if (grant.role != KeyRole::worker) keys.back().name_space = grant.name_space;
+  }
+  std::ranges::sort(keys, {}, &Listed::name);
+  if (settings.json) {
+    fmt::print("{}", json_text(keys));
     return EXIT_SUCCESS;
   }
+  for (const Listed& key : keys) {
+    fmt::print("{:<24} {:<10} {}\n", key.name, ir::name_of(key.role), key.name_space.value_or("-"));
+  }
+  return EXIT_SUCCESS;
+}
+
+int keygen(const Settings& settings) {
+  if (settings.list) return list(settings);
   if (!settings.revoke.empty()) {
     KeyDirectory(settings.directory).revoke(settings.revoke);
     fmt::print("Revoked '{}'.\n", settings.revoke);
@@ -90,7 +111,8 @@ Command keygen_command() {
                         {"--out", &settings->out, "Where its credentials go (default: DIR/NAME.key)"},
                         {"--if-missing", &settings->if_missing, "Do nothing if that key was issued before"},
                         {"--revoke", &settings->revoke, "Revoke the key of this name; it takes effect at once"},
-                        {"--list", &settings->list, "List the keys that may connect"}},
+                        {"--list", &settings->list, "List the keys that may connect"},
+                        {"--json", &settings->json, "With --list: print JSON"}},
           .run = [settings] { return keygen(*settings); }};
 }
 

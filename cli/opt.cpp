@@ -8,8 +8,9 @@
 #include "cli/input.hpp"
 #include "cli/json.hpp"
 #include "ir/text.hpp"
-#include "ir/verify.hpp"
+#include "ir/text_file.hpp"
 #include "messages/embedded.hpp"
+#include "messages/user_files.hpp"
 #include "passes/pipeline.hpp"
 #include "passes/plugin.hpp"
 
@@ -47,8 +48,7 @@ Command opt_command() {
                     plugin_argument(flags->plugins)},
       .run =
           [flags] {
-            ir::Program program = ir::parse_program(read_input(flags->file), flags->file);
-            ir::verify(program);
+            ir::Program program = ir::read_program(messages::plain_text(read_input(flags->file)), flags->file);
             passes::run_named(flags->passes, program, registry_with(flags->plugins), {});
             std::cout << ir::to_text(program);
             return 0;

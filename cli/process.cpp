@@ -26,7 +26,13 @@ constexpr const char* own_program = "/proc/self/exe";
 /// A worker that cannot start is tried no more often than this.
 constexpr std::chrono::milliseconds restart_interval{500};
 constexpr std::chrono::seconds drain_time{25};
-constexpr std::int64_t max_workers = 4096;
+
+void choose_log_level(std::string name) {
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const auto level = ir::enum_named<LogLevel>(name);
+  if (!level) throw ir::Error(ir::ErrorKind::usage, fmt::format("{:?} is not debug, info, warning or error", name));
+  actors::set_log_level(*level);
+}
 
 sigset_t watched_signals() {
   sigset_t signals;
@@ -81,11 +87,9 @@ std::int64_t usable_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-void choose_log_level(const std::string& name) {
-  const auto level = ir::enum_named<LogLevel>(name);
-  if (!level)
-    throw ir::Error(ir::ErrorKind::usage, fmt::format("the log level {:?} is not debug, info, warning or error", name));
-  actors::set_log_level(*level);
+Argument log_level_argument(SlotSettings& slot) {
+  return Argument{"--log-level", &slot.log_level, "debug, info, warning or error", "FXFARM_LOG_LEVEL"}.checked_by(
+      choose_log_level);
 }
 
 void take_over_signals() {
@@ -111,9 +115,6 @@ Event next_event() {
 void post_stopped() { kill(getpid(), SIGUSR1); }
 
 Supervisor::Supervisor(const SlotSettings& settings, std::int64_t count) : command_(command_for(settings)) {
-  if (count < 0 || count > max_workers) {
-    throw ir::Error(ir::ErrorKind::usage, fmt::format("the number of workers must be from 0 to {}", max_workers));
-  }
   if (!settings.plugins.empty()) try_plugins(command_);
   slots_.resize(static_cast<std::size_t>(count));
 }

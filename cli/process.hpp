@@ -8,14 +8,17 @@
 #include <string>
 #include <vector>
 
+#include "cli/command.hpp"
+
 namespace fxfarm::cli {
+
+/// For one supervisor. More is taken for a mistake.
+inline constexpr std::int64_t max_workers = 4096;
 
 /// The build id of this program.
 const std::string& own_build();
 /// The cores that this process may run on.
 std::int64_t usable_cores();
-/// Sets the level by name. An unknown one is a `usage` error.
-void choose_log_level(const std::string& name);
 
 enum class Event : unsigned char { nothing, terminate, stopped };
 
@@ -33,6 +36,9 @@ struct SlotSettings {
   std::vector<std::string> plugins;
   std::string log_level = "info";
 };
+
+/// `--log-level`, which takes effect in this process as it is read.
+Argument log_level_argument(SlotSettings& slot);
 
 /// Runs `count` worker processes. They end with this process, however it ends.
 class Supervisor {

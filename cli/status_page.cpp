@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cache/requests.hpp"
 #include "cli/status_text.hpp"
 
 namespace fxfarm::cli {
@@ -82,7 +83,7 @@ std::string chart(std::string_view title, std::string_view unit, const std::dequ
 
 std::string charts(const std::deque<Minute>& minutes) {
   return "<h2>The last hour, by the minute</h2><div class=cards>" +
-         chart("Jobs", "", minutes, [](const Minute& m) { return static_cast<double>(m.jobs); }) +
+         chart("Jobs done", "", minutes, [](const Minute& m) { return static_cast<double>(m.jobs); }) +
          chart("Hit rate", "%", minutes,
                [](const Minute& m) { return ratio(100 * static_cast<double>(m.spared), m.jobs); }) +
          chart("Mean latency", " ms", minutes, [](const Minute& m) { return ratio(1000 * m.seconds, m.jobs); }) +
@@ -90,11 +91,22 @@ std::string charts(const std::deque<Minute>& minutes) {
          "</div>\n";
 }
 
+std::string in_words(const std::string& reason) {
+  switch (ir::enum_named<cache::Cause>(reason).value_or(cache::Cause::cold)) {
+    case cache::Cause::changed: return "A similar graph is cached, but something in the key differs";
+    case cache::Cause::guards: return "The graph is cached, but not for these sizes";
+    case cache::Cause::damaged: return "The entry was damaged, or signed with another key";
+    case cache::Cause::evicted: return "The entry was evicted or removed";
+    case cache::Cause::audit: return "An audit found that the entry differs from a fresh compile";
+    default: return "No similar graph is cached";
+  }
+}
+
 Rows commonest_first(const std::map<std::string, std::int64_t>& counts) {
   std::multimap<std::int64_t, std::string, std::greater<>> sorted;
   for (const auto& [reason, count] : counts) sorted.emplace(count, reason);
   Rows rows;
-  for (const auto& [count, reason] : sorted) rows.push_back({std::to_string(count), reason});
+  for (const auto& [count, reason] : sorted) rows.push_back({std::to_string(count), reason, in_words(reason)});
   return rows;
 }
 
@@ -102,7 +114,7 @@ Rows job_rows(const std::deque<actors::FinishedJob>& jobs) {
   Rows rows;
   for (const actors::FinishedJob& job : jobs) {
     rows.push_back({fmt::format("{:%T}", fmt::gmtime(job.ended)), job.id, job.name_space, job.outcome,
-                    fmt::format("{:.0f} ms", 1000 * job.seconds), job.reason});
+                    fmt::format("{:.1f} ms", 1000 * job.seconds), job.reason});
   }
   return rows;
 }
@@ -115,7 +127,7 @@ std::string status_page(const actors::Overview& overview) {
                      status.draining ? ", draining" : "") +
          cards(status) + charts(overview.history.minutes) +
          table("Workers", {"Worker", "State", "Tasks", "Roles"}, worker_rows(status)) +
-         table("Reasons for a miss", {"Jobs", "What differed"}, commonest_first(overview.miss_reasons)) +
+         table("Reasons for a miss", {"Jobs", "Reason", ""}, commonest_first(overview.miss_reasons)) +
          table("Recent compiles", {"UTC", "Job", "Namespace", "Outcome", "Time", "Reason"},
                job_rows(overview.history.jobs));
 }

@@ -16,23 +16,21 @@
 namespace fxfarm::cli {
 namespace {
 
+void check_role(const std::string& name) {
+  if (ir::enum_named<ir::Stage>(name)) return;
+  throw ir::Error(ir::ErrorKind::usage, fmt::format("unknown role {:?}; the roles are {}", name,
+                                                    fmt::join(ir::spellings_of<ir::Stage>, ", ")));
+}
+
 std::vector<ir::Stage> roles_named(const std::vector<std::string>& names) {
-  const auto& all = ir::spellings_of<ir::Stage>;
-  for (const std::string& name : names) {
-    if (ir::enum_named<ir::Stage>(name)) continue;
-    throw ir::Error(ir::ErrorKind::usage,
-                    fmt::format("unknown role {:?}; the roles are {}", name, fmt::join(all, ", ")));
-  }
   std::vector<ir::Stage> roles;
-  for (const std::string_view name : all) {
+  for (const std::string_view name : ir::spellings_of<ir::Stage>) {
     if (names.empty() || std::ranges::count(names, name) > 0) roles.push_back(*ir::enum_named<ir::Stage>(name));
   }
   return roles;
 }
 
-actors::WorkerSettings checked(const SlotSettings& slot) {
-  choose_log_level(slot.log_level);
-  std::ranges::for_each(slot.urls, messages::check_url);
+actors::WorkerSettings settings_of(const SlotSettings& slot) {
   actors::WorkerSettings settings{.build = own_build(), .urls = slot.urls, .roles = roles_named(slot.roles)};
   if (!slot.key_file.empty()) settings.credentials = messages::read_credentials(slot.key_file);
   return settings;
@@ -40,19 +38,21 @@ actors::WorkerSettings checked(const SlotSettings& slot) {
 
 std::vector<Argument> arguments_for(SlotSettings& slot) {
   return {
-      {"--connect", &slot.urls, "The coordinators, separated by commas; it works for all", "FXFARM_URL", true},
+      {"--connect", &slot.urls, "The coordinators, separated by commas; it works for all", "FXFARM_URL", true,
+       messages::check_url},
       {"--key-file", &slot.key_file, "A worker's credentials, from `fxfarm keygen`", "FXFARM_KEY_FILE"},
-      {"--roles", &slot.roles,
-       fmt::format("The stages that it runs (default: all of {})", fmt::join(ir::spellings_of<ir::Stage>, ", ")),
-       "FXFARM_ROLES"},
+      Argument{
+          "--roles", &slot.roles,
+          fmt::format("The stages that it runs (default: all of {})", fmt::join(ir::spellings_of<ir::Stage>, ", ")),
+          "FXFARM_ROLES"}
+          .checked_by(check_role),
       {"--plugin", &slot.plugins, "A library of passes; may be repeated", "FXFARM_PLUGINS"},
-      {"--log-level", &slot.log_level, "debug, info, warning or error", "FXFARM_LOG_LEVEL"},
+      log_level_argument(slot),
   };
 }
 
 int supervise(const SlotSettings& slot, std::int64_t slots) {
-  checked(slot);
-  if (slots < 1) throw ir::Error(ir::ErrorKind::usage, "--slots must be at least 1");
+  settings_of(slot);  // A bad key file is an error here, and not in each process again.
   take_over_signals();
   Supervisor supervisor(slot, slots);
   do {
@@ -66,7 +66,7 @@ int work(const SlotSettings& slot, std::int64_t parent, bool only_check) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) return EXIT_FAILURE;
   take_over_signals();
-  const actors::WorkerSettings settings = checked(slot);
+  const actors::WorkerSettings settings = settings_of(slot);
   passes::Registry registry;
   for (const std::string& plugin : slot.plugins) passes::load_plugin(plugin, messages::hash_of_file(plugin), registry);
   if (only_check) return EXIT_SUCCESS;
@@ -94,7 +94,8 @@ Command worker_command() {
       .run = [settings] { return supervise(settings->slot, settings->slots); },
       .configurable = true};
   command.arguments.push_back(
-      {"--slots", &settings->slots, "Worker processes; each runs one task at a time", "FXFARM_SLOTS"});
+      Argument{"--slots", &settings->slots, "Worker processes; each runs one task at a time", "FXFARM_SLOTS"}
+          .checked_by(between(1, max_workers)));
   return command;
 }
 

@@ -9,7 +9,9 @@
 
 #include "ir/error.hpp"
 #include "ir/text.hpp"
+#include "ir/text_file.hpp"
 #include "ir/text_syntax.hpp"
+#include "ir/verify.hpp"
 
 namespace fxfarm::ir {
 namespace {
@@ -19,7 +21,9 @@ constexpr int max_depth = 200;
 
 class Parser {
  public:
-  Parser(std::string_view text, std::string_view file) : in_(text, file) {}
+  /// With `cite_text`, each node's source is its own place in the text.
+  Parser(std::string_view text, std::string_view file, bool cite_text = false)
+      : in_(text, file), cite_text_(cite_text) {}
 
   template <class T>
   T whole(T (Parser::*part)()) {
@@ -217,6 +221,7 @@ class Parser {
   }
 
   Node node(Graph& graph) {
+    const std::string place = cite_text_ ? in_.next_line() : "";
     std::vector<Definition> results;
     if (in_.peek() == '%') items_until('=', [&] { results.push_back(definition(graph)); });
     if (in_.peek() == '}' || in_.at_end()) in_.expected("a node or 'return'");
@@ -230,6 +235,7 @@ class Parser {
     });
     for (const Definition& result : results) node.results.push_back(bind(result));
     if (in_.peek() == '{') items('{', '}', [&] { attribute(node); });
+    if (cite_text_) node.origin.source = place;
     while (in_.accept_word("with")) node.regions.push_back(this->graph());
     return node;
   }
@@ -304,6 +310,7 @@ class Parser {
   }
 
   Scanner in_;
+  bool cite_text_ = false;
   Names names_;
   int depth_ = 0;
 };
@@ -313,6 +320,18 @@ class Parser {
 Program parse_program(std::string_view text, std::string_view file) {
   return Parser(text, file).whole(&Parser::program);
 }
+
+Program read_program(std::string_view text, std::string_view file) {
+  Program program = parse_program(text, file);
+  try {
+    verify(Parser(text, file, true).whole(&Parser::program));
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with("node ")) throw;
+    throw Error(error.kind(), fmt::format("{}: {}", file, error.what()));
+  }
+  return program;
+}
+
 Graph parse_graph(std::string_view text) { return Parser(text, "<text>").whole(&Parser::graph); }
 Expr parse_expr(std::string_view text) { return Parser(text, "<text>").whole(&Parser::expr); }
 

@@ -114,15 +114,24 @@ bool Scanner::at_assignment() {
   return ahead.peek() == '=';
 }
 
-void Scanner::fail(std::string_view message) const {
-  int line = 1;
-  int column = 1;
-  for (std::size_t i = 0; i < position_; ++i) {
-    const bool ends_line = text_[i] == '\n' || (text_[i] == '\r' && text_.substr(i + 1, 1) != "\n");
-    line += ends_line ? 1 : 0;
-    column = ends_line ? 1 : column + 1;
+std::string Scanner::next_line() {
+  skip_space();
+  count_lines();
+  return fmt::format("{}:{}", file_, line_);
+}
+
+void Scanner::count_lines() const {
+  for (; counted_ < position_; ++counted_) {
+    const char c = text_[counted_];
+    const bool ends_line = c == '\n' || (c == '\r' && text_.substr(counted_ + 1, 1) != "\n");
+    line_ += ends_line ? 1 : 0;
+    column_ = ends_line ? 1 : column_ + 1;
   }
-  throw Error(ErrorKind::invalid, fmt::format("{}:{}:{}: {}", file_, line, column, message));
+}
+
+void Scanner::fail(std::string_view message) const {
+  count_lines();
+  throw Error(ErrorKind::invalid, fmt::format("{}:{}:{}: {}", file_, line_, column_, message));
 }
 
 void Scanner::expected(std::string_view what) {

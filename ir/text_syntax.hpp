@@ -39,16 +39,23 @@ class Scanner {
   Expr number();
   /// Whether a name and then `=` follow.
   bool at_assignment();
+  /// "file:line" of what comes next.
+  std::string next_line();
 
   [[noreturn]] void fail(std::string_view message) const;
   [[noreturn]] void expected(std::string_view what);
 
  private:
   void skip_space();
+  /// Goes on counting from where it last stopped.
+  void count_lines() const;
 
   std::string_view text_;
   std::string_view file_;
   std::size_t position_ = 0;
+  mutable std::size_t counted_ = 0;
+  mutable int line_ = 1;
+  mutable int column_ = 1;
 };
 
 }  // namespace fxfarm::ir

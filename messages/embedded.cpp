@@ -17,10 +17,10 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
-#include <sstream>
 
 #include "ir/error.hpp"
 #include "messages/keys.hpp"
+#include "messages/user_files.hpp"
 
 namespace fxfarm::messages {
 namespace {
@@ -64,8 +64,9 @@ std::string build_in_notes(std::ifstream& in, const Elf64_Phdr& segment) {
 /// A running farm holds its home open, so a home that was deleted and made again has another inode.
 std::string prefix_of(const fs::path& home) {
   struct stat info{};
-  if (stat(home.c_str(), &info) != 0) return {};
-  return digest_of(fmt::format("{} {}", info.st_ino, fs::weakly_canonical(home).string())).substr(0, name_digits);
+  std::error_code error;
+  const fs::path name = stat(home.c_str(), &info) == 0 ? fs::canonical(home, error) : home.lexically_normal();
+  return digest_of(fmt::format("{} {}", info.st_ino, name.string())).substr(0, name_digits);
 }
 
 /// Runs a command in a session of its own, out of reach of the terminal's Ctrl-C. Gives what it wrote to stderr.
@@ -108,7 +109,7 @@ fs::path default_home() {
     const char* value = std::getenv(name);
     return fs::path(value != nullptr ? value : "");
   };
-  if (const fs::path home = variable("FXFARM_HOME"); !home.empty()) return fs::absolute(home);
+  if (const fs::path home = variable("FXFARM_HOME"); !home.empty()) return fs::absolute(with_home_expanded(home));
   if (const fs::path cache = variable("XDG_CACHE_HOME"); cache.is_absolute()) return cache / "fxfarm";
   if (const fs::path home = variable("HOME"); !home.empty()) return home / ".cache/fxfarm";
   const passwd* user = getpwuid(geteuid());
@@ -127,14 +128,7 @@ std::string build_of(const fs::path& program) {
   unavailable(fmt::format("{} is not a program with a build id", program.string()));
 }
 
-std::string hash_of_file(const fs::path& path) {
-  const std::ifstream in(path, std::ios::binary);
-  if (!in)
-    throw ir::Error(ir::ErrorKind::usage, fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
-  std::ostringstream contents;
-  contents << in.rdbuf();
-  return digest_of(contents.view());
-}
+std::string hash_of_file(const fs::path& path) { return digest_of(contents_of(path)); }
 
 // Not XDG_RUNTIME_DIR or TMPDIR: those differ between a user's shells and batch jobs, which should share a farm.
 fs::path socket_directory() {
@@ -151,9 +145,8 @@ fs::path socket_directory() {
 }
 
 fs::path socket_of(const EmbeddedFarm& farm) {
-  std::error_code error;
-  if (fs::create_directories(farm.home, error)) fs::permissions(farm.home, fs::perms::owner_all, error);
-  if (error) unavailable(fmt::format("cannot make {}: {}; set FXFARM_HOME", farm.home.string(), error.message()));
+  std::error_code ignored;  // A farm without a home still compiles, and says that its store fails.
+  if (fs::create_directories(farm.home, ignored)) fs::permissions(farm.home, fs::perms::owner_all, ignored);
   std::string code = build_of(farm.program);
   for (const fs::path& plugin : farm.plugins) code += hash_of_file(plugin);
   return socket_directory() / fmt::format("{}-{}.sock", prefix_of(farm.home), digest_of(code).substr(0, name_digits));

@@ -2,13 +2,14 @@
 
 #include <fmt/format.h>
 #include <sodium.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 
 #include "ir/error.hpp"
+#include "messages/toml_file.hpp"
 
 namespace fxfarm::messages {
 namespace {
@@ -16,57 +17,69 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t key_bytes = crypto_box_PUBLICKEYBYTES;
-constexpr std::string_view key_file_version = "1";
+constexpr std::int64_t key_file_version = 1;
 constexpr std::size_t max_name_length = 64;
 /// Adding or removing a file shows at once in the directory's time. This catches a file that was edited in place.
 constexpr std::chrono::seconds reread_interval{10};
 
-[[noreturn]] void reject(const fs::path& file, std::string_view cause) {
-  throw ir::Error(ir::ErrorKind::usage, fmt::format("key file {}: {}", file.string(), cause));
+[[noreturn]] void reject(const fs::path& place, std::string_view cause) {
+  throw ir::Error(ir::ErrorKind::usage, fmt::format("key file {}: {}", place.string(), cause));
 }
 
-std::string trimmed(std::string_view text) {
-  constexpr std::string_view padding = " \t\r\"\xEF\xBB\xBF";
-  const std::size_t first = text.find_first_not_of(padding);
-  if (first == std::string_view::npos) return {};
-  return std::string(text.substr(first, text.find_last_not_of(padding) - first + 1));
+std::string public_key_of(const std::string& secret) {
+  std::string key(key_bytes, '\0');
+  crypto_scalarmult_base(reinterpret_cast<unsigned char*>(key.data()),
+                         reinterpret_cast<const unsigned char*>(secret.data()));
+  return key;
 }
 
-/// Lines of "name = value".
 class KeyFile {
  public:
-  explicit KeyFile(fs::path path) : path_(std::move(path)) {
-    std::ifstream in(path_);
-    if (!in) reject(path_, std::strerror(errno));
-    for (std::string line; std::getline(in, line);) {
-      const std::size_t equals = line.find('=');
-      if (equals != std::string::npos) fields_[trimmed(line.substr(0, equals))] = trimmed(line.substr(equals + 1));
-    }
-    if (text("version") != key_file_version) reject(path_, "it is from another version of fxfarm");
+  explicit KeyFile(fs::path path) : path_(std::move(path)), fields_(read_toml(path_)) {
+    if (field("version").value<std::int64_t>() != key_file_version)
+      fail("version", fmt::format("is not the number {}, which this fxfarm reads", key_file_version));
   }
 
-  const std::string& text(const std::string& name) const {
-    const auto found = fields_.find(name);
-    if (found == fields_.end()) reject(path_, fmt::format("it has no '{}'; make one with `fxfarm keygen`", name));
-    return found->second;
+  std::string text(std::string_view name) const {
+    const auto* text = field(name).as_string();
+    if (text == nullptr) fail(name, "must be text in quotes");
+    return text->get();
   }
 
-  std::string key(const std::string& name) const {
-    const std::string& hex = text(name);
+  std::string key(std::string_view name) const {
+    std::string hex = text(name);
+    std::erase_if(hex, [](unsigned char c) { return std::isspace(c) != 0; });
     std::string bytes(key_bytes, '\0');
     if (hex.size() != 2 * key_bytes || sodium_hex2bin(reinterpret_cast<unsigned char*>(bytes.data()), key_bytes,
                                                       hex.data(), hex.size(), nullptr, nullptr, nullptr) != 0) {
-      reject(path_, fmt::format("'{}' is not {} hex digits", name, 2 * key_bytes));
+      fail(name, fmt::format("is not {} hex digits", 2 * key_bytes));
     }
     return bytes;
   }
 
+  /// The public key and the secret one. A wrong digit would otherwise show only as a failed handshake.
+  std::pair<std::string, std::string> key_pair() const {
+    std::pair pair{key("public_key"), key("secret_key")};
+    if (pair.first != public_key_of(pair.second)) fail("secret_key", "does not belong to 'public_key'");
+    return pair;
+  }
+
+  [[noreturn]] void fail(std::string_view name, std::string_view cause) const {
+    reject(place_of(field(name)), fmt::format("'{}' {}", name, cause));
+  }
+
  private:
+  const toml::node& field(std::string_view name) const {
+    const toml::node* node = fields_.get(name);
+    if (node == nullptr) reject(path_, fmt::format("it has no '{}'; make one with `fxfarm keygen`", name));
+    return *node;
+  }
+
   fs::path path_;
-  std::map<std::string, std::string> fields_;
+  toml::table fields_;
 };
 
-/// The file appears whole, and only its owner can read it. Gives false if there is one already.
+/// The file appears whole, and if it holds a secret only its owner can read it. Gives false if there is one already.
 bool create_key_file(const fs::path& file, std::string_view title, const std::map<std::string, std::string>& fields) {
   std::string text = fmt::format("# fxfarm {}\nversion = {}\n", title, key_file_version);
   for (const auto& [name, value] : fields) text += fmt::format("{} = \"{}\"\n", name, value);
@@ -76,6 +89,8 @@ bool create_key_file(const fs::path& file, std::string_view title, const std::ma
   std::string draft = file.string() + ".XXXXXX";
   const int descriptor = mkstemp(draft.data());
   if (descriptor < 0) reject(file, std::strerror(errno));
+  // A coordinator that runs as another user than `keygen` must be able to read who is allowed.
+  if (!fields.contains("secret_key")) fchmod(descriptor, S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
   const bool written = write(descriptor, text.data(), text.size()) == std::ssize(text);
   const int error = close(descriptor) == 0 && written && link(draft.c_str(), file.c_str()) == 0 ? 0 : errno;
   unlink(draft.c_str());
@@ -92,27 +107,30 @@ std::string random_key() {
 
 std::map<std::string, std::string> new_key_pair() {
   const std::string secret = random_key();
-  std::string open(key_bytes, '\0');
-  crypto_scalarmult_base(reinterpret_cast<unsigned char*>(open.data()),
-                         reinterpret_cast<const unsigned char*>(secret.data()));
-  return {{"public_key", to_hex(open)}, {"secret_key", to_hex(secret)}};
+  return {{"public_key", to_hex(public_key_of(secret))}, {"secret_key", to_hex(secret)}};
 }
 
 /// Names become parts of paths and of Redis keys.
-void check_name(std::string_view what, const std::string& name) {
+bool is_name(const std::string& name) {
   const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
-  if (name.empty() || name.size() > max_name_length || name[0] == '.' || !std::ranges::all_of(name, plain)) {
-    throw ir::Error(ir::ErrorKind::usage,
-                    fmt::format("the {} {:?} must be 1 to {} letters, digits, '-', '_' or '.', and not start with '.'",
-                                what, name, max_name_length));
-  }
+  return !name.empty() && name.size() <= max_name_length && name[0] != '.' && std::ranges::all_of(name, plain);
+}
+
+std::string name_rule() {
+  return fmt::format("must be 1 to {} letters, digits, '-', '_' or '.', and not start with '.'", max_name_length);
+}
+
+void check_name(std::string_view what, const std::string& name) {
+  if (!is_name(name)) throw ir::Error(ir::ErrorKind::usage, fmt::format("the {} {:?} {}", what, name, name_rule()));
 }
 
 std::pair<std::string, Grant> read_grant(const fs::path& path) {
   const KeyFile file(path);
-  const auto role = ir::enum_named<KeyRole>(file.text("role"));
-  if (!role) reject(path, "its role is not client, read_only or worker");
-  check_name("namespace", file.text("namespace"));
+  std::string role_name = file.text("role");
+  std::ranges::replace(role_name, '-', '_');
+  const auto role = ir::enum_named<KeyRole>(role_name);
+  if (!role) file.fail("role", "is not client, read_only or worker");
+  if (!is_name(file.text("namespace"))) file.fail("namespace", name_rule());
   return {to_hex(file.key("public_key")), Grant{path.stem(), *role, file.text("namespace")}};
 }
 
@@ -126,7 +144,9 @@ std::string to_hex(std::string_view bytes) {
 
 Credentials read_credentials(const fs::path& file) {
   const KeyFile fields(file);
-  return {fields.key("public_key"), fields.key("secret_key"), fields.key("server_key")};
+  std::string server_key = fields.key("server_key");
+  auto [public_key, secret_key] = fields.key_pair();
+  return {std::move(public_key), std::move(secret_key), std::move(server_key)};
 }
 
 bool KeyDirectory::initialise(const fs::path& directory) {
@@ -134,9 +154,7 @@ bool KeyDirectory::initialise(const fs::path& directory) {
 }
 
 KeyDirectory::KeyDirectory(fs::path directory) : allowed_(std::move(directory)) {
-  const KeyFile server(allowed_ / "server.key");
-  public_key_ = server.key("public_key");
-  secret_key_ = server.key("secret_key");
+  std::tie(public_key_, secret_key_) = KeyFile(allowed_ / "server.key").key_pair();
   allowed_ /= "allowed";
 }
 
@@ -186,7 +204,9 @@ void KeyDirectory::issue(const Grant& grant, const fs::path& file) const {
   const std::string role(ir::name_of(grant.role));
   auto fields = new_key_pair();
   fields["server_key"] = to_hex(public_key_);
-  if (!create_key_file(file, role + " credentials: keep them secret", fields)) reject(file, "it exists already");
+  if (!create_key_file(file, role + " credentials: keep them secret", fields)) {
+    reject(file, "it exists already; remove it, or choose another with --out");
+  }
   create_key_file(entry(grant.name), "allowed key: delete this file to revoke it",
                   {{"public_key", fields["public_key"]}, {"role", role}, {"namespace", grant.name_space}});
 }

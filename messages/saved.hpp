@@ -17,11 +17,13 @@ struct SavedVersion {
 struct SavedRequest {
   std::int64_t fxfarm_request = 0;
   CompileRequest request;
+  /// The bodies of the farm's `RunPasses`, and under `frontend` that of its `Trace`. An answer holds for these alone.
+  std::map<ir::Stage, ir::Bytes> questions;
   std::map<ir::Stage, PassesDone> passes;
   std::optional<Traced> traced;
   /// What the client said to the one question that it could not answer.
   std::optional<Failed> failed;
-  FXFARM_FIELDS(SavedRequest, fxfarm_request, request, passes, traced, failed);
+  FXFARM_FIELDS(SavedRequest, fxfarm_request, request, questions, passes, traced, failed);
 };
 
 }  // namespace fxfarm::messages

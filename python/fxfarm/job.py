@@ -58,6 +58,8 @@ class Job:
     moved_because: str | None = None
     #: The client's `Span`s, in seconds from `start`.
     timeline: list[Struct] = field(default_factory=list)
+    #: What the farm has asked, encoded and by stage.
+    questions: dict[str, bytes] = field(default_factory=dict)
     #: What the client has answered: `PassesDone` by stage, `Traced`, and `Failed`.
     passes_done: dict[str, Struct] = field(default_factory=dict)
     traced: Struct | None = None
@@ -129,6 +131,7 @@ class Job:
                 message = msgpack.unpackb(body)
                 if name == "Compiled":
                     return message
+                self.questions["frontend" if name == "Trace" else message.get("stage", "pre_grad")] = body
                 try:
                     reply_name, reply = answer(name, message)
                 except Error as error:

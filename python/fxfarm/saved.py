@@ -19,7 +19,7 @@ _KEPT_FAILURES = 32
 def _contents(job: Job) -> bytes:
     options = {name: value for name, value in job.request["options"].items() if name not in _LOCAL_OPTIONS}
     saved = {"request": job.request | {"options": options}, "passes": job.passes_done, "traced": job.traced}
-    return pack({"fxfarm_request": _VERSION, **saved, "failed": job.own_failure})
+    return pack({"fxfarm_request": _VERSION, **saved, "questions": job.questions, "failed": job.own_failure})
 
 
 def _write(folder: Path, name: str, contents: bytes) -> Path:

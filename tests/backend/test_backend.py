@@ -167,11 +167,12 @@ def test_a_graph_that_cannot_be_compiled_runs_eagerly():
         compiled(uncompilable)(X)
 
 
-def test_a_home_that_cannot_be_made_fails_no_job(tmp_path, monkeypatch):
+def test_a_farm_that_cannot_start_fails_no_job(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
-    monkeypatch.setenv("FXFARM_HOME", str(tmp_path / "file" / "home"))
+    monkeypatch.setenv("FXFARM_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("FXFARM_SOCKET_DIR", str(tmp_path / "file"))
     (warning,) = warnings_of(lambda: assert_close(compiled(lambda x: x.sin(), strict=False)(X), X.sin()))
-    assert "file/home" in warning
+    assert "set FXFARM_SOCKET_DIR" in warning
 
 
 def test_a_long_wait_says_what_it_is_for_and_ctrl_c_ends_it(monkeypatch):

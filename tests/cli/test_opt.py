@@ -20,12 +20,15 @@ def test_opt_runs_the_example_of_the_docs(tmp_path):
     assert re.findall(r"= (aten\.\w+)", result) == ["aten.t", "aten.sigmoid", "aten.mul"]
     assert result.count('{source="model.py:7", hints={fuse="false"}}') == 2
     assert fxfarm("opt", "-", text=result).stdout == result
+    file.write_text(result, encoding="utf-16")
+    assert fxfarm("opt", file).stdout == result
 
 
 def test_opt_names_what_is_wrong(tmp_path):
     for args, text, code, cause in [
         (["-"], EXAMPLE.replace("return %y", "return %z"), 1, "-:8:12: %z is not defined"),
-        (["-"], EXAMPLE.replace("%unused: float32[4,", "%unused: float32[5,"), 1, "node 1 (aten.exp.default)"),
+        (["-"], EXAMPLE.replace("%unused: float32[4,", "%unused: float32[5,"), 1, "(aten.exp.default, from -:6)"),
+        (["-"], EXAMPLE.replace("guard eq(mod(s0", "guard eq(mod(s9"), 1, "-: the symbol s9 is not declared"),
         (["-", "--passes", "dec"], EXAMPLE, 2, "there is no pass 'dec'"),
         ([tmp_path / "missing.ir"], "", 2, "missing.ir: No such file"),
         ([tmp_path], "", 2, "Is a directory"),

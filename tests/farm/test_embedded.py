@@ -84,6 +84,19 @@ def test_it_exits_by_itself(home, cause):
     wait_for(lambda: not is_alive(pid))
 
 
+def test_limits_come_from_variables(home):
+    with pytest.raises(Exception, match="the farm's limit is 1 "):
+        processes.run(compile_and_check, env={"FXFARM_MAX_NODES": 1})
+
+
+def test_it_compiles_without_a_home(home):
+    home.touch()
+    outcome = processes.run(compile_and_check)
+    assert (outcome.compiled_by, outcome.cache, len(outcome.warnings)) == ("embedded", "bypass", 1)
+    assert str(home) in outcome.reason
+    assert "Stopped" in fxfarm("stop").stdout
+
+
 def test_a_plug_in_that_cannot_load_is_named(home, tmp_path):
     (tmp_path / "junk.so").write_text("not a library")
     with pytest.raises(Exception, match=r"junk\.so"):

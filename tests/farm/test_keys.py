@@ -1,5 +1,6 @@
 """Who gets in, and as what."""
 
+import json
 import re
 from pathlib import Path
 
@@ -64,7 +65,8 @@ def test_keys_come_and_go_without_a_restart(farm, keys):
         client.compile(chain_request())
     fxfarm("keygen", keys, "--revoke", "node")
     coordinator.await_workers(0)
-    assert sorted(line.split()[0] for line in fxfarm("keygen", keys, "--list").stdout.splitlines()) == [
+    assert fxfarm("keygen", keys, "--list").stdout.split() == ["client", "client", "default", "worker", "worker", "-"]
+    assert [key["role"] for key in json.loads(fxfarm("keygen", keys, "--list", "--json").stdout)] == [
         "client",
         "worker",
     ]
@@ -86,12 +88,12 @@ def test_an_open_address_needs_keys_or_the_word_insecure():
     assert "--insecure" in refused.stderr
 
 
-def test_no_secret_is_shown(farm, keys):
+@pytest.mark.parametrize("url", ["redis://:{password}@{place}", "redis://{place}?password={password}"])
+def test_no_secret_is_shown(farm, keys, url):
     password = "hunter2-of-redis"
     server = farm.enter_context(RedisServer(password=password))
-    coordinator = farm.serve(
-        "--keys", keys, "--redis", server.url.replace("//", f"//:{password}@"), "--log-level", "debug"
-    )
+    url = url.format(password=password, place=f"127.0.0.1:{server.port}")
+    coordinator = farm.serve("--keys", keys, "--redis", url, "--log-level", "debug")
     worker = farm.worker(coordinator, "--key-file", keys / "worker.key")
     client = farm.client(coordinator, keys / "client.key")
     client.compile(chain_request(8))
@@ -115,11 +117,20 @@ def test_key_files_survive_editors_and_mistakes_are_named(farm, keys):
     coordinator = farm.serve("--keys", keys, workers=0)
     lines = (keys / "client.key").read_text().splitlines()[1:]
     edited = keys / "edited.key"
-    edited.write_bytes(("\ufeff" + "".join(f" {line}\t\r\n" for line in lines)).encode())
-    assert status(coordinator, edited).returncode == 0
+    for encoding, end in [("utf-8-sig", "\t\r\n"), ("utf-16", " # mine\r")]:
+        edited.write_text("".join(f"\u00a0{line}{end}" for line in lines).replace('"', "'"), encoding=encoding)
+        assert status(coordinator, edited).returncode == 0
 
-    edited.write_text("\n".join(line[:-3] if "secret" in line else line for line in lines))
-    for key_file, cause in [(edited, "'secret_key' is not 64 hex"), (keys / "no.key", "No such file")]:
+    edited.write_text("\n".join(line[:-3] + '"' if "secret" in line else line for line in lines))
+    mixed = keys / "mixed.key"
+    mixed.write_text("\n".join([*lines[:2], *(keys / "worker.key").read_text().splitlines()[3:]]))
+    for key_file, cause in [
+        (edited, ":3: 'secret_key' is not 64 hex"),
+        (mixed, ":3: 'secret_key' does not belong"),
+        (keys / "server.key", "has no 'server_key'"),
+        (keys / "no.key", "No such file"),
+        (keys, "Is a directory"),
+    ]:
         failed = status(coordinator, key_file)
         assert failed.returncode == 2
         assert str(key_file) in failed.stderr

@@ -1,9 +1,12 @@
 """The command line, configuration, and what an operator watches."""
 
 import json
+import os
 import re
 
+import msgpack
 import pytest
+from support import browser
 from support.farm import FAULTS_PLUGIN, fxfarm, wait_for
 from support.protocol import FailedError, chain_request
 
@@ -11,8 +14,8 @@ from support.protocol import FailedError, chain_request
 def test_every_command_has_help_with_examples():
     commands = re.findall(r"^  (\w+) ", fxfarm("--help").stdout.partition("Commands:")[2], re.MULTILINE)
     assert {"serve", "worker", "status", "stop", "keygen"} <= set(commands)
-    for command in commands:
-        assert "Examples:\n" in fxfarm(command, "--help").stdout, command
+    for command in ["", *commands, "cache ls"]:
+        assert "Examples:\n" in fxfarm(*command.split(), "--help").stdout, command
     assert re.fullmatch(r"fxfarm [\d.]+ \(build \w{40}, protocol 1\)\n", fxfarm("--version").stdout)
 
 
@@ -22,9 +25,10 @@ def test_every_command_has_help_with_examples():
         (["frobnicate"], "frobnicate"),
         (["serve", "--workers", "many"], "--workers"),
         (["serve", "--listen", "farm:7450"], "tcp://HOST:PORT"),
-        (["serve", "--max-nodes", "0"], "--max-nodes must be from 1"),
+        (["serve", "--max-nodes", "0"], "--max-nodes: it must be from 1"),
         (["serve", "--config", "absent.toml"], "absent.toml"),
         (["worker"], "--connect is required"),
+        (["cache", "rm"], "see `fxfarm cache rm --help`"),
         (["worker", "--connect", "ipc:///nowhere", "--roles", "joint,juggler"], 'unknown role "juggler"'),
         (["worker", "--connect", "ipc:///nowhere", "--plugin", "absent.so"], "absent.so"),
     ],
@@ -63,14 +67,37 @@ def test_flags_beat_variables_which_beat_the_file(farm, tmp_path):
     coordinator = farm.serve(workers=0)
     farm.worker(coordinator, env={"FXFARM_CONFIG": config})
     assert coordinator.status()["workers"][0]["roles"] == ["joint", "fusion"]
-    config.write_text("workers = 1\nlisten = tcp\n")
-    assert f"{config}:2: " in fxfarm("serve", "--config", config).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "mistake", "cause"),
+    [
+        ("serve", "listen = tcp", "Error while parsing"),
+        ("serve", "lissen = 'tcp://127.0.0.1:0'", "has no option --lissen"),
+        ("serve", "listen = 'farm:7450'", "tcp://HOST:PORT"),
+        ("serve", "workers = 'many'", "--workers"),
+        ("serve", "workers = -1", "from 0 to"),
+        ("serve", "http = 7451", "is not HOST:PORT"),
+        ("serve", "redis = 'cache:6379'", "unknown scheme"),
+        ("serve", "cache_size = 'much'", "500M or 4G"),
+        ("serve", "limits.nodes = 5", "expected a string"),
+        ("worker", "roles = ['joint', 'juggler']", "juggler"),
+    ],
+)
+def test_a_mistake_in_a_config_file_gets_its_line(tmp_path, command, mistake, cause):
+    config = tmp_path / "farm.toml"
+    config.write_text(f"log_level\u00a0= 'INFO'\r\n[{command}]\r\n{mistake}\r\n", encoding="utf-16")
+    result = fxfarm(command, "--config", config)
+    assert (result.returncode, result.stderr.partition(":3: ")[0]) == (2, f"fxfarm: {config}")
+    assert cause in result.stderr
 
 
 def test_status_metrics_and_logs_agree(farm):
     coordinator = farm.serve(workers=0)
     assert coordinator.get("/healthz") == (200, "ok\n")
     assert coordinator.get("/readyz") == (503, "no workers\n")
+    families = {name.partition("{")[0] for name in coordinator.metrics()}
+    assert {f"fxfarm_{name}_total" for name in ("misses", "bypasses", "retries", "store_errors")} <= families
     client = farm.client(coordinator)
     client.start(chain_request())
     wait_for(lambda: coordinator.metrics()["fxfarm_queue_depth"] == 1)
@@ -91,13 +118,38 @@ def test_status_metrics_and_logs_agree(farm):
 
     metrics = coordinator.metrics()
     assert (metrics["fxfarm_hits_total"], metrics["fxfarm_joined_total"], metrics["fxfarm_queue_depth"]) == (1, 1, 0)
-    for family in ("misses", "bypasses"):
-        assert [value for name, value in metrics.items() if name.startswith(f"fxfarm_{family}_total{{reason=")] == [1]
+    assert metrics['fxfarm_misses_total{reason="cold"}'] == metrics['fxfarm_bypasses_total{reason="off"}'] == 1
     assert metrics['fxfarm_stage_seconds_bucket{stage="codegen",le="+Inf"}'] == 2
     assert len({event["job"] for event in coordinator.events("job done")}) == 4
 
     worker.process.terminate()
     coordinator.await_workers(0)
+
+
+def test_the_status_page_in_a_browser(farm, tmp_path):
+    coordinator = farm.serve()
+    client = farm.client(coordinator)
+    for tag in ("", "", "", "<img src=x><script>document.title = 'broken'</script>"):
+        client.compile(chain_request(cache_tag=tag))
+    with pytest.raises(FailedError):
+        client.compile(chain_request(turbo=True))
+    shown = browser.shown(coordinator.page, screenshot=tmp_path / "status.png")
+    assert "<title>fxfarm status</title>" in shown
+    assert not re.search(r'<(script|img|form)|(src|href)="(?!data:)', shown)
+    expected = ["<b>50%</b>", "peak 50%", "something in the key differs", "&lt;img src=x&gt;", "unknown option 'turbo'"]
+    assert [text for text in (*expected, f":{coordinator.status()['workers'][0]['pid']}<") if text not in shown] == []
+
+
+def test_a_coordinator_answers_while_it_works_through_a_burst(farm):
+    """Otherwise its clients would take it for dead."""
+    one_core = ("taskset", "--cpu-list", min(os.sched_getaffinity(0)))
+    client = farm.client(farm.serve("--max-nodes", 1, workers=0, prefix=one_core))
+    large = msgpack.packb(chain_request(8, ["aten.neg.default"] * 20_000))
+    for _ in range(32):
+        client.start(large)
+    assert client.receive()[0] == "Failed"
+    client.send("Hello", {})
+    assert "Welcome" in [client.receive()[0] for _ in range(20)]
 
 
 def test_one_clients_flood_does_not_starve_another(farm):

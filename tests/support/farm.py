@@ -21,7 +21,7 @@ from pathlib import Path
 from support.protocol import Peer
 
 PROGRAM = Path(shutil.which("fxfarm") or Path(__file__).parents[2] / "python/fxfarm/bin/fxfarm").resolve()
-#: From tests/cpp/farm/plugin.
+#: From tests/cpp/faults.
 FAULTS_PLUGIN = PROGRAM.parent / "faults.so"
 
 
@@ -96,13 +96,13 @@ class Coordinator(Node):
     def __init__(self, command, log, env):
         super().__init__(command, log, env)
         listening = self.await_event("listening")
-        self.url, self._http = listening["url"], listening["http"]
+        self.url, self.page = listening["url"], f"http://{listening['http']}"
 
     def get(self, path):
         """The HTTP status and text."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            response = opener.open(f"http://{self._http}{path}", timeout=60)
+            response = opener.open(self.page + path, timeout=60)
         except urllib.error.HTTPError as error:
             response = error
         with response:

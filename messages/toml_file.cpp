@@ -1,0 +1,28 @@
+#include "messages/toml_file.hpp"
+
+#include <fmt/format.h>
+
+#include "ir/error.hpp"
+#include "messages/user_files.hpp"
+
+namespace fxfarm::messages {
+
+toml::table read_toml(const std::filesystem::path& file) {
+  constexpr std::string_view no_break_space = "\xC2\xA0";  // What is copied from a web page has them.
+  std::string text = plain_text(contents_of(file));
+  for (std::size_t at = 0; (at = text.find(no_break_space, at)) != std::string::npos;) {
+    text.replace(at, no_break_space.size(), " ");
+  }
+  try {
+    return toml::parse(text, file.string());
+  } catch (const toml::parse_error& error) {
+    throw ir::Error(ir::ErrorKind::usage,
+                    fmt::format("{}:{}: {}", file.string(), error.source().begin.line, error.description()));
+  }
+}
+
+std::string place_of(const toml::node& node) {
+  return fmt::format("{}:{}", *node.source().path, node.source().begin.line);
+}
+
+}  // namespace fxfarm::messages
