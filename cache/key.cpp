@@ -114,7 +114,12 @@ class FieldList {
     add_opaque("graph", "content", digest(messages::encode(program)));
   }
 
-  void add_options(const ir::Options& options) {
+  void add_options(ir::Options options) {
+    // These name passes, and do not order them.
+    for (std::vector<std::string>* names : {&options.disable_passes, &options.farm_passes}) {
+      const std::set<std::string> distinct(names->begin(), names->end());
+      names->assign(distinct.begin(), distinct.end());
+    }
     for (const ir::OptionInfo& option : ir::option_table()) {
       // The timing is in the key as it was decided, so `default` shares entries with what it stands for.
       if (!option.affects_artifact || option.name == "pre_grad_pass_timing") continue;

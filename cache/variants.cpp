@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "cache/hash.hpp"
 #include "ir/error.hpp"
@@ -15,12 +16,11 @@ using messages::Variant;
 /// Several times Dynamo's recompile limit, since processes with different sizes share an entry.
 constexpr std::size_t max_variants = 32;
 
-/// Tracing appends symbols, so a variant may have more of them than a request.
+/// Tracing appends symbols, so a variant may have more of them than a request. Data-dependent ones count too: a float
+/// argument is one, and tracing may guard on it.
 bool same_samples(std::span<const ir::Symbol> a, std::span<const ir::Symbol> b) {
-  for (std::size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
-    if (!a[i].data_dependent && a[i].sample != b[i].sample) return false;
-  }
-  return true;
+  const std::size_t shared = std::min(a.size(), b.size());
+  return std::ranges::equal(a.first(shared), b.first(shared), {}, &ir::Symbol::sample, &ir::Symbol::sample);
 }
 
 bool holds(const ir::Expr& guard, std::span<const std::int64_t> samples) {
@@ -34,8 +34,11 @@ bool holds(const ir::Expr& guard, std::span<const std::int64_t> samples) {
 std::string values_in(const ir::Expr& guard, std::span<const std::int64_t> samples) {
   std::map<std::int64_t, std::string> values;
   ir::each_leaf(guard, [&](const ir::Expr& leaf) {
-    if (leaf.fn() != ir::Fn::symbol || leaf.value() < 0 || leaf.value() >= std::ssize(samples)) return;
-    values[leaf.value()] = fmt::format("s{} = {}", leaf.value(), samples[static_cast<std::size_t>(leaf.value())]);
+    if (leaf.fn() > ir::Fn::fsymbol || leaf.value() < 0 || leaf.value() >= std::ssize(samples)) return;
+    const std::int64_t sample = samples[static_cast<std::size_t>(leaf.value())];
+    values[leaf.value()] = leaf.fn() == ir::Fn::symbol
+                               ? fmt::format("s{} = {}", leaf.value(), sample)
+                               : fmt::format("f{} = {}", leaf.value(), std::bit_cast<double>(sample));
   });
   std::string text;
   for (const auto& [index, value] : values) text += ", " + value;

@@ -88,6 +88,20 @@ def test_a_float_that_varies_needs_one_compile_and_a_warm_start_no_trace(tracer)
     assert_close(run(X, 0.5), norm(X) * 0.5 + 4)
 
 
+def test_a_guard_that_tracing_adds_on_a_float_selects_the_variant():
+    def function(x, rate):
+        return torch.add(x, x, alpha=rate)
+
+    x, tag, keys = torch.ones(4, requires_grad=True), fresh_tag(), set()
+    for rate, expected in ((1.0, "miss"), (0.5, "miss"), (1.0, "hit"), (0.5, "hit")):
+        torch.compiler.reset()
+        result = compiled(function, dynamic=True, cache_tag=tag, tracer="client")(x, rate)
+        assert_close(torch.autograd.grad(result.sum(), x)[0], torch.full((4,), 1 + rate))
+        assert last_report().cache == expected
+        keys.add(last_report().key)
+    assert len(keys) == 1
+
+
 @torch._dynamo.config.patch(install_free_tensors=True)
 def test_weights_that_dynamo_holds_as_attributes_stay_live():
     model = torch.nn.Linear(4, 2)

@@ -96,6 +96,14 @@ TEST_CASE("source lines, samples and the order of guards are in no key") {
   CHECK(differences(a, b) == Lines{"symbol s0: range [2, inf] -> [2, 64]"});
 }
 
+TEST_CASE("the order in which options name passes is in no key") {
+  CompileRequest a = base();
+  CompileRequest b = base();
+  a.options.disable_passes = {"cse", "decompose"};
+  b.options.disable_passes = {"decompose", "cse", "cse"};
+  CHECK(key_of(a).digest == key_of(b).digest);
+}
+
 TEST_CASE("a kernel's key covers its structure, its target and the build") {
   const ir::Kernel kernel;
   const std::string key = cache::kernel_key(kernel, ir::Target::x86_64_v3, "a");
