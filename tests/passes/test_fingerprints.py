@@ -1,8 +1,12 @@
 """What a fingerprint sees and what it ignores, without a farm."""
 
+import collections
+import contextvars
 import dataclasses
 import functools
 import logging
+import operator
+import runpy
 import shutil
 import sys
 import threading
@@ -17,7 +21,8 @@ from fxfarm.passes.fingerprint import fields_of, pinning_changes
 def load(source, file="pass_module.py", name="pass_module"):
     module = types.ModuleType(name)
     module.__file__ = file
-    vars(module).update(torch=torch, functools=functools, dataclasses=dataclasses)
+    libraries = (torch, collections, contextvars, dataclasses, functools, operator, threading)
+    vars(module).update({library.__name__: library for library in libraries})
     sys.modules[name] = module
     try:
         exec(compile(source, file, "exec"), vars(module))
@@ -49,6 +54,27 @@ STATES = {
     "tensor": "scale = torch.tensor([1, VALUE])\ndef run(graph): return scale",
     "array": "scale = torch.tensor([1, VALUE]).numpy()\ndef run(graph): return scale",
     "module": "helpers = type(torch)('helpers')\nhelpers.factor = VALUE\ndef run(graph): return helpers.factor",
+    "method of a tensor": "op = {2: torch.Tensor.sin, 3: torch.Tensor.cos}[VALUE]\ndef run(graph): return op",
+    "builtin of another module": "op = {2: torch.pow, 3: operator.pow}[VALUE]\ndef run(graph): return op",
+    "enumerator of C++": "kind = torch._C._SDPBackend(VALUE)\ndef run(graph): return kind",
+    "marker class": "class ModeVALUE: pass\nmode = ModeVALUE()\ndef run(graph): return mode",
+    "getter": "get = operator.itemgetter(VALUE)\ndef run(graph): return get",
+    "default of a dict": "table = collections.defaultdict(lambda: VALUE)\ndef run(graph): return table",
+    "long dict": "table = dict.fromkeys(range(99), 0) | {99: VALUE}\ndef run(graph): return table",
+    "context variable": "factor = contextvars.ContextVar('f', default=VALUE)\ndef run(graph): return factor",
+    "thread-local": "local = threading.local()\nlocal.factor = VALUE\ndef run(graph): return local",
+    "order of rules": "rules = {VALUE: 0} | {2: 0, 3: 0}\ndef run(graph):\n for rule in rules: pass",
+    "order of rules in an attribute": """
+class P:
+    rules = {VALUE: 0} | {2: 0, 3: 0}
+    def __call__(self, graph): return [rule for rule, _ in self.rules.items()]
+run = P()
+""",
+    "order of rules in a local": """
+def apply(table): return [rule for rule in table.keys()]
+run = functools.partial(apply, {VALUE: 0} | {2: 0, 3: 0})
+""",
+    "compiled helper": "@torch.compiler.disable\ndef helper(): return VALUE\ndef run(graph): return helper()",
     "fake kernel": """
 @torch.library.custom_op("fingerprint_test::op", mutates_args=())
 def op(x: torch.Tensor) -> torch.Tensor: return x.clone()
@@ -65,6 +91,37 @@ def test_state_counts_and_its_location_does_not(kind):
 
     assert fingerprint("2") == fingerprint("2", "\n\n", file="/moved/other.py", name="other")
     assert fingerprint("2") != fingerprint("3")
+
+
+def test_the_order_of_a_dict_that_no_code_loops_over_does_not_count():
+    code = "\ndef run(graph): return [table[node] for node in graph.nodes], sorted(table.items())"
+    assert fields_of(load("table = {1: 2, 3: 4}" + code).run) == fields_of(load("table = {3: 4, 1: 2}" + code).run)
+
+
+def test_a_librarys_settings_count_and_its_handles_do_not(monkeypatch):
+    library = load("class Thing: pass", "/env/site-packages/library.py", "library")
+    monkeypatch.setitem(sys.modules, "library", library)
+
+    def fingerprint(**attributes):
+        thing = library.Thing()
+        vars(thing).update(attributes)
+        return fields_of(lambda graph: thing)
+
+    assert fingerprint(sizes=[2]) == fingerprint(sizes=[2]) != fingerprint(sizes=[3])
+    assert fingerprint(port=1, lock=threading.Lock()) == fingerprint(port=2, lock=threading.Lock())
+
+
+def test_paths_that_move_with_the_checkout_count_from_there(tmp_path):
+    def fingerprint(folder, rules):
+        (tmp_path / folder).mkdir(parents=True)
+        (file := tmp_path / folder / "mine.py").write_text(
+            "import pathlib, fxfarm\nHERE = pathlib.Path(__file__).parent\n"
+            f"paths = HERE.parent, str(HERE / {rules!r})\n"
+            "fields = fxfarm.passes.fingerprint.fields_of(lambda graph: paths)"
+        )
+        return runpy.run_path(str(file), run_name="mine")["fields"]
+
+    assert fingerprint("here", "a.json") == fingerprint("far/away", "a.json") != fingerprint("there", "b.json")
 
 
 def test_fields_are_named_and_text_is_hidden():
@@ -99,6 +156,7 @@ UPDATES = {
     "long log": "log = []\ndef run(graph): log.extend(range(200))",
     "set": "seen = set()\ndef run(graph): seen.add(len(seen))",
     "counts": "counts = {}\ndef run(graph): counts['runs'] = counts.get('runs', 0) + 1",
+    "counts in a loop": "counts = {'a': 0}\ndef run(graph):\n counts[len(counts)] = 1\n for key in counts: pass",
     "removal": "todo = {'a': 1}\ndef run(graph): todo.pop('a', None)",
     "attribute": "class P:\n last = None\n def __call__(self, graph): self.last = {'at': id(graph)}\nrun = P()",
     "class attribute": "class P:\n runs = 0\n def __call__(self, graph): P.runs += 1\nrun = P()",

@@ -4,6 +4,7 @@ A counter or log that the pass itself updates must not cause a miss. So the stat
 place that changed is pinned: as long as it holds what the run left there, it reads as it did before.
 """
 
+import collections
 import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from torch._library.custom_ops import OPDEFS
 
 from fxfarm.capture.identity import digest
 from fxfarm.errors import UsageError
-from fxfarm.passes.reach import Place, Summary, describe, identity_of
+from fxfarm.passes.reach import ANY_DICT, Place, Summary, describe, home_of
 
 # Deeper than this, `explain` names the enclosing field.
 _NAMED_DEPTH = 4
@@ -40,13 +41,13 @@ _pins: dict[int, dict[str, Pin]] = {}
 
 class _Walk:
     def __init__(self, fn: Any) -> None:
-        self.package = identity_of(fn)
+        self.home = home_of(fn)
         self.states: dict[tuple[int, frozenset[str] | None], State] = {}
 
     def state(self, value: Any, names: frozenset[str] | None = None, depth: int = 0) -> State:
         if (id(value), names) in self.states:
             return self.states[id(value), names]
-        summary = describe(value, names, self.package) if depth < _MAX_DEPTH else Summary("too deep")
+        summary = describe(value, names, self.home) if depth < _MAX_DEPTH else Summary("too deep")
         state = State(value, summary.text, summary, {})
         if not summary.places and id(summary.container) not in _pins:
             return state
@@ -73,7 +74,32 @@ class _Walk:
 
 def fields_of(fn: Any) -> dict[str, str]:
     """The fingerprint, by field: "code", "closure factor", "global helper > global FACTOR" and so on."""
-    return dict(sorted(_flatten(_Walk(fn).state(fn), ())))
+    state = _Walk(fn).state(fn)
+    fields = dict(_flatten(state, ()))
+    if orders := _orders_of_dicts(_reached(state)):
+        fields["order of a dict"] = digest(repr(orders).encode())[:16]
+    return dict(sorted(fields.items()))
+
+
+def _reached(root: State) -> list[State]:
+    found, waiting = {}, [root]
+    while waiting:
+        state = waiting.pop()
+        if id(state.parts) not in found:
+            found[id(state.parts)] = state
+            waiting += [part for _, part in state.parts.values() if part]
+    return list(found.values())
+
+
+def _orders_of_dicts(states: list[State]) -> list[tuple[str, ...]]:
+    """Equal dicts are alike, unless code loops over them, as over rules that apply in turn."""
+    looped = {name for state in states for name in state.summary.loops}
+    orders = set()
+    for place, part in (each for state in states for each in state.parts.values()):
+        if part and isinstance(part.value, dict):
+            if isinstance(part.value, collections.OrderedDict) or looped & {place.key, ANY_DICT}:
+                orders.add((place.key, *(label for label, (_, item) in part.parts.items() if item)))
+    return sorted(orders)
 
 
 def _flatten(state: State, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
@@ -89,9 +115,7 @@ def _flatten(state: State, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
 
 def covered_ops(fn: Any) -> set[str]:
     """The custom ops of which the fingerprint holds all that tracing uses."""
-    walk = _Walk(fn)
-    walk.state(fn)
-    values = (state.value for state in walk.states.values())
+    values = (state.value for state in _reached(_Walk(fn).state(fn)))
     return {str(op) for op in values if isinstance(op, torch._ops.OpOverload) and op.name() in OPDEFS}
 
 

@@ -1,8 +1,10 @@
 """What a value is, and what it leads to, in terms that are the same in every process and checkout."""
 
 import argparse
+import array
 import collections
 import contextlib
+import contextvars
 import dataclasses
 import datetime
 import dis
@@ -11,14 +13,17 @@ import functools
 import importlib
 import importlib.util
 import numbers
+import operator
 import os
 import pathlib
 import re
 import sys
 import sysconfig
+import threading
 import types
 import uuid
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping, MappingView
 from typing import Any, NamedTuple
 
 import torch
@@ -35,15 +40,30 @@ _KEYED_PACKAGES = ("torch", "fxfarm")
 # Objects of other libraries are opaque, but these hold a user's patterns and settings.
 _TRANSPARENT_MODULES = ("torch._inductor.pattern_matcher", "torch.nn.", "torch.utils._ordered_set")
 _SHOWN = (type(None), numbers.Number, enum.Enum, range, torch.dtype, torch.device, torch.layout, torch.memory_format)
-_HASHED = (str, bytes, bytearray, slice, pathlib.PurePath, uuid.UUID, datetime.date, datetime.timedelta)
+_HASHED = (str, bytes, bytearray, array.array, slice, pathlib.PurePath, uuid.UUID, datetime.date, datetime.timedelta)
 _BUILT_IN_NAMESPACES = frozenset({"aten", "prims"})
 _SEQUENCES = (list, tuple, collections.deque)
+_RECORDS = (
+    types.SimpleNamespace,
+    argparse.Namespace,
+    threading.local,
+    collections.UserDict,
+    collections.UserList,
+    collections.ChainMap,
+)
 # Where a value lives, and not what it is.
 _UNPORTABLE = re.compile(
-    r"__(file|name|package|spec|path|module|doc|dict|weakref|firstlineno|annotat\w+|orig_\w+)__|_abc_impl"
+    r"__(file|name|package|spec|path|module|doc|dict|weakref|firstlineno|slotnames|annotat\w+|orig_\w+)__"
+    r"|_abc_impl|_torchdynamo_wrapper_id"
 )
 # From this length on, a list of numbers or strings is hashed in one go.
 _LONG_LIST = 256
+# From this length on, the items of a dict are one field of the key, and not one each.
+_LONG_DICT = 64
+# A library's settings nest no deeper than this.
+_SETTINGS_DEPTH = 6
+#: Among the names that code loops over: a local variable, which may hold any dict.
+ANY_DICT = "*"
 
 
 class Place(NamedTuple):
@@ -66,46 +86,70 @@ class Summary(NamedTuple):
     named: bool = True
     #: A lock, a logger, a file: only its type counts.
     opaque: bool = False
+    #: For a function of the user's: the names that it loops over.
+    loops: frozenset[str] = frozenset()
 
 
-def identity_of(fn: Any) -> str:
-    """The top-level package that a pass is from. It counts as the user's code even when it is installed."""
+class Home(NamedTuple):
+    """Where a pass is from."""
+
+    #: Its top-level package, which counts as the user's code even when it is installed.
+    package: str
+    #: The folder that holds the package.
+    folder: pathlib.PurePath | None
+
+
+def home_of(fn: Any) -> Home:
     fn = getattr(fn, "func", fn)
-    return (getattr(fn, "__module__", None) or type(fn).__module__).partition(".")[0]
+    package = (getattr(fn, "__module__", None) or type(fn).__module__).partition(".")[0]
+    file = getattr(sys.modules.get(package), "__file__", None)
+    if file is None:
+        return Home(package, None)
+    path = pathlib.PurePath(os.path.abspath(file))
+    return Home(package, path.parents[path.stem == "__init__"])
 
 
-def describe(value: Any, names: frozenset[str] | None, package: str) -> Summary:
-    if isinstance(value, _SHOWN):
+def _portable_text(value: Any, home: Home) -> str:
+    """A path in or above the pass's own folder is one that moves with the checkout, as if made from `__file__`."""
+    if home.folder and isinstance(value, str | pathlib.PurePath) and os.path.isabs(value):
+        path = pathlib.PurePath(value)
+        if path.name and home.folder.name and (path.is_relative_to(home.folder) or home.folder.is_relative_to(path)):
+            return f"{type(value).__name__} at {os.path.relpath(path, home.folder)}"
+    return repr(value)
+
+
+def describe(value: Any, names: frozenset[str] | None, home: Home) -> Summary:
+    if isinstance(value, _SHOWN) or hasattr(type(value), "__members__"):  # The latter is an enumerator of C++.
         return Summary(repr(value))
     if isinstance(value, _HASHED):  # Text may be a secret, and keys are stored.
-        return Summary(_short(repr(value)))
+        return Summary(_short(_portable_text(value, home)))
     if isinstance(value, types.FunctionType):
-        return _function(value, package)
+        return _function(value, home)
     if isinstance(value, types.ModuleType):
-        return _module(value, names, package)
+        return _module(value, names, home)
     if isinstance(value, type):
-        return _class(value, package)
+        return _class(value, home)
     if isinstance(value, (*_SEQUENCES, dict, set, frozenset, types.MappingProxyType)):
-        return _container(value, package)
-    return _special(value) or _instance(value, package)
+        return _container(value, home)
+    return _special(value) or _instance(value, home)
 
 
 def _short(text: str | bytes) -> str:
     return digest(text if isinstance(text, bytes) else text.encode(errors="backslashreplace"))[:16]
 
 
-def _is_users(module_name: str | None, package: str) -> bool:
+def _is_users(module_name: str | None, home: Home) -> bool:
     top = (module_name or "").partition(".")[0]
     if top in _KEYED_PACKAGES:
         return False
     module = sys.modules.get(module_name or "")
-    return _is_users_file(top, getattr(module, "__dict__", {}).get("__file__"), package)
+    return _is_users_file(top, getattr(module, "__dict__", {}).get("__file__"), home)
 
 
-def _is_users_file(top: str, file: str | None, package: str) -> bool:
+def _is_users_file(top: str, file: str | None, home: Home) -> bool:
     if top in sys.stdlib_module_names and (file is None or file.startswith(_STDLIB_FOLDER)):
         return False
-    return top == package or file is None or not _INSTALLED.search(file)
+    return top == home.package or file is None or not _INSTALLED.search(file)
 
 
 class _Code(NamedTuple):
@@ -115,6 +159,7 @@ class _Code(NamedTuple):
     imports: frozenset[tuple[str, int]]
     #: The namespace and name of each custom op that it spells out as `ops.namespace.name`.
     ops: frozenset[tuple[str, str]]
+    loops: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -139,7 +184,20 @@ def _read_code(code: types.CodeType) -> _Code:
         frozenset(code.co_names).union(strings, *(each.names for each in nested)),
         frozenset(imports).union(*(each.imports for each in nested)),
         frozenset(op for op in ops if op[0] not in _BUILT_IN_NAMESPACES).union(*(each.ops for each in nested)),
+        frozenset(_looped_names(instructions)).union(*(each.loops for each in nested)),
     )
+
+
+def _looped_names(instructions: list[dis.Instruction]) -> Iterator[str]:
+    """`name` for each `for ... in name` and `for ... in name.items()`, where `name` may be an attribute."""
+    steps = [each for each in instructions if each.opname not in ("PRECALL", "CALL", "PUSH_NULL")]
+    for owner, last, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname != "GET_ITER" or not isinstance(last.argval, str):
+            continue
+        if last.argval not in ("items", "keys", "values"):
+            yield last.argval
+        else:
+            yield owner.argval if owner.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_DEREF") else ANY_DICT
 
 
 def _constant_text(const: Any) -> str:
@@ -152,7 +210,7 @@ def _place(owner: Any, kind: str, key: str, value: Any, names: frozenset[str] | 
     return Place(owner, key, f"{kind} {key}", value, names if isinstance(value, types.ModuleType) else None)
 
 
-def _function(fn: types.FunctionType, package: str) -> Summary:
+def _function(fn: types.FunctionType, home: Home) -> Summary:
     code = _read_code(fn.__code__)
     places = _attributes(fn, vars(fn))
     for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
@@ -162,14 +220,15 @@ def _function(fn: types.FunctionType, package: str) -> Summary:
     defaults = dict(zip(reversed(parameters), reversed(fn.__defaults__ or ()), strict=False))
     places += [_place(fn.__code__, "default", *item) for item in (defaults | (fn.__kwdefaults__ or {})).items()]
     scope = fn.__globals__
-    if _is_users(scope.get("__name__"), package):
-        places += [_place(fn.__code__, "op", op.name(), op) for op in _custom_ops_named(code)]
-        named = [name for name in sorted(code.globals) if name in scope and not _UNPORTABLE.fullmatch(name)]
-        places += [_place(scope, "global", name, scope[name], code.names) for name in named]
-        for name, level in sorted(code.imports):
-            if module := _import_users("." * level + name, scope.get("__package__"), package):
-                places.append(_place(fn.__code__, "import", name, module, code.names))
-    return Summary(code.digest, tuple(places), fn)
+    if not _is_users(scope.get("__name__"), home):
+        return Summary(code.digest, tuple(places), fn)
+    places += [_place(fn.__code__, "op", op.name(), op) for op in _custom_ops_named(code)]
+    named = [name for name in sorted(code.globals) if name in scope and not _UNPORTABLE.fullmatch(name)]
+    places += [_place(scope, "global", name, scope[name], code.names) for name in named]
+    for name, level in sorted(code.imports):
+        if module := _import_users("." * level + name, scope.get("__package__"), home):
+            places.append(_place(fn.__code__, "import", name, module, code.names))
+    return Summary(code.digest, tuple(places), fn, loops=code.loops)
 
 
 def _custom_ops_named(code: _Code) -> Iterator[Any]:
@@ -190,7 +249,7 @@ def _op(op: Any) -> Summary:
     return Summary(_short(str(op._schema)), tuple(_place(op, "rule", *rule) for rule in rules.items()))
 
 
-def _import_users(name: str, anchor: str | None, package: str) -> types.ModuleType | None:
+def _import_users(name: str, anchor: str | None, home: Home) -> types.ModuleType | None:
     """A module that a function imports when it runs. On a hit it never does, so the module is imported here."""
     try:
         name = importlib.util.resolve_name(name, anchor)
@@ -198,7 +257,7 @@ def _import_users(name: str, anchor: str | None, package: str) -> types.ModuleTy
         if top in _KEYED_PACKAGES:
             return None
         file = getattr(sys.modules[top], "__file__", None) if top in sys.modules else _origin(top)
-        return importlib.import_module(name) if _is_users_file(top, file, package) else None
+        return importlib.import_module(name) if _is_users_file(top, file, home) else None
     except ImportError:
         return None
 
@@ -208,23 +267,23 @@ def _origin(top: str) -> str | None:
     return spec.origin if spec and spec.has_location else None
 
 
-def _module(module: types.ModuleType, names: frozenset[str] | None, package: str) -> Summary:
+def _module(module: types.ModuleType, names: frozenset[str] | None, home: Home) -> Summary:
     scope = vars(module)
-    if not _is_users(module.__name__, package):
+    if not _is_users(module.__name__, home):
         return Summary(f"module {module.__name__} {scope.get('__version__', '')}".strip())
     used = [name for name in sorted(scope) if (not name.startswith("_") if names is None else name in names)]
     used = [name for name in used if not _UNPORTABLE.fullmatch(name)]
     return Summary("module", tuple(_place(scope, "attribute", name, scope[name], names) for name in used))
 
 
-def _class(cls: type, package: str) -> Summary:
-    if not _is_users(cls.__module__, package):
+def _class(cls: type, home: Home) -> Summary:
+    if not _is_users(cls.__module__, home):
         return Summary(f"class {cls.__module__}.{cls.__qualname__}")
     # A dataclass's generated methods and field objects follow from its attributes, and hold addresses.
     generated = ("__dataclass_fields__", "__repr__") if dataclasses.is_dataclass(cls) else ()
     own = {key: value for key, value in vars(cls).items() if key not in generated}
     bases = [_place(cls.__bases__, "base", str(index), base) for index, base in enumerate(cls.__bases__)]
-    return Summary("class", (*_attributes(cls, own), *bases), cls)
+    return Summary(f"class {cls.__name__}", (*_attributes(cls, own), *bases), cls)
 
 
 def _attributes(owner: Any, attributes: Mapping[Any, Any]) -> list[Place]:
@@ -232,18 +291,20 @@ def _attributes(owner: Any, attributes: Mapping[Any, Any]) -> list[Place]:
     return [_place(owner, "attribute", key, value) for key, value in kept]
 
 
-def _container(value: Any, package: str) -> Summary:
+def _container(value: Any, home: Home) -> Summary:
     kind = type(value).__name__
-    places = _own_parts(value) if _is_users(type(value).__module__, package) else []
+    places = _own_parts(value) if _is_users(type(value).__module__, home) else []
     if isinstance(value, _SEQUENCES):
         if len(value) >= _LONG_LIST and not places and {*map(type, value)} <= {int, float, str}:
             return Summary(_short(repr(value)))
         places += [_place(value, "position", str(index), item) for index, item in enumerate(value)]
         return Summary(kind, tuple(places), value, named=False)
+    if isinstance(value, collections.defaultdict):
+        places.append(_place(value, "its", "default_factory", value.default_factory))
     is_set = isinstance(value, set | frozenset)
-    for key, text in _distinct(((key, _key_text(key, package)) for key in value), sort=is_set):
+    for key, text in _distinct(((key, _key_text(key, home)) for key in value), sort=is_set):
         places.append(_place(value, "item", text, key if is_set else value[key]))
-    return Summary(kind, tuple(places), value, named=not is_set)
+    return Summary(kind, tuple(places), value, named=not is_set and len(value) < _LONG_DICT)
 
 
 def _distinct(keys: Iterator[tuple[Any, str]], sort: bool) -> Iterator[tuple[Any, str]]:
@@ -253,13 +314,13 @@ def _distinct(keys: Iterator[tuple[Any, str]], sort: bool) -> Iterator[tuple[Any
         yield key, text if uses[text] == 1 else f"{text}#{uses[text]}"
 
 
-def _key_text(key: Any, package: str) -> str:
+def _key_text(key: Any, home: Home) -> str:
     if isinstance(key, tuple | frozenset):
-        parts = [_key_text(part, package) for part in key]
+        parts = [_key_text(part, home) for part in key]
         return f"({', '.join(parts if isinstance(key, tuple) else sorted(parts))})"
     if isinstance(key, str):
         return ascii(key)
-    summary = describe(key, None, package)
+    summary = describe(key, None, home)
     plain = [repr(place.value) for place in summary.places if isinstance(place.value, (str, *_SHOWN))]
     return " ".join([summary.text, *plain])
 
@@ -281,13 +342,24 @@ def _special(value: Any) -> Summary | None:
         return Summary(f"array {value.dtype} {list(value.shape)} {_short(value.tobytes())}")
     if isinstance(value, types.BuiltinFunctionType):
         bound = value.__self__ is not None and not isinstance(value.__self__, types.ModuleType)
-        return Summary(f"builtin {value.__name__}", (_place(value, "bound", "to", value.__self__),) if bound else ())
+        owner = (_place(value, "bound", "to", value.__self__),) if bound else ()
+        return Summary(f"builtin {value.__module__}.{value.__name__}", owner)
+    for kinds, read in _HOLDERS:
+        if isinstance(value, kinds):
+            return Summary(type(value).__name__, (_place(value, "its", "content", read(value)),))
     for kind, attributes in _WRAPPERS:
         if isinstance(value, kind):
             return Summary(
                 kind.__name__, tuple(_place(value, "its", name, getattr(value, name)) for name in attributes)
             )
     return None
+
+
+def _current_value(variable: contextvars.ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return None
 
 
 _WRAPPERS: tuple[tuple[type, tuple[str, ...]], ...] = (
@@ -297,7 +369,14 @@ _WRAPPERS: tuple[tuple[type, tuple[str, ...]], ...] = (
     (type(functools.cache(len)), ("__wrapped__",)),
     (staticmethod, ("__func__",)),
     (classmethod, ("__func__",)),
+    (functools.partialmethod, ("func", "args", "keywords")),
     (property, ("fget",)),
+)
+_HOLDERS: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
+    ((operator.attrgetter, operator.itemgetter, operator.methodcaller), lambda getter: getter.__reduce__()),
+    (contextvars.ContextVar, _current_value),
+    (weakref.ref, operator.call),
+    (MappingView, list),
 )
 
 
@@ -308,13 +387,30 @@ def _tensor(tensor: Any) -> Summary:
     return Summary(f"{text} {_short(constant_bytes(tensor if tensor.is_cpu else tensor.cpu()))}")
 
 
-def _instance(value: Any, package: str) -> Summary:
+def _instance(value: Any, home: Home) -> Summary:
     cls = type(value)
-    holds_data = dataclasses.is_dataclass(cls) or isinstance(value, types.SimpleNamespace | argparse.Namespace)
-    holds_data = holds_data or isinstance(value, collections.UserDict | collections.UserList | collections.ChainMap)
-    if holds_data or _is_users(cls.__module__, package) or cls.__module__.startswith(_TRANSPARENT_MODULES):
+    is_record = dataclasses.is_dataclass(cls) or isinstance(value, _RECORDS)
+    is_known = _is_users(cls.__module__, home) or cls.__module__.startswith(_TRANSPARENT_MODULES)
+    if is_record or is_known or _is_only_data(value):
         return Summary("object", tuple(_own_parts(value)), value)
-    return Summary(f"a {cls.__qualname__}", opaque=True)
+    name = getattr(value, "__name__", "") if callable(value) else ""  # As for `torch.Tensor.sin` or `numpy.sin`.
+    return Summary(f"a {cls.__qualname__} {name}".strip(), opaque=True)
+
+
+def _is_only_data(value: Any, depth: int = 0) -> bool:
+    """True of a library's settings, such as a model's config, and not of its loggers and connections."""
+    if isinstance(value, (*_SHOWN, *_HASHED)):
+        return True
+    if isinstance(value, dict):
+        parts = list(value.values())
+    elif isinstance(value, (*_SEQUENCES, set, frozenset)):
+        parts = list(value)
+    else:
+        top = type(value).__module__.partition(".")[0]
+        if top in sys.stdlib_module_names or top in _KEYED_PACKAGES or not getattr(value, "__dict__", None):
+            return False
+        parts = list(vars(value).values())
+    return depth < _SETTINGS_DEPTH and all(_is_only_data(part, depth + 1) for part in parts)
 
 
 def _own_parts(value: Any) -> list[Place]:
