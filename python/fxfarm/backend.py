@@ -41,6 +41,8 @@ def backend(
         from fxfarm.background import compile_in_background
 
         compiled = compile_in_background(job)
+        if passes:  # They have yet to run, maybe in another state, so this code must not outlive the epoch.
+            digest = epoch.name
     else:
         compiled = outcome.conclude(job, job.run_and_guard)
     guards.guard_surroundings(epoch, digest)

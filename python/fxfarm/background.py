@@ -13,13 +13,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
+import torch
 from torch._dynamo.convert_frame import compile_lock
 from torch._guards import TracingContext, tracing
 
 from fxfarm import _runtime, artifact, outcome
+from fxfarm.capture.state import ambient_state
 from fxfarm.ir import Struct
 from fxfarm.ir.symbols import fold
 from fxfarm.job import Job, pack
+from fxfarm.passes import selection
 from fxfarm.reporting import warn_once
 
 # Sizes whose guards have been checked. Serving sees few distinct ones.
@@ -31,6 +34,9 @@ class _Question(Exception):
 
 
 def compile_in_background(job: Job) -> outcome.Compiled:
+    if torch._C._autograd._top_saved_tensors_default_hooks(True):
+        # A checkpoint repeats the call in the backward pass, and fails unless it saves the same tensors again.
+        return outcome.conclude(job, job.run_and_guard)
     try:
         job.request  # noqa: B018 (it is made now, while PyTorch's state is that of the call)
     except Exception:
@@ -89,6 +95,9 @@ class _Switch:
 
     def _answer(self, job: Job, name: str, message: Struct) -> None:
         try:
+            if not _fits_its_key(job):
+                warn_once(f"a pass or PyTorch's state changed in mid-compile, so {job.function} bypasses the cache")
+                job.request["options"]["cache"] = "off"
             with _compiling(job):
                 self._answers[name, pack(message)] = job.answer(name, message)
         except Exception as error:
@@ -96,6 +105,13 @@ class _Switch:
             self._future.set_exception(error)
         else:
             self._start(job)
+
+
+def _fits_its_key(job: Job) -> bool:
+    """Whether what is traced now, or passes make now, is what the earlier call asked for."""
+    passes = selection.select(job.settings.given)
+    same_passes = [each.encode() for each in passes] == [each.encode() for each in job.all_passes]
+    return same_passes and ambient_state(job.subject.capture).items() <= job.request["state"].items()
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ import torch
 from fxfarm.farms import PROGRAM
 from support.custom_passes import Scale, compiled, fresh_tag, last_report
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 X = torch.linspace(-1, 1, 12).reshape(3, 4).clone()
 SINE = "fxfarm.ir 1 joint\ngraph(%x: float32[4]) {\n  %y: float32[4] = aten.sin.default(%x)\n  return %y\n}\n"
@@ -161,6 +162,30 @@ def test_background_code_serves_only_sizes_that_it_fits():
     with pytest.warns(fxfarm.FxfarmWarning, match="does not fit some sizes"):
         run(x).sum().backward()
     assert_close(x.grad, torch.arange(7.0, 0, -1))
+
+
+@pytest.mark.filterwarnings("ignore::fxfarm.FxfarmWarning")
+def test_a_pass_that_changes_during_a_background_compile_stores_nothing():
+    scale, tag = Scale(2), fresh_tag()
+    # A call answers one question at most, so with this the first cannot get as far as `scale`.
+    fxfarm.register_pass("pre_grad", lambda graph: None, uuid="1")
+    with fxfarm.register_pass("post_grad", scale):
+        run = compiled(lambda x: x.sin(), background=True, cache_tag=tag)
+        run(X)
+        scale.factor = 3
+        assert_close(call_until_switched(lambda: run(X))[1], X.sin() * 3)
+    scale.factor = 2
+    with fxfarm.register_pass("post_grad", scale):
+        assert_close(call_until_switched(lambda: run(X))[1], X.sin() * 2)
+    assert last_report().cache == "miss"
+
+
+def test_a_call_inside_a_checkpoint_does_not_switch_before_it_is_repeated():
+    run, x = compiled(lambda x: x.sin().exp().tanh(), background=True), X.clone().requires_grad_()
+    before = len(fxfarm.reports())
+    result = checkpoint(run, x, use_reentrant=False)
+    assert len(fxfarm.reports()) == before + 1
+    assert_close(torch.autograd.grad(result.sum(), x), torch.autograd.grad(x.sin().exp().tanh().sum(), x))
 
 
 def test_a_background_error_is_raised_by_a_call():

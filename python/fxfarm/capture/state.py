@@ -54,8 +54,12 @@ def encode_state(placeholders: Sequence[Node], inputs: Sequence[Any], capture: C
                 if sees_offsets and _start(value):
                     state["traits"].append(f"storage offset {_start(value) // value.itemsize}")
         states.append(state)
+    return {"inputs": states} | ambient_state(capture)
+
+
+def ambient_state(capture: Capture) -> Struct:
+    """The part that belongs to no input."""
     return {
-        "inputs": states,
         "grad_enabled": torch.is_grad_enabled(),
         "default_dtype": dtype_name(torch.get_default_dtype()),
         "autocast": torch.is_autocast_enabled("cpu"),
