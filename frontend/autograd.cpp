@@ -1,6 +1,7 @@
 #include "frontend/autograd.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "frontend/hints.hpp"
 #include "frontend/ops.hpp"
@@ -9,6 +10,8 @@ namespace fxfarm::frontend {
 namespace {
 
 bool is_differentiable(Tensor x) { return x && ir::is_floating(x.dtype()); }
+
+ir::Hints hints_of(Tensor x) { return x->producer < 0 ? ir::Hints() : tracing().nodes[x->producer].origin.hints; }
 
 }  // namespace
 
@@ -75,8 +78,10 @@ void Tape::accumulate(Edge edge, Tensor gradient) {
     total = gradient;
     return;
   }
-  // The sum belongs to neither of the calls that feed it, so it takes no hints.
-  const Override no_hints(tracing().origin.hints, {});
+  // The sum belongs to a region only if both of its terms come from there.
+  ir::Hints shared;
+  std::ranges::set_intersection(hints_of(total), hints_of(gradient), std::inserter(shared, shared.end()));
+  const Override hints(tracing().origin.hints, std::move(shared));
   total = total + gradient;
 }
 

@@ -3,7 +3,7 @@
 import fxfarm
 import pytest
 import torch
-from support.custom_passes import STAGES, Spy, add_one, compiled, last_report
+from support.custom_passes import STAGES, Spy, add_one, compiled, is_call, last_report
 from torch._higher_order_ops.hints_wrap import hints_wrapper
 from torch.fx.traceback import annotate
 from torch.testing import assert_close
@@ -116,6 +116,28 @@ def test_backward_ops_can_have_other_hints(tracer):
     assert spy.hints("sin") == [{"level": 1, "kept": True}]
     assert spy.hints("cos") == [{"level": 2, "kept": True}]
     assert spy.hints("tanh") == spy.hints("tanh_backward") == [{"level": 3, "kept": True}]
+
+
+@both_tracers
+def test_sums_of_gradients_and_writes_to_views_keep_the_regions_hints(tracer):
+    def function(x):
+        with fxfarm.hints(zone="a", backward={"late": True}):
+            y = x.sin()
+            with fxfarm.hints(inner=1):
+                z = y.tanh()
+            y = y * z
+            y[0] = y[1]
+            y[1].mul_(2)
+        return y.exp() * x
+
+    backward = spy_on(function, train=True, tracer=tracer).graphs[1]
+    plain = [
+        node.target.__name__ for node in backward.nodes if node.op == "call_function" and "custom" not in node.meta
+    ]
+    # The gradients of the last line, and the sum for `x`, which is used on both sides of the region's edge.
+    assert sorted(name for name in plain if name != "exp.default") == ["add.Tensor", *["mul.Tensor"] * 3]
+    sums = [node.meta.get("custom") for node in backward.nodes if is_call(node, "add")]
+    assert sums[-2:] == [{"zone": "a", "late": True}, None]
 
 
 def test_hints_cross_graph_breaks():

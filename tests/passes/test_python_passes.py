@@ -1,5 +1,6 @@
 """What a Python pass sees and may do, and how passes are ordered, added and removed."""
 
+import operator
 import threading
 
 import fxfarm
@@ -57,6 +58,7 @@ def test_every_node_has_a_fake_value_and_an_idle_pass_is_reported(stage):
     assert isinstance(spy.graphs[0], torch.fx.Graph)
     assert isinstance(value, FakeTensor)
     assert (value.shape, value.stride(), value.dtype) == ((4, 3), (1, 4), torch.float32)
+    assert stage == "pre_grad" or node.meta["tensor_meta"].shape == (4, 3)
     assert __file__ in node.stack_trace
     assert [run.changed for run in last_report().passes if run.name == "Spy"] == [False]
 
@@ -147,6 +149,18 @@ def test_a_pass_may_use_torch_level_calls_and_constants(stage):
     for tracer in ("auto", "client"):
         with fxfarm.register_pass(stage, edit, uuid="1"):
             assert_close(compiled(sine, tracer=tracer)(X), X.sin() + torch.arange(4.0))
+
+
+@every_stage
+def test_a_torch_level_call_may_have_several_results(stage):
+    def sort_first(graph):
+        (node,) = [node for node in graph.nodes if is_call(node, "sin")]
+        with graph.inserting_before(node):
+            pair = graph.call_function(torch.sort, node.args, {"descending": True})
+            node.args = (graph.call_function(operator.getitem, (pair, 0)),)
+
+    with fxfarm.register_pass(stage, sort_first, uuid="1"):
+        assert_close(compiled(sine)(X), X.flip(1).sin())
 
 
 @pytest.mark.parametrize("stage", ["joint", "post_grad"])

@@ -49,14 +49,19 @@ def _inline(gm: GraphModule, call: Node) -> None:
     copies = dict(zip(body.graph.find_nodes(op="placeholder"), operands, strict=True))
     with gm.graph.inserting_before(call):
         results = gm.graph.graph_copy(body.graph, copies)
+    replace_call(call, results)
+    gm.graph.erase_node(body_node)
+    delattr(gm, body_node.target)
+
+
+def replace_call(call: Node, results: Any) -> None:
+    """`results` is a node, or a sequence of them that the call's users take apart."""
     for user in list(call.users):
         if user.target is operator.getitem and isinstance(results, list | tuple):
             user.replace_all_uses_with(results[user.args[1]])
-            gm.graph.erase_node(user)
+            call.graph.erase_node(user)
     call.replace_all_uses_with(results)
-    gm.graph.erase_node(call)
-    gm.graph.erase_node(body_node)
-    delattr(gm, body_node.target)
+    call.graph.erase_node(call)
 
 
 def _wrap_nodes(body: GraphModule, outer: dict[str, Any], hints: dict[str, Any]) -> None:

@@ -74,12 +74,18 @@ def source_line(stack_trace: str) -> str:
     return ":".join(outside[-1]).encode(errors="replace").decode() if outside else ""
 
 
+def hints_of(node: Any, backward: bool) -> dict[str, Any]:
+    """Those that hold for an FX node itself. `backward` says that it is a backward op."""
+    hints = dict(node.meta.get("custom") or {})
+    for_backward = hints.pop(BACKWARD_KEY, {})
+    return merge_hints(hints, for_backward) if backward else hints
+
+
 def encode_origin(node: Any, backward: bool = False) -> Struct:
-    """The `source` and `hints` of an FX node's `Origin`. `backward` says that the node is a backward op."""
+    """The `source` and `hints` of an FX node's `Origin`."""
     origin: Struct = {}
     if stack_trace := node.meta.get("stack_trace"):
         origin["source"] = source_line(stack_trace)
-    if custom := node.meta.get("custom"):
-        hints = {key: value for key, value in custom.items() if key != BACKWARD_KEY}
-        origin["hints"] = encode_hints(merge_hints(hints, custom.get(BACKWARD_KEY, {})) if backward else hints)
+    if node.meta.get("custom"):
+        origin["hints"] = encode_hints(hints_of(node, backward))
     return origin

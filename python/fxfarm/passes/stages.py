@@ -22,7 +22,7 @@ from fxfarm.passes import fingerprint, selection
 from fxfarm.passes.decoding import decode_aten_graph
 from fxfarm.passes.edits import Before, graph_digest
 from fxfarm.passes.selection import Selected
-from fxfarm.passes.values import run_on_fakes, update_values
+from fxfarm.passes.values import add_tensor_meta, run_on_fakes, update_values
 
 
 def call_pass(selected: Selected, graph: Graph, is_inference: bool) -> None:
@@ -72,9 +72,12 @@ def run_on_program(passes: list[Selected], program: Struct, subject: Subject) ->
     symbols, known = subject.symbols, program.get("symbols", [])
     symbols.adopt(known)
     modules = {part: decode_aten_graph(program, part, subject) for part in ("graph", "backward") if program.get(part)}
+    for gm in (nested for outer in modules.values() for nested in _with_nested(outer)):
+        add_tensor_meta(gm)
 
     def refresh(gm: GraphModule, before: Before) -> None:
         update_values(gm, before, subject.fake_mode)
+        add_tensor_meta(gm)
 
     def encode() -> Struct:
         graphs = {part: encode_graph(gm, symbols) for part, gm in modules.items()}

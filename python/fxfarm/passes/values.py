@@ -12,9 +12,11 @@ from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false, statically_known_true
 from torch.fx.node import map_arg
+from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.utils import _pytree as pytree
 
 from fxfarm.capture.graph import example_value
+from fxfarm.capture.prepare import replace_call
 from fxfarm.ir.symbols import SYMBOLIC
 from fxfarm.passes.edits import Before
 
@@ -82,6 +84,8 @@ def update_values(gm: GraphModule, before: Before, fake_mode: Any) -> None:
     runner = FakeRunner(gm, fake_mode)
     with faking(fake_mode), torch.no_grad(), torch.autocast("cpu", enabled=False):
         for node in list(gm.graph.nodes):
+            if node._erased:  # It took an item of a call that has been lowered.
+                continue
             if node.op == "output":
                 _keep_output_types(node, before, runner)
             elif node.op == "placeholder" or _is_current(node, before):
@@ -89,6 +93,13 @@ def update_values(gm: GraphModule, before: Before, fake_mode: Any) -> None:
             else:
                 _keep_viewed_layout(node, before, runner)
                 _update(node, before, runner)
+
+
+def add_tensor_meta(gm: GraphModule) -> None:
+    """Passes that were written for Inductor may read this older form of the fake values."""
+    for node in gm.graph.nodes:
+        if isinstance(value := node.meta.get("val"), torch.Tensor):
+            node.meta["tensor_meta"] = _extract_tensor_metadata(value, include_contiguity=False)
 
 
 def _is_current(node: Node, before: Before) -> bool:
@@ -166,10 +177,7 @@ def _lower(node: Node, runner: FakeRunner) -> None:
         if added not in operands:
             added.meta = dict(node.meta)
             added.meta["val"] = runner.value_of(added)
-    if not isinstance(result, Node):
-        raise ValueError(f"{node.format_node()} has several results, so it must be an overload from torch.ops")
-    node.replace_all_uses_with(result)
-    node.graph.erase_node(node)
+    replace_call(node, result)
 
 
 def _keep_viewed_layout(node: Node, before: Before, runner: FakeRunner) -> None:

@@ -10,7 +10,7 @@ from fxfarm.tracing.convention import describe_convention
 from fxfarm.tracing.expanded import WithTracedViews, views_of_expanded_inputs
 from fxfarm.tracing.graph import encode_graph
 from fxfarm.tracing.overlap import SharedMemory
-from fxfarm.tracing.phases import mark_checkpoint_boundaries, mark_phases
+from fxfarm.tracing.phases import complete_backward_hints, mark_checkpoint_boundaries, mark_phases
 
 
 def trace(gm: Any, example_inputs: Sequence[Any], symbols: SymbolTable) -> Struct:
@@ -27,6 +27,7 @@ def trace(gm: Any, example_inputs: Sequence[Any], symbols: SymbolTable) -> Struc
     convention = describe_convention(joint, gm, symbols) | {"overlaps": overlaps}
     if joint.needs_autograd:
         mark_phases(joint)
+        complete_backward_hints(joint.module.graph)
         mark_checkpoint_boundaries(joint.module.graph)
     return {
         "level": "joint",
