@@ -1,2 +1,6 @@
 add_executable(bench_kernels kernels.cpp)
 target_link_libraries(bench_kernels PRIVATE kernel_harness fmt::fmt)
+
+add_executable(bench_peak peak.cpp)
+target_compile_options(bench_peak PRIVATE -march=native -ffp-contract=fast)
+target_link_libraries(bench_peak PRIVATE Threads::Threads)
