@@ -267,6 +267,7 @@ constexpr OpInfo table[] = {
     // Compound: movement.
     {"aten.slice_backward.default", "TIiiii", compound},
     {"aten.select_backward.default", "TIii", compound},
+    {"aten.embedding_dense_backward.default", "TTiib", compound},
     {"aten.stack.default", "Li", compound},
     {"aten.repeat.default", "TI", compound},
     {"aten.tril.default", "Ti", compound},

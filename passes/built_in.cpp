@@ -20,6 +20,7 @@ std::vector<Pass> built_in_passes() {
   // Decomposing comes after partitioning so that custom passes see whole ops, and early here so that the rest clean up
   // after it. Folding exposes identities, and removing those exposes repeats.
   add(ir::Stage::post_grad, "unroll_foreach", unroll_foreach);
+  add(ir::Stage::post_grad, "group_heads", group_heads);
   add(ir::Stage::post_grad, "decompose", decompose);
   add(ir::Stage::post_grad, "fold_constants", fold_constants);
   add(ir::Stage::post_grad, "simplify_algebra", simplify_algebra);

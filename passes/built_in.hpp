@@ -19,6 +19,8 @@ bool simplify_views(ir::Graph& graph, const PassContext& context);
 bool simplify_algebra(ir::Graph& graph, const PassContext& context);
 /// Writes a `_foreach_` op as the plain op on each tensor, so that the ops of an optimizer fuse.
 bool unroll_foreach(ir::Graph& graph, const PassContext& context);
+/// Lets attention read the keys and values that several heads share, rather than a copy for each head.
+bool group_heads(ir::Graph& graph, const PassContext& context);
 /// Writes compound ops in terms of those that kernels are generated for.
 bool decompose(ir::Graph& graph, const PassContext& context);
 

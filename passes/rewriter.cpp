@@ -34,11 +34,25 @@ bool Rewriter::can_stand_for(ValueId value, ValueId old) const {
   return root(value) == root(old) || !escapes(old);
 }
 
-ValueId Rewriter::emit(std::string op, ir::ArgList args, ir::Type result) {
-  const ValueId id = graph_.add_value(std::move(result));
+ValueId Rewriter::declare(ir::Type type) {
+  const ValueId id = graph_.add_value(std::move(type));
   facts_.push_back({.root = id, .renamed = id});
+  return id;
+}
+
+ValueId Rewriter::emit(std::string op, ir::ArgList args, ir::Type result) {
+  const ValueId id = declare(std::move(result));
   append({.op = std::move(op), .args = std::move(args), .results = {id}, .origin = *origin_});
   return id;
+}
+
+Replacement Rewriter::emit_like(const ir::Node& node, ir::ArgList args) {
+  ir::Node twin = node;
+  twin.args = std::move(args);
+  for (ValueId& result : twin.results) result = declare(type(result));
+  Replacement results = twin.results;
+  append(std::move(twin));
+  return results;
 }
 
 void Rewriter::append(ir::Node node) {

@@ -40,6 +40,8 @@ class Rewriter {
 
   /// Adds a node with one result before the current node. `args` holds every argument of the op's schema.
   ir::ValueId emit(std::string op, ir::ArgList args, ir::Type result);
+  /// Adds the op of `node` again, with other arguments and new results of the same types.
+  Replacement emit_like(const ir::Node& node, ir::ArgList args);
 
  private:
   friend bool rewrite(ir::Graph& graph, const Rule& rule);
@@ -55,6 +57,7 @@ class Rewriter {
   };
 
   explicit Rewriter(ir::Graph& graph);
+  ir::ValueId declare(ir::Type type);
   bool visit(ir::Node node, const Rule& rule);
   void append(ir::Node node);
   void replace(ir::ValueId old, ir::ValueId value, ir::ValueId first_new);

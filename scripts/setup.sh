@@ -31,7 +31,8 @@ python_with_torch() {
       echo "dev: installing PyTorch into $shared" >&2
       python3 -m venv "$shared"
       "$shared/bin/pip" install -q uv >&2
-      "$shared/bin/uv" pip install -q --python "$shared/bin/python" 'torch==2.14.*' transformers numpy >&2
+      # Where Python may not write bytecode itself, every start would compile PyTorch again.
+      "$shared/bin/uv" pip install -q --compile-bytecode --python "$shared/bin/python" 'torch==2.14.*' transformers numpy >&2
       touch "$shared/.complete"
     fi
     echo "$shared/bin/python"

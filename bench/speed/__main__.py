@@ -9,8 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import single_kernels
 import models
+import single_kernels
 from display import Figures, draw_chart, print_table, with_mean
 from peers import COMPILERS
 from workloads import TRAINABLE, WORKLOADS

@@ -21,7 +21,9 @@ def with_mean(figures: Figures) -> Figures:
 def print_table(title: str, figures: Figures, style: str) -> None:
     peers = peers_of(figures)
     rows = [[title, *peers]]
-    rows += [[name, *(style.format(row[peer]) if peer in row else "" for peer in peers)] for name, row in figures.items()]
+    rows += [
+        [name, *(style.format(row[peer]) if peer in row else "" for peer in peers)] for name, row in figures.items()
+    ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
     for first, *others in rows:
@@ -36,7 +38,9 @@ def draw_chart(speed_ups: Mapping[str, Figures], path: Path) -> None:
     rcParams["svg.fonttype"] = "none"
     chart = Figure(figsize=(10, 3 * len(speed_ups)), layout="constrained")
     colours: dict[str, str] = {}
-    for axes, (title, figures) in zip(chart.subplots(len(speed_ups), squeeze=False)[:, 0], speed_ups.items(), strict=True):
+    for axes, (title, figures) in zip(
+        chart.subplots(len(speed_ups), squeeze=False)[:, 0], speed_ups.items(), strict=True
+    ):
         peers = peers_of(figures)
         width = 0.8 / len(peers)
         for index, peer in enumerate(peers):

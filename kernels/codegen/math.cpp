@@ -137,9 +137,15 @@ Value with_special_logs(const Value& x, const Value& usual) {
 
 Value polynomial(const Value& x, std::span<const double> if_float32, std::span<const double> if_float64) {
   const std::span<const double> coefficients = x.dtype() == DType::float32 ? if_float32 : if_float64;
-  Value sum = coefficients.back();
-  for (std::size_t k = coefficients.size() - 1; k-- > 0;) sum = fma(sum, x, coefficients[k]);
-  return sum;
+  // Steps of x^2 halve the chain of dependent instructions. The last step stays apart, since its rounding counts most.
+  Values pairs;
+  for (std::size_t k = 1; k < coefficients.size(); k += 2) {
+    pairs.push_back(k + 1 < coefficients.size() ? fma(x, coefficients[k + 1], coefficients[k]) : coefficients[k]);
+  }
+  const Value square = x * x;
+  Value sum = pairs.back();
+  for (std::size_t k = pairs.size() - 1; k-- > 0;) sum = fma(sum, square, pairs[k]);
+  return fma(sum, x, coefficients[0]);
 }
 
 Value exp(const Value& x) {

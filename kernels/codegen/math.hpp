@@ -28,7 +28,7 @@ Value cos(const Value& x);
 /// Exact. Its time grows with the logarithm of the quotient.
 Value fmod(const Value& x, const Value& y);
 
-/// By Horner's rule, with the coefficients for the dtype of `x`, in rising degree.
+/// With at least two coefficients for the dtype of `x`, in rising degree.
 Value polynomial(const Value& x, std::span<const double> if_float32, std::span<const double> if_float64);
 
 }  // namespace fxfarm::kernels::codegen::math

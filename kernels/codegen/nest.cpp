@@ -19,9 +19,29 @@ constexpr double pieces_of_symbolic_extent = 8;
 constexpr std::int64_t turns_in_piece = 512;
 constexpr std::int64_t longest_uncut_row = 4096;
 
+/// An elementary function is one long chain of instructions, and four at once run a quarter faster on a Zen 3. That is
+/// worth compiling in a large nest whose body is not huge already.
+constexpr int least_chain_cost = 12;
+constexpr int most_interleaved_cost = 96;
+constexpr double fewest_interleaved_points = 1 << 18;
+
+bool gains_from_interleaving(const Dataflow& flow, const Schedule& schedule) {
+  if (schedule.vectors.tile_loop || schedule.parallel_loops.back() != schedule.vectors.loop) return false;
+  const auto is_chain = [&](int k) {
+    return flow[k].kind == ir::InstrKind::compute && varies_by_lane(flow, schedule.vectors, k) &&
+           cost_of(flow, schedule.vectors, {k}) >= least_chain_cost;
+  };
+  return likely_points(flow, ~LoopSet{0}) >= fewest_interleaved_points &&
+         std::ranges::any_of(schedule.live, is_chain) &&
+         cost_of(flow, schedule.vectors, schedule.live) <= most_interleaved_cost;
+}
+
 /// The registers in one vector along a parallel loop.
 int parallel_registers(const Dataflow& flow, const Schedule& schedule) {
-  if (!schedule.vectors.loop || flow.loops()[*schedule.vectors.loop].reduction || schedule.sweeps.empty()) return 1;
+  if (!schedule.vectors.loop || flow.loops()[*schedule.vectors.loop].reduction) return 1;
+  if (schedule.sweeps.empty()) {
+    return gains_from_interleaving(flow, schedule) ? registers_to_fill(flow, schedule.vectors, 4) : 1;
+  }
   // An outer reduction walks down a strip. A wide one reads several cache lines of each row, into several accumulators.
   const int cost = std::ranges::max(schedule.sweeps, {}, &Sweep::cost).cost;
   return registers_to_fill(flow, schedule.vectors, cost > 40 ? 1 : cost > 20 ? 2 : 4);

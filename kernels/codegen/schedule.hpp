@@ -16,6 +16,8 @@ struct Sweep {
   /// Costly values that it writes to row buffers for later sweeps, and those that it reads from there.
   Instrs kept;
   Instrs recalled;
+  /// Loads and stores, of any sweep, whose next row it prefetches.
+  Instrs prefetched;
   /// Of one turn.
   int cost = 0;
 };

@@ -14,6 +14,21 @@ Results scatter_into_zeros(const Call& c, const char* op, std::size_t count) {
 Results slice_backward(const Call& c) { return scatter_into_zeros(c, "aten.slice_scatter.default", 6); }
 Results select_backward(const Call& c) { return scatter_into_zeros(c, "aten.select_scatter.default", 4); }
 
+/// (gradient, indices, rows, padding index, scale by frequency). ATen's own op spends most of its time in page faults
+/// on the zeros, which a kernel writes to memory that is kept between steps.
+Results embedding_backward(const Call& c) {
+  const ir::Type table = c.result();
+  require(!ir::is_half(table.dtype) && c.arg(3).get<std::int64_t>() != nullptr && !c.arg(4).boolean());
+  const auto reshaped = [](const Tensor& x, const ir::Shape& sizes) {
+    return view(copy(x, ir::Type::contiguous(x.dtype(), x.sizes())), sizes);
+  };
+  const Tensor indices = reshaped(c.raw(1), {c.raw(1).type().numel()});
+  Tensor rows = reshaped(c.real(0), {indices.size(0), table.sizes[1]});
+  if (c.arg(3).integer() >= 0) rows = where(unsqueeze(unequal(indices, c.raw(3)), 1), rows, 0);
+  const Tensor zeros = full(c.emitter(), table, 0);
+  return {emit(c.emitter(), "aten.index_add.default", {zeros.arg(), 0, indices.arg(), rows.arg(), 1}, table)};
+}
+
 Results stack(const Call& c) {
   require(c.result().numel() != 0);
   const int dim = ir::wrap_dim(c.arg(1).integer(), c.result().rank());
@@ -69,6 +84,7 @@ Results roll(const Call& c) {
 constexpr Decomposition table[] = {
     {"aten.slice_backward.default", slice_backward},
     {"aten.select_backward.default", select_backward},
+    {"aten.embedding_dense_backward.default", embedding_backward},
     {"aten.stack.default", stack},
     {"aten.repeat.default", repeat},
     {"aten.tril.default", lower_triangle},

@@ -98,7 +98,8 @@ def test_the_graph_is_rebuilt_from_the_program_for_a_plug_in_that_changed_it(dyn
 def test_a_bound_beyond_64_bits_is_no_guard():
     convolve = functools.partial(torch.nn.functional.conv2d, padding="same")
     program, _, _ = capture(lambda x, w: convolve(x, w), torch.ones(2, 3, 8, 9), torch.ones(4, 3, 5, 5), dynamic=True)
-    assert str(2**63) not in str(program["guards"])
+    assert program["guards"]
+    assert str(2**63 - 1) not in str(program["guards"])
 
 
 def test_numbers_count_by_type_and_bits():

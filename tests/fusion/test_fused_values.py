@@ -170,3 +170,15 @@ def test_powers_of_a_number_keep_their_exact_cases():
     exponents = torch.tensor([0, 1, 3, -2, 100, 200, -200, torch.inf, -torch.inf, torch.nan])
     (report,) = assert_like_eager(lambda x: (2**x, 0.25**x), exponents, exact=True)
     assert not report.aten_calls
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_large_nests_that_interleave_vectors_and_prefetch_rows(dynamic):
+    def function(x, y, bias):
+        return F.gelu(x), (y + bias.exp()).tanh(), (x * bias).softmax(-1), F.layer_norm(y, (1003,))
+
+    x, y, bias = torch.randn(601, 1003), torch.randn(700, 1010)[:, 7:], torch.randn(1003)
+    if dynamic:
+        torch._dynamo.mark_dynamic(x, 0)
+    (report,) = assert_like_eager(function, make_args=lambda: (x, y, bias), dynamic=None)
+    assert not report.aten_calls

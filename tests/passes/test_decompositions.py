@@ -59,6 +59,12 @@ GROUPS = {
     ],
     "movements": [
         lambda x, w, v: x[:, 1::2, 3] * 2,
+        *[
+            lambda x, w, v, p=p: (
+                F.embedding(torch.arange(8).view(2, 4).t() % 3, x[0, 0], padding_idx=p).transpose(0, 1) * v
+            )
+            for p in (None, 1)
+        ],
         lambda x, w, v: torch.stack([x, -x], 2),
         lambda x, w, v: x.repeat(2, 1, 2, 1, 3),
         lambda x, w, v: x.tril(-1) + 2 * x.triu(2),
@@ -108,4 +114,6 @@ def test_decompositions_match_eager(group, dtype, layout, dynamic):
         torch.testing.assert_close(got, expected, rtol=0, atol=limit, msg=lambda text, i=index: f"result {i}: {text}")
     assert [y.stride() for y in outputs] == [y.stride() for y in expected_outputs]
     # The statistics that batch norm does not save in evaluation mode are empty tensors, which need no kernel.
-    assert set(fxfarm.reports()[-1].aten_calls) <= {"aten.full.default"}
+    left = set(fxfarm.reports()[-1].aten_calls) - {"aten.full.default"}
+    scatters = ["embedding_dense_backward"] if dtype == torch.bfloat16 else ["index_add", "index_add_"]
+    assert left <= {f"aten.{name}.default" for name in scatters}

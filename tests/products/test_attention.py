@@ -1,5 +1,6 @@
 """Generated attention against eager."""
 
+import fxfarm
 import pytest
 import torch
 import torch.nn.functional as F
@@ -37,6 +38,17 @@ def test_masks_of_any_broadcast_and_rows_that_see_nothing(sizes):
     mask.view(-1, 150)[0] = False
     mask.view(-1, 150)[1, :145] = False
     assert "attention" not in check(attend, heads(2, 33, 3, 16), heads(2, 150, 3, 16), heads(2, 150, 3, 16), mask)
+
+
+@pytest.mark.parametrize("copies_dim", [2, 1], ids=["grouped", "tiled"])
+def test_keys_that_are_repeated_for_each_head(copies_dim):
+    def attend(q, k, v):
+        k, v = (x.unsqueeze(copies_dim).expand(2, 3, 3, 50, 16).reshape(2, 9, 50, 16) for x in (k, v))
+        return F.scaled_dot_product_attention(q, k, v)
+
+    assert "attention" not in check(attend, heads(2, 1, 9, 16), heads(2, 50, 3, 16), heads(2, 50, 3, 16))
+    changed = {run.name for run in fxfarm.reports()[-1].passes if run.changed}
+    assert ("group_heads" in changed) == (copies_dim == 2)
 
 
 def test_symbolic_lengths_and_slices_of_one_projection():

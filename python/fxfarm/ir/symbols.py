@@ -114,7 +114,7 @@ def fold(expr: Expr, symbol: Callable[[int], Any], call: Callable[..., Any]) -> 
 def _only_rules_out_overflow(guard: Any) -> bool:
     """Such as `2 * s0 <= 2**63`, from ATen's checks. The IR cannot hold the bound, and checks for overflow itself."""
     is_bound = guard.is_Relational and guard.rel_op not in ("==", "!=")
-    return is_bound and any(abs(int(number)) > _INT64_MAX for number in guard.atoms(sympy.Integer))
+    return is_bound and any(abs(side.as_coeff_Add()[0]) >= _INT64_MAX for side in guard.args)
 
 
 class SymbolTable:
