@@ -31,6 +31,7 @@ def backend(
     epoch = guards.current_epoch()
     passes = selection.select(settings.given)
     has_own_passes = not inductor.SLOTS.keys().isdisjoint(settings.given)
+    own_passes = selection.digest_of([each for each in passes if each.source.slot in settings.given])
     digest = selection.current_digest() if has_own_passes else selection.digest_of(passes)
     again = functools.partial(torch.compile, backend=backend, options=settings.given, dynamic=False)
     job = Job(Subject.of(gm, example_inputs), settings, passes, guards.compiling_function(), again, start)
@@ -45,7 +46,7 @@ def backend(
             digest = epoch.name
     else:
         compiled = outcome.conclude(job, job.run_and_guard)
-    guards.guard_surroundings(epoch, digest)
+    guards.guard_surroundings(epoch, digest, own_passes)
     weights = job.subject.weights
     return (lambda *args: compiled(*args, *weights)) if weights else compiled
 

@@ -315,6 +315,16 @@ def test_changes_do_not_use_up_the_recompile_limit():
         function(X[0, 1:])
 
 
+@torch._dynamo.config.patch(recompile_limit=2, fail_on_recompile_limit_hit=True)
+def test_nor_do_other_passes_in_the_options():
+    for factor in range(2, 6):
+        function = compiled(sine, dynamic=False, post_grad_custom_post_pass=Scale(factor))
+        assert_close(function(X), X.sin() * factor)
+    function(X[0])
+    with pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit):
+        function(X[0, 1:])
+
+
 def test_state_that_keeps_changing_causes_no_recompiles():
     scale = Scale(2)
     first, second = compiled(sine), compiled(lambda x: x.sin() + 1)

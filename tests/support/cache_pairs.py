@@ -184,6 +184,14 @@ def custom_op_result_dtype(b):
     yield (lambda x: torch.ops.pairs.convert(x) + 1), one_call()
 
 
+@case(opaque=True)
+def op_that_a_user_adds_to_aten(b):
+    with torch.library._scoped_library("aten", "FRAGMENT") as library:
+        library.define("pairs_scale(Tensor x) -> Tensor")
+        library.impl("pairs_scale", lambda x: x * (5 if b else 3), "CompositeImplicitAutograd")
+        yield (lambda x: torch.ops.aten.pairs_scale(x)), one_call()
+
+
 FACTOR = 2
 
 

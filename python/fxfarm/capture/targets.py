@@ -13,7 +13,6 @@ _ALIASES = {"_operator": "operator", "torch.functional": "torch", "torch.fx.expe
 _ARITHMETIC_MODULES = ("operator", "math", "builtins")
 # PyTorch's identity is in the key, and fixes what these do. Its other modules have functions that read side tables.
 _KNOWN_MODULES = ("torch", "torch.nn.functional", "torch.nn.init", "torch.amp.autocast_mode", "torch._tensor")
-_KNOWN_NAMESPACES = ("aten", "prims")
 # Higher-order ops that do nothing but run their nested graphs, although PyTorch does not mark them as cacheable.
 _KNOWN_WRAPPERS = frozenset(
     {
@@ -46,7 +45,7 @@ def describe_function(function: Any) -> Target:
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         namespace, name, *_ = str(function).split(".")
         query = namespace == "aten" and name.removeprefix("sym_") in _SIZE_QUERIES
-        return Target(str(function), namespace not in _KNOWN_NAMESPACES, size_query=query)
+        return Target(str(function), not _is_pytorch_op(namespace, name), size_query=query)
     module = getattr(function, "__module__", None) or type(function).__module__
     name = getattr(function, "__name__", type(function).__name__)
     if isinstance(function, types.MethodDescriptorType) and function.__objclass__ is torch._C.TensorBase:
@@ -61,6 +60,13 @@ def describe_function(function: Any) -> Target:
         known = importable and (arithmetic or listed or module in _KNOWN_MODULES) and _is_pytorch_code(function)
     query = (module, name) in (("builtins", "getattr"), ("builtins", "len"), ("torch", "numel"))
     return Target(f"{module}.{name}", not known, arithmetic and known, query)
+
+
+def _is_pytorch_op(namespace: str, name: str) -> bool:
+    """A user's library may add ops to ATen's namespace. PyTorch defines none there from Python."""
+    if namespace == "aten":
+        return all(defined.partition(".")[0] != f"aten::{name}" for defined in torch.library._defs)
+    return namespace == "prims"
 
 
 def _is_pytorch_code(function: Any) -> bool:

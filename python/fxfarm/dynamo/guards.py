@@ -35,6 +35,13 @@ class Epoch(NamedTuple):
     name: str
 
 
+class _Compile(NamedTuple):
+    #: The digest or the epoch.
+    guarded_on: str
+    #: The digest of the passes in `options=`, which Dynamo tells apart by itself.
+    own_passes: str
+
+
 class _Thread(threading.local):
     """Inductor's settings are a thread's own."""
 
@@ -43,7 +50,7 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _epoch_numbers = itertools.count()
-#: For each code object, the digest or epoch that each of its compiles is guarded on.
+#: For each code object, a `_Compile` by Dynamo's id of it, oldest first.
 _compiled_with = ExactWeakKeyDictionary()
 
 
@@ -69,7 +76,7 @@ def epoch_and_hints() -> str:
     return current_epoch().name + region.text if region else current_epoch().name
 
 
-def guard_surroundings(epoch: Epoch, digest: str) -> None:
+def guard_surroundings(epoch: Epoch, digest: str, own_passes: str) -> None:
     """Call it last in the backend, with the epoch and the digest of the passes as they were at its start."""
     tx, compiling = getattr(translator, "current_tx", None), CompileContext.try_get()
     if tx is None or compiling is None:
@@ -80,7 +87,8 @@ def guard_surroundings(epoch: Epoch, digest: str) -> None:
     install_guard(source.make_guard(GuardBuilder.EQUALS_MATCH))
     if tx.f_code not in _compiled_with:
         _compiled_with[tx.f_code] = {}
-    _compiled_with[tx.f_code][compiling.compile_id] = value
+    _compiled_with[tx.f_code].pop(compiling.compile_id, None)  # Ids start again when Dynamo is reset.
+    _compiled_with[tx.f_code][compiling.compile_id] = _Compile(value, own_passes)
 
 
 def compiling_function() -> str:
@@ -95,7 +103,10 @@ def _excusing_other_passes(compute_cache_size: Callable[..., Any]) -> Callable[.
         if not compiles:
             return compute_cache_size(frame, entries, total)
         epoch = current_epoch()
-        counted = [each for each in entries if compiles.get(each.compile_id) in (None, epoch.digest, epoch.name)]
+        # This call's options are not known here. A frame that keeps recompiling has those of its latest compile.
+        own_passes = next(reversed(compiles.values())).own_passes
+        alike = (None, _Compile(epoch.digest, own_passes), _Compile(epoch.name, own_passes))
+        counted = [each for each in entries if compiles.get(each.compile_id) in alike]
         excused = len(entries) - len(counted)
         size = compute_cache_size(frame, counted, total - excused)
         size.fxfarm_excused = excused
