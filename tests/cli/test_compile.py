@@ -1,10 +1,13 @@
 """`fxfarm compile`, on files that no Python process has to make."""
 
 import json
+import os
+import pty
+import subprocess
 
 import msgpack
 import pytest
-from support.farm import Farm, fxfarm
+from support.farm import PROGRAM, Farm, fxfarm
 from support.protocol import chain_request
 
 
@@ -63,3 +66,12 @@ def test_text_takes_its_options_from_variables(farm, tmp_path):
     first = compile_file(coordinator, file, FXFARM_CACHE_TAG="one")[1]
     assert compile_file(coordinator, file, "--option", "cache_tag=one")[1]["key"] == first["key"]
     assert compile_file(coordinator, file)[1]["key"] != first["key"]
+
+
+def test_a_terminal_gets_a_progress_bar(farm, tmp_path):
+    files = [saved(tmp_path / f"{size}.fxreq", chain_request(size)) for size in (3, 4, 5)]
+    reader, terminal = pty.openpty()
+    subprocess.run([PROGRAM, "compile", *files, "--url", farm.serve().url], stderr=terminal, check=True, timeout=120)
+    os.close(terminal)
+    with open(reader, "rb", buffering=0) as shown:
+        assert b"] 0/3" in shown.read(4096)
