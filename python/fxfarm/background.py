@@ -19,6 +19,7 @@ from torch._guards import TracingContext, tracing
 
 from fxfarm import _runtime, artifact, outcome
 from fxfarm.capture.state import ambient_state
+from fxfarm.errors import Error, UnsupportedError
 from fxfarm.ir import Struct
 from fxfarm.ir.symbols import fold
 from fxfarm.job import Job, pack
@@ -51,6 +52,8 @@ class _Switch:
     def __init__(self, job: Job) -> None:
         self._job: Job | None = job
         self._run: outcome.Compiled = job.subject.gm.forward
+        self._context = _lasting_context(job)
+        self._layouts = _layouts(job)
         self._answers: dict[tuple[str, bytes], tuple[str, Struct]] = {}
         self._start(job)
 
@@ -92,19 +95,40 @@ class _Switch:
                 self._run = _guarded(job, self._future.result(), self._run, eager)
             self._job = None
             self._answers.clear()
+            self._context.tensor_to_context.clear()  # Its weak references would make `torch.utils.swap_tensors` fail.
 
     def _answer(self, job: Job, name: str, message: Struct) -> None:
         try:
             if not _fits_its_key(job):
                 warn_once(f"a pass or PyTorch's state changed in mid-compile, so {job.function} bypasses the cache")
                 job.request["options"]["cache"] = "off"
-            with _compiling(job):
+            if _layouts(job) != self._layouts:
+                raise UnsupportedError("the layout or dtype of an input changed in place before it could be traced")
+            with _compiling(job, self._context):
                 self._answers[name, pack(message)] = job.answer(name, message)
-        except Exception as error:
-            self._future = Future()
-            self._future.set_exception(error)
+        except Error as error:
+            self._fail(error)
+        except Exception as error:  # Also those that ask Dynamo for a graph break, for which it is too late.
+            self._fail(Error(f"{type(error).__name__}: {error}"))
         else:
             self._start(job)
+
+    def _fail(self, error: Error) -> None:
+        self._future = Future()
+        self._future.set_exception(error)
+
+
+def _lasting_context(job: Job) -> TracingContext:
+    """Dynamo's says which sizes of each input are symbolic, and is emptied when the backend returns."""
+    context = TracingContext(job.subject.fake_mode)
+    if dynamos := TracingContext.try_get():
+        context.tensor_to_context.update(dynamos.tensor_to_context)
+    return context
+
+
+def _layouts(job: Job) -> list[Any]:
+    tensors = (each for each in job.subject.inputs if isinstance(each, torch.Tensor) and each.layout is torch.strided)
+    return [(each.dtype, each.shape, each.stride(), each.requires_grad) for each in tensors]
 
 
 def _fits_its_key(job: Job) -> bool:
@@ -115,12 +139,12 @@ def _fits_its_key(job: Job) -> bool:
 
 
 @contextlib.contextmanager
-def _compiling(job: Job) -> Iterator[None]:
+def _compiling(job: Job, context: TracingContext) -> Iterator[None]:
     """Dynamo has frozen the ShapeEnv, since it has its guards. Those that are added now are checked by `_guarded`."""
     shape_env = job.subject.symbols.shape_env
     was_frozen, shape_env.frozen = shape_env.frozen, False
     try:
-        with tracing(TracingContext(job.subject.fake_mode)):
+        with tracing(context):
             yield
     finally:
         shape_env.frozen = was_frozen

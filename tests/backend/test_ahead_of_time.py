@@ -155,6 +155,29 @@ def test_background_calls_are_eager_until_the_code_arrives(tracer):
     assert (scale.runs, last_report().cache, last_report().compiled_by) == (1, "miss", "embedded")
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_background_trace_is_that_of_the_foreground(dynamic):
+    def function(x, rate):
+        return (x.t() @ x).sin() * rate
+
+    x, tag = X[None][0], fresh_tag()
+    run = compiled(function, dynamic, background=True, tracer="client", cache_tag=tag)
+    assert_close(call_until_switched(lambda: run(x, 0.5))[1], function(x, 0.5))
+    torch.compiler.reset()
+    assert_close(compiled(function, dynamic, tracer="client", cache_tag=tag, audit=True)(x, 0.5), function(x, 0.5))
+    assert last_report().cache == "hit"
+
+
+def test_an_input_that_changes_before_the_background_trace_is_not_traced():
+    x = X.clone()
+    run = compiled(lambda x: x.sin(), background=True, tracer="client", strict=False, cache_tag=fresh_tag())
+    with fxfarm.register_pass("pre_grad", lambda graph: None, uuid="1"), pytest.warns(fxfarm.FxfarmWarning):
+        run(x)
+        x.t_()
+        assert_close(call_until_switched(lambda: run(X))[1], X.sin())
+    assert last_report().compiled_by == "eager"
+
+
 def test_background_code_serves_only_sizes_that_it_fits():
     run = compiled(lambda x: x.cumprod(0), dynamic=True, background=True, tracer="client")
     call_until_switched(lambda: run(torch.ones(5, requires_grad=True)))
