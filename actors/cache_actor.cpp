@@ -42,7 +42,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
             return to_error(error);
           }
         },
-        [this](cache::Lookup& lookup) { return look_up(std::move(lookup)); },
+        [this](const cache::Lookup& lookup) { return look_up(lookup); },
         [this](cache::Publish& request) { return publish(std::move(request)); },
         [this](cache::FindKernels& request) { return find_kernels(std::move(request)); },
         [this](cache::KeepKernels& request) { keep_kernels(std::move(request)); },
@@ -59,10 +59,10 @@ class Cache final : public CacheActor::base, private cache::Executor {
  private:
   cache::Executor& executor() { return *this; }
 
-  caf::typed_response_promise<cache::Found> look_up(cache::Lookup lookup) {
+  caf::typed_response_promise<cache::Found> look_up(const cache::Lookup& lookup) {
     if (const auto& job = current_sender(); job && jobs_.emplace(job->id(), lookup.asker.job).second) monitor(job);
     auto promise = make_response_promise<cache::Found>();
-    lines_->look_up(std::move(lookup), [promise](cache::Found found) mutable { promise.deliver(std::move(found)); });
+    lines_->look_up(lookup, [promise](cache::Found found) mutable { promise.deliver(std::move(found)); });
     return promise;
   }
 

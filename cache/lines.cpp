@@ -26,7 +26,7 @@ struct Lines::Claim {
 Lines::Lines(StoreCalls& calls, const Executor& clock, std::chrono::seconds lease_deadline)
     : calls_(calls), clock_(clock), lease_deadline_(lease_deadline) {}
 
-void Lines::look_up(Lookup lookup, Answer answer) {
+void Lines::look_up(const Lookup& lookup, Answer answer) {
   leave(lookup.asker.job);
   const auto ticket = std::make_shared<Ticket>(Ticket{lookup, std::move(answer)});
   tickets_[lookup.asker.job] = ticket;
@@ -91,7 +91,7 @@ void Lines::claim(const TicketPtr& ticket) {
       [lookup = ticket->lookup, insist, claim](const Records& records) { *claim = try_claim(records, lookup, insist); },
       [this, ticket, claim](const Failure& failure) {
         ticket->store_failure = failure;
-        settle_claim(ticket, failure ? Claim{} : std::move(*claim));
+        settle_claim(ticket, failure ? Claim{} : *claim);
       });
 }
 

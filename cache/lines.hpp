@@ -21,7 +21,7 @@ class Lines {
 
   Lines(StoreCalls& calls, const Executor& clock, std::chrono::seconds lease_deadline);
 
-  void look_up(Lookup lookup, Answer answer);
+  void look_up(const Lookup& lookup, Answer answer);
   void publish(Publish request, std::function<void(Published)> answer);
   /// The job has ended. If it was first in its line, the next takes over.
   void leave(const std::string& job);

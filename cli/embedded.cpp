@@ -125,7 +125,9 @@ int launch(const Settings& settings) {
   for (const auto deadline = Clock::now() + launch_patience; !messages::is_listening(settings.socket);) {
     if (Clock::now() > deadline) throw ir::Error(ir::ErrorKind::unavailable, "nothing listens on " + settings.socket);
     if (farm != 0 && waitpid(farm, nullptr, WNOHANG) != 0) return EXIT_FAILURE;
-    if (farm == 0 && try_lock(lock) && (farm = fork()) == 0) {
+    const bool launches = farm == 0 && try_lock(lock);
+    if (launches) farm = fork();
+    if (launches && farm == 0) {
       serve_until_unneeded(settings);
       unlink(settings.socket.c_str());
       unlink(lock.c_str());

@@ -64,7 +64,7 @@ void add_factory_rules(Rules& rules);
 /// `args` followed by the arguments dtype, layout, device and pin_memory.
 ArgList with_options(ArgList args, DType dtype);
 Tensor empty(Shape sizes, DType dtype);
-Tensor full(Shape sizes, const Operand& value, DType dtype);
+Tensor full(const Shape& sizes, const Operand& value, DType dtype);
 Tensor zeros_like(Tensor x);
 /// A 0-d tensor.
 Tensor scalar_tensor(const Operand& value, DType dtype);
@@ -76,7 +76,7 @@ void add_indexing_rules(Rules& rules);
 
 // joining.cpp
 void add_joining_rules(Rules& rules);
-Tensor cat(Tensors parts, std::int64_t dim);
+Tensor cat(const Tensors& parts, std::int64_t dim);
 Tensor stack(Tensors parts, std::int64_t dim);
 Tensor constant_pad(Tensor x, const Shape& padding, const Operand& value = 0);
 Tensor flip(Tensor x, const Ints& dims);

@@ -164,7 +164,7 @@ std::optional<Tensors> Rules::apply(Overload overload, const ArgList& bound) {
       return std::nullopt;
     }
   }
-  const std::optional<Tensors> results = rule.invoke(rule.function, bound);
+  std::optional<Tensors> results = rule.invoke(rule.function, bound);
   if (!results || overload.target == Target::result) return results;
   const Tensor self = Tensor::of(bound.front());
   return Tensors{(overload.target == Target::contents ? write_result : take_shape)(self, results->front())};

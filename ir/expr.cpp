@@ -149,7 +149,7 @@ Expr make_floordiv(const Expr& a, const Expr& b) {
 }
 
 Expr make_mod(const Expr& a, const Expr& b) {
-  const Expr rest = divide(a, b).rest;
+  Expr rest = divide(a, b).rest;
   if (rest == 0 || (rest.is_constant() && b.is_constant())) return rest;
   if (rest.fn() == Fn::mod && exact_quotient(rest.operands()[1], b)) return mod(rest.operands()[0], b);
   return ExprBuilder::node(Fn::mod, {rest, b});

@@ -80,7 +80,9 @@ std::string Scanner::quoted() {
     return text_[position_++];
   };
   for (char c = next(); c != '"'; c = next()) {
-    if (c == '\\' && (c = next()) == 'x') {
+    const bool escaped = c == '\\';
+    if (escaped) c = next();
+    if (escaped && c == 'x') {
       const char digits[] = {next(), next()};
       unsigned char byte = 0;
       if (std::from_chars(digits, digits + 2, byte, 16).ptr != digits + 2) fail("\\x needs two hexadecimal digits");

@@ -26,6 +26,7 @@ std::uint32_t length(std::size_t size) {
 }
 
 /// Lists the items as they arrive. Unlike `msgpack::unpack`, it reserves nothing on the word of a header.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): msgpack calls its visitors statically
 class Flattener : public msgpack::null_visitor {
  public:
   Flattener(std::vector<Reader::Item>& items, const Reader& reader) : items_(items), reader_(reader) {}
@@ -75,6 +76,7 @@ class Flattener : public msgpack::null_visitor {
   const Reader& reader_;
   std::size_t depth_ = 0;
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 }  // namespace
 

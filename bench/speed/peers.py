@@ -42,7 +42,7 @@ def compiled(name: str, model: torch.nn.Module) -> Peer:
 
     # Dynamo must know of freezing too, and Inductor otherwise compiles the backward graph when it first runs.
     freezing = torch._inductor.config.patch(freezing=options.get("freezing", False))
-    at_once = torch._functorch.config.patch(force_non_lazy_backward_lowering=True)
+    at_once = torch._functorch.config.patch(force_non_lazy_backward_lowering=backend_name == "inductor")
     run = torch.compile(model, backend=timed, fullgraph=True, dynamic=False)
 
     def first_run(*inputs: torch.Tensor) -> torch.Tensor:

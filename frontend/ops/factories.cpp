@@ -115,8 +115,8 @@ Tensor empty(Shape sizes, DType dtype) {
   return emit("aten.empty.memory_format", std::move(args), Type::contiguous(dtype, std::move(sizes)));
 }
 
-Tensor full(Shape sizes, const Operand& value, DType dtype) {
-  return made("aten.full.default", {std::move(sizes), value}, dtype);
+Tensor full(const Shape& sizes, const Operand& value, DType dtype) {
+  return made("aten.full.default", {sizes, value}, dtype);
 }
 
 Tensor zeros_like(Tensor x) { return made_like("aten.zeros_like.default", {x}, {}, Format::preserve_format); }

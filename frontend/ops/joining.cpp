@@ -142,7 +142,7 @@ Tensor pixel_unshuffle(Tensor x, std::int64_t factor) {
 
 }  // namespace
 
-Tensor cat(Tensors parts, std::int64_t dim) {
+Tensor cat(const Tensors& parts, std::int64_t dim) {
   const Tensor y = emit("aten.cat.default", {list_of(parts), dim}, joined_type(parts, dim));
   derive_all({y}, parts, [=](const Tensors& gradients, const Wanted& wanted) {
     Tensors pieces(parts.size());
@@ -160,7 +160,7 @@ Tensor stack(Tensors parts, std::int64_t dim) {
   const Tensor first = parts.at(0);
   const std::int64_t at = dim < 0 ? dim + first.rank() + 1 : dim;
   for (Tensor& part : parts) part = unsqueeze(part, at);
-  return cat(std::move(parts), at);
+  return cat(parts, at);
 }
 
 Tensor constant_pad(Tensor x, const Shape& padding, const Operand& value) {

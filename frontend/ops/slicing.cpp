@@ -85,8 +85,8 @@ Tensors split_into(Tensor x, std::int64_t count, std::int64_t dim) {
 }
 
 /// Gives the pieces one gradient that joins theirs, where each on its own would make a tensor as large as the whole.
-template <class Take>
-Tensors pieces_of(Tensor x, std::size_t count, Take take, Tensor (*join)(Tensors, std::int64_t), std::int64_t dim) {
+template <class Take, class Join>
+Tensors pieces_of(Tensor x, std::size_t count, Take take, Join join, std::int64_t dim) {
   const bool tracked = tracing().grad_enabled;
   Tensors pieces;
   {

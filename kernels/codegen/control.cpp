@@ -174,7 +174,7 @@ Subroutine define_subroutine(Builder& b, const std::string& name, const Values& 
 Values Builder::loop(const Value& begin, const Value& end, const Value& step, const Values& carried, const Step& body) {
   const Value first = constant(begin);
   const Value runs = first < end;
-  const Values initial = leave(*this, carried).values;
+  Values initial = leave(*this, carried).values;
   if (runs.constant() == 0) return initial;
   if (runs.constant() && step.constant() && (first + step < end).constant() == 0) return body(first, initial);
 

@@ -5,7 +5,6 @@
 #include <llvm-c/Disassembler.h>
 
 #include <array>
-#include <cstring>
 #include <map>
 #include <memory>
 
@@ -52,7 +51,7 @@ class Elf {
   template <class T>
   T read(std::uint64_t offset) const {
     T value;
-    std::memcpy(&value, slice(offset, sizeof value).data(), sizeof value);
+    slice(offset, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

@@ -1,6 +1,7 @@
 #include "kernels/codegen/sweeps.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/codegen/accumulators.hpp"
 #include "kernels/codegen/vector_loop.hpp"
@@ -9,7 +10,6 @@ namespace fxfarm::kernels::codegen {
 namespace {
 
 using ir::Expr;
-using ir::InstrKind;
 
 constexpr int cache_line = 64;
 /// Larger row buffers go to the thread's scratch area.
@@ -66,7 +66,7 @@ class SweepEmitter {
     double turns = 1;
     for (const int loop : schedule_.reduction_loops) {
       const int lanes = loop == schedule_.vectors.loop ? registers_ * schedule_.vectors.lanes : 1;
-      turns *= static_cast<double>((likely_extent(flow_, loop) - 1) / lanes + 1);
+      turns *= std::ceil(static_cast<double>(likely_extent(flow_, loop)) / lanes);
     }
     return turns > 2 * turns_in_block;
   }

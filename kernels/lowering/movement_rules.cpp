@@ -206,7 +206,7 @@ int lower_index(Body& body, const Node& node, const Point& point) {
 
 /// A position that counts from the end if it is negative, as Python's do.
 Expr wrapped(const Arg& position, const Expr& size, const Sizes& sizes) {
-  const Expr value = position.is_none() ? Expr(0) : position.expr();
+  Expr value = position.is_none() ? Expr(0) : position.expr();
   if (sizes.at_most(0, value)) return value;
   if (sizes.at_most(value, -1)) return value + size;
   return Expr::apply(ir::Fn::where, {Expr::apply(ir::Fn::lt, {value, 0}), value + size, value});

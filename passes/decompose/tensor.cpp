@@ -74,7 +74,8 @@ Shape split_strides(const Type& type, const Shape& sizes) {
   ir::Expr covered = 1;
   for (std::size_t d = sizes.size(); d-- > 0;) {
     if (sizes[d] != 1 && (old == type.sizes.size() || covered == type.sizes[old])) {
-      while (old > 0 && type.sizes[--old] == 1) continue;
+      if (old > 0) --old;
+      while (old > 0 && type.sizes[old] == 1) --old;
       stride = type.strides.at(old);
       covered = 1;
     }

@@ -154,6 +154,8 @@ class Chooser {
     if (!is_fusible(node) || node.results.size() != 1 || any_result(&Facts::stored_backward)) return false;
     const OpKind kind = ir::kind_of(node);
     if (kind == OpKind::fill) return true;
+    // A softmax takes sweeps of its own, so reading it is cheaper if it is written anyway.
+    if (node.op.ends_with("softmax.default") && is_written_anyway(node.results[0])) return false;
     const double size = elements(node.results[0]);
     return kind != OpKind::reduction &&
            std::ranges::all_of(ir::operands_of(node), [&](ValueId operand) { return elements(operand) <= size; });
@@ -163,6 +165,8 @@ class Chooser {
     const Facts& facts = facts_[value];
     return facts.mutated || (facts.visible && !facts.eager_saves);
   }
+
+  bool is_written_anyway(ValueId value) const { return facts_[value].stored_forward && !is_copied(value); }
 
   double elements(ValueId value) const {
     double count = 1;
@@ -174,8 +178,7 @@ class Chooser {
   /// A read in the backward pass, and a write in the forward pass unless that happens anyway.
   std::int64_t cost(ValueId value) const {
     const double bytes = std::min(elements(value) * ir::byte_size(graph_.type(value).dtype), max_bytes);
-    const bool written_anyway = facts_[value].stored_forward && !is_copied(value);
-    return overhead_bytes + static_cast<std::int64_t>(bytes) * (written_anyway ? 1 : 2);
+    return overhead_bytes + static_cast<std::int64_t>(bytes) * (is_written_anyway(value) ? 1 : 2);
   }
 
   const ir::Program& joint_;

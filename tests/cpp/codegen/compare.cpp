@@ -30,7 +30,7 @@ Call check_calls(const ir::Kernel& kernel, const std::vector<Call>& calls, Toler
       REQUIRE(runner.run(buffers, scalars) == 0);
       for (std::size_t buffer = 0; buffer < buffers.size(); ++buffer) {
         CAPTURE(buffer);
-        CHECK(difference(buffers[buffer], expected[k].buffers[buffer], tolerance) == "");
+        CHECK_THAT(difference(buffers[buffer], expected[k].buffers[buffer], tolerance), Catch::Equals(""));
       }
     }
   }

@@ -9,7 +9,6 @@ namespace fxfarm::test {
 namespace {
 
 using ir::InstrKind;
-using ir::Prim;
 
 TEST_CASE("loops follow the layout in memory, and merge where they can") {
   const Compiled last(R"(graph(%x: float32[2, 16, 5, 7]{560, 1, 112, 16}, %b: float32[16, 1, 1]) {

@@ -34,7 +34,7 @@ const std::string fence(256, '\x5a');
 template <class T>
 T read(std::string_view bytes, std::size_t offset) {
   T value;
-  std::memcpy(&value, bytes.substr(offset).data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value, offset);
   return value;
 }
 

@@ -80,7 +80,8 @@ class Program:
     @property
     def source(self):
         body = "".join(f"    {line}\n" for line in self.lines)
-        return f"def program({', '.join(each.name for each in self.inputs)}):\n{body}    return [{', '.join(self.outputs)}]\n"
+        parameters = ", ".join(each.name for each in self.inputs)
+        return f"def program({parameters}):\n{body}    return [{', '.join(self.outputs)}]\n"
 
     def function(self, wide=False):
         scope = namespace(wide)
