@@ -3,6 +3,7 @@
 #include "ir/ops.hpp"
 #include "kernels/frozen/constants.hpp"
 #include "kernels/frozen/fold.hpp"
+#include "kernels/frozen/winograd.hpp"
 #include "kernels/fusion/groups.hpp"
 #include "kernels/images/layout.hpp"
 #include "kernels/images/windows.hpp"
@@ -31,6 +32,7 @@ void fuse_graph(
   tidy_layouts(graph, sizes);
   separate_views(graph, sizes);
   expand_windows(graph, sizes);
+  frozen::use_winograd(graph, sizes, target, constants());
   products::select(graph, sizes, target, constants());
   frozen::gather_constants(graph, constants());
   graph = group_nodes(graph, sizes);

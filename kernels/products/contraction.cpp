@@ -84,7 +84,11 @@ class Chooser {
   std::optional<ir::Product> best(std::optional<int> prepacked) const {
     std::optional<ir::Product> best;
     double least = INFINITY;
-    const bool may_prepack = prepacked == right_ && batch_.empty() && contraction_.offsets[right_] == 0;
+    const auto differs_by_batch = [&](const Dimension& dimension) {
+      return dimension.strides[right_].value_or(0) != 0;
+    };
+    const bool may_prepack =
+        prepacked == right_ && std::ranges::all_of(batch_, differs_by_batch) && contraction_.offsets[right_] == 0;
     for (const ProductForm form :
          {ProductForm::depth, ProductForm::packed_columns, ProductForm::rows, ProductForm::columns}) {
       if (form == ProductForm::packed_columns && !may_prepack) continue;

@@ -54,6 +54,7 @@ void ProductRewriter::define_product(const std::string& name, ir::Product produc
 ir::ValueId ProductRewriter::prepack(ir::ValueId right, ir::Factor& factor) {
   const auto dense = [](ir::Shape sizes) { return ir::Type::contiguous(ir::DType::float32, std::move(sizes)); };
   const int width = tiling_for(target_).panel_width();
+  const ir::Expr batches = size_of(factor.batch);
   const ir::Expr columns = size_of(factor.outer);
   const ir::Expr depth = size_of(factor.depth);
   const ir::Expr panels = ir::floordiv(columns + (width - 1), width);
@@ -61,7 +62,7 @@ ir::ValueId ProductRewriter::prepack(ir::ValueId right, ir::Factor& factor) {
 
   ir::Shape sizes;
   ir::Shape strides;
-  for (const ir::ProductAxis* axis : {&factor.outer, &factor.depth}) {
+  for (const ir::ProductAxis* axis : {&factor.batch, &factor.outer, &factor.depth}) {
     for (const ir::Stretch& stretch : *axis) {
       sizes.push_back(stretch.extent);
       strides.push_back(stretch.stride);
@@ -69,15 +70,17 @@ ir::ValueId ProductRewriter::prepack(ir::ValueId right, ir::Factor& factor) {
   }
   ir::Ref matrix = strided_view(*this, ir::Ref{right}, sizes, strides);
   if (!ir::is_contiguous(type(matrix))) matrix = add("aten.clone.default", {matrix, contiguous}, dense(sizes));
-  matrix = strided_view(*this, matrix, {columns, depth}, {depth, 1});
+  matrix = strided_view(*this, matrix, {batches, columns, depth}, {columns * depth, depth, 1});
   if (panels * width != columns) {
     matrix = add("aten.constant_pad_nd.default", {matrix, ir::Shape{0, 0, 0, panels * width - columns}, 0},
-                 dense({panels * width, depth}));
+                 dense({batches, panels * width, depth}));
   }
-  const ir::Ref unpacked = strided_view(*this, matrix, {panels, depth, width}, {depth * width, 1, depth});
+  const ir::Shape packed{batches * panels, depth, width};
+  const ir::Ref unpacked = strided_view(*this, matrix, packed, {depth * width, 1, depth});
+  factor.batch = {{batches, panels * depth * width}};
   factor.outer = {{columns, 1}};
   factor.depth = {{depth, width}};
-  return add("aten.clone.default", {unpacked, contiguous}, dense({panels, depth, width})).id;
+  return add("aten.clone.default", {unpacked, contiguous}, dense(packed)).id;
 }
 
 }  // namespace fxfarm::kernels::products

@@ -44,6 +44,30 @@ def test_batch_norm_is_folded_and_weights_are_packed_in_the_first_call_only():
     check(model, x, compiled=compiled)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "padding", "bias", "dynamic"),
+    [((1, 64, 8, 10), 1, False, False), ((2, 70, 7, 13), (2, 0), True, False), ((3, 64, 9, 6), 1, True, True)],
+)
+def test_three_by_three_convolutions_use_winograd(sizes, padding, bias, dynamic):
+    first = nn.Conv2d(sizes[1], 75, 3, padding=padding, bias=bias)
+    model, x = nn.Sequential(first, nn.ReLU(), nn.Conv2d(75, 64, 3, padding=1)), torch.randn(sizes)
+    if dynamic:
+        torch._dynamo.mark_dynamic(x, 0)
+    compiled = frozen(model)
+    assert not check(model, x, compiled=compiled)
+    assert any("winograd" in name for name in aten_ops_of_a_call(compiled, x))
+    if dynamic:
+        check(model, torch.randn(5, *sizes[1:]), compiled=compiled)
+    x[0, 3, 4, 5] = torch.nan
+    assert torch.equal(compiled(x).isnan(), model(x).isnan())
+
+
+def test_a_batch_of_frozen_matrices():
+    weights = nn.Parameter(torch.randn(3, 50, 37))
+    x = torch.randn(3, 20, 50)
+    torch.testing.assert_close(frozen(lambda x: x @ weights)(x), x @ weights)
+
+
 def test_new_weights_and_other_modules_are_prepared_again():
     first, second, x = network(), network(), torch.randn(2, 3, 9, 9)
     compiled = frozen(first)
