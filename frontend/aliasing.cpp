@@ -19,6 +19,13 @@ Tensor laid_out_like(Tensor root, Tensor contents) {
                                                                                  : copy(root->newest, contents);
 }
 
+bool repeats_elements(Tensor x) {
+  for (int d = 0; d < x.rank(); ++d) {
+    if (x.stride(d) == 0 && !at_most(x.size(d), 1)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Tensor as_view(Tensor result, Tensor source, View view) {
@@ -65,11 +72,13 @@ Tensor current(Tensor x) {
 Tensor overwrite(Tensor target, Tensor contents, bool bump_version) {
   const Tensor root = root_of(target);
   if (root->read_only) decline(std::string("it writes to ") + root->read_only);
+  decline_if(repeats_elements(root), "it writes to an expanded input");
   decline_if(!equal(contents.sizes(), target.sizes()), "the result does not fit the tensor that it is written to");
   const Tie tie = tie_of(target);
   const bool recorded = tracing().grad_enabled && tie == Tie::tracked;
   decline_if(tracing().grad_enabled && !recorded && contents.requires_grad(),
              "it gives a history to a view that has none");
+  decline_if(recorded && target.requires_grad() && !contents.requires_grad(), "it ends the history of a tensor");
   {
     const Override grad_mode(tracing().grad_enabled, recorded);
     contents = to(contents, target.dtype());

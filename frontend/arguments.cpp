@@ -87,7 +87,9 @@ bool read(const Arg& arg, Arg& to) {
 
 bool read(const Arg& /*arg*/, Ignored& /*to*/) { return true; }
 
-bool read(const Arg& arg, Unset& /*to*/) { return arg.is_none() || arg == Arg(false); }
+bool read(const Arg& arg, Unset& /*to*/) { return arg.is_none(); }
+
+bool read(const Arg& arg, Off& /*to*/) { return arg.is_none() || arg == Arg(false); }
 
 bool read(const Arg& arg, Cpu& /*to*/) {
   return arg.is_none() || arg == Arg("cpu") || arg == Arg(ir::Tagged{"device", {"cpu"}});

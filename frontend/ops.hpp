@@ -14,6 +14,8 @@ using MaybeDType = std::optional<DType>;
 
 // activation.cpp
 void add_activation_rules(Rules& rules);
+Tensor relu(Tensor x);
+Tensor log_sigmoid(Tensor x);
 Tensor softmax(Tensor x, std::int64_t dim, MaybeDType dtype = {});
 /// Gives zeros for a row of nothing but -inf.
 Tensor safe_softmax(Tensor x, std::int64_t dim);
@@ -21,6 +23,8 @@ Tensor log_softmax(Tensor x, std::int64_t dim, MaybeDType dtype = {});
 
 // arithmetic.cpp
 void add_arithmetic_rules(Rules& rules);
+/// The gradient rule of an operand that the result follows one to one.
+Tensor unchanged(Tensor gradient);
 /// The dtype that the tensors and numbers among `operands` promote to.
 DType common_dtype(const ArgList& operands);
 /// The default dtype in place of one that is not floating.
@@ -50,6 +54,7 @@ Tensor contiguous(Tensor x, Format format = Format::contiguous_format);
 /// `source`, broadcast and cast to the type of `like`.
 Tensor copy(Tensor like, Tensor source);
 Tensor fill(Tensor like, const Operand& value);
+Tensor detach(Tensor x);
 
 // convolution.cpp
 void add_convolution_rules(Rules& rules);
@@ -59,6 +64,9 @@ Ints for_each_dim(const Ints& values, int count);
 // einsum.cpp
 void add_einsum_rules(Rules& rules);
 
+// embedding.cpp
+void add_embedding_rules(Rules& rules);
+
 // factories.cpp
 void add_factory_rules(Rules& rules);
 /// `args` followed by the arguments dtype, layout, device and pin_memory.
@@ -66,6 +74,7 @@ ArgList with_options(ArgList args, DType dtype);
 Tensor empty(Shape sizes, DType dtype);
 Tensor full(const Shape& sizes, const Operand& value, DType dtype);
 Tensor zeros_like(Tensor x);
+Tensor arange(Scalar end, MaybeDType dtype = {});
 /// A 0-d tensor.
 Tensor scalar_tensor(const Operand& value, DType dtype);
 /// A tensor from numbers in nested lists.
@@ -82,6 +91,7 @@ Tensor constant_pad(Tensor x, const Shape& padding, const Operand& value = 0);
 Tensor flip(Tensor x, const Ints& dims);
 Tensor repeat_interleave(Tensor x, const Expr& repeats, std::optional<std::int64_t> dim);
 Tensor tril(Tensor x, const Expr& diagonal = 0);
+Tensor triu(Tensor x, const Expr& diagonal = 0);
 
 // logic.cpp
 void add_logic_rules(Rules& rules);
@@ -115,6 +125,9 @@ Tensor reciprocal(Tensor x);
 Tensor sigmoid(Tensor x);
 Tensor tanh(Tensor x);
 
+// matrices.cpp
+void add_matrix_rules(Rules& rules);
+
 // modes.cpp
 void add_mode_rules(Rules& rules);
 /// What autocast makes of an operand of an op that it runs in low precision, or in float32. None stays None.
@@ -138,6 +151,9 @@ Tensor linear(Tensor x, Tensor weight, Tensor bias);
 void add_random_rules(Rules& rules);
 Tensor dropout(Tensor x, double p, bool training);
 
+// recurrent.cpp
+void add_recurrent_rules(Rules& rules);
+
 // reductions.cpp. No dimensions stand for all of them.
 void add_reduction_rules(Rules& rules);
 /// Sorted, and counted from the front.
@@ -151,11 +167,14 @@ Tensor sum(Tensor x, const Ints& dims = {}, bool keepdim = false, MaybeDType dty
 Tensor mean(Tensor x, const Ints& dims = {}, bool keepdim = false, MaybeDType dtype = {});
 /// Undoes a broadcast from `sizes`.
 Tensor sum_to(Tensor x, const Shape& sizes);
+Tensor cumsum(Tensor x, std::int64_t dim, MaybeDType dtype = {});
 
 // scatter.cpp
 void add_scatter_rules(Rules& rules);
 Tensor gather(Tensor x, std::int64_t dim, Tensor index);
 Tensor scatter(Tensor x, std::int64_t dim, Tensor index, const Operand& source);
+Tensor scatter_add(Tensor x, std::int64_t dim, Tensor index, Tensor source);
+Tensor index_select(Tensor x, std::int64_t dim, Tensor index);
 
 // slicing.cpp
 void add_slicing_rules(Rules& rules);
@@ -178,6 +197,7 @@ Tensor view(Tensor x, Shape sizes);
 Tensor reshape(Tensor x, Shape sizes);
 Tensor flatten(Tensor x, std::int64_t first = 0, std::int64_t last = -1);
 Tensor expand(Tensor x, Shape sizes);
+Tensors broadcast_tensors(Tensors tensors);
 Tensor permute(Tensor x, Ints dims);
 Tensor transpose(Tensor x, std::int64_t a, std::int64_t b);
 /// `x.t()`.

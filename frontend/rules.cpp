@@ -49,9 +49,8 @@ bool is_neutral(const ir::Keyword& keyword) {
   if (name == "non_blocking" || name == "_stacklevel") return true;
   if (Cpu cpu; name == "device") return read(value, cpu);
   if (name == "layout") return value.is_none() || value == Arg(ir::Tagged{"layout", {"strided"}});
-  Unset unset;
-  return (name == "requires_grad" || name == "pin_memory" || name == "generator" || name == "out") &&
-         read(value, unset);
+  Off off;
+  return (name == "requires_grad" || name == "pin_memory" || name == "generator" || name == "out") && read(value, off);
 }
 
 std::string describe(const Arg& arg) {
@@ -123,9 +122,21 @@ Rules& Rules::name_last_rule(std::string_view names, Target target) {
   return *this;
 }
 
+const std::vector<Rules::Overload>* Rules::overloads_of(const std::string& op) const {
+  if (const auto found = overloads_.find(op); found != overloads_.end()) return &found->second;
+  constexpr std::string_view aten = "aten.";
+  if (!op.starts_with(aten)) return nullptr;
+  // PyTorch makes its functions and methods from ATen's schemas, and picks the overload by the arguments, as we do.
+  const std::string name = op.substr(aten.size(), op.find('.', aten.size()) - aten.size());
+  for (const char* prefix : {"aten.", "torch.", "method."}) {
+    if (const auto found = overloads_.find(prefix + name); found != overloads_.end()) return &found->second;
+  }
+  return nullptr;
+}
+
 bool Rules::reshapes_in_place(const std::string& op) const {
-  const auto found = overloads_.find(op);
-  return found != overloads_.end() && found->second.front().target == Target::shape;
+  const std::vector<Overload>* overloads = overloads_of(op);
+  return overloads != nullptr && overloads->front().target == Target::shape;
 }
 
 std::optional<ArgList> Rules::bind(const Rule& rule, const ArgList& args, const std::vector<ir::Keyword>& keywords) {
@@ -171,9 +182,9 @@ std::optional<Tensors> Rules::apply(Overload overload, const ArgList& bound) {
 }
 
 Tensors Rules::call(const std::string& op, const ArgList& args, const std::vector<ir::Keyword>& keywords) const {
-  const auto found = overloads_.find(op);
-  decline_if(found == overloads_.end(), "there is no rule for it");
-  for (const Overload overload : found->second) {
+  const std::vector<Overload>* overloads = overloads_of(op);
+  decline_if(overloads == nullptr, "there is no rule for it");
+  for (const Overload overload : *overloads) {
     const std::optional<ArgList> bound = bind(*overload.rule, args, keywords);
     if (std::optional<Tensors> results = bound ? apply(overload, *bound) : std::nullopt) return std::move(*results);
   }
@@ -183,12 +194,13 @@ Tensors Rules::call(const std::string& op, const ArgList& args, const std::vecto
 const Rules& rules() {
   static const Rules all = [] {
     Rules table;
-    for (const auto add : {add_activation_rules,  add_arithmetic_rules,    add_attention_rules, add_conversion_rules,
-                           add_convolution_rules, add_einsum_rules,        add_factory_rules,   add_indexing_rules,
-                           add_joining_rules,     add_logic_rules,         add_loss_rules,      add_math_rules,
-                           add_mode_rules,        add_normalization_rules, add_pooling_rules,   add_product_rules,
-                           add_random_rules,      add_reduction_rules,     add_scatter_rules,   add_slicing_rules,
-                           add_statistics_rules,  add_view_rules}) {
+    for (const auto add : {add_activation_rules,  add_arithmetic_rules, add_attention_rules, add_conversion_rules,
+                           add_convolution_rules, add_einsum_rules,     add_embedding_rules, add_factory_rules,
+                           add_indexing_rules,    add_joining_rules,    add_logic_rules,     add_loss_rules,
+                           add_math_rules,        add_matrix_rules,     add_mode_rules,      add_normalization_rules,
+                           add_pooling_rules,     add_product_rules,    add_random_rules,    add_recurrent_rules,
+                           add_reduction_rules,   add_scatter_rules,    add_slicing_rules,   add_statistics_rules,
+                           add_view_rules}) {
       add(table);
     }
     return table;

@@ -15,8 +15,10 @@ namespace fxfarm::frontend {
 
 /// The type of a parameter that does not change the result.
 struct Ignored {};
-/// The type of a parameter that the rule covers only when it is None or False.
+/// The type of a parameter that the rule covers only when it is None.
 struct Unset {};
+/// The type of a switch that the rule covers only when it is False or None.
+struct Off {};
 /// The type of a parameter that must name the CPU, or be None.
 struct Cpu {};
 
@@ -37,6 +39,7 @@ bool read(const Arg& arg, Format& to);
 bool read(const Arg& arg, Arg& to);
 bool read(const Arg& arg, Ignored& to);
 bool read(const Arg& arg, Unset& to);
+bool read(const Arg& arg, Off& to);
 bool read(const Arg& arg, Cpu& to);
 template <class T>
 bool read(const Arg& arg, std::optional<T>& to) {
@@ -51,8 +54,8 @@ const ArgList* items_tagged(const Arg& arg, std::string_view tag);
 class Rules {
  public:
   /// Adds a rule for calls of `names`, which are separated by spaces. A bare name stands for the function in `torch`
-  /// and the tensor method, and "F.name" for `torch.nn.functional` and the C function behind it. Rules of one name are
-  /// tried in order.
+  /// and the tensor method, and "F.name" for `torch.nn.functional` and the C function behind it. An ATen op without
+  /// rules of its own takes those of its bare name. Rules of one name are tried in order.
   ///
   /// `parameters` reads as in Python: "input, dim=None, *, dtype=None" or "input, *sizes". They go to `function` in
   /// that order. Those past its last must have their default value, except `inplace`, which works as in PyTorch.
@@ -104,6 +107,8 @@ class Rules {
   }
   Rules& add_rule(std::string_view names, Rule rule);
   Rules& name_last_rule(std::string_view names, Target target);
+  /// Null for a call without rules.
+  const std::vector<Overload>* overloads_of(const std::string& op) const;
   static std::vector<Parameter> parse(std::string_view parameters);
   static std::optional<ArgList> bind(const Rule& rule, const ArgList& args, const std::vector<ir::Keyword>& keywords);
   static std::optional<Tensors> apply(Overload overload, const ArgList& bound);

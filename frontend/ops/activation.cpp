@@ -21,11 +21,6 @@ Tensor threshold_backward(Tensor g, Tensor x, const Scalar& limit) {
   return emit("aten.threshold_backward.default", {g, x, limit}, pointwise_type(x.dtype(), {&x.type(), &g.type()}));
 }
 
-Tensor relu(Tensor x) {
-  const Tensor y = pointwise("aten.relu.default", {x}, x.dtype());
-  return y.derive(x, [=](Tensor g) { return threshold_backward(g, y, 0); });
-}
-
 Tensor threshold(Tensor x, const Scalar& limit, const Scalar& value) {
   return pointwise("aten.threshold.default", {x, limit, value}, x.dtype()).derive(x, [=](Tensor g) {
     return threshold_backward(g, x, limit);
@@ -35,6 +30,8 @@ Tensor threshold(Tensor x, const Scalar& limit, const Scalar& value) {
 Tensor hardtanh(Tensor x, const Scalar& lower, const Scalar& upper) {
   return activation("hardtanh", x, {lower, upper});
 }
+
+Tensor leaky_relu(Tensor x, const Scalar& slope) { return activation("leaky_relu", x, {slope}, {false}); }
 
 Tensor elu_backward(Tensor g, Tensor x, double alpha, double scale, double input_scale) {
   return pointwise("aten.elu_backward.default", {g, alpha, scale, input_scale, false, x}, x.dtype());
@@ -66,12 +63,6 @@ Tensor prelu(Tensor x, Tensor weight) {
   return where(gt(x, 0), x, slope * x);
 }
 
-Tensor log_sigmoid(Tensor x) {
-  const Type type = Type::contiguous(x.dtype(), x.sizes());
-  const Tensors results = emit_all("aten.log_sigmoid_forward.default", {x}, {type, type});
-  return results[0].derive(x, [=](Tensor g) { return g * sigmoid(-x); });
-}
-
 Tensor glu(Tensor x, std::int64_t dim) {
   const Tensors halves = chunk(x, 2, dim);
   return halves.at(0) * sigmoid(halves.at(1));
@@ -83,6 +74,11 @@ Tensor softmax_op(std::string_view op, const ArgList& args, std::string_view bac
   const Tensor y = emit(op, args, Type::contiguous(x.dtype(), x.sizes()));
   return y.derive(x, [=](Tensor g) { return emit(backward_op, {g, y, args[1], x.dtype()}, y.type()); });
 }
+
+using Dim = std::optional<std::int64_t>;
+
+/// Without a dimension, `torch.nn.functional` takes the one that it expects the classes in.
+std::int64_t class_dim(Tensor x, Dim dim) { return dim.value_or(x.rank() == 2 || x.rank() > 3); }
 
 }  // namespace
 
@@ -100,19 +96,30 @@ Tensor log_softmax(Tensor x, std::int64_t dim, MaybeDType dtype) {
                     "aten._log_softmax_backward_data.default");
 }
 
+Tensor relu(Tensor x) {
+  const Tensor y = pointwise("aten.relu.default", {x}, x.dtype());
+  return y.derive(x, [=](Tensor g) { return threshold_backward(g, y, 0); });
+}
+
+Tensor log_sigmoid(Tensor x) {
+  const Type type = Type::contiguous(x.dtype(), x.sizes());
+  const Tensors results = emit_all("aten.log_sigmoid_forward.default", {x}, {type, type});
+  return results[0].derive(x, [=](Tensor g) { return g * sigmoid(-x); });
+}
+
 void add_activation_rules(Rules& rules) {
   using Number = const Scalar&;
   rules.add("relu F.relu", "input, inplace=False", relu).in_place("relu_");
   rules.add("F.relu6", "input, inplace=False", [](Tensor x) { return hardtanh(x, 0, 6); });
   rules.add("F.hardtanh", "input, min_val=-1.0, max_val=1.0, inplace=False", hardtanh).in_place("F.hardtanh_");
   rules.add("torch.threshold F.threshold F._threshold", "input, threshold, value, inplace=False", threshold);
-  rules
-      .add("F.leaky_relu", "input, negative_slope=0.01, inplace=False",
-           [](Tensor x, Number slope) { return activation("leaky_relu", x, {slope}, {false}); })
+  rules.add("F.leaky_relu aten.leaky_relu", "input, negative_slope=0.01, inplace=False", leaky_relu)
       .in_place("F.leaky_relu_");
-  rules.add("F.gelu", "input, *, approximate='none'",
+  rules.add("F.rrelu", "input, lower=0.125, upper=0.3333333333333333, training=False, inplace=False",
+            [](Tensor x, double lower, double upper) { return leaky_relu(x, (lower + upper) / 2); });
+  rules.add("F.gelu aten.gelu", "input, *, approximate='none'",
             [](Tensor x, const std::string& approximate) { return activation("gelu", x, {approximate}); });
-  rules.add("F.silu", "input, inplace=False", [](Tensor x) { return activation("silu", x); });
+  rules.add("F.silu aten.silu", "input, inplace=False", [](Tensor x) { return activation("silu", x); });
   rules.add("F.mish", "input, inplace=False", [](Tensor x) { return activation("mish", x); });
   rules.add("F.hardswish", "input, inplace=False", [](Tensor x) { return activation("hardswish", x); });
   rules.add("F.hardsigmoid", "input, inplace=False", [](Tensor x) { return activation("hardsigmoid", x); });
@@ -132,13 +139,13 @@ void add_activation_rules(Rules& rules) {
 
   rules.add("softmax torch._C._special.special_softmax", "input, dim, dtype=None", softmax);
   rules.add("log_softmax torch._C._special.special_log_softmax", "input, dim, dtype=None", log_softmax);
-  const char* functional = "input, dim, _stacklevel=3, dtype=None";
+  const char* functional = "input, dim=None, _stacklevel=3, dtype=None";
   rules.add("F.softmax", functional,
-            [](Tensor x, std::int64_t dim, Ignored, MaybeDType dtype) { return softmax(x, dim, dtype); });
+            [](Tensor x, Dim dim, Ignored, MaybeDType dtype) { return softmax(x, class_dim(x, dim), dtype); });
   rules.add("F.softmin", functional,
-            [](Tensor x, std::int64_t dim, Ignored, MaybeDType dtype) { return softmax(-x, dim, dtype); });
+            [](Tensor x, Dim dim, Ignored, MaybeDType dtype) { return softmax(-x, class_dim(x, dim), dtype); });
   rules.add("F.log_softmax", functional,
-            [](Tensor x, std::int64_t dim, Ignored, MaybeDType dtype) { return log_softmax(x, dim, dtype); });
+            [](Tensor x, Dim dim, Ignored, MaybeDType dtype) { return log_softmax(x, class_dim(x, dim), dtype); });
 }
 
 }  // namespace fxfarm::frontend

@@ -16,8 +16,6 @@ Tensor floating_binary(std::string_view op, const Operand& a, const Operand& b) 
   return pointwise(op, {a, b}, floating(common_dtype({a, b})));
 }
 
-Tensor unchanged(Tensor gradient) { return gradient; }
-
 Tensor add(const Operand& a, const Operand& b, const Scalar& alpha) {
   if (!a.is_tensor() && b.is_tensor() && alpha.is(1)) return add(b, a, alpha);
   return pointwise("aten.add.Tensor", {a, b, alpha}, common_dtype({a, b}))
@@ -104,7 +102,14 @@ Tensor hypot(Tensor a, Tensor b) {
   return y.derive(a, [=](Tensor g) { return g * a / y; }).derive(b, [=](Tensor g) { return g * b / y; });
 }
 
+Tensor copysign(Tensor x, const Operand& model) {
+  const Tensor y = floating_binary(overload_for("copysign", model), x, model);
+  return y.derive(x, [=](Tensor g) { return g * where(eq(x, 0), 0, y / x); }).derive(model, zeros_like);
+}
+
 }  // namespace
+
+Tensor unchanged(Tensor gradient) { return gradient; }
 
 DType common_dtype(const ArgList& operands) {
   // Promotion sees only a tensor's dtype, and whether it has dimensions.
@@ -181,7 +186,7 @@ void add_arithmetic_rules(Rules& rules) {
   rules.add("add operator.add", "input, other, *, alpha=1", add).in_place("add_ operator.iadd");
   rules.add("sub subtract operator.sub", "input, other, *, alpha=1", sub).in_place("sub_ subtract_ operator.isub");
   rules.add("torch.rsub", "input, other, *, alpha=1",
-            [](Tensor a, const Scalar& b, const Scalar& alpha) { return sub(b, a, alpha); });
+            [](Tensor a, In b, const Scalar& alpha) { return sub(b, a, alpha); });
   rules.add("mul multiply operator.mul", "input, other", [](In a, In b) { return a * b; })
       .in_place("mul_ multiply_ operator.imul");
   rules.add("div divide true_divide", "input, other, *, rounding_mode=None", divide)
@@ -205,6 +210,7 @@ void add_arithmetic_rules(Rules& rules) {
   rules.add("logaddexp", "input, other", logaddexp);
   rules.add("hypot", "input, other", hypot).in_place("hypot_");
   rules.add("xlogy", "input, other", xlogy).in_place("xlogy_");
+  rules.add("copysign", "input, other", copysign).in_place("copysign_");
 }
 
 }  // namespace fxfarm::frontend

@@ -130,12 +130,17 @@ Tensor merged_mask(Tensor mask, Tensor padding, Tensor query, const Expr& heads)
 
 Tensors multi_head_attention(Tensor query, Tensor key, Tensor value, const Expr& width, const Expr& heads,
                              Tensor in_weight, Tensor in_bias, Unset /*bias_k*/, Unset /*bias_v*/,
-                             Unset /*add_zero_attn*/, double p, Tensor out_weight, Tensor out_bias, bool training,
+                             Off /*add_zero_attn*/, double p, Tensor out_weight, Tensor out_bias, bool training,
                              Tensor padding, bool need_weights, Tensor mask, bool separate, Tensor q_weight,
                              Tensor k_weight, Tensor v_weight, Unset /*static_k*/, Unset /*static_v*/,
                              bool average_weights, bool causal) {
-  decline_if(query.rank() != 3, "there is no batch");
   Tensors qkv{query, key, value};
+  const bool batched = query.rank() == 3;
+  if (!batched) {
+    for (Tensor& x : qkv) x = unsqueeze(x, 1);
+    query = qkv[0];
+    if (padding) padding = unsqueeze(padding, 0);
+  }
   if (separate) {
     const Tensors weights{q_weight, k_weight, v_weight};
     const Tensors biases = in_bias ? chunk(in_bias, 3, 0) : Tensors(3);
@@ -161,7 +166,36 @@ Tensors multi_head_attention(Tensor query, Tensor key, Tensor value, const Expr&
     mixed = scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], mask, p, causal, {}, false);
   }
   const Tensor rows = reshape(permute(mixed, {2, 0, 1, 3}), {query.size(0) * batch, width});
-  return {view(linear(rows, out_weight, out_bias), {query.size(0), batch, out_weight.size(0)}), weights};
+  const Tensor y = view(linear(rows, out_weight, out_bias), {query.size(0), batch, out_weight.size(0)});
+  if (batched) return {y, weights};
+  return {squeeze(y, 1), weights ? squeeze(weights, 0) : weights};
+}
+
+/// What `nn.MultiheadAttention` calls for inference. Its masks work in a way of their own, so it stays one op.
+Tensors fused_attention(Tensor query, Tensor key, Tensor value, std::int64_t width, std::int64_t heads,
+                        Tensor in_weight, Tensor in_bias, Tensor out_weight, Tensor out_bias, Tensor mask,
+                        bool need_weights, bool average_weights, const Scalar& mask_type) {
+  decline_if(tracing().autocast.enabled, "it is under autocast");
+  const Expr batch = query.size(0);
+  const Expr length = query.size(1);
+  const Shape weights = !need_weights     ? Shape{0}
+                        : average_weights ? Shape{batch, length, length}
+                                          : Shape{batch, heads, length, length};
+  return emit_all(
+      "aten._native_multi_head_attention.default",
+      {query, key, value, width, heads, in_weight, in_bias, out_weight, out_bias, mask, need_weights, average_weights,
+       mask_type},
+      {Type::contiguous(query.dtype(), {batch, length, out_weight.size(0)}), Type::contiguous(query.dtype(), weights)});
+}
+
+/// The same for `nn.TransformerEncoderLayer`, which gives all of the op's arguments in order.
+Tensor fused_encoder_layer(Tensor x, const Arg& others) {
+  constexpr std::size_t argument_count = 20;
+  ArgList args = items_of(others) ? *items_of(others) : ArgList();
+  args.insert(args.begin(), x);
+  decline_if(tracing().autocast.enabled, "it is under autocast");
+  decline_if(args.size() != argument_count, "an argument is left out");
+  return emit("aten._transformer_encoder_layer_fwd.default", std::move(args), like(x, x.dtype()));
 }
 
 }  // namespace
@@ -177,6 +211,11 @@ void add_attention_rules(Rules& rules) {
             "k_proj_weight=None, v_proj_weight=None, static_k=None, static_v=None, average_attn_weights=True, "
             "is_causal=False",
             multi_head_attention);
+  rules.add("torch._native_multi_head_attention",
+            "query, key, value, embed_dim, num_head, qkv_weight, qkv_bias, proj_weight, proj_bias, mask=None, "
+            "need_weights=True, average_attn_weights=True, mask_type=None",
+            fused_attention);
+  rules.add("torch._transformer_encoder_layer_fwd", "src, *others", fused_encoder_layer);
 }
 
 }  // namespace fxfarm::frontend

@@ -1,12 +1,12 @@
 // Casts, copies and changes of layout.
+#include <map>
+
 #include "frontend/aliasing.hpp"
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
 
 namespace fxfarm::frontend {
 namespace {
-
-Tensor unchanged(Tensor gradient) { return gradient; }
 
 Arg optional_format(Format format) { return format == Format::preserve_format ? Arg() : format_arg(format); }
 
@@ -39,6 +39,23 @@ Tensor attribute(Tensor x, const std::string& name) {
   return permute(x, {1, 0});
 }
 
+/// For calls that end a tensor's history in place, where they have nothing to do.
+Tensor without_history(Tensor x) {
+  decline_if(x.requires_grad(), "the tensor requires a gradient");
+  return x;
+}
+
+Tensor cast_to_named(Tensor x, const std::string& type, Ignored /*non_blocking*/) {
+  static const std::map<std::string, DType> dtypes{
+      {"torch.FloatTensor", DType::float32}, {"torch.DoubleTensor", DType::float64},
+      {"torch.HalfTensor", DType::float16},  {"torch.LongTensor", DType::int64},
+      {"torch.IntTensor", DType::int32},     {"torch.ByteTensor", DType::uint8},
+      {"torch.BoolTensor", DType::bool_}};
+  const auto found = dtypes.find(type);
+  if (found == dtypes.end()) decline("there is no rule for the type " + type);
+  return to(x, found->second);
+}
+
 }  // namespace
 
 Tensor to(Tensor x, DType dtype) { return convert(x, dtype, {}, false, Format::preserve_format); }
@@ -64,6 +81,8 @@ Tensor fill(Tensor like_this, const Operand& value) {
   return emit("aten.fill.Scalar", {like_this, value}, like(like_this, like_this.dtype())).derive(like_this, zeros_like);
 }
 
+Tensor detach(Tensor x) { return detached(x, Tie::detached); }
+
 void add_conversion_rules(Rules& rules) {
   rules.add("method.to", "input, dtype=None, non_blocking=False, copy=False, *, memory_format=None", convert);
   rules.add("method.to", "input, device, dtype=None, non_blocking=False, copy=False, *, memory_format=None",
@@ -75,6 +94,7 @@ void add_conversion_rules(Rules& rules) {
               return convert(x, other.dtype(), {}, always_copy, format);
             });
   rules.add("method.type", "input, dtype, non_blocking=False", to);
+  rules.add("method.type", "input, dtype, non_blocking=False", cast_to_named);
   rules.add("torch.as_tensor", "data, dtype=None",
             [](Tensor x, MaybeDType dtype) { return to(x, dtype.value_or(x.dtype())); });
   rules.add("method.cpu resolve_conj resolve_neg conj torch.real", "input", unchanged);
@@ -93,7 +113,9 @@ void add_conversion_rules(Rules& rules) {
   rules.add("clone", parameters, clone);
   rules.add("method.contiguous", parameters, contiguous);
 
-  rules.add("detach", "input", [](Tensor x) { return detached(x, Tie::detached); });
+  rules.add("detach", "input", detach);
+  rules.add("detach_", "input", without_history);
+  rules.add("method.requires_grad_", "input, requires_grad", [](Tensor x, Off) { return without_history(x); });
   rules.add("torch._C._autograd._get_data_attr", "input", [](Tensor x) { return detached(x, Tie::unversioned); });
   rules.add("builtins.getattr", "input, name", attribute);
 

@@ -1,4 +1,5 @@
 // Ops that make a tensor without reading one.
+#include <algorithm>
 #include <cmath>
 
 #include "frontend/ops.hpp"
@@ -56,11 +57,6 @@ Tensor ranged(std::string_view op, ArgList args, const Scalar& start, const Scal
               MaybeDType wanted) {
   const DType dtype = wanted.value_or(common_dtype({start, end, step}));
   return emit(op, with_options(std::move(args), dtype), Type::contiguous(dtype, {step_count(start, end, step)}));
-}
-
-Tensor arange(Scalar end, MaybeDType dtype) {
-  end = bound_for(dtype, end);
-  return ranged("aten.arange.default", {end}, 0, end, 1, dtype);
 }
 
 Tensor arange_from(Scalar start, Scalar end, Scalar step, MaybeDType dtype) {
@@ -136,10 +132,19 @@ Tensor literal(const Arg& data, MaybeDType wanted) {
   const DType own = numbers.empty() ? default_dtype() : common_dtype(numbers);
   const DType dtype = wanted.value_or(own);
   if (numbers.empty()) return empty(sizes, dtype);
-  if (numbers.size() == 1 && numbers[0].get<Expr>()) return full(sizes, Operand(numbers[0]), dtype);
+  if (std::ranges::any_of(numbers, [](const Arg& number) { return number.get<Expr>() != nullptr; })) {
+    Tensors elements;
+    for (const Arg& number : numbers) elements.push_back(full({1}, Operand(number), dtype));
+    return clone(view(cat(std::move(elements), 0), sizes));
+  }
   const Tensor exact = ir::is_floating(own) ? constant<double>(numbers, DType::float64, sizes)
                                             : constant<std::int64_t>(numbers, DType::int64, sizes);
   return dtype == exact.dtype() ? clone(exact) : to(exact, dtype);
+}
+
+Tensor arange(Scalar end, MaybeDType dtype) {
+  end = bound_for(dtype, end);
+  return ranged("aten.arange.default", {end}, 0, end, 1, dtype);
 }
 
 void add_factory_rules(Rules& rules) {

@@ -106,14 +106,20 @@ Tensor triangle(std::string_view op, Tensor x, const Expr& diagonal) {
   });
 }
 
+/// Each order of `diff` takes nodes of its own.
+constexpr std::int64_t most_differences = 64;
+
 Tensor diff(Tensor x, std::int64_t order, std::int64_t dim, Tensor before, Tensor after) {
-  decline_if(order != 1, "the order is not 1");
+  decline_if(order < 1 || order > most_differences, "the order is out of range");
   Tensors parts{before, x, after};
   std::erase(parts, Tensor());
   if (parts.size() > 1) x = cat(parts, dim);
-  const Tensor later = slice(x, dim, 1, {});
-  const Tensor earlier = slice(x, dim, 0, -1);
-  return x.dtype() == DType::bool_ ? ne(later, earlier) : later - earlier;
+  for (; order > 0; --order) {
+    const Tensor later = slice(x, dim, 1, {});
+    const Tensor earlier = slice(x, dim, 0, -1);
+    x = x.dtype() == DType::bool_ ? ne(later, earlier) : later - earlier;
+  }
+  return x;
 }
 
 /// Regroups the three image dimensions: views them as `parts`, puts those in `order`, and merges them into `merged`.
@@ -138,6 +144,22 @@ Tensor pixel_unshuffle(Tensor x, std::int64_t factor) {
   const Expr width = ir::floordiv(x.size(-1), factor);
   return regroup_image(x, {x.size(-3), height, factor, width, factor}, {0, 1, 3, 5, 2, 4},
                        {x.size(-3) * factor * factor, height, width});
+}
+
+Tensor channel_shuffle(Tensor x, std::int64_t groups) {
+  decline_if(x.rank() < 3, "the tensor is no batch of images");
+  Shape sizes = x.sizes();
+  sizes[1] = ir::floordiv(sizes[1], groups);
+  sizes.insert(sizes.begin() + 1, groups);
+  const Tensor moved = clone(transpose(view(x, sizes), 1, 2), Format::contiguous_format);
+  return contiguous(view(moved, x.sizes()), suggested_format(x));
+}
+
+Tensor rot90(Tensor x, std::int64_t turns, Ints dims) {
+  if (dims.empty()) dims = {0, 1};
+  turns = (turns % 4 + 4) % 4;
+  if (turns == 0) return clone(x, Format::contiguous_format);
+  return turns == 2 ? flip(x, dims) : transpose(flip(x, {dims.at(turns == 1)}), dims[0], dims.at(1));
 }
 
 }  // namespace
@@ -193,6 +215,8 @@ Tensor repeat_interleave(Tensor x, const Expr& repeats, std::optional<std::int64
 
 Tensor tril(Tensor x, const Expr& diagonal) { return triangle("aten.tril.default", x, diagonal); }
 
+Tensor triu(Tensor x, const Expr& diagonal) { return triangle("aten.triu.default", x, diagonal); }
+
 void add_joining_rules(Rules& rules) {
   rules.add("torch.cat torch.concat torch.concatenate", "tensors, dim=0", cat);
   rules.add("torch.stack", "tensors, dim=0", stack);
@@ -202,6 +226,8 @@ void add_joining_rules(Rules& rules) {
   rules.add("torch.hstack", "tensors",
             [](const Tensors& parts) { return cat(with_rank(parts, 1), parts.at(0).rank() > 1); });
   rules.add("F.pad", "input, pad, mode='constant', value=None", pad);
+  rules.add("torch.constant_pad_nd", "input, pad, value=0",
+            [](Tensor x, const Shape& padding, const Scalar& value) { return constant_pad(x, padding, value); });
   rules.add("method.repeat", "input, *repeats", repeat);
   rules.add("tile", "input, *dims", tile);
   rules.add("repeat_interleave", "input, repeats, dim=None, *, output_size=None",
@@ -209,15 +235,16 @@ void add_joining_rules(Rules& rules) {
               return repeat_interleave(x, repeats, dim);
             });
   rules.add("flip", "input, *dims", flip);
+  rules.add("flipud", "input", [](Tensor x) { return flip(x, {0}); });
+  rules.add("fliplr", "input", [](Tensor x) { return flip(x, {1}); });
+  rules.add("rot90", "input, k=1, dims=None", rot90);
   rules.add("roll", "input, shifts, dims=None", roll);
   rules.add("tril", "input, diagonal=0", tril).in_place("tril_");
-  rules
-      .add("triu", "input, diagonal=0",
-           [](Tensor x, const Expr& diagonal) { return triangle("aten.triu.default", x, diagonal); })
-      .in_place("triu_");
+  rules.add("triu", "input, diagonal=0", triu).in_place("triu_");
   rules.add("diff", "input, n=1, dim=-1, prepend=None, append=None", diff);
   rules.add("torch.pixel_shuffle", "input, upscale_factor", pixel_shuffle);
   rules.add("torch.pixel_unshuffle", "input, downscale_factor", pixel_unshuffle);
+  rules.add("torch.channel_shuffle", "input, groups", channel_shuffle);
 }
 
 }  // namespace fxfarm::frontend

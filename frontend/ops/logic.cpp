@@ -70,6 +70,10 @@ Tensor clamp_between_tensors(Tensor x, Tensor lower, Tensor upper) {
       });
 }
 
+Tensor isin(Tensor x, Tensor set, bool unique, bool invert) {
+  return emit("aten.isin.Tensor_Tensor", {x, set, unique, invert}, Type::contiguous(DType::bool_, x.sizes()));
+}
+
 }  // namespace
 
 Tensor eq(In a, In b) { return compare("eq", "eq", a, b); }
@@ -109,6 +113,7 @@ Tensor clamp(Tensor x, In lower, In upper) {
     return clamp_to_numbers("aten.clamp.default", {x, lower, upper}, lower, upper);
   if (upper.is_none()) return clamp_min(x, lower);
   if (lower.is_none()) return clamp_max(x, upper);
+  decline_if(!lower.is_tensor() || !upper.is_tensor(), "one bound is a tensor and the other a number");
   return clamp_between_tensors(x, lower.tensor(), upper.tensor());
 }
 
@@ -127,6 +132,9 @@ void add_logic_rules(Rules& rules) {
   rules.add("isnan", "input", isnan);
   rules.add("isinf", "input", [](Tensor x) { return logical("aten.isinf.default", {x}); });
   rules.add("isfinite", "input", isfinite);
+  rules.add("isposinf", "input", [](Tensor x) { return logical("aten.isposinf.default", {x}); });
+  rules.add("isneginf", "input", [](Tensor x) { return logical("aten.isneginf.default", {x}); });
+  rules.add("signbit", "input", [](Tensor x) { return logical("aten.signbit.default", {x}); });
 
   rules.add("logical_not", "input", [](Tensor x) { return logical("aten.logical_not.default", {x}); })
       .in_place("logical_not_");
@@ -168,6 +176,11 @@ void add_logic_rules(Rules& rules) {
   rules.add("clamp clip", "input, min=None, max=None", clamp).in_place("clamp_ clip_");
   rules.add("clamp_min", "input, min", clamp_min).in_place("clamp_min_");
   rules.add("clamp_max", "input, max", clamp_max).in_place("clamp_max_");
+  rules.add("torch.isin", "elements, test_elements, *, assume_unique=False, invert=False", isin);
+  rules.add("isclose", "input, other, rtol=1e-5, atol=1e-8, equal_nan=False",
+            [](Tensor a, Tensor b, double rtol, double atol, bool equal_nan) {
+              return logical("aten.isclose.default", {a, b, rtol, atol, equal_nan});
+            });
 }
 
 }  // namespace fxfarm::frontend

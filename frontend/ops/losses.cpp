@@ -1,4 +1,4 @@
-// Loss functions. Autocast runs them all in float32.
+// Loss functions. Autocast runs them in float32.
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
 
@@ -23,9 +23,10 @@ Tensor reduced(Tensor losses, Name reduction) {
 
 /// Emits aten.NAME(x, target, reduction, parameter…), a loss that is symmetric in its two operands.
 Tensor distance(Name name, Tensor x, Tensor target, Name reduction, const ArgList& parameters = {}) {
-  x = autocast_float(x);
-  target = autocast_float(target);
-  decline_if(!equal(x.sizes(), target.sizes()) || x.dtype() != target.dtype(), "the target's shape or dtype differs");
+  const Tensors both = broadcast_tensors({autocast_float(x), autocast_float(target)});
+  const DType dtype = common_dtype(list_of(both));
+  x = to(both[0], dtype);
+  target = to(both[1], dtype);
   const auto completed = [=](ArgList args) {
     args.emplace_back(static_cast<int>(reduction_named(reduction)));
     args.insert(args.end(), parameters.begin(), parameters.end());
@@ -103,7 +104,8 @@ Tensor cross_entropy(Tensor x, Tensor target, Tensor weight, Unset, const Expr& 
                      double smoothing) {
   weight = autocast_float(weight);
   const Tensor logs = log_softmax(autocast_float(x), class_dim(x));
-  if (target.rank() == x.rank()) return soft_cross_entropy(logs, autocast_float(target), weight, reduction, smoothing);
+  if (equal(target.sizes(), x.sizes()))
+    return soft_cross_entropy(logs, autocast_float(target), weight, reduction, smoothing);
   const Tensor loss = nll_loss(logs, target, weight, {}, ignored, {}, reduction);
   if (smoothing == 0) return loss;
   const Tensor uniform = uniform_loss(logs, target, weight, ignored, reduction) * share_of_each_class(smoothing, x);
@@ -178,11 +180,51 @@ Tensor cosine_embedding_loss(Tensor a, Tensor b, Tensor target, double margin, U
 }
 
 Tensor triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, double margin, double order, double eps,
-                           Unset /*swap*/, Unset, Unset, Name reduction) {
-  anchor = autocast_float(anchor);
-  const auto distance_to = [&](Tensor x) { return vector_norm(anchor - autocast_float(x) + eps, order, {-1}, false); };
-  const Tensor near = margin + distance_to(positive);
-  return reduced(clamp_min(near - distance_to(negative), 0), reduction);
+                           bool swap, Unset, Unset, Name reduction) {
+  for (Tensor* x : {&anchor, &positive, &negative}) *x = autocast_float(*x);
+  const auto between = [&](Tensor a, Tensor b) { return vector_norm(a - b + eps, order, {-1}, false); };
+  const Tensor near = margin + between(anchor, positive);
+  Tensor far = between(anchor, negative);
+  if (swap) far = clamp(far, {}, between(positive, negative));
+  return reduced(clamp_min(near - far, 0), reduction);
+}
+
+Tensor soft_margin_loss(Tensor x, Tensor target, Unset, Unset, Name reduction) {
+  x = autocast_float(x);
+  target = autocast_float(target);
+  const int mode = static_cast<int>(reduction_named(reduction));
+  return emit("aten.soft_margin_loss.default", {x, target, mode}, loss_type(x, reduction)).derive(x, [=](Tensor g) {
+    return emit("aten.soft_margin_loss_backward.default", {g, x, target, mode}, like(x, x.dtype()));
+  });
+}
+
+/// Python composes it, so autocast leaves it alone.
+Tensor multilabel_soft_margin_loss(Tensor x, Tensor target, Tensor weight, Unset, Unset, Name reduction) {
+  const Tensor present = target * log_sigmoid(x);
+  const Tensor absence = 1 - target;
+  const Tensor losses = -(present + absence * log_sigmoid(-x));
+  return reduced(sum(weight ? losses * weight : losses, {x.rank() - 1}) / x.size(-1), reduction);
+}
+
+Tensor multi_margin_loss(Tensor x, Tensor target, const Scalar& order, const Scalar& margin, Tensor weight, Unset,
+                         Unset, Name reduction) {
+  decline_if(x.rank() != 2, "there is no batch");
+  x = autocast_float(x);
+  const ArgList args{x, target, order, margin, autocast_float(weight), static_cast<int>(reduction_named(reduction))};
+  const Type type = Type::contiguous(x.dtype(), reduction == "none" ? target.sizes() : Shape{});
+  return emit("aten.multi_margin_loss.default", args, type).derive(x, [=](Tensor g) {
+    ArgList backward_args = args;
+    backward_args.insert(backward_args.begin(), g);
+    return emit("aten.multi_margin_loss_backward.default", backward_args, Type::contiguous(x.dtype(), x.sizes()));
+  });
+}
+
+Tensor poisson_nll_loss(Tensor x, Tensor target, bool log_input, Off /*full*/, Unset, double eps, Unset,
+                        Name reduction) {
+  x = autocast_float(x);
+  const Tensor rate = log_input ? exp(x) : x;
+  const Tensor log_rate = log_input ? x : log(x + eps);
+  return reduced(rate - autocast_float(target) * log_rate, reduction);
 }
 
 }  // namespace
@@ -214,6 +256,12 @@ void add_loss_rules(Rules& rules) {
   add("cosine_embedding_loss", "input1, input2, target, margin=0, " + reducing, cosine_embedding_loss);
   add("triplet_margin_loss", "anchor, positive, negative, margin=1.0, p=2, eps=1e-6, swap=False, " + reducing,
       triplet_margin_loss);
+  add("soft_margin_loss", "input, target, " + reducing, soft_margin_loss);
+  add("multilabel_soft_margin_loss", "input, target, weight=None, " + reducing, multilabel_soft_margin_loss);
+  add("multi_margin_loss", "input, target, p=1, margin=1.0, weight=None, " + reducing, multi_margin_loss);
+  add("poisson_nll_loss",
+      "input, target, log_input=True, full=False, size_average=None, eps=1e-8, reduce=None, reduction='mean'",
+      poisson_nll_loss);
 }
 
 }  // namespace fxfarm::frontend

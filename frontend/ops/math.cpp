@@ -96,6 +96,22 @@ Tensor nan_to_num(Tensor x, std::optional<double> nan, std::optional<double> abo
       .derive(x, [=](Tensor g) { return g * isfinite(x); });
 }
 
+Tensor logit(Tensor x, std::optional<double> eps) {
+  const Arg margin = eps ? Arg(*eps) : Arg();
+  return pointwise("aten.logit.default", {x, margin}, floating(x.dtype())).derive(x, [=](Tensor g) {
+    return pointwise("aten.logit_backward.default", {g, x, margin}, x.dtype());
+  });
+}
+
+Tensor sinc(Tensor x) {
+  return real("sinc", x, [](Tensor g, Tensor x, Tensor) {
+    const Tensor angle = x * std::numbers::pi;
+    const Tensor slope = angle * cos(angle);
+    const Tensor numerator = slope - sin(angle);
+    return where(eq(x, 0), 0, g * (numerator / (x * angle)));
+  });
+}
+
 }  // namespace
 
 Tensor abs(Tensor x) {
@@ -143,30 +159,34 @@ void add_math_rules(Rules& rules) {
   add("ceil", [](Tensor x) { return step("ceil", x); });
   add("cos", cos);
   add("cosh", cosh);
+  add("deg2rad", [](Tensor x) { return x * (std::numbers::pi / 180); });
   add("erf", erf, "torch._C._special.special_erf");
   add("erfc", erfc, "torch._C._special.special_erfc");
-  add("erfinv", erfinv);
+  add("erfinv", erfinv, "torch._C._special.special_erfinv");
   add("exp", exp);
   add("exp2", exp2);
-  add("expm1", expm1);
+  add("expm1", expm1, "torch._C._special.special_expm1");
   add("floor", [](Tensor x) { return step("floor", x); });
   add("frac", frac);
   add("log", log);
   add("log10", log10);
-  add("log1p", log1p);
+  add("log1p", log1p, "torch._C._special.special_log1p");
   add("log2", log2);
+  add("rad2deg", [](Tensor x) { return x * (180 / std::numbers::pi); });
   add("reciprocal", reciprocal);
   add("round", [](Tensor x) { return step("round", x); });
   add("rsqrt", rsqrt);
   add("sigmoid", sigmoid, "F.sigmoid torch._C._special.special_expit");
   add("sign", sign, "sgn");
   add("sin", sin);
+  add("sinc", sinc, "torch._C._special.special_sinc");
   add("sinh", sinh);
   add("sqrt", sqrt);
   add("tan", tan);
   add("tanh", tanh, "F.tanh");
   add("trunc", [](Tensor x) { return step("trunc", x); }, "fix");
   rules.add("nan_to_num", "input, nan=None, posinf=None, neginf=None", nan_to_num).in_place("nan_to_num_");
+  rules.add("logit torch._C._special.special_logit", "input, eps=None", logit).in_place("logit_");
 }
 
 }  // namespace fxfarm::frontend

@@ -104,9 +104,10 @@ Tensor batch_norm(Tensor x, Tensor running_mean, Tensor running_var, Tensor weig
   return results[0];
 }
 
-Tensor instance_norm(Tensor x, Unset /*running_mean*/, Unset /*running_var*/, Tensor weight, Tensor bias,
-                     bool own_statistics, double momentum, double eps) {
-  decline_if(!own_statistics || x.rank() < 2, "it does not use the input's statistics");
+Tensor instance_norm(Tensor x, Tensor running_mean, Tensor running_var, Tensor weight, Tensor bias, bool own_statistics,
+                     double momentum, double eps) {
+  decline_if(x.rank() < 2 || (own_statistics && (running_mean || running_var)), "it updates running statistics");
+  if (!own_statistics) return batch_norm(contiguous(x), running_mean, running_var, weight, bias, false, momentum, eps);
   const auto for_each_image = [&](Tensor parameter) {
     return parameter ? flatten(expand(parameter, {x.size(0), x.size(1)})) : parameter;
   };
@@ -128,12 +129,20 @@ Tensor weight_norm(Tensor direction, Tensor length, std::int64_t dim) {
 }  // namespace
 
 void add_normalization_rules(Rules& rules) {
-  rules.add("torch.layer_norm F.layer_norm", "input, normalized_shape, weight=None, bias=None, eps=1e-5", layer_norm);
+  rules.add("torch.layer_norm F.layer_norm",
+            "input, normalized_shape, weight=None, bias=None, eps=1e-5, cudnn_enable=True",
+            [](Tensor x, const Shape& sizes, Tensor weight, Tensor bias, const Scalar& eps, Ignored) {
+              return layer_norm(x, sizes, weight, bias, eps);
+            });
   rules.add("torch.rms_norm F.rms_norm", "input, normalized_shape, weight=None, eps=None", rms_norm);
   rules.add("torch.group_norm F.group_norm", "input, num_groups, weight=None, bias=None, eps=1e-5", group_norm);
   rules.add("F.batch_norm",
             "input, running_mean, running_var, weight=None, bias=None, training=False, momentum=0.1, eps=1e-5",
             batch_norm);
+  rules.add("torch.batch_norm",
+            "input, weight, bias, running_mean, running_var, training, momentum, eps, cudnn_enabled",
+            [](Tensor x, Tensor weight, Tensor bias, Tensor mean, Tensor variance, bool training, double momentum,
+               double eps, Ignored) { return batch_norm(x, mean, variance, weight, bias, training, momentum, eps); });
   rules.add("F.instance_norm",
             "input, running_mean=None, running_var=None, weight=None, bias=None, use_input_stats=True, momentum=0.1, "
             "eps=1e-5",

@@ -75,6 +75,13 @@ Tensors with_indices(const std::string& op, ArgList args, const Type& type) {
   return emit_all(op, std::move(args), {type, index_type});
 }
 
+/// What the caller gets of an op's maxima and their indices.
+Tensors maxima(Tensors results, int dims, bool indices) {
+  results.resize(indices ? 2 : 1);
+  for (Tensor& result : results) result = dims == 1 ? squeeze(result, -2) : result;
+  return results;
+}
+
 template <int dims>
 Tensors max_pool(Tensor x, const Ints& size, const Ints& stride, const Ints& padding, const Ints& dilation,
                  bool ceil_mode, bool indices) {
@@ -84,13 +91,11 @@ Tensors max_pool(Tensor x, const Ints& size, const Ints& stride, const Ints& pad
   const std::string op = op_name("max_pool", window.size.size()) + "_with_indices";
   const ArgList args{
       x, list_of(window.size), list_of(window.stride), list_of(window.padding), list_of(window.dilation), ceil_mode};
-  Tensors results = with_indices(op + ".default", args, pooled_type(x, window));
+  const Tensors results = with_indices(op + ".default", args, pooled_type(x, window));
   results[0].derive(x, [=](Tensor g) {
     return emit(op + "_backward.default", around(g, args, {results[1]}), gradient_type(x, window.size.size()));
   });
-  results.resize(indices ? 2 : 1);
-  for (Tensor& result : results) result = dims == 1 ? squeeze(result, -2) : result;
-  return results;
+  return maxima(results, dims, indices);
 }
 
 template <int dims>
@@ -136,17 +141,51 @@ Tensor adaptive_avg_pool(Tensor x, const Arg& wanted) {
 }
 
 template <int dims>
-Tensor adaptive_max_pool(Tensor x, const Arg& wanted) {
+Tensors adaptive_max_pool(Tensor x, const Arg& wanted, bool indices) {
   Shape sizes = wanted_sizes(x, wanted, dims);
+  if (dims == 3) x = autocast_float(x);
   if (dims == 1) {
     x = unsqueeze(x, -2);
     sizes.insert(sizes.begin(), 1);
   }
-  const Tensors results = with_indices("aten.adaptive_max_pool2d.default", {x, sizes}, resized(x, sizes));
-  results[0].derive(x, [=](Tensor g) {
-    return emit("aten.adaptive_max_pool2d_backward.default", {g, x, results[1]}, gradient_type(x, 2));
+  const std::string op = op_name("adaptive_max_pool", sizes.size());
+  const Tensors results = with_indices(op + ".default", {x, sizes}, averaged(resized(x, sizes), dims));
+  results[0].derive(
+      x, [=](Tensor g) { return emit(op + "_backward.default", {g, x, results[1]}, gradient_type(x, sizes.size())); });
+  return maxima(results, dims, indices);
+}
+
+template <int dims>
+Tensor lp_pool(Tensor x, double order, const Ints& size, const Ints& stride, bool ceil_mode) {
+  decline_if(std::isinf(order), "the order is infinite");
+  const Tensor average = avg_pool<dims>(pow(x, order), size, stride, {0}, ceil_mode, true, {});
+  const Ints lengths = for_each_dim(size, dims);
+  const Tensor signs = sign(average);
+  return pow(signs * relu(abs(average)) * ir::product(Shape(lengths.begin(), lengths.end())), 1 / order);
+}
+
+Tensor local_response_norm(Tensor x, std::int64_t size, double alpha, double beta, double k) {
+  decline_if(x.rank() < 3 || is_empty(x), "the tensor is no batch of images, or is empty");
+  const Tensor squares = reshape(x * x, {x.size(0), 1, x.size(1), -1});
+  const Tensor padded =
+      constant_pad(x.rank() > 3 ? autocast_float(squares) : squares, {0, 0, size / 2, (size - 1) / 2});
+  const Tensor average = reshape(avg_pool<2>(padded, {size, 1}, {1}, {0}, false, true, {}), x.sizes());
+  return x / pow(average * alpha + k, beta);
+}
+
+Tensor max_unpool(Tensor x, Tensor indices, const Ints& size, const Ints& stride, const Ints& padding, Shape sizes) {
+  x = autocast_float(x);
+  const Window window = complete({size, stride, padding, {1}}, 2);
+  if (sizes.empty()) {
+    for (int d = 0; d < 2; ++d) {
+      sizes.push_back((x.size(d - 2) - 1) * window.stride[d] + window.size[d] - Expr(2) * window.padding[d]);
+    }
+  }
+  if (sizes.size() == 4) sizes.erase(sizes.begin(), sizes.begin() + 2);
+  return emit("aten.max_unpool2d.default", {x, indices, sizes}, resized(x, sizes)).derive(x, [=](Tensor g) {
+    const Tensor images = flatten(g, -2);
+    return reshape(gather(images, -1, flatten(indices, -2)), x.sizes());
   });
-  return dims == 1 ? squeeze(results[0], -2) : results[0];
 }
 
 Expr scaled_size(const Expr& size, double factor) {
@@ -206,6 +245,17 @@ Tensor grid_sample(Tensor x, Tensor grid, const std::string& mode, const std::st
   return y;
 }
 
+Tensor affine_grid(Tensor theta, const Shape& sizes, std::optional<bool> align_corners) {
+  decline_if(sizes.size() != 4 || tracing().autocast.enabled, "it is not for images, or under autocast");
+  const bool aligned = align_corners.value_or(false);
+  return emit("aten.affine_grid_generator.default", {theta, sizes, aligned},
+              Type::contiguous(theta.dtype(), {sizes[0], sizes[2], sizes[3], 2}))
+      .derive(theta, [=](Tensor g) {
+        return emit("aten.affine_grid_generator_backward.default", {g, sizes, aligned},
+                    Type::contiguous(theta.dtype(), theta.sizes()));
+      });
+}
+
 Tensor fold(Tensor columns, const Shape& image, const Ints& size, const Ints& dilation, const Ints& padding,
             const Ints& stride);
 
@@ -235,13 +285,28 @@ Tensor fold(Tensor columns, const Shape& image, const Ints& size, const Ints& di
       .derive(columns, [=](Tensor g) { return unfold(g, size, dilation, padding, stride); });
 }
 
+template <int dims>
+void add_maximum_rules(Rules& rules) {
+  const std::string name = "max_pool" + std::to_string(dims) + "d";
+  const char* parameters =
+      "input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, return_indices=False";
+  rules.add("torch." + name + " F." + name, parameters, max_pool<dims>);
+  rules.add(
+      "F." + name + "_with_indices", parameters,
+      [](Tensor x, const Ints& size, const Ints& stride, const Ints& padding, const Ints& dilation, bool ceil_mode,
+         Ignored) { return max_pool<dims>(x, size, stride, padding, dilation, ceil_mode, true); });
+  const std::string adaptive = "torch.nn.functional.adaptive_" + name;
+  rules.add(adaptive, "input, output_size, return_indices=False", adaptive_max_pool<dims>);
+  rules.add(adaptive + "_with_indices", "input, output_size, return_indices=False",
+            [](Tensor x, const Arg& wanted, Ignored) { return adaptive_max_pool<dims>(x, wanted, true); });
+}
+
 }  // namespace
 
 void add_pooling_rules(Rules& rules) {
-  const char* maximum = "input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, return_indices=False";
-  rules.add("torch.max_pool1d F.max_pool1d", maximum, max_pool<1>);
-  rules.add("torch.max_pool2d F.max_pool2d", maximum, max_pool<2>);
-  rules.add("torch.max_pool3d F.max_pool3d", maximum, max_pool<3>);
+  add_maximum_rules<1>(rules);
+  add_maximum_rules<2>(rules);
+  add_maximum_rules<3>(rules);
   const char* average =
       "input, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, divisor_override=None";
   rules.add("torch.avg_pool1d", average, avg_pool<1>);
@@ -250,10 +315,12 @@ void add_pooling_rules(Rules& rules) {
   rules.add("torch.adaptive_avg_pool1d", "input, output_size", adaptive_avg_pool<1>);
   rules.add("F.adaptive_avg_pool2d", "input, output_size", adaptive_avg_pool<2>);
   rules.add("F.adaptive_avg_pool3d", "input, output_size", adaptive_avg_pool<3>);
-  rules.add("torch.nn.functional.adaptive_max_pool1d", "input, output_size, return_indices=False",
-            adaptive_max_pool<1>);
-  rules.add("torch.nn.functional.adaptive_max_pool2d", "input, output_size, return_indices=False",
-            adaptive_max_pool<2>);
+  rules.add("torch.nn.functional.lp_pool1d", "input, norm_type, kernel_size, stride=None, ceil_mode=False", lp_pool<1>);
+  rules.add("torch.nn.functional.lp_pool2d", "input, norm_type, kernel_size, stride=None, ceil_mode=False", lp_pool<2>);
+  rules.add("F.local_response_norm", "input, size, alpha=1e-4, beta=0.75, k=1.0", local_response_norm);
+  rules.add("torch.nn.functional.max_unpool2d", "input, indices, kernel_size, stride=None, padding=0, output_size=None",
+            max_unpool);
+  rules.add("F.affine_grid", "theta, size, align_corners=None", affine_grid);
   rules.add("F.grid_sample", "input, grid, mode='bilinear', padding_mode='zeros', align_corners=None", grid_sample);
   rules.add("F.unfold", "input, kernel_size, dilation=1, padding=0, stride=1", unfold);
   rules.add("F.fold", "input, output_size, kernel_size, dilation=1, padding=0, stride=1", fold);

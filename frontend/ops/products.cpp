@@ -1,4 +1,6 @@
 // Matrix products.
+#include <algorithm>
+
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
 
@@ -117,6 +119,63 @@ Tensor bilinear(Tensor a, Tensor b, Tensor weight, Tensor bias) {
   return bias ? y + bias : y;
 }
 
+/// `axes` is a count of dimensions, or a pair of lists of them.
+Tensor tensordot(Tensor a, Tensor b, const Arg& axes) {
+  Ints ours;
+  Ints theirs;
+  if (std::int64_t count = 0; read(axes, count)) {
+    decline_if(count > a.rank(), "there are too many dimensions");
+    for (std::int64_t d = 0; d < count; ++d) {
+      ours.push_back(d - count);
+      theirs.push_back(d);
+    }
+  } else {
+    const ArgList* lists = items_of(axes);
+    decline_if(!lists || !read(lists->at(0), ours) || !read(lists->at(1), theirs), "the dimensions are no lists");
+  }
+  Shape sizes;
+  const auto as_matrix = [&](Tensor x, Ints summed) {
+    Expr width = 1;
+    for (std::int64_t& d : summed) width = width * x.size(d = x.dim(d));
+    Ints order;
+    Expr height = 1;
+    for (int d = 0; d < x.rank(); ++d) {
+      if (std::ranges::count(summed, d) > 0) continue;
+      order.push_back(d);
+      height = height * sizes.emplace_back(x.size(d));
+    }
+    order.insert(order.end(), summed.begin(), summed.end());
+    return reshape(permute(x, order), {height, width});
+  };
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    decline_if(!equal(a.size(ours[i]), b.size(theirs.at(i))), "a summed dimension is broadcast");
+  }
+  const Tensor left = as_matrix(a, ours);
+  const Tensor right = as_matrix(b, theirs);
+  return view(mm(left, transposed(right)), sizes);
+}
+
+/// Each run of rows, which ends where `ends` says, times a matrix of its own: the experts of a mixture.
+Tensor grouped_mm(Tensor rows, Tensor matrices, Tensor ends) {
+  decline_if(rows.rank() != 2 || matrices.rank() != 3, "it is not rows times a stack of matrices");
+  const auto grouped = [=](Tensor a, Tensor b, Shape sizes) {
+    return emit("aten._grouped_mm.default", {a, b, ends, Arg(), Arg()}, Type::contiguous(a.dtype(), std::move(sizes)));
+  };
+  // ATen takes only rows that start on a multiple of 16 bytes, which goes for the gradient's too.
+  const Expr row_bytes = matrices.size(2) * ir::byte_size(rows.dtype());
+  decline_if(!equal(ir::mod(row_bytes, 16), 0), "the result's rows are not aligned");
+  return grouped(rows, matrices, {rows.size(0), matrices.size(2)})
+      .derive(rows,
+              [=](Tensor g) {
+                const Tensor dense = contiguous(g);
+                return grouped(dense, transpose(matrices, 1, 2), rows.sizes());
+              })
+      .derive(matrices, [=](Tensor g) {
+        const Shape turned{matrices.size(0), matrices.size(2), matrices.size(1)};
+        return transpose(grouped(transposed(contiguous(g)), rows, turned), 1, 2);
+      });
+}
+
 }  // namespace
 
 Tensor bmm(Tensor a, Tensor b) { return product("aten.bmm.default", 3, a, b); }
@@ -156,9 +215,12 @@ void add_product_rules(Rules& rules) {
   rules.add("dot", "input, tensor", dot);
   rules.add("mv", "input, vec", mv);
   rules.add("outer ger", "input, vec2", outer);
-  rules.add("matmul operator.matmul", "input, other", matmul);
+  rules.add("matmul operator.matmul torch._C._linalg.linalg_matmul", "input, other", matmul);
   rules.add("torch.bilinear", "input1, input2, weight, bias=None", bilinear);
-  rules.add("F.linear", "input, weight, bias=None", linear);
+  rules.add("F.linear aten.linear", "input, weight, bias=None", linear);
+  rules.add("torch.tensordot", "a, b, dims=2", tensordot);
+  rules.add("torch.nn.functional.grouped_mm torch._grouped_mm", "mat_a, mat_b, offs, bias=None, out_dtype=None",
+            grouped_mm);
 }
 
 }  // namespace fxfarm::frontend

@@ -1,4 +1,6 @@
 // Random ops. Each draws from PyTorch's generator exactly as eager does.
+#include <cmath>
+
 #include "frontend/aliasing.hpp"
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
@@ -39,20 +41,51 @@ Tensor redrawn(std::string_view op, ArgList args) {
   return overwrite(x, drawn(op, std::move(args), Type::contiguous(x.dtype(), x.sizes())));
 }
 
-/// Multiplies by noise that is the same all over each of `sizes`' dimensions of size 1.
-Tensor masked_at_random(Tensor x, const Shape& sizes, double p) {
+bool drops_nothing(Tensor x, double p, bool training) { return !training || p == 0 || is_empty(x); }
+
+/// Drops whole channels. A tensor of the rank `unbatched` has them first.
+template <int unbatched>
+Tensor channel_dropout(Tensor x, double p, bool training) {
+  if (drops_nothing(x, p, training)) return x;
+  decline_if(x.rank() < 2 || p == 1, "the tensor has no channels, or all is dropped");
+  decline_if(unbatched > 0 && x.rank() != unbatched && x.rank() != unbatched + 1, "the rank does not suit it");
+  if (x.rank() == unbatched) return squeeze(channel_dropout<0>(unsqueeze(x, 0), p, training), 0);
+  Shape sizes(x.rank(), 1);
+  std::copy_n(x.sizes().begin(), 2, sizes.begin());
   return x * (bernoulli(empty(sizes, x.dtype()), 1 - p) / (1 - p));
 }
 
-bool drops_nothing(Tensor x, double p, bool training) { return !training || p == 0 || is_empty(x); }
-
-template <int rank>
-Tensor channel_dropout(Tensor x, double p, bool training) {
-  decline_if(x.rank() != rank || p == 1, "the tensor has no batch, or all is dropped");
+/// Dropped elements take SELU's limit, and the result keeps the mean and variance of a standard normal input.
+Tensor alpha_dropout(Tensor x, double p, bool training) {
   if (drops_nothing(x, p, training)) return x;
-  Shape sizes(rank, 1);
-  std::copy_n(x.sizes().begin(), 2, sizes.begin());
-  return masked_at_random(x, sizes, p);
+  decline_if(p == 1 || !is_contiguous(x), "all is dropped, or the tensor is not contiguous");
+  constexpr double limit = 1.7580993408473766;
+  const double scale = 1 / std::sqrt((limit * limit * p + 1) * (1 - p));
+  const Tensor kept = bernoulli(x, 1 - p);
+  const Tensor shift = (kept - 1) * (limit * scale) + limit * scale * p;
+  return x * (kept * scale) + shift;
+}
+
+Tensor gumbel_softmax(Tensor logits, const Operand& temperature, bool hard, Ignored /*eps*/, std::int64_t dim) {
+  const Type type = Type::contiguous(logits.dtype(), logits.sizes());
+  const Tensor noise = -log(drawn("aten.exponential.default", {empty(type.sizes, type.dtype), 1.0, Arg()}, type));
+  const Tensor soft = softmax((logits + noise) / temperature, dim);
+  if (!hard) return soft;
+  const Tensor best = emit("aten.argmax.default", {soft, dim, true}, reduced_type(soft, {dim}, true, DType::int64));
+  const Tensor chosen = scatter(full(type.sizes, 0, type.dtype), dim, best, 1);
+  return chosen - detach(soft) + soft;
+}
+
+Tensor multinomial(Tensor weights, const Expr& count, bool replacement) {
+  decline_if(weights.rank() == 0, "the tensor has no dimension");
+  Shape sizes = weights.sizes();
+  sizes.back() = count;
+  return drawn("aten.multinomial.default", {weights, count, replacement, Arg()}, Type::contiguous(DType::int64, sizes));
+}
+
+Tensor coin_flips(Tensor chances) {
+  return drawn("aten.bernoulli.default", {chances, Arg()}, Type::contiguous(chances.dtype(), chances.sizes()))
+      .derive(chances, zeros_like);
 }
 
 Tensor dropout_op(Tensor x, double p) {
@@ -75,9 +108,11 @@ void add_random_rules(Rules& rules) {
   const char* dropping = "input, p=0.5, training=True, inplace=False";
   rules.add("F.dropout", dropping, dropout);
   rules.add("torch.dropout", "input, p, train", dropout);
-  rules.add("F.dropout1d", dropping, channel_dropout<3>);
-  rules.add("F.dropout2d", dropping, channel_dropout<4>);
-  rules.add("F.dropout3d", dropping, channel_dropout<5>);
+  rules.add("F.dropout1d", dropping, channel_dropout<2>);
+  rules.add("F.dropout2d", dropping, channel_dropout<0>);
+  rules.add("F.dropout3d", dropping, channel_dropout<4>);
+  rules.add("F.alpha_dropout", "input, p=0.5, training=False, inplace=False", alpha_dropout);
+  rules.add("F.gumbel_softmax", "logits, tau=1, hard=False, eps=1e-10, dim=-1", gumbel_softmax);
 
   rules.add("torch.rand", "*size, dtype=None", [](Sizes sizes, MaybeDType dtype) {
     return drawn_in_shape("aten.rand.default", {sizes}, dtype.value_or(default_dtype()));
@@ -88,6 +123,12 @@ void add_random_rules(Rules& rules) {
   rules.add("torch.randint", "low, high, size, *, dtype=None", randint);
   rules.add("torch.randint", "high, size, *, dtype=None",
             [](const Expr& high, Sizes sizes, MaybeDType dtype) { return randint(0, high, sizes, dtype); });
+  rules.add("torch.randperm", "n, *, dtype=None", [](const Expr& count, MaybeDType wanted) {
+    const DType dtype = wanted.value_or(DType::int64);
+    return drawn("aten.randperm.default", with_options({count}, dtype), Type::contiguous(dtype, {count}));
+  });
+  rules.add("multinomial", "input, num_samples, replacement=False", multinomial);
+  rules.add("bernoulli", "input", coin_flips);
   const char* like_self = "input, *, dtype=None, memory_format=None";
   rules.add("torch.rand_like", like_self, [](Tensor x, MaybeDType dtype, Format format) {
     return drawn_like("aten.rand_like.default", x, dtype, format);
@@ -102,6 +143,8 @@ void add_random_rules(Rules& rules) {
   rules.add("method.normal_", "input, mean=0, std=1", [](Tensor x, double mean, double deviation) {
     return redrawn("aten.normal_functional.default", {x, mean, deviation});
   });
+  rules.add("method.exponential_", "input, lambd=1",
+            [](Tensor x, double rate) { return redrawn("aten.exponential.default", {x, rate}); });
 }
 
 }  // namespace fxfarm::frontend

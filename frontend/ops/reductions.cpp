@@ -72,21 +72,68 @@ Tensor quantified(const std::string& op, Tensor x, const std::optional<Ints>& di
   return emit(op + ".dims", {x, dims ? Arg(list_of(*dims)) : Arg(), keepdim}, type);
 }
 
-Tensor product_of(Tensor x, std::optional<std::int64_t> dim, bool keepdim, MaybeDType dtype) {
-  x = autocast_float(x);
-  const Type type = reduced_type(x, dim ? Ints{*dim} : Ints{}, keepdim, summed_dtype(x, dtype));
-  if (!dim) return emit("aten.prod.default", {x, optional_dtype(dtype)}, type);
-  return emit("aten.prod.dim_int", {x, *dim, keepdim, optional_dtype(dtype)}, type);
+Tensor cumprod(Tensor x, std::int64_t dim, MaybeDType dtype) {
+  return emit("aten.cumprod.default", {x, dim, optional_dtype(dtype)},
+              Type::contiguous(summed_dtype(x, dtype), x.sizes()));
 }
 
-Tensor cumsum(Tensor x, std::int64_t dim, MaybeDType dtype) {
-  return emit("aten.cumsum.default", {x, dim, optional_dtype(dtype)},
-              Type::contiguous(summed_dtype(x, dtype), x.sizes()))
-      .derive(x, [=](Tensor g) { return flip(cumsum(flip(to(g, x.dtype()), {dim}), dim, {}), {dim}); });
+/// For each element, the product of the others along `dim`. It divides by nothing, so zeros need no care.
+Tensor product_of_others(Tensor x, std::int64_t dim) {
+  Shape sizes = x.sizes();
+  sizes.at(x.dim(dim)) = 1;
+  const auto of_earlier = [&](Tensor row) {
+    return cumprod(slice(cat({full(sizes, 1, x.dtype()), row}, dim), dim, 0, x.size(dim)), dim, {});
+  };
+  const Tensor earlier = of_earlier(x);
+  return earlier * flip(of_earlier(flip(x, {dim})), {dim});
+}
+
+Tensor product_of(Tensor x, std::optional<std::int64_t> dim, bool keepdim, MaybeDType dtype) {
+  x = autocast_float(x);
+  const Ints dims = dim ? Ints{*dim} : Ints{};
+  const Type type = reduced_type(x, dims, keepdim, summed_dtype(x, dtype));
+  const Tensor y = dim ? emit("aten.prod.dim_int", {x, *dim, keepdim, optional_dtype(dtype)}, type)
+                       : emit("aten.prod.default", {x, optional_dtype(dtype)}, type);
+  return y.derive(x, [=](Tensor g) {
+    const Tensor factors = to(dim && x.rank() > 0 ? x : flatten(x), g.dtype());
+    const Tensor others = reshape(product_of_others(factors, dim.value_or(0)), x.sizes());
+    return unreduced(g, x, dims) * others;
+  });
+}
+
+/// The gradient has the same form as that of `cumsum` where no factor is zero. Of the zeros only the first has one.
+Tensor running_product(Tensor x, std::int64_t dim, MaybeDType dtype) {
+  const Tensor y = cumprod(x, dim, dtype);
+  return y.derive(x, [=](Tensor g) {
+    const auto from_here_on = [&](Tensor terms) { return flip(cumsum(flip(terms, {dim}), dim), {dim}); };
+    const Tensor is_zero = eq(x, 0);
+    const Tensor zeros_so_far = cumsum(is_zero, dim);
+    const Tensor is_first_zero = is_zero & eq(zeros_so_far, 1);
+    const Tensor at_first_zero = from_here_on(g * cumprod(masked_fill(x, is_first_zero, 1), dim, dtype));
+    const Tensor elsewhere = from_here_on(g * y) / x;
+    const Tensor later = where(is_first_zero, at_first_zero, 0);
+    return where(eq(zeros_so_far, 0), elsewhere, later);
+  });
 }
 
 Tensors running_extreme(std::string_view op, Tensor x, std::int64_t dim) {
-  return emit_all(op, {x, dim}, {Type::contiguous(x.dtype(), x.sizes()), Type::contiguous(DType::int64, x.sizes())});
+  const Tensors results =
+      emit_all(op, {x, dim}, {Type::contiguous(x.dtype(), x.sizes()), Type::contiguous(DType::int64, x.sizes())});
+  results[0].derive(x, [=](Tensor g) { return scatter_add(full(x.sizes(), 0, g.dtype()), dim, results[1], g); });
+  return results;
+}
+
+Tensors kthvalue(Tensor x, const Expr& k, std::int64_t dim, bool keepdim) {
+  return picked("aten.kthvalue.default", {x, k, dim, keepdim}, dim, reduced_type(x, {dim}, keepdim, x.dtype()));
+}
+
+Tensor nansum(Tensor x, const Ints& dims, bool keepdim, MaybeDType dtype) {
+  return sum(where(isnan(x), scalar_tensor(0, x.dtype()), x), dims, keepdim, dtype);
+}
+
+Tensor histogram(Tensor x, std::int64_t bins, const Scalar& lowest, const Scalar& highest) {
+  const NoGrad no_grad;
+  return emit("aten.histc.default", {x, bins, lowest, highest}, Type::contiguous(x.dtype(), {bins}));
 }
 
 Tensors sort(Tensor x, std::int64_t dim, bool descending, std::optional<bool> stable) {
@@ -158,6 +205,12 @@ Tensor sum_to(Tensor x, const Shape& sizes) {
   return total.sizes() == sizes ? total : view(total, sizes);
 }
 
+Tensor cumsum(Tensor x, std::int64_t dim, MaybeDType dtype) {
+  return emit("aten.cumsum.default", {x, dim, optional_dtype(dtype)},
+              Type::contiguous(summed_dtype(x, dtype), x.sizes()))
+      .derive(x, [=](Tensor g) { return flip(cumsum(flip(to(g, x.dtype()), {dim}), dim, {}), {dim}); });
+}
+
 void add_reduction_rules(Rules& rules) {
   using Dims = const Ints&;
   using Dim = std::optional<std::int64_t>;
@@ -165,6 +218,7 @@ void add_reduction_rules(Rules& rules) {
   const char* accumulating = "input, dim=None, keepdim=False, *, dtype=None";
   rules.add("sum", accumulating, sum);
   rules.add("mean", accumulating, mean);
+  rules.add("nansum", accumulating, nansum);
   rules.add("prod", accumulating, product_of);
   rules.add("count_nonzero", "input, dim=None", [](Tensor x, Dims dims) { return sum(ne(x, 0), dims); });
   rules.add("any", along, [](Tensor x, const std::optional<Ints>& dims, bool keepdim) {
@@ -173,6 +227,7 @@ void add_reduction_rules(Rules& rules) {
   rules.add("all", along, [](Tensor x, const std::optional<Ints>& dims, bool keepdim) {
     return quantified("aten.all", x, dims, keepdim);
   });
+  rules.add("_is_all_true", "input", [](Tensor x) { return quantified("aten.all", x, {}, false); });
   rules.add("amax", along,
             [](Tensor x, Dims dims, bool keepdim) { return extreme("aten.amax.default", x, dims, keepdim); });
   rules.add("amin", along,
@@ -187,11 +242,13 @@ void add_reduction_rules(Rules& rules) {
             [](Tensor x, std::int64_t dim, bool keepdim) { return extreme_along("aten.max.dim", x, dim, keepdim); });
   rules.add("min", "input, dim, keepdim=False",
             [](Tensor x, std::int64_t dim, bool keepdim) { return extreme_along("aten.min.dim", x, dim, keepdim); });
-  rules.add("cumsum", "input, dim, *, dtype=None", cumsum);
-  rules.add("cumprod", "input, dim, *, dtype=None", [](Tensor x, std::int64_t dim, MaybeDType dtype) {
-    return emit("aten.cumprod.default", {x, dim, optional_dtype(dtype)},
-                Type::contiguous(summed_dtype(x, dtype), x.sizes()));
-  });
+  rules.add("median", "input", [](Tensor x) { return extreme_of_all("aten.median.default", x); });
+  rules.add("median", "input, dim, keepdim=False",
+            [](Tensor x, std::int64_t dim, bool keepdim) { return extreme_along("aten.median.dim", x, dim, keepdim); });
+  rules.add("kthvalue", "input, k, dim=-1, keepdim=False", kthvalue);
+  rules.add("histc", "input, bins=100, min=0, max=0", histogram);
+  rules.add("cumsum", "input, dim, *, dtype=None", cumsum).in_place("cumsum_");
+  rules.add("cumprod", "input, dim, *, dtype=None", running_product);
   rules.add("cummax", "input, dim",
             [](Tensor x, std::int64_t dim) { return running_extreme("aten.cummax.default", x, dim); });
   rules.add("cummin", "input, dim",

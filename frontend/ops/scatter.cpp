@@ -5,8 +5,6 @@
 namespace fxfarm::frontend {
 namespace {
 
-Tensor index_select(Tensor x, std::int64_t dim, Tensor index);
-
 Type fresh(Tensor x) { return Type::contiguous(x.dtype(), x.sizes()); }
 
 /// The part of a scatter's source that the index does not reach would need a gradient of zeros, which eager lacks.
@@ -15,23 +13,10 @@ Tensor gathered_for(Tensor source, Tensor g, std::int64_t dim, Tensor index) {
   return gather(g, dim, index);
 }
 
-Tensor scatter_add(Tensor x, std::int64_t dim, Tensor index, Tensor source) {
-  return emit("aten.scatter_add.default", {x, dim, index, source}, fresh(x))
-      .derive(x, [](Tensor g) { return g; })
-      .derive(source, [=](Tensor g) { return gathered_for(source, g, dim, index); });
-}
-
 Tensor index_add(Tensor x, std::int64_t dim, Tensor index, Tensor source, const Scalar& alpha) {
   return emit("aten.index_add.default", {x, dim, index, source, alpha}, fresh(x))
-      .derive(x, [](Tensor g) { return g; })
+      .derive(x, unchanged)
       .derive(source, [=](Tensor g) { return scaled(reshape(index_select(g, dim, index), source.sizes()), alpha); });
-}
-
-Tensor index_select(Tensor x, std::int64_t dim, Tensor index) {
-  Shape sizes = x.sizes();
-  if (x.rank() > 0) sizes[x.dim(dim)] = index.numel();
-  return emit("aten.index_select.default", {x, dim, index}, Type::contiguous(x.dtype(), sizes))
-      .derive(x, [=](Tensor g) { return index_add(full(x.sizes(), 0, g.dtype()), dim, index, g, 1); });
 }
 
 Tensor index_fill(Tensor x, std::int64_t dim, Tensor index, const Scalar& value) {
@@ -79,27 +64,22 @@ Tensor searchsorted(Tensor sorted, Tensor x, bool narrow, bool right, const std:
               positions_type(x, narrow));
 }
 
-Tensor embedding(Tensor index, Tensor weight, std::optional<std::int64_t> padding, Unset /*max_norm*/,
-                 Ignored /*norm_type*/, bool by_frequency) {
-  decline_if(weight.rank() != 2, "the weight is no matrix");
-  const Expr rows = weight.size(0);
-  const Expr padding_row = !padding ? -1 : *padding < 0 ? rows + *padding : *padding;
-  Shape sizes = index.sizes();
-  sizes.push_back(weight.size(1));
-  return emit("aten.embedding.default", {weight, index, padding_row, by_frequency, false},
-              Type::contiguous(weight.dtype(), sizes))
-      .derive(weight, [=](Tensor g) {
-        return emit("aten.embedding_dense_backward.default", {g, index, rows, padding_row, by_frequency},
-                    fresh(weight));
-      });
-}
-
-Tensor one_hot(Tensor index, const Expr& classes) {
-  decline_if(less(classes, 0), "the number of classes depends on the values");
-  Shape sizes = index.sizes();
-  sizes.push_back(classes);
-  const Tensor zeros = full(sizes, 0, index.dtype());
-  return scatter(zeros, -1, unsqueeze(index, -1), 1);
+Tensor scatter_reduce(Tensor x, std::int64_t dim, Tensor index, Tensor source, const std::string& how, bool with_own) {
+  const Tensor y = emit("aten.scatter_reduce.two", {x, dim, index, source, how, with_own}, fresh(x));
+  derive_all({y}, {x, source}, [=](const Tensors& gradients, const Wanted&) {
+    decline_if(how == "prod", "there is no rule for a product");
+    // The elements that count towards a result share its gradient: all of a mean's, and those that equal an extreme.
+    const bool is_extreme = how != "sum" && how != "mean";
+    const DType dtype = x.dtype();
+    const Tensor own = is_extreme ? to(eq(x, y), dtype) : full(x.sizes(), 1, dtype);
+    const Tensor others = is_extreme ? to(eq(source, gather(y, dim, index)), dtype) : full(source.sizes(), 1, dtype);
+    const Tensor counted = with_own || is_extreme ? own : scatter(own, dim, index, 0);
+    const Tensor share = how == "sum" ? gradients[0] : gradients[0] / scatter_add(counted, dim, index, others);
+    const Tensor to_own = share * own;
+    return Tensors{with_own ? to_own : scatter(to_own, dim, index, 0),
+                   gathered_for(source, share, dim, index) * others};
+  });
+  return y;
 }
 
 }  // namespace
@@ -115,11 +95,29 @@ Tensor scatter(Tensor x, std::int64_t dim, Tensor index, const Operand& source) 
       .derive(source, [=](Tensor g) { return gathered_for(source.tensor(), g, dim, index); });
 }
 
+Tensor scatter_add(Tensor x, std::int64_t dim, Tensor index, Tensor source) {
+  return emit("aten.scatter_add.default", {x, dim, index, source}, fresh(x))
+      .derive(x, unchanged)
+      .derive(source, [=](Tensor g) { return gathered_for(source, g, dim, index); });
+}
+
+Tensor index_select(Tensor x, std::int64_t dim, Tensor index) {
+  Shape sizes = x.sizes();
+  if (x.rank() > 0) sizes[x.dim(dim)] = index.numel();
+  return emit("aten.index_select.default", {x, dim, index}, Type::contiguous(x.dtype(), sizes))
+      .derive(x, [=](Tensor g) { return index_add(full(x.sizes(), 0, g.dtype()), dim, index, g, 1); });
+}
+
 void add_scatter_rules(Rules& rules) {
   rules.add("gather", "input, dim, index, *, sparse_grad=False", gather);
   rules.add("take_along_dim", "input, indices, dim", take_along_dim);
   rules.add("scatter", "input, dim, index, src", scatter).in_place("scatter_");
-  rules.add("scatter", "input, dim, index, value", scatter).in_place("scatter_");
+  rules
+      .add("scatter", "input, dim, index, value",
+           [](Tensor x, std::int64_t dim, Tensor index, const Scalar& value) { return scatter(x, dim, index, value); })
+      .in_place("scatter_");
+  rules.add("scatter_reduce", "input, dim, index, src, reduce, *, include_self=True", scatter_reduce)
+      .in_place("scatter_reduce_");
   rules.add("scatter_add", "input, dim, index, src", scatter_add).in_place("scatter_add_");
   rules.add("index_select", "input, dim, index", index_select);
   rules.add("index_add", "input, dim, index, source, *, alpha=1", index_add).in_place("index_add_");
@@ -128,10 +126,6 @@ void add_scatter_rules(Rules& rules) {
   rules.add("masked_scatter", "input, mask, source", masked_scatter).in_place("masked_scatter_");
   rules.add("torch.bucketize", "input, boundaries, *, out_int32=False, right=False", bucketize);
   rules.add("torch.searchsorted", "sorted_sequence, input, *, out_int32=False, right=False, side=None", searchsorted);
-  rules.add("F.embedding",
-            "input, weight, padding_idx=None, max_norm=None, norm_type=2.0, scale_grad_by_freq=False, sparse=False",
-            embedding);
-  rules.add("F.one_hot", "tensor, num_classes=-1", one_hot);
 }
 
 }  // namespace fxfarm::frontend

@@ -178,7 +178,7 @@ Tensor diagonal(Tensor x, std::int64_t offset, std::int64_t dim1, std::int64_t d
 }
 
 void add_slicing_rules(Rules& rules) {
-  rules.add("aten.slice aten.slice.Tensor", "input, dim=0, start=None, end=None, step=1", slice);
+  rules.add("aten.slice", "input, dim=0, start=None, end=None, step=1", slice);
   rules.add("select", "input, dim, index", select);
   rules.add("narrow", "input, dim, start, length", narrow);
   for (const char* parameters : {"input, split_size, dim=0", "tensor, split_size_or_sections, dim=0"}) {

@@ -107,6 +107,24 @@ Tensor pairwise_distance(Tensor a, Tensor b, double order, double eps, bool keep
   return vector_norm(a - b + eps, order, {-1}, keepdim);
 }
 
+Tensor cdist(Tensor a, Tensor b, double order) {
+  a = contiguous(autocast_float(a));
+  b = contiguous(autocast_float(b));
+  decline_if(a.rank() < 2 || a.rank() != b.rank(), "the ranks differ");
+  Shape sizes = a.sizes();
+  sizes.back() = b.size(-2);
+  for (int d = 0; d < a.rank() - 2; ++d) decline_if(!equal(a.size(d), b.size(d)), "the batches differ");
+  const Tensor y = emit("aten._cdist_forward.default", {a, b, order, Arg()}, Type::contiguous(a.dtype(), sizes));
+  const auto gradient = [=](Tensor g, Tensor own, Tensor other, Tensor distances) {
+    return emit("aten._cdist_backward.default", {contiguous(g), own, other, order, contiguous(distances)},
+                Type::contiguous(own.dtype(), own.sizes()));
+  };
+  return y.derive(a, [=](Tensor g) { return gradient(g, a, b, y); }).derive(b, [=](Tensor g) {
+    const Tensor turned = transpose(g, -2, -1);
+    return gradient(turned, b, a, transpose(y, -2, -1));
+  });
+}
+
 }  // namespace
 
 Tensor vector_norm(Tensor x, double order, const Ints& dims, bool keepdim, MaybeDType dtype) {
@@ -124,13 +142,14 @@ void add_statistics_rules(Rules& rules) {
   add_spread_rules<deviation, false>(rules, "std");
   add_spread_rules<variance, true>(rules, "torch.var_mean");
   add_spread_rules<deviation, true>(rules, "torch.std_mean");
-  rules.add("logsumexp", "input, dim, keepdim=False", logsumexp);
+  rules.add("logsumexp torch._C._special.special_logsumexp", "input, dim, keepdim=False", logsumexp);
   rules.add("norm", "input, p=None, dim=None, keepdim=False, *, dtype=None", norm);
   rules.add("torch._C._linalg.linalg_vector_norm", "x, ord=2, dim=None, keepdim=False, *, dtype=None", vector_norm);
   rules.add("torch._C._linalg.linalg_norm", "input, ord=None, dim=None, keepdim=False, *, dtype=None", linalg_norm);
   rules.add("F.normalize", "input, p=2.0, dim=1, eps=1e-12, out=None", normalize);
   rules.add("torch.cosine_similarity", "x1, x2, dim=1, eps=1e-8", cosine_similarity);
   rules.add("torch.pairwise_distance", "x1, x2, p=2, eps=1e-6, keepdim=False", pairwise_distance);
+  rules.add("torch.cdist", "x1, x2, p=2.0, compute_mode='use_mm_for_euclid_dist_if_necessary'", cdist);
 }
 
 }  // namespace fxfarm::frontend

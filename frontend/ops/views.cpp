@@ -104,13 +104,6 @@ Tensor reversed_dims(Tensor x) {
   return permute(x, dims);
 }
 
-Tensors broadcast_tensors(Tensors tensors) {
-  Shape sizes;
-  for (const Tensor x : tensors) sizes = broadcast(sizes, x.sizes());
-  for (Tensor& x : tensors) x = x.sizes() == sizes ? x : expand(x, sizes);
-  return tensors;
-}
-
 Tensors meshgrid(Tensors axes, const std::optional<std::string>& indexing) {
   const bool swapped = indexing == "xy" && axes.size() > 1;
   if (swapped) std::swap(axes[0], axes[1]);
@@ -209,6 +202,13 @@ Tensor unsqueeze(Tensor x, std::int64_t dim) {
   return invertible(
       "aten.unsqueeze.default", {x, dim}, std::move(type), [=](Tensor parent) { return unsqueeze(parent, at); },
       [=](Tensor y) { return squeeze(y, at); });
+}
+
+Tensors broadcast_tensors(Tensors tensors) {
+  Shape sizes;
+  for (const Tensor x : tensors) sizes = broadcast(sizes, x.sizes());
+  for (Tensor& x : tensors) x = x.sizes() == sizes ? x : expand(x, sizes);
+  return tensors;
 }
 
 void add_view_rules(Rules& rules) {

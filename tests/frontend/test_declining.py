@@ -13,13 +13,30 @@ from support.eager import assert_like_eager, compile_afresh
     [
         (lambda x: x.sin().lgamma(), "method.lgamma"),
         (lambda x: torch.round(x, decimals=1), "decimals=1"),
-        (lambda x: x.prod(1), "a gradient of aten.prod.dim_int"),
+        (
+            lambda x: F.embedding_bag(x.argsort(1) % 3, x, mode="max"),
+            "the gradient of torch.nn.functional.embedding_bag",
+        ),
         (lambda x: F.binary_cross_entropy_with_logits(x, x.sigmoid()), "binary_cross_entropy_with_logits"),
         (lambda x: x.norm(0.5), "the gradient of method.norm"),
         (lambda x: x.to(torch.complex64).abs(), "complex64"),
         (lambda x: torch._neg_view(x) + 1, "torch._neg_view"),
+        (lambda x: F.mse_loss(x, x.sin(), size_average=False), "mse_loss"),
+        (lambda x: x.detach().clamp(torch.tensor(-0.5), 0.5), "one bound is a tensor"),
+        (lambda x: x.sin().gt_(0), "ends the history"),
     ],
-    ids=["op", "keyword", "gradient", "one operand's gradient", "argument of a gradient", "dtype", "view"],
+    ids=[
+        "op",
+        "keyword",
+        "gradient",
+        "one operand's gradient",
+        "argument of a gradient",
+        "dtype",
+        "view",
+        "False for None",
+        "mixed bounds",
+        "comparison in place",
+    ],
 )
 def test_a_call_without_a_rule(function, named):
     x = torch.randn(3, 4, requires_grad=True)

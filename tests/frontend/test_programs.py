@@ -162,6 +162,29 @@ def test_autocast_regions_nest(dtype):
         assert_traced("native", f, module, torch.randn(4, 8), torch.arange(4))
 
 
+def test_the_fused_layers_of_torch_nn():
+    def f(layer, x, padding):
+        attended, weights = layer.self_attn(x, x, x, key_padding_mask=padding)
+        return (
+            layer(x, src_key_padding_mask=padding),
+            attended,
+            weights,
+            layer.self_attn(x, x, x, need_weights=False)[0],
+        )
+
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    with torch.no_grad():
+        assert_traced("native", f, layer, torch.randn(2, 3, 8), torch.tensor([[0, 0, 1], [0, 0, 0]]).bool())
+
+
+def test_experts_multiply_their_own_rows():
+    def f(rows, experts, ends):
+        return F.grouped_mm(rows, experts.transpose(1, 2), offs=ends)
+
+    rows, experts = (leaf(*shape).detach().bfloat16().requires_grad_() for shape in ((7, 8), (3, 16, 8)))
+    assert_traced("native", f, rows, experts, torch.tensor([2, 2, 7], dtype=torch.int32))
+
+
 def test_the_default_dtype_is_followed():
     torch.set_default_dtype(torch.float64)
     try:
@@ -256,7 +279,7 @@ def test_one_graph_serves_all_batch_sizes_and_lengths():
         heads = x.view(batch, length, 2, -1).transpose(1, 2)
         mixed = F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).transpose(1, 2)
         shifted = torch.cat([mixed.reshape(batch, length, -1)[:, 1:], x[:, -1:]], 1) + torch.arange(length)[:, None]
-        return shifted.mean(1), shifted.var(0), shifted.flatten(0, 1).softmax(0)
+        return shifted.mean(1), shifted.var(0), shifted.flatten(0, 1).softmax(0), torch.tensor([[batch, 2, length]])
 
     assert graphs_for(f, [(3, 5, 8), (7, 6, 8), (4, 9, 8)]) == 1
 

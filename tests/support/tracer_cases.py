@@ -39,6 +39,7 @@ ARGUMENTS = {
     "labels": lambda: torch.tensor([2, 0, 1]),
 }
 CHANNELS_LAST = torch.channels_last
+aten = torch.ops.aten
 
 
 def assigned(x, subscript, value):
@@ -83,6 +84,13 @@ CASES = {
         lambda x, row: (augmented(x, row), (x * 2).float().add_(row)),
         lambda i, j: (i + j, i / j, i // j, 7 // j, 7 % j, j * 1.5, j**2, j + True),
         lambda j, one, mask: (j * one, j.float() * one, mask + mask, mask * 2, j.half() + j.bfloat16()),
+        lambda x, row: (torch.rsub(x, row, alpha=2), x.copysign(row), x.copysign(-1)),
+        lambda x, row: (
+            aten.add.Tensor(x, row, alpha=2),
+            aten.mul(x, 3),
+            aten.gelu.default(x),
+            aten.view(x * 1, [3, 2, 2]),
+        ),
     ],
     "math": [
         lambda x: (x.abs(), x.sign(), x.ceil(), x.floor(), x.round(), x.trunc(), x.frac()),
@@ -93,6 +101,7 @@ CASES = {
         lambda positive: (positive.sqrt(), positive.rsqrt(), positive.reciprocal()),
         lambda x, mask: x.masked_fill(mask, torch.inf).nan_to_num(posinf=9.0),
         lambda i: (i.sin(), i.sqrt(), i.abs(), i.floor()),
+        lambda x, unit: (x.sinc(), x.deg2rad(), x.rad2deg(), unit.logit(), torch.special.logit(x, 0.25)),
     ],
     "logic": [
         lambda x, row: (x == row, x != 0, x < row, x <= 0.5, 0 > x, x >= row),  # noqa: SIM300
@@ -105,6 +114,14 @@ CASES = {
         lambda x: (x.clamp(-1, 0.5), x.clamp(min=0), x.clip(max=1), x.clamp_min(0.5), x.clamp_max(0)),
         lambda x, y, z: x.clamp(y, z),
         lambda x, row, i: (x.clamp(min=row), x.clamp(max=row), i.clamp(0.5, 1)),
+        lambda x, i, j: (
+            torch.isin(i, j),
+            x.isclose(x * 1.1, 0.05, 0.06),
+            (1 / x).isposinf(),
+            (1 / x).isneginf(),
+            x.signbit(),
+        ),
+        lambda x: (x.clamp(0.5, 0.5), x.clamp(1, -1)),
     ],
     "activation": [
         lambda x: (F.relu(x), F.relu(x * 1, inplace=True), F.relu6(x * 4), F.hardtanh(x), F.threshold(x, 0.5, 3)),
@@ -114,6 +131,7 @@ CASES = {
         lambda x, row: (F.softsign(x), F.tanhshrink(x), F.prelu(x, row), F.prelu(x, row[:1])),
         lambda x: (x.softmax(0), F.softmax(x, -1), F.log_softmax(x, 1), x.log_softmax(0), F.softmin(x, 1)),
         lambda i: F.softmax(i, 1, dtype=torch.float64),
+        lambda x, cube: (F.rrelu(x), F.softmax(x), F.log_softmax(cube)),
     ],
     "conversion": [
         lambda x, i: (x.float(), x.long(), x.bool(), i.to(x), i.type_as(x), x.type(torch.int16), x.to("cpu")),
@@ -121,6 +139,7 @@ CASES = {
         lambda image: (image.to(memory_format=CHANNELS_LAST), image.contiguous(memory_format=CHANNELS_LAST)),
         lambda x: (x.detach() * x, x.data * x, x.T * 2, x.mT * 2),
         lambda x, row, one: (x.clone().copy_(row), x.clone().fill_(2), x.clone().fill_(one), x.clone().zero_()),
+        lambda x, i: (x.type(torch.FloatTensor), (i * 2.0).detach_()),
     ],
     "views": [
         lambda cube: (cube.reshape(-1, 4), cube.transpose(0, 2).reshape(4, 6), cube.flatten(1), cube.ravel()),
@@ -153,11 +172,8 @@ CASES = {
             x.index_copy(0, labels, y),
             x.index_fill(1, labels, 3),
         ),
-        lambda weight, i: (
-            F.embedding(i, weight),
-            F.embedding(i, weight, -4, scale_grad_by_freq=True),
-            F.one_hot(i, 5),
-        ),
+        lambda x, y, i: [x.scatter_reduce(0, i, y, how) for how in ("sum", "mean", "amax")],
+        lambda x, y, i: [x.scatter_reduce(1, i, y, how, include_self=False) for how in ("sum", "mean", "amin")],
     ],
     "joining": [
         lambda one, row: (torch.atleast_1d(one), torch.atleast_2d(row)),
@@ -176,6 +192,8 @@ CASES = {
         lambda x: (x.repeat(2, 1, 2), x.tile(2), x.repeat_interleave(2, 0), x.repeat_interleave(3)),
         lambda x: (x.flip(0, 1), x.roll(1), x.roll((1, -2), (0, 1)), x.tril(), x.triu(1), x.diff(prepend=x)),
         lambda pixels: (F.pixel_shuffle(pixels, 2), F.pixel_unshuffle(pixels, 2)),
+        lambda x, image: (x.flipud(), x.fliplr(), x.rot90(), x.rot90(-1), x.diff(2), F.channel_shuffle(image.contiguous(), 2)),
+        lambda x: torch.constant_pad_nd(x, (1, 2), 3),
     ],
     "factories": [
         lambda x: torch.arange(4, -2, -2.0, dtype=torch.int64),
@@ -205,6 +223,19 @@ CASES = {
         lambda x, pixels: (F.dropout(x, 0.3), F.dropout(x, 0.3, False), F.dropout(x, 1.0), F.dropout2d(pixels, 0.4)),
         lambda x: (torch.rand(2, 3), torch.randn_like(x), torch.randint(5, (4,)), torch.rand_like(x), torch.randn(20)),
         lambda x: (torch.rand(3), x.new_empty(5).bernoulli_(0.3), F.dropout(x * 1, 0.5, inplace=True))[1:],
+        lambda x, cube, volume: (
+            F.dropout1d(x),
+            F.dropout2d(cube),
+            F.dropout3d(volume),
+            F.alpha_dropout(x.contiguous(), 0.3, True),
+        ),
+        lambda x, unit: (
+            F.gumbel_softmax(x, 0.5),
+            F.gumbel_softmax(x, hard=True),
+            unit.bernoulli(),
+            unit.multinomial(2),
+        ),
+        lambda x: (torch.randperm(7), x.new_empty(5).exponential_(2)),
     ],
     "reductions": [
         lambda i: (*i.cummax(1), *i.cummin(0), i.cumprod(1)),
@@ -221,6 +252,21 @@ CASES = {
         lambda mask, i: (mask.any(), mask.all(1), i.any((0, 1), True), i.count_nonzero(0), i.prod(), i.prod(1)),
         lambda x, mask: (x.cumsum(1), mask.cumsum(0), *x.sort(dim=0, stable=True), x.argsort(stable=True)),
         lambda u: (*u.sort(descending=True), *u.topk(2), u.topk(1, 0, largest=False).values),
+        lambda x, cube: (
+            x.prod(),
+            cube.prod(1),
+            cube.prod(-1, True),
+            cube.cumprod(2),
+            *cube.cummax(1),
+            (x * 1).cumsum_(0),
+        ),
+        lambda x, u, mask: (
+            x.median(),
+            *u.median(1),
+            *u.kthvalue(2, 0, True),
+            x.masked_fill(mask, torch.nan).nansum(1),
+        ),
+        lambda x: x.histc(4, -1, 1),
     ],
     "statistics": [
         lambda x: (x.var(), x.var(1, False, True), x.var(False), x.std(0, correction=2), *torch.var_mean(x, 1)),
@@ -232,6 +278,7 @@ CASES = {
             F.cosine_similarity(x * 0.01, row, eps=0.1),
             F.pairwise_distance(x, row),
         ),
+        lambda x, u, weight: (torch.cdist(u, weight), torch.cdist(x, x * 2, 1)),
     ],
     "products": [
         lambda x, cube: F.bilinear(x[:, :3], x, cube, x[0, :2]),
@@ -245,6 +292,7 @@ CASES = {
             F.linear(cube.transpose(0, 1), weight, bias),
             F.linear(row, weight),
         ),
+        lambda cube, wave, x: (torch.tensordot(cube, x), torch.tensordot(cube, wave, ([2, 0], [1, 0]))),
     ],
     "einsum": [
         lambda q, k: (torch.einsum("bhid,bhjd->bhij", q, k), torch.einsum("...id,...jd->...ji", q, k)),
@@ -279,6 +327,7 @@ CASES = {
             need_weights=False,
             training=False,
         )[0],
+        lambda x, packed, square, mask: attend(x, x * 2, packed, square, key_padding_mask=mask[0, :3]),
     ],
     "convolution": [
         lambda image, kernel, row: (
@@ -326,6 +375,18 @@ CASES = {
             F.interpolate(image, (3, 8), mode="bilinear", align_corners=True),
             F.interpolate(image, scale_factor=1.5, mode="bicubic"),
         ),
+        lambda wave, volume: (
+            *F.max_pool1d(wave, 2, return_indices=True),
+            *F.adaptive_max_pool3d(volume, 2, return_indices=True),
+        ),
+        lambda pixels: F.max_unpool2d(*F.max_pool2d(pixels, 2, return_indices=True), 2),
+        lambda image, wave: (
+            F.lp_pool2d(image, 2, (2, 3)),
+            F.lp_pool1d(wave, 2, 3, 2),
+            F.local_response_norm(image.contiguous(), 2, 0.5),
+            F.local_response_norm(wave, 3),
+        ),
+        lambda cube: F.affine_grid(cube[:, :2, :3], (2, 1, 3, 4), align_corners=True),
     ],
     "normalization": [
         lambda cube, row, x: (
@@ -345,6 +406,11 @@ CASES = {
             F.batch_norm(image, None, None, training=True),
         ),
         lambda u, column, row: (torch._weight_norm(u, column, 0), torch._weight_norm(u, row[None], 1)),
+        lambda image, row: (
+            F.instance_norm(image, row.detach(), row.detach().exp(), row, use_input_stats=False),
+            torch.batch_norm(image, row, row * 2, None, None, True, 0.1, 1e-3, False),
+            torch.layer_norm(image, (5,), None, None, 1e-3, False),
+        ),
     ],
     "losses": [
         lambda x, labels: (
@@ -375,5 +441,52 @@ CASES = {
         ),
         lambda x, y, mask: (F.margin_ranking_loss(x, y, mask * 2.0 - 1, 0.5), F.hinge_embedding_loss(x, mask * 2 - 1)),
         lambda u, v, x, mask: (F.cosine_embedding_loss(u, v, mask[:, 0] * 2 - 1), F.triplet_margin_loss(u, v, x)),
+        lambda x, row, u, v: (F.mse_loss(x, row), F.huber_loss(row, x), F.triplet_margin_loss(u, v, x, swap=True)),
+        lambda x, mask, row: (
+            F.soft_margin_loss(x, mask.to(x) * 2 - 1),
+            F.multilabel_soft_margin_loss(x, mask.to(x), row),
+        ),
+        lambda x, labels, unit: (
+            F.multi_margin_loss(x, labels, 2),
+            F.poisson_nll_loss(x, unit),
+            F.poisson_nll_loss(unit, x, False),
+        ),
+    ],
+    "embedding": [
+        lambda weight, i: (
+            F.embedding(i, weight),
+            F.embedding(i, weight, -4, scale_grad_by_freq=True),
+            F.one_hot(i, 5),
+        ),
+        lambda weight, i, u: (
+            F.embedding_bag(i, weight, padding_idx=1),
+            F.embedding_bag(i, weight, mode="sum", per_sample_weights=u.detach()),
+        ),
+        lambda weight, i: (
+            F.embedding_bag(i.flatten(), weight, torch.tensor([0, 5, 5, 9])),
+            F.embedding_bag(i, weight.detach(), mode="max"),
+        ),
+    ],
+    "matrices": [
+        lambda x, row, cube: (row.diag(-1), x.diag(1), cube.diag_embed(1, 2, 0), x.trace(), (x * 1).fill_diagonal_(7)),
+        lambda x, y, row: (
+            x.contiguous().kron(row),
+            torch.linalg.cross(x, y, dim=0),
+            x.cross(y[:, :1].expand(3, 4), 0),
+        ),
+        lambda square, weight: (
+            torch.linalg.solve_triangular(square, weight.t(), upper=False, unitriangular=True),
+            torch.linalg.solve_triangular(square.exp(), square, upper=True),
+        ),
+    ],
+    "recurrent": [
+        lambda x, y, square, row: (
+            torch.rnn_tanh_cell(x, y, square, square * 2, row, row),
+            torch.rnn_relu_cell(x, y, square, square),
+        ),
+        lambda x, y, packed: torch.gru_cell(x, y, packed, packed.sin(), packed[:, 0], packed[:, 1]),
+        lambda x, y, z, packed: torch.lstm_cell(
+            x, (y[:, :3], z[:, :3]), packed, packed[:, 1:], packed[:, 0], packed[:, 1]
+        ),
     ],
 }
