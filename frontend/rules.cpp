@@ -22,6 +22,10 @@ std::vector<std::string> words_of(std::string_view text) {
 
 std::vector<std::string> full_names(const std::string& name) {
   if (name.starts_with("F.")) return {"torch.nn.functional" + name.substr(1), "torch._C._nn" + name.substr(1)};
+  if (name.starts_with("operator.")) {
+    const std::string stem = name.substr(name.find('.') + 1);
+    return {name, "method.__" + stem + (stem.ends_with('_') ? "_" : "__")};
+  }
   if (name.find('.') == std::string::npos) return {"torch." + name, "method." + name};
   return {name};
 }
@@ -75,6 +79,13 @@ Tensor write_result(Tensor self, Tensor result) {
   if (result == self || !self) return result;  // as in `number += tensor`
   decline_if(category(result.dtype()) > category(self.dtype()), "the result cannot be cast to the tensor's dtype");
   return overwrite(self, result);
+}
+
+/// `out=` neither follows autocast nor casts here, and random ops fill it in the order of its memory.
+Tensor write_out(Tensor out, const Tensors& results) {
+  decline_if(results.size() != 1 || tracing().autocast.enabled, "it has several results, or is under autocast");
+  decline_if(results[0].dtype() != out.dtype() || !is_contiguous(out), "`out` has another dtype or is not contiguous");
+  return overwrite(out, clone(results[0]));
 }
 
 Tensor take_shape(Tensor self, Tensor view) {
@@ -182,6 +193,12 @@ std::optional<Tensors> Rules::apply(Overload overload, const ArgList& bound) {
 }
 
 Tensors Rules::call(const std::string& op, const ArgList& args, const std::vector<ir::Keyword>& keywords) const {
+  const auto is_out = [](const ir::Keyword& keyword) { return keyword.name == "out" && keyword.value.is_value(); };
+  if (const auto out = std::ranges::find_if(keywords, is_out); out != keywords.end()) {
+    std::vector<ir::Keyword> others = keywords;
+    std::erase_if(others, is_out);
+    return {write_out(Tensor::of(out->value), call(op, args, others))};
+  }
   const std::vector<Overload>* overloads = overloads_of(op);
   decline_if(overloads == nullptr, "there is no rule for it");
   for (const Overload overload : *overloads) {

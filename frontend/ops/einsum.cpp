@@ -65,9 +65,17 @@ Equation parse(std::string text, const Tensors& operands) {
 
 /// A view of `x` with one dimension for each label of `order`.
 Tensor aligned(Tensor x, Labels labels, const Labels& order) {
+  for (const Label label : order) {
+    while (std::ranges::count(labels, label) > 1) {
+      const auto first = std::ranges::find(labels, label);
+      const auto second = std::find(first + 1, labels.end(), label);
+      x = diagonal(x, 0, first - labels.begin(), second - labels.begin());
+      labels.erase(second);
+      std::rotate(first, first + 1, labels.end());  // The diagonal comes last.
+    }
+  }
   Ints dims;
   for (const Label label : order) {
-    decline_if(std::ranges::count(labels, label) > 1, "a term repeats a label");
     dims.push_back(std::ranges::find(labels, label) - labels.begin());
     if (dims.back() < x.rank()) continue;
     x = unsqueeze(x, -1);

@@ -98,6 +98,12 @@ Tensor constant(const ArgList& numbers, DType dtype, const Shape& sizes) {
   return emit(ir::constant_op, {ir::Bytes{std::move(bytes)}}, Type::contiguous(dtype, sizes));
 }
 
+/// `torch.tensor` of a tensor.
+Tensor copied(Tensor x, MaybeDType dtype) {
+  const NoGrad no_grad;
+  return clone(to(x, dtype.value_or(x.dtype())));
+}
+
 }  // namespace
 
 ArgList with_options(ArgList args, DType dtype) {
@@ -163,6 +169,13 @@ void add_factory_rules(Rules& rules) {
   rules.add("torch.arange", "start, end, step=1, *, dtype=None", arange_from);
   rules.add("torch.linspace", "start, end, steps, *, dtype=None", linspace);
   rules.add("torch.eye", "n, m=None, *, dtype=None", eye);
+  rules.add("torch.hann_window", "window_length, periodic=True, *, dtype=None",
+            [](const Expr& length, bool periodic, MaybeDType wanted) {
+              const DType dtype = wanted.value_or(default_dtype());
+              return emit("aten.hann_window.periodic", with_options({length, periodic}, dtype),
+                          Type::contiguous(dtype, {length}));
+            });
+  rules.add("torch.tensor", "data, dtype=None", copied);
   rules.add("torch.tensor torch.as_tensor torch._refs.tensor", "data, dtype=None", literal);
 
   const char* from_self = "input, *size, dtype=None";

@@ -149,8 +149,8 @@ Tensors setitem(Tensor x, const Arg& subscript, Operand value) {
 }  // namespace
 
 void add_indexing_rules(Rules& rules) {
-  rules.add("operator.getitem method.__getitem__", "input, subscript", getitem);
-  rules.add("operator.setitem method.__setitem__", "input, subscript, value", setitem);
+  rules.add("operator.getitem", "input, subscript", getitem);
+  rules.add("operator.setitem", "input, subscript, value", setitem);
   rules.add("index_put", "input, indices, values, accumulate=False", index_put).in_place("index_put_");
 }
 

@@ -152,13 +152,9 @@ void add_logic_rules(Rules& rules) {
       .add("bitwise_not operator.invert", "input",
            [](Tensor x) { return pointwise("aten.bitwise_not.default", {x}, x.dtype()); })
       .in_place("bitwise_not_");
-  rules
-      .add("bitwise_and operator.and_ method.__and__", "input, other",
-           [](In a, In b) { return bitwise("bitwise_and", a, b); })
+  rules.add("bitwise_and operator.and_", "input, other", [](In a, In b) { return bitwise("bitwise_and", a, b); })
       .in_place("bitwise_and_ operator.iand");
-  rules
-      .add("bitwise_or operator.or_ method.__or__", "input, other",
-           [](In a, In b) { return bitwise("bitwise_or", a, b); })
+  rules.add("bitwise_or operator.or_", "input, other", [](In a, In b) { return bitwise("bitwise_or", a, b); })
       .in_place("bitwise_or_ operator.ior");
   rules.add("bitwise_xor operator.xor", "input, other", [](In a, In b) { return bitwise("bitwise_xor", a, b); })
       .in_place("bitwise_xor_ operator.ixor");

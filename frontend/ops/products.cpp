@@ -213,6 +213,7 @@ void add_product_rules(Rules& rules) {
   rules.add("addmm", "input, mat1, mat2, *, beta=1, alpha=1", addmm);
   rules.add("baddbmm", "input, batch1, batch2, *, beta=1, alpha=1", baddbmm);
   rules.add("dot", "input, tensor", dot);
+  rules.add("vdot", "input, other", dot);
   rules.add("mv", "input, vec", mv);
   rules.add("outer ger", "input, vec2", outer);
   rules.add("matmul operator.matmul torch._C._linalg.linalg_matmul", "input, other", matmul);

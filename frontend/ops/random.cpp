@@ -29,6 +29,11 @@ Tensor randint(const Expr& low, const Expr& high, const Shape& sizes, MaybeDType
   return drawn_in_shape("aten.randint.low", {low, high, sizes}, dtype.value_or(DType::int64));
 }
 
+Tensor randint_like(Tensor x, const Expr& low, const Expr& high, MaybeDType dtype) {
+  decline_if(!is_contiguous(x), "the tensor is not contiguous");
+  return randint(low, high, x.sizes(), dtype.value_or(x.dtype()));
+}
+
 Tensor bernoulli(Tensor x, double p) {
   return drawn("aten.bernoulli.p", {x, p, Arg()}, Type::contiguous(x.dtype(), x.sizes()));
 }
@@ -43,25 +48,31 @@ Tensor redrawn(std::string_view op, ArgList args) {
 
 bool drops_nothing(Tensor x, double p, bool training) { return !training || p == 0 || is_empty(x); }
 
+Tensor one_for_each_channel(Tensor x) {
+  decline_if(x.rank() < 2, "the tensor has no channels");
+  Shape sizes(x.rank(), 1);
+  std::copy_n(x.sizes().begin(), 2, sizes.begin());
+  return empty(sizes, x.dtype());
+}
+
 /// Drops whole channels. A tensor of the rank `unbatched` has them first.
 template <int unbatched>
 Tensor channel_dropout(Tensor x, double p, bool training) {
   if (drops_nothing(x, p, training)) return x;
-  decline_if(x.rank() < 2 || p == 1, "the tensor has no channels, or all is dropped");
+  decline_if(p == 1, "all is dropped");
   decline_if(unbatched > 0 && x.rank() != unbatched && x.rank() != unbatched + 1, "the rank does not suit it");
   if (x.rank() == unbatched) return squeeze(channel_dropout<0>(unsqueeze(x, 0), p, training), 0);
-  Shape sizes(x.rank(), 1);
-  std::copy_n(x.sizes().begin(), 2, sizes.begin());
-  return x * (bernoulli(empty(sizes, x.dtype()), 1 - p) / (1 - p));
+  return x * (bernoulli(one_for_each_channel(x), 1 - p) / (1 - p));
 }
 
 /// Dropped elements take SELU's limit, and the result keeps the mean and variance of a standard normal input.
+template <bool by_channel>
 Tensor alpha_dropout(Tensor x, double p, bool training) {
   if (drops_nothing(x, p, training)) return x;
   decline_if(p == 1 || !is_contiguous(x), "all is dropped, or the tensor is not contiguous");
   constexpr double limit = 1.7580993408473766;
   const double scale = 1 / std::sqrt((limit * limit * p + 1) * (1 - p));
-  const Tensor kept = bernoulli(x, 1 - p);
+  const Tensor kept = bernoulli(by_channel ? one_for_each_channel(x) : x, 1 - p);
   const Tensor shift = (kept - 1) * (limit * scale) + limit * scale * p;
   return x * (kept * scale) + shift;
 }
@@ -111,7 +122,8 @@ void add_random_rules(Rules& rules) {
   rules.add("F.dropout1d", dropping, channel_dropout<2>);
   rules.add("F.dropout2d", dropping, channel_dropout<0>);
   rules.add("F.dropout3d", dropping, channel_dropout<4>);
-  rules.add("F.alpha_dropout", "input, p=0.5, training=False, inplace=False", alpha_dropout);
+  rules.add("F.alpha_dropout", "input, p=0.5, training=False, inplace=False", alpha_dropout<false>);
+  rules.add("F.feature_alpha_dropout", "input, p=0.5, training=False, inplace=False", alpha_dropout<true>);
   rules.add("F.gumbel_softmax", "logits, tau=1, hard=False, eps=1e-10, dim=-1", gumbel_softmax);
 
   rules.add("torch.rand", "*size, dtype=None", [](Sizes sizes, MaybeDType dtype) {
@@ -123,10 +135,18 @@ void add_random_rules(Rules& rules) {
   rules.add("torch.randint", "low, high, size, *, dtype=None", randint);
   rules.add("torch.randint", "high, size, *, dtype=None",
             [](const Expr& high, Sizes sizes, MaybeDType dtype) { return randint(0, high, sizes, dtype); });
+  rules.add("torch.randint_like", "input, low, high, *, dtype=None", randint_like);
+  rules.add("torch.randint_like", "input, high, *, dtype=None",
+            [](Tensor x, const Expr& high, MaybeDType dtype) { return randint_like(x, 0, high, dtype); });
   rules.add("torch.randperm", "n, *, dtype=None", [](const Expr& count, MaybeDType wanted) {
     const DType dtype = wanted.value_or(DType::int64);
     return drawn("aten.randperm.default", with_options({count}, dtype), Type::contiguous(dtype, {count}));
   });
+  rules.add("torch.normal", "mean, std, size, *, dtype=None",
+            [](double mean, double deviation, Sizes sizes, MaybeDType dtype) {
+              return redrawn("aten.normal_functional.default",
+                             {empty(sizes, dtype.value_or(default_dtype())), mean, deviation});
+            });
   rules.add("multinomial", "input, num_samples, replacement=False", multinomial);
   rules.add("bernoulli", "input", coin_flips);
   const char* like_self = "input, *, dtype=None, memory_format=None";

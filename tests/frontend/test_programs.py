@@ -177,6 +177,10 @@ def test_the_fused_layers_of_torch_nn():
         assert_traced("native", f, layer, torch.randn(2, 3, 8), torch.tensor([[0, 0, 1], [0, 0, 0]]).bool())
 
 
+def test_spectral_norm_writes_its_vectors_through_out():
+    assert_traced("native", apply, nn.utils.parametrizations.spectral_norm(nn.Linear(4, 5)), torch.randn(3, 4))
+
+
 def test_experts_multiply_their_own_rows():
     def f(rows, experts, ends):
         return F.grouped_mm(rows, experts.transpose(1, 2), offs=ends)

@@ -91,6 +91,7 @@ CASES = {
             aten.gelu.default(x),
             aten.view(x * 1, [3, 2, 2]),
         ),
+        lambda x, i: (x.__mul__(2), i.__and__(1), torch.add(i, 1, out=i.new_zeros(2, 3, 4)[1])),
     ],
     "math": [
         lambda x: (x.abs(), x.sign(), x.ceil(), x.floor(), x.round(), x.trunc(), x.frac()),
@@ -192,7 +193,14 @@ CASES = {
         lambda x: (x.repeat(2, 1, 2), x.tile(2), x.repeat_interleave(2, 0), x.repeat_interleave(3)),
         lambda x: (x.flip(0, 1), x.roll(1), x.roll((1, -2), (0, 1)), x.tril(), x.triu(1), x.diff(prepend=x)),
         lambda pixels: (F.pixel_shuffle(pixels, 2), F.pixel_unshuffle(pixels, 2)),
-        lambda x, image: (x.flipud(), x.fliplr(), x.rot90(), x.rot90(-1), x.diff(2), F.channel_shuffle(image.contiguous(), 2)),
+        lambda x, image: (
+            x.flipud(),
+            x.fliplr(),
+            x.rot90(),
+            x.rot90(-1),
+            x.diff(2),
+            F.channel_shuffle(image.contiguous(), 2),
+        ),
         lambda x: torch.constant_pad_nd(x, (1, 2), 3),
     ],
     "factories": [
@@ -217,6 +225,7 @@ CASES = {
             torch.tensor([True]),
             torch.tensor([0.1, 2], dtype=x.dtype),
         ),
+        lambda x: (torch.tensor(x) * x, torch.hann_window(5, False)),
     ],
     "random": [
         lambda x: (x.new_empty(2, 3).uniform_(-1, 2), x.new_empty(20).normal_(1, 3)),
@@ -236,6 +245,11 @@ CASES = {
             unit.multinomial(2),
         ),
         lambda x: (torch.randperm(7), x.new_empty(5).exponential_(2)),
+        lambda image: (F.feature_alpha_dropout(image.contiguous(), 0.3, True), torch.normal(1, 2, (20,))),
+        lambda i: (
+            torch.randint_like(i.contiguous(), 5),
+            torch.randint_like(i.contiguous(), -3, 3, dtype=torch.float32),
+        ),
     ],
     "reductions": [
         lambda i: (*i.cummax(1), *i.cummin(0), i.cumprod(1)),
@@ -293,6 +307,7 @@ CASES = {
             F.linear(row, weight),
         ),
         lambda cube, wave, x: (torch.tensordot(cube, x), torch.tensordot(cube, wave, ([2, 0], [1, 0]))),
+        lambda row: row.vdot(row * 2),
     ],
     "einsum": [
         lambda q, k: (torch.einsum("bhid,bhjd->bhij", q, k), torch.einsum("...id,...jd->...ji", q, k)),
@@ -305,6 +320,7 @@ CASES = {
             torch.einsum("ij,jk,lk->li", x, square, weight),
             torch.einsum("ij,kl->k", x, weight),
         ),
+        lambda square, cube: (torch.einsum("ii", square), torch.einsum("iji,j->ji", cube[:, :, :2], square[0, :3])),
     ],
     "attention": [
         lambda q, k: (
