@@ -54,8 +54,8 @@ const ArgList* items_tagged(const Arg& arg, std::string_view tag);
 class Rules {
  public:
   /// Adds a rule for calls of `names`, which are separated by spaces. A bare name stands for the function in `torch`
-  /// and the tensor method, and "F.name" for `torch.nn.functional` and the C function behind it. An ATen op without
-  /// rules of its own takes those of its bare name. Rules of one name are tried in order.
+  /// and the tensor method, "F.name" for `torch.nn.functional` and the C function behind it, and "operator.name" also
+  /// for the special method. An ATen op without rules takes those of its bare name. A name's rules are tried in order.
   ///
   /// `parameters` reads as in Python: "input, dim=None, *, dtype=None" or "input, *sizes". They go to `function` in
   /// that order. Those past its last must have their default value, except `inplace`, which works as in PyTorch.

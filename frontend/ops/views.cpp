@@ -226,8 +226,8 @@ void add_view_rules(Rules& rules) {
   rules.add("permute", "input, *dims", permute);
   rules.add("transpose swapdims swapaxes", "input, dim0, dim1", transpose).reshaping("transpose_");
   rules.add("t", "input", transposed).reshaping("t_");
-  rules.add("aten.numpy_T", "input", reversed_dims);
-  rules.add("aten.mT adjoint", "input", [](Tensor x) { return transpose(x, -2, -1); });
+  rules.add("aten.numpy_T aten.matrix_H", "input", reversed_dims);
+  rules.add("aten.mT aten.mH adjoint", "input", [](Tensor x) { return transpose(x, -2, -1); });
   rules.add("movedim moveaxis", "input, source, destination", movedim);
   rules.add("squeeze", "input", [](Tensor x) { return squeeze_dims(x, dims_of(x)); }).reshaping("squeeze_");
   rules.add("squeeze", "input, dim", squeeze).reshaping("squeeze_");

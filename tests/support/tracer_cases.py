@@ -138,7 +138,7 @@ CASES = {
         lambda x, i: (x.float(), x.long(), x.bool(), i.to(x), i.type_as(x), x.type(torch.int16), x.to("cpu")),
         lambda x: (x.to(x.device, torch.float32), x.to(copy=True), x.t().clone(), x.t().contiguous(), x.contiguous()),
         lambda image: (image.to(memory_format=CHANNELS_LAST), image.contiguous(memory_format=CHANNELS_LAST)),
-        lambda x: (x.detach() * x, x.data * x, x.T * 2, x.mT * 2),
+        lambda x: (x.detach() * x, x.data * x, x.T * 2, x.mT * 2, x.H * 2, x.mH * 2),
         lambda x, row, one: (x.clone().copy_(row), x.clone().fill_(2), x.clone().fill_(one), x.clone().zero_()),
         lambda x, i: (x.type(torch.FloatTensor), (i * 2.0).detach_()),
     ],

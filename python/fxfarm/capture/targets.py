@@ -12,7 +12,14 @@ _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _ALIASES = {"_operator": "operator", "torch.functional": "torch", "torch.fx.experimental.symbolic_shapes": "torch"}
 _ARITHMETIC_MODULES = ("operator", "math", "builtins")
 # PyTorch's identity is in the key, and fixes what these do. Its other modules have functions that read side tables.
-_KNOWN_MODULES = ("torch", "torch.nn.functional", "torch.nn.init", "torch.amp.autocast_mode", "torch._tensor")
+_KNOWN_MODULES = (
+    "torch",
+    "torch._refs",
+    "torch.nn.functional",
+    "torch.nn.init",
+    "torch.amp.autocast_mode",
+    "torch._tensor",
+)
 # Higher-order ops that do nothing but run their nested graphs, although PyTorch does not mark them as cacheable.
 _KNOWN_WRAPPERS = frozenset(
     {
