@@ -280,7 +280,7 @@ def graphs_for(function, shapes):
 def test_one_graph_serves_all_batch_sizes_and_lengths():
     def f(x):
         batch, length, _ = x.shape
-        heads = x.view(batch, length, 2, -1).transpose(1, 2)
+        heads = x.view(x.size()[:-1] + (2, -1)).transpose(1, 2)  # noqa: RUF005
         mixed = F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).transpose(1, 2)
         shifted = torch.cat([mixed.reshape(batch, length, -1)[:, 1:], x[:, -1:]], 1) + torch.arange(length)[:, None]
         return shifted.mean(1), shifted.var(0), shifted.flatten(0, 1).softmax(0), torch.tensor([[batch, 2, length]])

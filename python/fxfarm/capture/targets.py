@@ -60,7 +60,7 @@ def describe_function(function: Any) -> Target:
     importable = getattr(sys.modules.get(module), name, None) is function
     listed = f"{module}.{name}" in torch_non_c_binding_in_graph_functions
     module = _ALIASES.get(module, module)
-    arithmetic = module in _ARITHMETIC_MODULES or (module == "torch" and name.lstrip("_").startswith("sym_"))
+    arithmetic = module in _ARITHMETIC_MODULES or (module == "torch" and name.lstrip("_").startswith(("sym_", "Size")))
     if isinstance(function, types.BuiltinFunctionType):
         known = arithmetic or module.partition(".")[0] == "torch"
     else:
