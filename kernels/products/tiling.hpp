@@ -20,7 +20,7 @@ struct Tiling {
   int lanes;
   /// With `panel_vectors` sums each, they fill the registers.
   int tile_lines;
-  /// The floats of packed panels that stay in the second-level cache of such processors.
+  /// The floats of packed panels that stay in the second-level cache of such processors, beside the lines and sums.
   std::int64_t cached_floats;
 
   constexpr int panel_width() const { return panel_vectors * lanes; }
@@ -31,7 +31,7 @@ struct Tiling {
 constexpr Tiling tiling_for(ir::Target target) {
   switch (target) {
     case ir::Target::x86_64_v4: return {.lanes = 16, .tile_lines = 8, .cached_floats = 128 << 10};
-    case ir::Target::x86_64_v3: return {.lanes = 8, .tile_lines = 6, .cached_floats = 96 << 10};
+    case ir::Target::x86_64_v3: return {.lanes = 8, .tile_lines = 6, .cached_floats = 56 << 10};
     case ir::Target::aarch64: return {.lanes = 4, .tile_lines = 12, .cached_floats = 96 << 10};
     default: return {.lanes = 4, .tile_lines = 6, .cached_floats = 48 << 10};
   }

@@ -11,6 +11,7 @@ constexpr int cost_of_a_line = 8;
 
 /// Up to so many lines stay in the second-level cache beside a block and the source of the next one.
 constexpr int few_lines = 384;
+constexpr int floats_beside_few_lines = 32 << 10;
 /// With so many lanes in a block, lines are consumed no faster than memory supplies them.
 constexpr int lanes_that_hide_memory = 128;
 /// Rows that lie pages apart cost a page walk each, so a block holds few of them: fewer still where there are few
@@ -76,7 +77,7 @@ Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
   blocking.paired = ~job.packed & (lanes <= tiling.lanes) & eq(depth & 1, 0) & first_lines.depth.is_consecutive();
   blocking.copy_lines = eq(job.part_count, 1) & first_lines.outer.is_consecutive() & (first_lines.depth.step() > unit);
 
-  const Value floats = select(blocking.lines_are_few, b.constant(tiling.cached_floats / 4), tiling.cached_floats);
+  const Value floats = select(blocking.lines_are_few, b.constant(floats_beside_few_lines), tiling.cached_floats);
   const Value least_lanes = select(blocking.lines_are_few, select(job.packed, b.constant(width), 2 * width),
                                    min(round_up(lanes, width), lanes_that_hide_memory));
   Value most_depth = min(floats / least_lanes, most_block_depth);

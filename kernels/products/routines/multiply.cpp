@@ -7,7 +7,7 @@ namespace fxfarm::kernels::products {
 namespace {
 
 /// Steps of depth between two bursts of prefetches. They are a loop: unrolled, LLVM hoists their loads and spills them.
-constexpr int steps_a_turn = 16;
+constexpr int steps_a_turn = 32;
 /// A longer burst would fill the queue of misses, and stall.
 constexpr int most_prefetches_a_turn = 32;
 
