@@ -34,7 +34,8 @@ bool holds(const ir::Expr& guard, std::span<const std::int64_t> samples) {
 std::string values_in(const ir::Expr& guard, std::span<const std::int64_t> samples) {
   std::map<std::int64_t, std::string> values;
   ir::each_leaf(guard, [&](const ir::Expr& leaf) {
-    if (leaf.fn() > ir::Fn::fsymbol || leaf.value() < 0 || leaf.value() >= std::ssize(samples)) return;
+    const bool is_symbol = leaf.fn() == ir::Fn::symbol || leaf.fn() == ir::Fn::fsymbol;
+    if (!is_symbol || leaf.value() < 0 || leaf.value() >= std::ssize(samples)) return;
     const std::int64_t sample = samples[static_cast<std::size_t>(leaf.value())];
     values[leaf.value()] = leaf.fn() == ir::Fn::symbol
                                ? fmt::format("s{} = {}", leaf.value(), sample)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from fxfarm.errors import FxfarmWarning
 
@@ -56,6 +57,7 @@ class Recompiler:
     def _fresh_function(self) -> Any:
         """Dynamo keeps what it compiled by code object."""
         gm = self._gm
+        _LazyGraphModule.force_recompile(gm)  # Dynamo finds each node's hints by the line of the module's code.
 
         def run(*args: Any) -> Any:
             return gm(*args)

@@ -161,6 +161,33 @@ def test_hints_cross_graph_breaks():
     assert spy.hints("cos") == spy.hints("exp") == [hints, {}]
 
 
+def test_hints_survive_a_recompile_for_overlapping_inputs():
+    def function(a, b):
+        with fxfarm.hints(zone="a"):
+            y = a.add_(1).sin()
+        return y.exp() * b
+
+    spy, run, data = Spy(), compiled(function), torch.ones(4)
+    with fxfarm.register_pass("post_grad", spy):
+        run(torch.ones(3), torch.ones(3))
+        run(data[:3], data[1:])
+    assert (spy.hints("sin"), spy.hints("exp")) == ([{"zone": "a"}] * 2, [{}] * 2)
+
+
+@pytest.mark.parametrize(("function", "strict"), [(with_hints, True), (with_annotate, False)])
+def test_hints_survive_export(function, strict):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    spy = Spy()
+    with torch.fx.traceback.preserve_node_meta():
+        program = torch.export.export(Model(), (X,), strict=strict)
+    with fxfarm.register_pass("post_grad", spy):
+        fxfarm.compile_exported(program)(X)
+    assert (spy.hints("sin"), spy.hints("exp")) == ([{"zone": "a"}], [{}])
+
+
 def test_a_changed_value_recompiles():
     settings = {"level": 1}
 

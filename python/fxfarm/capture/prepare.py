@@ -13,6 +13,8 @@ from fxfarm.hinting import SET_KEYS, nest_hints
 from fxfarm.ir.origins import check_hints
 
 _LITERAL = torch.ops.aten.lift_fresh_copy.default
+# Keys of `meta["custom"]`. PyTorch leaves the second kind on the nodes of an exported program.
+_NOT_HINTS = (SET_KEYS, "_torchdynamo_")
 
 
 def nested_modules(gm: GraphModule) -> list[GraphModule]:
@@ -81,7 +83,7 @@ def _finish_hints(gm: GraphModule, ambient: dict[str, Any]) -> None:
     for node in gm.graph.nodes:
         if "custom" in node.meta or ambient:
             custom = nest_hints(ambient, node.meta.pop("custom", {}))
-            custom.pop(SET_KEYS, None)
+            custom = {key: value for key, value in custom.items() if not str(key).startswith(_NOT_HINTS)}
             if custom and node.op not in ("placeholder", "output"):
                 node.meta["custom"] = custom
     for nested in nested_modules(gm):
