@@ -96,9 +96,9 @@ def _orders_of_dicts(states: list[State]) -> list[tuple[str, ...]]:
     looped = {name for state in states for name in state.summary.loops}
     orders = set()
     for place, part in (each for state in states for each in state.parts.values()):
-        if part and isinstance(part.value, dict):
-            if isinstance(part.value, collections.OrderedDict) or looped & {place.key, ANY_DICT}:
-                orders.add((place.key, *(label for label, (_, item) in part.parts.items() if item)))
+        ordered_kind = dict if looped & {place.key, ANY_DICT} else collections.OrderedDict
+        if part and isinstance(part.value, ordered_kind):
+            orders.add((place.key, *(label for label, (_, item) in part.parts.items() if item)))
     return sorted(orders)
 
 
