@@ -62,6 +62,11 @@ class Backward final : public ag::Node {
     }
   }
 
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*args*/) const override {
+    TORCH_CHECK(false, "fxfarm does not support compiled autograd, and has compiled this backward graph already. ",
+                "Turn torch._dynamo.config.compiled_autograd off");
+  }
+
   void will_release_variables() override { last_use_ = true; }
 
   void release_variables() override {

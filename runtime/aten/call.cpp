@@ -130,15 +130,27 @@ struct Call::Prepared {
   };
 
   const ir::Step& step;
-  c10::OperatorHandle op;
+  /// Unset for a custom op, whose handle dies when it is defined again, as in a notebook.
+  std::optional<c10::OperatorHandle> built_in;
+  /// It keeps the types in `arguments` alive.
+  c10::FunctionSchema schema;
   std::vector<Argument> arguments;
   std::vector<ir::ValueId> operands;
   /// A custom op may keep its arguments, and a sparse result holds its parts, for longer than the arena lasts.
   bool may_keep_arguments = false;
 
+  c10::OperatorHandle op() const;
   Values gather(Frame& frame) const;
   bool shares_operand_memory(const at::Tensor& result, Frame& frame) const;
 };
+
+c10::OperatorHandle Call::Prepared::op() const {
+  if (built_in) return *built_in;
+  c10::OperatorHandle current = find_operator(step.op);
+  TORCH_CHECK(current.schema() == schema, "fxfarm compiled a call of ", schema, ", which is now ", current.schema(),
+              ". Call torch.compiler.reset()");
+  return current;
+}
 
 Values Call::Prepared::gather(Frame& frame) const {
   Values stack;
@@ -163,8 +175,10 @@ bool Call::Prepared::shares_operand_memory(const at::Tensor& result, Frame& fram
 }
 
 Call::Call(const ir::Step& step, const ir::Plan& plan) {
-  auto prepared = std::make_unique<Prepared>(Prepared{step, find_operator(step.op)});
-  const std::vector<c10::Argument>& parameters = prepared->op.schema().arguments();
+  const c10::OperatorHandle op = find_operator(step.op);
+  const bool is_custom = !step.op.starts_with("aten.");
+  auto prepared = std::make_unique<Prepared>(Prepared{step, is_custom ? std::nullopt : std::optional(op), op.schema()});
+  const std::vector<c10::Argument>& parameters = prepared->schema.arguments();
   if (parameters.size() != step.args.size()) {
     throw ir::Error(ir::ErrorKind::invalid,
                     c10::str(step.op, " takes ", parameters.size(), " arguments, and the plan has ", step.args.size()));
@@ -177,7 +191,7 @@ Call::Call(const ir::Step& step, const ir::Plan& plan) {
   }
   prepared->operands = ir::values_in(step.args);
   const bool exotic = std::ranges::any_of(step.results, [&](ir::ValueId id) { return plan.types[id].exotic; });
-  prepared->may_keep_arguments = !step.view && (exotic || !step.op.starts_with("aten."));
+  prepared->may_keep_arguments = !step.view && (exotic || is_custom);
   prepared_ = std::move(prepared);
 }
 
@@ -191,7 +205,7 @@ void Call::run(Frame& frame) const {
   for (const std::int32_t position : step.mutates) {
     replace_tensors(stack[position], [&](const at::Tensor& tensor) { return copies.emplace_back(own_copy(tensor)); });
   }
-  prepared_->op.callBoxed(stack);
+  prepared_->op().callBoxed(stack);
   flatten_lists(stack);
   for (IValue& result : stack) {
     if (!result.isTensor() || !result.toTensor().defined()) continue;
