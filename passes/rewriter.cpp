@@ -17,6 +17,10 @@ Rewriter::Rewriter(ir::Graph& graph) : graph_(graph), facts_(graph.types.size())
     facts_[output].is_output = true;
     facts_[roots[output]].escapes = true;
   }
+  for (const ir::Node& node : graph.nodes) {
+    if (node.effect != ir::Effect::ordered || node.op.starts_with("aten.")) continue;
+    for (const ValueId operand : ir::operands_of(node)) facts_[roots[operand]].escapes = true;
+  }
 }
 
 const ir::Node* Rewriter::producer(ValueId value) const {

@@ -33,7 +33,8 @@ class Rewriter {
   const ir::Node* producer(ir::ValueId value) const;
   /// The input or fresh tensor whose memory the value is in.
   ir::ValueId root(ir::ValueId value) const { return facts_[value].root; }
-  /// Whether the caller of the graph gets to see the value's memory through an output.
+  /// Whether the caller of the graph gets to see the value's memory: through an output, or through a custom op with
+  /// an effect, which may keep it.
   bool escapes(ir::ValueId value) const { return facts_[root(value)].escapes; }
   /// Whether a program could not tell if `old` were replaced by `value`, given that they hold the same numbers.
   bool can_stand_for(ir::ValueId value, ir::ValueId old) const;

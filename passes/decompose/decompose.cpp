@@ -125,7 +125,7 @@ const Decomposition* find(std::string_view op) {
 bool decompose(ir::Graph& graph, const PassContext& context) {
   const std::vector<std::int64_t> samples = context.program.samples();
   return rewrite(graph, [&](Rewriter& rewriter, const ir::Node& node) {
-    return decompositions::apply({rewriter, samples}, node);
+    return decompositions::apply({rewriter, samples, context.program.symbols}, node);
   });
 }
 

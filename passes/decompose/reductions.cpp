@@ -76,11 +76,22 @@ Results vector_norm(const Call& c) {
   return {sqrt(sum(x * x, dims, keep))};
 }
 
+/// Where the data may leave a row empty, softmax has a result and `amax` is an error.
+Tensor row_maximum(const Tensor& x, const Dims& dim) {
+  const auto symbols = x.emitter().symbols;
+  const ir::Expr length = x.count(dim);
+  const ir::Range range = ir::range_of(length, [&](const ir::Expr& leaf) { return symbols[leaf.value()].range; });
+  ir::each_leaf(length, [&](const ir::Expr& leaf) {
+    require(range.lower >= 1 || leaf.fn() != ir::Fn::symbol || !symbols[leaf.value()].data_dependent);
+  });
+  return amax(x, dim, Keep::dims);
+}
+
 Results softmax(const Call& c) {
   require(ir::is_floating(c.result().dtype));
   const Tensor x = c.promoted(0);
   const Dims dim = c.dim(1, x);
-  const Tensor e = exp(x - amax(x, dim, Keep::dims));
+  const Tensor e = exp(x - row_maximum(x, dim));
   return {e * (1 / sum(e, dim, Keep::dims))};
 }
 
@@ -88,13 +99,13 @@ Results softmax(const Call& c) {
 Results safe_softmax(const Call& c) {
   const Tensor plain = softmax(c)[0];
   const Tensor x = c.promoted(0);
-  return {where(equal(amax(x, c.dim(1, x), Keep::dims), -infinity), 0, plain)};
+  return {where(equal(row_maximum(x, c.dim(1, x)), -infinity), 0, plain)};
 }
 
 Results log_softmax(const Call& c) {
   const Tensor x = c.real(0);
   const Dims dim = c.dim(1, x);
-  const Tensor shifted = x - amax(x, dim, Keep::dims);
+  const Tensor shifted = x - row_maximum(x, dim);
   return {shifted - log(sum(exp(shifted), dim, Keep::dims))};
 }
 

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "ir/program.hpp"
 #include "passes/rewriter.hpp"
 
 namespace fxfarm::passes::decompositions {
@@ -11,6 +12,7 @@ struct Emitter {
   Rewriter& rewriter;
   /// Of the symbols, to judge layouts by.
   std::span<const std::int64_t> samples;
+  std::span<const ir::Symbol> symbols;
 };
 
 using Dims = std::vector<int>;
