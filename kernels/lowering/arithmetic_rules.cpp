@@ -56,17 +56,19 @@ bool is_defined_on(Prim prim, DType dtype) {
   return !is_bool || prim == cast || prim == sign || prim == add || prim == mul || prim >= minimum;
 }
 
-/// Integers are compared with a Python float in the default dtype, which the graph does not record. For most numbers,
-/// float32 and float64 give the same answers.
+/// Integers are compared with a Python float in the default dtype, which the graph does not record. Every dtype gives
+/// the same answers for a small number that not even bfloat16 rounds to an integer.
 bool needs_default_dtype(const Graph& graph, std::span<const Arg> operands) {
-  constexpr double exact_integers = 1 << 24;
+  constexpr double exact_integers = 256;
+  constexpr double least_float16 = 0x1p-24;
   const auto is_real_tensor = [&](const Arg& arg) { return arg.is_value() && ir::is_floating(graph.type(arg).dtype); };
   return std::ranges::none_of(operands, is_real_tensor) && std::ranges::any_of(operands, [&](const Arg& arg) {
            if (const auto* expr = arg.get<Expr>()) return expr->is_real();
            const auto* real = arg.get<double>();
            if (!real || !std::isfinite(*real)) return false;
-           const double rounded = static_cast<float>(*real);
-           return std::abs(*real) >= exact_integers || (rounded != *real && rounded == std::floor(rounded));
+           const double size = std::abs(*real);
+           const double gap = std::abs(size - std::round(size));
+           return size >= exact_integers || (gap != 0 && gap <= std::max(size / exact_integers, least_float16));
          });
 }
 

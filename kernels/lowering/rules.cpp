@@ -93,7 +93,8 @@ bool converts(const ir::Arg& number, DType dtype) {
   if (!number.is_number()) return false;
   if (dtype == DType::bool_) return true;
   if (const auto* expr = number.get<ir::Expr>()) {
-    return expr->is_real() ? ir::is_floating(dtype) : ir::byte_size(dtype) >= 4 || dtype == DType::bfloat16;
+    if (expr->is_real()) return ir::is_floating(dtype);
+    return dtype == DType::int64 || (ir::is_floating(dtype) && dtype != DType::float16);
   }
   const double value = number.real();
   if (ir::is_floating(dtype)) return !std::isfinite(value) || std::abs(value) <= largest_finite(dtype);
