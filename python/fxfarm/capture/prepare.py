@@ -23,6 +23,19 @@ def nested_modules(gm: GraphModule) -> list[GraphModule]:
     return [value for value in values if isinstance(value, GraphModule)]
 
 
+def inline_repeated_regions(gm: GraphModule) -> None:
+    """For `nested_compile_region`. Equal kernels are built once anyway, and ops fuse across the region's edge."""
+    call = getattr(torch.ops.higher_order, "invoke_subgraph", None)
+    graphs = (each.graph for each in gm.modules() if isinstance(each, GraphModule))
+    if call is None or not any(graph.find_nodes(op="call_function", target=call) for graph in graphs):
+        return
+    from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
+
+    for each in inline_invoke_subgraph(gm).modules():
+        if isinstance(each, GraphModule):
+            each.recompile()
+
+
 def settle_hints(gm: GraphModule, ambient: dict[str, Any]) -> None:
     """Leaves each node's hints in `meta["custom"]`, whether from `hints_wrapper` or from around the compiled frame."""
     _inline_wrappers(gm)

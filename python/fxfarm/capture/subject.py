@@ -34,6 +34,7 @@ class Subject:
 
     @classmethod
     def of(cls, gm: GraphModule, inputs: Sequence[Any]) -> "Subject":
+        prepare.inline_repeated_regions(gm)
         prepare.settle_hints(gm, hinting.ambient_hints())
         gm, weights = prepare.lift_weights(gm)
         values = [example_value(node) for node in gm.graph.find_nodes(op="placeholder")]
