@@ -6,7 +6,7 @@ import fxfarm
 import pytest
 import torch
 import torch.nn.functional as F
-from support.eager import assert_like_eager, compile_afresh
+from support.eager import assert_like_eager, compare, compile_afresh
 
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 #: Enough elements for a kernel to use every thread.
@@ -76,6 +76,21 @@ def test_integers_wrap_around_before_they_widen():
 
     limits = [(dtype, torch.iinfo(dtype)) for dtype in INTEGERS]
     assert_generated(f, [torch.tensor([i.min, i.min + 1, 0, i.max // 2 + 1, i.max] * 7, dtype=t) for t, i in limits])
+
+
+def test_a_symbolic_number_that_overflows_its_dtype_is_an_error():
+    compiled, x = compile_afresh(lambda x, n: x.clamp(max=n), dynamic=True), torch.arange(9, dtype=torch.int32)
+    assert compiled(x, 3).max() == 3
+    with pytest.raises(RuntimeError, match="overflow"):
+        compiled(x, 1 << 33)
+
+
+def test_integers_are_compared_with_a_float_in_the_default_dtype():
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert_like_eager(lambda i: (i == 257.0, i > 250.7, i < 2.5), torch.arange(245, 262))
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def divisions(x, y):
@@ -182,6 +197,16 @@ def test_empty_and_zero_dimensional_tensors(shape):
     assert_like_eager(f, torch.randn(shape, requires_grad=True))
 
 
+def test_sizes_that_are_zero_only_at_run_time():
+    def f(x, mask):
+        rows = x[mask]
+        return rows.softmax(0), rows.log_softmax(0), rows.sum(0) * x, torch.cat([rows.t().flatten() * 2, x[0]])
+
+    compiled = compile_afresh(f)
+    for count in (3, 0, 1):
+        compare(compiled, f, lambda n=count: (torch.eye(5, 4, requires_grad=True), torch.arange(5) < n))
+
+
 def test_a_gradient_without_storage():
     """The gradient of `sgn` is a ZeroTensor, whose data pointer is null."""
     x = torch.randn(9, requires_grad=True)
@@ -200,7 +225,8 @@ def test_a_gradient_without_storage():
     ],
     ids=["transposed", "sliced", "expanded", "channels_last"],
 )
-def test_outputs_have_eagers_strides(lay_out):
+@pytest.mark.parametrize("tracer", ["auto", "client"])
+def test_outputs_have_eagers_strides(lay_out, tracer):
     def f(x):
         y = x * 2
         return (
@@ -210,11 +236,13 @@ def test_outputs_have_eagers_strides(lay_out):
             x.sum(2),
             torch.cat([x, y], 1),
             F.avg_pool2d(y, 2),
+            x.roll(1, 2),
+            torch.roll(y, (1, -2), (1, 3)) + 1,
             y.as_strided((5, 3), (2, 7), 1),
         )
 
     x = torch.randn(2, 6, 5, 4)
-    assert_like_eager(f, make_args=lambda: (lay_out(x.clone()),))
+    assert_like_eager(f, make_args=lambda: (lay_out(x.clone()),), options={"tracer": tracer})
 
 
 def test_a_copy_stays_a_copy_and_a_view_a_view():
@@ -279,17 +307,54 @@ def test_a_graph_traced_on_overlapping_inputs(requires_grad):
         assert torch.equal(compiled(*make_args(start))[0], f(*make_args(start))[0])
 
 
-def test_seeded_random_ops_give_eagers_stream():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_views_of_overlapping_inputs_are_returned_as_views(dynamic):
+    def f(read, written):
+        before = read * 2
+        written.sub_(3)
+        return before, written[::2], read[1:3]
+
+    def make_args():
+        memory = torch.arange(12.0)
+        return memory[4:9], memory[2:9]
+
+    assert_like_eager(f, make_args=make_args, exact=True, dynamic=dynamic)
+
+
+def test_a_write_through_a_detached_alias_falls_back_and_keeps_the_gradient():
+    def f(x, alias):
+        alias.mul_(2)
+        return (x * 3).sum()
+
+    x = torch.ones(4, requires_grad=True)
+    hidden = x * 1
+    with pytest.warns(fxfarm.errors.FxfarmWarning, match="gradients of its own"):
+        loss = compile_afresh(f, options={"strict": False})(hidden, hidden.detach())
+    assert (loss.item(), torch.autograd.grad(loss, x)[0].tolist()) == (24, [3] * 4)
+
+
+def test_a_written_input_may_overlap_an_expanded_one():
+    def make_args():
+        x = torch.arange(4.0)
+        return x, x[:1].expand(4)
+
+    assert_like_eager(lambda a, b: a.add_(1) * b, make_args=make_args, exact=True)
+
+
+@pytest.mark.parametrize("tracer", ["auto", "client"])
+def test_seeded_random_ops_give_eagers_stream(tracer):
     def f(x):
+        F.dropout(x, 0.5)  # Unused, but it advances the generator.
         noise = torch.rand_like(x), torch.rand_like(x)
         return (
             F.dropout(x.sin(), 0.4) + F.dropout(x.sin(), 0.4),
+            F.dropout(x.t() * 2, 0.4, inplace=True),
             noise[0] - noise[1],
             torch.randn(3),
             torch.randint(9, (4,)),
         )
 
-    assert_like_eager(f, torch.randn(33, 17, requires_grad=True))
+    assert_like_eager(f, torch.randn(33, 17, requires_grad=True), options={"tracer": tracer})
 
 
 @pytest.mark.usefixtures("two_threads")

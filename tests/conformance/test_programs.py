@@ -120,6 +120,77 @@ def test_autograd_function():
     assert_like_eager(lambda x: RoundWithScaledGradient.apply(x * 3).sin(), leaf(9))
 
 
+class WritesInBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, count):
+        ctx.count = count
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        if ctx.count is not None:
+            ctx.count.add_(1)
+        return gradient.mul_(-2), None
+
+
+def test_a_backward_may_write_to_its_gradient():
+    assert_like_eager(lambda x: WritesInBackward.apply(x, None), leaf(4))
+
+
+@pytest.mark.filterwarnings("ignore::fxfarm.errors.FxfarmWarning")
+@pytest.mark.parametrize("also_forward", [False, True])
+def test_a_backward_that_writes_to_an_input_falls_back(also_forward):
+    def f(x, count):
+        return WritesInBackward.apply(x, count.add_(10) if also_forward else count)
+
+    count = torch.zeros(())
+    y = compile_afresh(f, options={"strict": False})(leaf(4), count)
+    assert "during the backward pass" in fxfarm.reports()[-1].reason
+    assert count == 10 * also_forward
+    y.backward(torch.ones(4))
+    assert count == 10 * also_forward + 1
+
+
+def test_an_embedding_renormalises_its_weight():
+    assert_like_eager(apply, nn.Embedding(9, 4, max_norm=1.0), torch.tensor([1, 2, 5]))
+
+
+def test_a_buffer_keeps_the_history_of_what_is_written_to_it():
+    def gradient(step):
+        cache = torch.zeros(4, 3)
+        losses = [step(cache, weight * row, torch.tensor([row])) for row in range(3)]
+        return torch.autograd.grad(sum(losses), weight)
+
+    def step(cache, row, position):
+        return cache.index_copy_(0, position, row).sum(0).sin().sum()
+
+    weight = leaf(1, 3)
+    torch.testing.assert_close(gradient(compile_afresh(step)), gradient(step))
+
+
+def test_inputs_and_outputs_that_eager_does_not_save_may_change_before_backward():
+    def gradients(function):
+        hidden, noise = x * 1, torch.ones(4, 4)
+        first, second = function(hidden, weight, noise)
+        for tensor in (hidden, noise, first, second):
+            tensor.mul_(3)
+        return torch.autograd.grad((first + second).sum(), (x, weight))
+
+    def f(hidden, weight, noise):
+        return (hidden + noise).sin() @ weight, (hidden * 2).relu() + 1
+
+    x, weight = leaf(4, 4), leaf(4, 4)
+    torch.testing.assert_close(gradients(compile_afresh(f)), gradients(f))
+
+
+def test_nested_compile_regions():
+    @torch.compiler.nested_compile_region
+    def layer(x, weight):
+        return (x @ weight).sin()
+
+    assert_like_eager(lambda x, weight: layer(layer(x, weight), weight), leaf(3, 3), leaf(3, 3))
+
+
 def test_module_and_tensor_hooks():
     def f(module, x):
         hidden = x * 2
@@ -214,6 +285,52 @@ def test_ops_with_effects_run_in_order_and_may_keep_their_arguments():
     for value in (1.0, 2.0):
         compiled(torch.full((2,), value))
     assert [entry[0].item() for entry in log] == [2, 2, 5, 3, 3, 10]
+
+
+class RecordsInBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        record(ctx.saved_tensors[0] + 1)
+        return gradient * torch.rand(3)
+
+
+def test_effects_of_a_custom_backward_wait_for_the_backward_pass():
+    x, state = leaf(3), torch.get_rng_state()
+    log.clear()
+    y = compile_afresh(lambda x: RecordsInBackward.apply(x))(x)
+    assert not log and torch.equal(torch.get_rng_state(), state)
+    y.sum().backward()
+    torch.testing.assert_close(log, [x + 1])
+
+
+def test_a_copy_that_an_op_keeps_stays_a_copy():
+    def f(x):
+        record(x.clone())
+        x.add_(1)
+
+    log.clear()
+    compile_afresh(f)(torch.zeros(1))
+    assert log[0].item() == 0
+
+
+def test_a_custom_op_may_be_defined_again_and_may_call_compiled_code():
+    def define(factor):
+        @torch.library.custom_op("conformance::scale", mutates_args=())
+        def scale(x: torch.Tensor) -> torch.Tensor:
+            return inner(x) * factor
+
+        scale.register_fake(torch.empty_like)
+
+    inner, x = compile_afresh(lambda x: (x + 1) / x.sum()), torch.ones(4)
+    compiled = compile_afresh(lambda x: torch.ops.conformance.scale(x * 2) + x)
+    for factor in (8, 16):
+        define(factor)
+        assert compiled(x).tolist() == [3 * factor / 8 + 1] * 4
 
 
 def test_an_op_with_an_effect_token_raises_as_in_eager():
@@ -367,6 +484,12 @@ def test_double_backward_raises_and_names_itself():
     torch.testing.assert_close(gradient, x.cos())
     with pytest.raises(RuntimeError, match="double backward"):
         (gradient.sum() + x.sum()).backward()
+
+
+def test_compiled_autograd_raises_and_names_itself():
+    loss = compile_afresh(lambda x: x.sin().sum())(leaf(3))
+    with torch._dynamo.config.patch(compiled_autograd=True), pytest.raises(RuntimeError, match="compiled autograd"):
+        torch.compile(lambda: loss.backward(), backend="fxfarm")()
 
 
 def test_a_tensor_subclass_falls_back_and_is_named():

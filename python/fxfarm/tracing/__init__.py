@@ -18,13 +18,13 @@ def trace(gm: Any, example_inputs: Sequence[Any], symbols: SymbolTable) -> Struc
     memory = SharedMemory(gm, example_inputs)
     joint = capture(gm, memory.separate_inputs)
     overlaps = memory.overlaps_among(joint.mutated_inputs)
-    module = memory.with_overlaps(joint.mutated_inputs) if overlaps else gm
+    module = memory.with_overlaps(joint.mutated_inputs, joint.needs_autograd) if overlaps else gm
     if views := views_of_expanded_inputs(joint):
         module = WithTracedViews(module, views)
     if module is not gm:
         joint = capture(module, memory.separate_inputs)
 
-    convention = describe_convention(joint, gm, symbols) | {"overlaps": overlaps}
+    convention = describe_convention(joint, gm, example_inputs, overlaps, symbols)
     if joint.needs_autograd:
         mark_phases(joint)
         complete_backward_hints(joint.module.graph)

@@ -1,6 +1,7 @@
 """From AOTAutograd's metadata to the `Convention` of ir/convention.hpp."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -20,11 +21,17 @@ _BATCH_NORMS = (
 )
 
 
-def describe_convention(joint: Joint, dynamo_graph: Any, symbols: SymbolTable) -> Struct:
+def describe_convention(
+    joint: Joint, dynamo_graph: Any, arguments: Sequence[Any], overlaps: list[Struct], symbols: SymbolTable
+) -> Struct:
     """Also takes the outputs that the runtime rebuilds from their bases out of the joint graph."""
     metadata, results = joint.metadata, joint.outputs
-    mutations = [_mutation(joint, index, result) for index, result in zip(joint.mutated_inputs, results, strict=False)]
-    outputs = [_output(joint, index, dynamo_graph, symbols) for index in range(len(metadata.output_info))]
+    mutations = [
+        _mutation(joint, index, arguments[index], result)
+        for index, result in zip(joint.mutated_inputs, results, strict=False)
+    ]
+    overlaid = {overlap[end] for overlap in overlaps for end in ("input", "first")}
+    outputs = [_output(joint, index, dynamo_graph, overlaid, symbols) for index in range(len(metadata.output_info))]
     for position, output in enumerate(outputs, len(mutations)):
         if "alias" in output:
             results[position] = None
@@ -36,14 +43,16 @@ def describe_convention(joint: Joint, dynamo_graph: Any, symbols: SymbolTable) -
         "hidden_bases": metadata.num_intermediate_bases,
         "tangents": _tangents(joint) if joint.needs_autograd else [],
         "grad_mode_after": metadata.grad_enabled_mutation,
+        "overlaps": overlaps,
     }
 
 
-def _mutation(joint: Joint, index: int, result: Any) -> Struct:
+def _mutation(joint: Joint, index: int, argument: Any, result: Any) -> Struct:
     info = joint.metadata.input_info[index]
     if info.mutates_metadata or info.mutation_inductor_storage_resize:
         raise UnsupportedError("the graph changes the shape or the storage of an input in place")
     unseen = info.mutations_hidden_from_autograd or info.mutations_under_no_grad_or_inference_mode
+    unseen |= info.is_leaf and argument.requires_grad  # Only through `detach()`, as an embedding's `max_norm` does.
     is_statistic = result.target is operator.getitem and result.args[0].target in _BATCH_NORMS and result.args[1] > 2
     return {
         "input": index,
@@ -52,7 +61,7 @@ def _mutation(joint: Joint, index: int, result: Any) -> Struct:
     }
 
 
-def _output(joint: Joint, index: int, dynamo_graph: Any, symbols: SymbolTable) -> Struct:
+def _output(joint: Joint, index: int, dynamo_graph: Any, overlaid: set[int], symbols: SymbolTable) -> Struct:
     info = joint.metadata.output_info[index]
     output: Struct = {"requires_grad": info.requires_grad}
     if info.output_type in _FRESH:
@@ -65,8 +74,8 @@ def _output(joint: Joint, index: int, dynamo_graph: Any, symbols: SymbolTable) -
     if info.output_type is OutputType.alias_of_input:
         output |= {"alias": "view_of_input", "base": info.base_idx}
         base = joint.inputs[info.base_idx].meta["val"]
-        if view.untyped_storage() is not base.untyped_storage():
-            # The pure graph views the input's new value, whose layout may be another. Dynamo saw the real one.
+        if info.base_idx in overlaid or view.untyped_storage() is not base.untyped_storage():
+            # The pure graph views the input's new value, or a stand-in for it. Dynamo saw the real layout.
             view = dynamo_graph.graph.output_node().args[0][index].meta["example_value"]
             base = dynamo_graph.graph.find_nodes(op="placeholder")[info.base_idx].meta["example_value"]
     else:

@@ -219,6 +219,7 @@ class _Encoder:
             condition, body, *operands = node.args
             stacks = [True] if name == "while_loop_stack_output" else []
             return self._control_flow(node, "fxfarm.while_loop", [*operands, *stacks], [condition, body])
+        name = node.args[1].name() if name == "with_effects" else name
         raise UnsupportedError(f"the graph has the higher-order op {name}")
 
     def _mutating_operator(self, node: Any, example: Sequence[Any]) -> Any:

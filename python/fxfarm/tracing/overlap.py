@@ -41,12 +41,20 @@ def _intersecting(extents: list[_Extent]) -> list[list[_Extent]]:
     return [sorted(group, key=lambda extent: extent.input) for group in groups if len(group) > 1]
 
 
-def _without_repeats(tensor: Any, like: Any) -> Any:
-    """`tensor` cut to one element in each dimension in which `like` is expanded, since those cannot be written."""
-    for dim, stride in enumerate(like.stride()):
+def _without_repeats(tensor: Any) -> Any:
+    """`tensor` cut to one element in each dimension in which it is expanded, since those cannot be written."""
+    for dim, stride in enumerate(tensor.stride()):
         if _sample(stride) == 0:
             tensor = tensor.narrow(dim, 0, 1)
     return tensor
+
+
+def _have_one_history(tensors: list[Any]) -> bool:
+    """Whether autograd takes them for parts of one tensor, which it does not for a tensor and its `detach()`."""
+    if not any(tensor.requires_grad for tensor in tensors):
+        return True
+    bases = {id(tensor if tensor._base is None or tensor.is_leaf else tensor._base) for tensor in tensors}
+    return len(bases) == 1
 
 
 class SharedMemory:
@@ -54,7 +62,7 @@ class SharedMemory:
     inputs, and where it matters the traced function itself lays them over each other in a buffer of its own."""
 
     def __init__(self, gm: Any, inputs: Sequence[Any]) -> None:
-        self._gm = gm
+        self._gm, self._inputs = gm, inputs
         by_storage: dict[int, list[_Extent]] = {}
         for index, tensor in enumerate(inputs):
             if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided and tensor.numel():
@@ -76,9 +84,13 @@ class SharedMemory:
             for other in others
         ]
 
-    def with_overlaps(self, mutated: Sequence[int]) -> Any:
+    def with_overlaps(self, mutated: Sequence[int], needs_autograd: bool) -> Any:
         """A module that does to separate inputs what the graph does to the overlapping ones."""
-        return _Overlaid(self._gm, self._written_groups(mutated), mutated)
+        groups = self._written_groups(mutated)
+        for group in groups if needs_autograd else ():
+            if not _have_one_history([self._inputs[extent.input] for extent in group]):
+                raise UnsupportedError("the graph writes to an input that overlaps another with gradients of its own")
+        return _Overlaid(self._gm, groups, mutated)
 
     def _written_groups(self, mutated: Sequence[int]) -> list[list[_Extent]]:
         return [group for group in self._groups if any(extent.input in mutated for extent in group)]
@@ -124,8 +136,9 @@ class _Overlaid(torch.nn.Module):
         buffer = torch.zeros(functools.reduce(torch.sym_max, ends), dtype=members[0].dtype)
         views = {}
         for extent, member, offset in zip(group, members, offsets, strict=True):
+            distinct = _without_repeats(member)
+            buffer.as_strided(distinct.shape, distinct.stride(), offset).copy_(distinct)
             views[extent.input] = buffer.as_strided(member.shape, member.stride(), offset)
-            _without_repeats(views[extent.input], member).copy_(_without_repeats(member, member))
         return views
 
     @staticmethod

@@ -1,0 +1,52 @@
+"""Calls that PyTorch traces otherwise than eager runs them, unless their input is contiguous."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch._prims_common import suggest_memory_format
+from torch.overrides import TorchFunctionMode
+
+
+def _roll(input: Any, shifts: Any, dims: Any = ()) -> Any:
+    """Eager's is a `cat`, and so keeps an image channels-last."""
+    shifts, dims = (value if isinstance(value, Sequence) else [value] for value in (shifts, dims))
+    if suggest_memory_format(input) is torch.contiguous_format or not dims:
+        return torch.roll(input, shifts, dims)
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = input.size(dim)
+        seam = (size - shift) % size
+        input = torch.cat([input.narrow(dim, seam, size - seam), input.narrow(dim, 0, seam)], dim)
+    return input
+
+
+def _dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    """Eager draws in the order of memory. In place, the trace would draw in the order of the indices."""
+    if inplace and training and not input.is_contiguous():
+        return input.copy_(F.dropout(input, p))
+    return F.dropout(input, p, training, inplace)
+
+
+_CORRECTIONS: dict[Any, Callable[..., Any]] = {torch.roll: _roll, torch.Tensor.roll: _roll, F.dropout: _dropout}
+
+
+class _Corrected(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], _types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return _CORRECTIONS.get(func, func)(*args, **(kwargs or {}))
+
+
+def _needs_correction(node: Any) -> bool:
+    if node.target is F.dropout:
+        return any(node.args[3:]) or bool(node.kwargs.get("inplace"))
+    return node.target in ("roll", torch.roll)
+
+
+def corrections(module: Any) -> contextlib.AbstractContextManager[Any]:
+    """What to trace under. A mode slows every call, so only a graph that needs it gets one."""
+    graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+    needed = any(_needs_correction(node) for graph in graphs for node in graph.nodes)
+    return _Corrected() if needed else contextlib.nullcontext()
