@@ -67,6 +67,7 @@ class Interpreter {
   void step(const ir::Node& node) {
     Tracing& trace = tracing();
     trace.origin = origin_of(node.origin, phase_);
+    trace.recorded = node.results.empty() ? nullptr : &graph_.type(node.results[0]);
     trace.tape.enter(node);
     const auto first_new = static_cast<ir::ValueId>(trace.values.size());
     const Tensors results = call(node);

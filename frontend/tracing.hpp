@@ -35,6 +35,8 @@ class Tracing {
   std::vector<ir::Node> nodes;
   /// What new nodes get.
   ir::Origin origin;
+  /// Dynamo's record of the current call's first result, for rules that differ between releases of PyTorch.
+  const Type* recorded = nullptr;
   bool grad_enabled;
   Autocast autocast;
   /// What each open autocast region will restore.

@@ -56,8 +56,10 @@ Tensor group_norm(Tensor x, std::int64_t groups, Tensor weight, Tensor bias, dou
   const Format format = suggested_format(x);
   x = contiguous(x, format);
   const Expr area = ir::product({x.sizes().begin() + 2, x.sizes().end()});
-  // Eager keeps channels last, but Dynamo has checked the views that follow against a contiguous result.
-  const Type type = Type::contiguous(x.dtype(), x.sizes());
+  // Eager keeps channels last, but before 2.15 Dynamo checks the views that follow against a contiguous result.
+  const Type* recorded = tracing().recorded;
+  const bool keeps_format = recorded != nullptr && !ir::is_contiguous(*recorded);
+  const Type type = in_format(x.dtype(), x.sizes(), keeps_format ? format : Format::contiguous_format);
   const Type statistic = Type::contiguous(statistics_dtype(x, {weight, bias}), {x.size(0), groups});
   const Tensors results =
       emit_all("aten.native_group_norm.default", {x, weight, bias, x.size(0), x.size(1), area, groups, eps},

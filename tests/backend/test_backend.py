@@ -190,6 +190,8 @@ def test_a_farm_that_cannot_start_fails_no_job(tmp_path, monkeypatch):
 
 
 def test_a_long_wait_says_what_it_is_for_and_ctrl_c_ends_it(monkeypatch):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
+
     class Interrupt(logging.Handler):
         def emit(self, record):
             messages.append(record.getMessage())

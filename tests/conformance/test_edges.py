@@ -266,6 +266,17 @@ def test_a_constant_output_is_fresh_each_time():
     assert [output.tolist() for output in compiled(torch.ones(2))[1:]] == [[1, 2], [1, 1]]
 
 
+def test_a_write_through_unfold_never_loses_the_elements_between_windows():
+    def doubling(step):
+        return lambda x: x.unfold(0, 2, step).mul_(2).sum()
+
+    assert_like_eager(doubling(2), torch.randn(8))
+    x = torch.ones(6)
+    with pytest.warns(fxfarm.errors.FxfarmWarning, match="unfold"):
+        compile_afresh(doubling(3), options={"strict": False})(x)
+    assert x.tolist() == [2, 2, 1, 2, 2, 1]
+
+
 def test_writes_to_inputs_keep_their_order():
     def f(a, b):
         before = a.clone()

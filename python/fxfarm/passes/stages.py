@@ -61,8 +61,21 @@ def run_pre_grad(passes: list[Selected], subject: Subject, for_farm: bool = True
         keyed = (each.source.fn for each in passes if each.uuid and each.fingerprint)
         return subject.encode({op for fn in keyed for op in fingerprint.covered_ops(fn)})[0]
 
-    done = _run(passes, [subject.gm], subject, refresh, encode if for_farm else None, is_inference=False)
+    try:
+        done = _run(passes, [subject.gm], subject, refresh, encode if for_farm else None, is_inference=False)
+    except PassError:
+        _cut_forward_references(subject.gm)
+        raise
     return done | {"opaque": subject.capture.opaque} if "program" in done else done
+
+
+def _cut_forward_references(gm: GraphModule) -> None:
+    """Dynamo takes a failed graph apart from its end. An error in doing so would hide the pass's."""
+    seen: set[object] = set()
+    for node in gm.graph.nodes:
+        if not seen.issuperset(node.all_input_nodes):
+            node.args, node.kwargs = (), {}
+        seen.add(node)
 
 
 def run_on_program(passes: list[Selected], program: Struct, subject: Subject) -> Struct:

@@ -7,6 +7,7 @@ from fxfarm.ir import Struct
 from fxfarm.ir.symbols import SymbolTable
 from fxfarm.tracing.capture import capture
 from fxfarm.tracing.convention import describe_convention
+from fxfarm.tracing.corrections import refuse_writes_through_gaps
 from fxfarm.tracing.expanded import WithTracedViews, views_of_expanded_inputs
 from fxfarm.tracing.graph import encode_graph
 from fxfarm.tracing.overlap import SharedMemory
@@ -29,6 +30,7 @@ def trace(gm: Any, example_inputs: Sequence[Any], symbols: SymbolTable) -> Struc
         mark_phases(joint)
         complete_backward_hints(joint.module.graph)
         mark_checkpoint_boundaries(joint.module.graph)
+    refuse_writes_through_gaps(gm, joint.module)
     return {
         "level": "joint",
         "convention": convention,

@@ -1,4 +1,4 @@
-"""Calls that PyTorch traces otherwise than eager runs them, unless their input is contiguous."""
+"""Calls that PyTorch traces otherwise than eager runs them."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -8,6 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch._prims_common import suggest_memory_format
 from torch.overrides import TorchFunctionMode
+
+from fxfarm.errors import UnsupportedError
+from fxfarm.tracing.graph import is_backward
 
 
 def _roll(input: Any, shifts: Any, dims: Any = ()) -> Any:
@@ -50,3 +53,15 @@ def corrections(module: Any) -> contextlib.AbstractContextManager[Any]:
     graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
     needed = any(_needs_correction(node) for graph in graphs for node in graph.nodes)
     return _Corrected() if needed else contextlib.nullcontext()
+
+
+def refuse_writes_through_gaps(module: Any, traced: Any) -> None:
+    """PyTorch undoes `unfold` with its gradient formula, which zeroes the elements that no window holds."""
+    for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.unfold_backward.default):
+        _, sizes, dim, window, step = node.args
+        length = sizes[dim] if sizes else 1
+        covers_all = all(isinstance(each, int) for each in (length, window, step)) and (
+            step <= window and (length - window) % step == 0
+        )
+        if not (covers_all or is_backward(node) or "unfold_backward" in module.code):
+            raise UnsupportedError("the graph writes through an unfold whose windows leave elements out")

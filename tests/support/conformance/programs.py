@@ -1,5 +1,6 @@
 """Random programs as Python text: how they run, and how a failing one shrinks."""
 
+import contextlib
 import functools
 import math
 import re
@@ -102,6 +103,16 @@ class Program:
         return "".join(f"# {each}\n" for each in self.inputs) + f"# dynamic={self.dynamic}\n{self.source}"
 
 
+@contextlib.contextmanager
+def _with_float64_default():
+    """The sine of an integer, say, has the default dtype."""
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def check(programs, backend):
     """Compiles the programs as one graph, which shares Dynamo's fixed cost."""
 
@@ -111,7 +122,8 @@ def check(programs, backend):
 
     run = together(wide=False)
     compiled = compile_afresh(run, backend, dynamic=programs[0].dynamic)
-    compare(compiled, run, lambda: ([program.arguments() for program in programs],), wide=together(wide=True))
+    wide = _with_float64_default()(together(wide=True))
+    compare(compiled, run, lambda: ([program.arguments() for program in programs],), wide=wide)
 
 
 def _without_line(program, index, substitute=None):

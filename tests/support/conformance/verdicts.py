@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 
+import torch
 from support.eager import Mismatch
 
-#: Worst first. `upstream`: differs from eager just as `backend="aot_eager"` does. `excluded`: that raises as well.
-STATUSES = ("crash", "wrong", "raises", "upstream", "pass", "excluded")
+#: Worst first. `strides`: an output has those of PyTorch's shape rule, and eager's kernel gives others. `upstream`:
+#: differs from eager just as `backend="aot_eager"` does. `excluded`: that raises as well.
+STATUSES = ("crash", "wrong", "raises", "strides", "upstream", "pass", "excluded")
 FAULTS = STATUSES[:3]
 
 
@@ -29,6 +31,23 @@ def _summary(error):
     return " ".join(lines if isinstance(error, Mismatch) else [f"{type(error).__name__}:", *lines])[:400]
 
 
+def _in_promised_layout(result, example):
+    def estimate(stride):
+        if isinstance(stride, int):
+            return stride
+        return int(stride.node.expr.subs(dict.fromkeys(stride.node.expr.free_symbols, 1000)))
+
+    if not isinstance(result, torch.Tensor):
+        return result
+    order = sorted(range(result.dim()), key=lambda dim: -estimate(example.stride(dim)))
+    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
+
+
+def _eager_with_promised_strides(gm, _inputs):
+    examples = [node.meta["example_value"] for node in gm.graph.output_node().args[0]]
+    return lambda *args: list(map(_in_promised_layout, gm(*args), examples))
+
+
 def judge(check, label):
     """Runs `check(backend)`. A failure counts against fxfarm unless PyTorch's own tracing backend has it too."""
     error = _attempt(check, "fxfarm")
@@ -38,6 +57,9 @@ def judge(check, label):
     if isinstance(error, Mismatch):
         same_kind = isinstance(peer, Mismatch) and str(peer).split(" differs")[0] == str(error).split(" differs")[0]
         status = "upstream" if same_kind else "wrong"
+        is_layout = status == "wrong" and str(error).startswith("the layout of output")
+        if is_layout and str(_attempt(check, _eager_with_promised_strides)) == str(error):
+            status = "strides"
     else:
         status = "raises" if peer is None else "excluded"
     return Verdict(status, [f"{status}: {label}: {_summary(error)}"])
