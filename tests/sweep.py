@@ -10,6 +10,7 @@ import fnmatch
 import functools
 import gc
 import json
+import logging
 import multiprocessing
 import os
 import random
@@ -50,6 +51,7 @@ def read(path):
 
 
 def work(entries, path):
+    import fxfarm
     import torch
 
     with path.open("a", buffering=1) as results:
@@ -57,7 +59,10 @@ def work(entries, path):
             # This line stands if the process dies.
             print(json.dumps({"entry": name, "status": "crash", "causes": ["crash"], "cases": 1}), file=results)
             signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
-            print(json.dumps({"entry": name} | dataclasses.asdict(judge())), file=results)
+            known = len(fxfarm.reports())
+            row = {"entry": name} | dataclasses.asdict(judge())
+            row["tracers"] = collections.Counter(report.tracer or "cache" for report in fxfarm.reports()[known:])
+            print(json.dumps(row), file=results)
             torch.compiler.reset()
 
 
@@ -81,6 +86,8 @@ def summarise(rows):
     counts = collections.Counter(row["status"] for row in rows)
     print(f"{len(rows)} entries, {sum(row['cases'] for row in rows)} cases:", end=" ")
     print(", ".join(f"{counts[status]} {status}" for status in reversed(STATUSES)))
+    tracers = sum((collections.Counter(row.get("tracers")) for row in rows), collections.Counter())
+    print("graphs by tracer:", ", ".join(f"{count} {tracer}" for tracer, count in tracers.most_common()))
     return any(counts[status] for status in FAULTS)
 
 
@@ -92,7 +99,7 @@ def main():
     parser.add_argument("--samples", type=int, default=0, help="float32 samples an operator or module; 0 takes all")
     parser.add_argument("--count", type=int, default=20_000, help="random programs")
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples, or is that of the first program")
-    parser.add_argument("--tracer", default="auto", choices=("auto", "client"))
+    parser.add_argument("--tracer", default="auto", choices=("auto", "client"), help="auto is native where it can be")
     parser.add_argument("--results", type=Path, help="the file to keep results in, and to resume from")
     parser.add_argument("--retry", action="store_true", help="run again the entries of that file that had a fault")
     args = parser.parse_args()
@@ -101,6 +108,7 @@ def main():
         os.environ.update(FXFARM_HOME=home, FXFARM_STRICT="1", FXFARM_TRACER=args.tracer)
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
         warnings.simplefilter("ignore")
+        logging.disable(logging.ERROR)  # PyTorch logs a traceback for each input that is meant to fail.
         from fxfarm.farms import PROGRAM
         from support.conformance.verdicts import FAULTS
 

@@ -76,6 +76,7 @@ ARCHITECTURES = {
     "mistral": ("MistralForCausalLM", DECODER | {"sliding_window": 4}, labelled_text),
     "qwen3": ("Qwen3ForCausalLM", DECODER | {"head_dim": 8}, labelled_text),
     "gemma2": ("Gemma2ForCausalLM", DECODER | {"head_dim": 8}, labelled_text),
+    "phi": ("PhiForCausalLM", DECODER, labelled_text),
     "gpt_neox": ("GPTNeoXForCausalLM", TEXT | TOKENS, labelled_text),
     "bloom": (
         "BloomForCausalLM",
