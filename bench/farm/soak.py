@@ -107,11 +107,12 @@ def disturb(cluster, clients, results, arguments, choose):
 
 
 def is_flat(name, samples):
-    def medians(lowest, highest):
-        quarter = [sample[1:] for sample in samples if lowest <= sample[0] <= highest]
-        return [statistics.median(column) for column in zip(*quarter, strict=True)]
+    def usage(lowest, highest):
+        """Descriptors dip whenever a coordinator is down, so their peak is what compares."""
+        _, mebibytes, counts = zip(*(sample for sample in samples if lowest <= sample[0] <= highest), strict=True)
+        return statistics.median(mebibytes), max(counts)
 
-    (early_mib, early_count), (late_mib, late_count) = medians(0.25, 0.5), medians(0.75, 1)
+    (early_mib, early_count), (late_mib, late_count) = usage(0.25, 0.5), usage(0.75, 1)
     flat = late_mib <= early_mib * MEMORY_GROWTH + MEMORY_SLACK_MIB and late_count <= early_count + DESCRIPTOR_SLACK
     figures = f"{early_mib:.0f} -> {late_mib:.0f} MiB, {early_count:.0f} -> {late_count:.0f} descriptors"
     print(f"  {name + ':':13}{figures}{'' if flat else '  GROWS'}")

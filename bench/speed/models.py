@@ -50,8 +50,9 @@ def measure(name: str, train: bool, compilers: list[str]) -> dict[str, Result]:
         peers.compiled(compiler, torch.nn.Softsign()).run(torch.ones(50))
     cold = compile_all()
     runners = {"eager": peers.Peer(model)} | compile_all()
-    if not train and name in TRAINABLE and peers.has_onnx_runtime():
-        runners[peers.ONNX] = peers.onnx_runtime(model, inputs)
+    may_export = not train and name in TRAINABLE and peers.has_onnx_runtime()
+    if may_export and (exported := peers.onnx_runtime(model, inputs)):
+        runners[peers.ONNX] = exported
     steps = {label: functools.partial(step, peer) for label, peer in runners.items()}
     for label, each in steps.items():
         if not (error := (each() - expected).abs().max() / expected.abs().max()) <= MOST_ERROR:

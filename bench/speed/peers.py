@@ -1,9 +1,11 @@
 """The ways to run a model that are compared."""
 
+import contextlib
 import importlib.util
 import io
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,11 +56,29 @@ def compiled(name: str, model: torch.nn.Module) -> Peer:
     return peer
 
 
-def onnx_runtime(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> Peer:
+@contextlib.contextmanager
+def _without_output() -> Iterator[None]:
+    """An export that fails prints its whole graph, from C++."""
+    saved = os.dup(1)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 1)
+            os.close(saved)
+
+
+def onnx_runtime(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> Peer | None:
+    """None for a model that has an op which cannot be exported."""
     import onnxruntime
 
     exported = io.BytesIO()
-    torch.onnx.export(model, inputs, exported, dynamo=False)
+    try:
+        with _without_output():
+            torch.onnx.export(model, inputs, exported, dynamo=False)
+    except torch.onnx.OnnxExporterError:
+        return None
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Its idle threads would otherwise take cores from the peer that runs next.
