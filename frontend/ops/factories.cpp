@@ -141,7 +141,7 @@ Tensor literal(const Arg& data, MaybeDType wanted) {
   if (std::ranges::any_of(numbers, [](const Arg& number) { return number.get<Expr>() != nullptr; })) {
     Tensors elements;
     for (const Arg& number : numbers) elements.push_back(full({1}, Operand(number), dtype));
-    return clone(view(cat(std::move(elements), 0), sizes));
+    return clone(view(cat(elements, 0), sizes));
   }
   const Tensor exact = ir::is_floating(own) ? constant<double>(numbers, DType::float64, sizes)
                                             : constant<std::int64_t>(numbers, DType::int64, sizes);
