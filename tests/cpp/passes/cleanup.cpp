@@ -124,3 +124,23 @@ TEST_CASE("what is not fixed to the bit, or not known, is not folded") {
   check_leaves("fold_constants",
                reading("%y", "%a: float32[] = aten.scalar_tensor.default(1e30, None, None, None, None) %y: " + use));
 }
+
+TEST_CASE("a foreach op becomes one op for each tensor") {
+  const auto program = after({"unroll_foreach"}, R"(graph(%x: float32[4], %y: float32[2]) {
+    %a: float32[4], %b: float32[2] = aten._foreach_mul.Scalar([%x, %y], 2)
+    return %a, %b })");
+  CHECK(program.graph.nodes.size() == 2);
+  CHECK(count_of(program.graph, "aten.mul.Tensor") == 2);
+}
+
+TEST_CASE("attention reads repeated heads from their source") {
+  const auto program = after({"group_heads", "dce"}, R"(graph(%q: float32[1, 4, 3, 8], %k: float32[1, 2, 1, 3, 8]) {
+    %e: float32[1, 2, 2, 3, 8]{48, 24, 0, 8, 1} = aten.expand.default(%k, [1, 2, 2, 3, 8], false)
+    %c: float32[1, 2, 2, 3, 8] = aten.clone.default(%e, None)
+    %r: float32[1, 4, 3, 8] = aten.view.default(%c, [1, 4, 3, 8])
+    %o: float32[1, 4, 3, 8], %l: float32[1, 4, 3] =
+        aten._scaled_dot_product_flash_attention_for_cpu.default(%q, %r, %r, 0.0, false, None, None)
+    return %o })");
+  CHECK(count_of(program.graph, "aten.clone.default") == 0);
+  CHECK(count_of(program.graph, "aten.select.int") > 0);
+}
