@@ -26,6 +26,8 @@ constexpr const char* own_program = "/proc/self/exe";
 /// A worker that cannot start is tried no more often than this.
 constexpr std::chrono::milliseconds restart_interval{500};
 constexpr std::chrono::seconds drain_time{25};
+/// Its task has gone to another worker by then, or is about to.
+constexpr std::chrono::seconds longest_freeze{5};
 
 void choose_log_level(std::string name) {
   for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
@@ -141,8 +143,14 @@ void Supervisor::tend() {
 
 void Supervisor::reap() {
   for (Slot& slot : slots_) {
+    if (slot.pid == 0) continue;
     int status = 0;
-    if (slot.pid == 0 || waitpid(slot.pid, &status, WNOHANG) != slot.pid) continue;
+    if (waitpid(slot.pid, &status, WNOHANG | WUNTRACED | WCONTINUED) != slot.pid) {
+      if (slot.frozen_since && Clock::now() > *slot.frozen_since + longest_freeze) kill(slot.pid, SIGKILL);
+      continue;
+    }
+    slot.frozen_since = WIFSTOPPED(status) ? std::optional(Clock::now()) : std::nullopt;
+    if (WIFSTOPPED(status) || WIFCONTINUED(status)) continue;
     if (status != 0) {
       const std::string cause =
           WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : fmt::format("exit code {}", WEXITSTATUS(status));

@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -50,13 +51,15 @@ class Supervisor {
   /// Lets them finish their tasks for a while, and then kills them.
   ~Supervisor();
 
-  /// Starts a new one for each that has exited.
+  /// Starts a new one for each that has exited, or stays frozen.
   void tend();
 
  private:
   struct Slot {
     pid_t pid = 0;
     std::chrono::steady_clock::time_point started;
+    /// While a signal has stopped the process.
+    std::optional<std::chrono::steady_clock::time_point> frozen_since;
   };
   void reap();
 

@@ -28,6 +28,11 @@ constexpr int linger_ms = 200;
 constexpr std::chrono::minutes forget_after{2};
 /// So that one busy socket cannot hold up the others.
 constexpr int messages_a_turn = 256;
+/// A message takes one more place among the unhandled ones for each so many bytes.
+constexpr std::int64_t bytes_a_place = 256 << 10;
+/// What ZeroMQ reads ahead on each connection to a listener.
+constexpr int max_waiting_messages = 64;
+constexpr std::chrono::milliseconds look_for_room_after{1};
 
 bool receive_frames(zmq::socket_t& socket, Frames& frames) {
   frames.clear();
@@ -86,6 +91,7 @@ class Transport::Loop {
     socket.set(zmq::sockopt::router_mandatory, true);
     socket.set(zmq::sockopt::maxmsgsize, max_frame_bytes);
     socket.set(zmq::sockopt::backlog, listen_backlog);
+    socket.set(zmq::sockopt::rcvhwm, max_waiting_messages);
     socket.set(zmq::sockopt::tcp_keepalive, 1);
     socket.set(zmq::sockopt::linger, linger_ms);
     const bool keyed = keys != nullptr;
@@ -217,12 +223,16 @@ class Transport::Loop {
       actions.push_back(std::move(action));
     };
     if (gatekeeper_) watch(gatekeeper_, [this] { judge_key(); });
-    for (Listener& listener : listeners_) watch(listener.socket, [this, &listener] { read_listener(listener); });
+    auto pause = std::chrono::ceil<std::chrono::milliseconds>(next_tick_ - Clock::now());
+    if (has_room()) {
+      for (Listener& listener : listeners_) watch(listener.socket, [this, &listener] { read_listener(listener); });
+    } else {
+      pause = std::min(pause, look_for_room_after);
+    }
     for (auto& [peer, link] : dialled_) {
       watch(link.socket, [this, id = peer] { read_dialled(id); });
       watch(link.monitor, [this, id = peer] { read_monitor(id); });
     }
-    const auto pause = std::chrono::ceil<std::chrono::milliseconds>(next_tick_ - Clock::now());
     zmq::poll(items, std::max(pause, std::chrono::milliseconds(0)));
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (items[i].revents != 0) actions[i]();
@@ -257,9 +267,19 @@ class Transport::Loop {
     zmq::send_multipart(gatekeeper_, reply);
   }
 
+  bool has_room() const { return *unhandled_ < most_unhandled_messages; }
+
+  std::shared_ptr<void> take_room(std::size_t bytes) {
+    const std::int64_t places = 1 + static_cast<std::int64_t>(bytes) / bytes_a_place;
+    *unhandled_ += places;
+    return {nullptr, [unhandled = unhandled_, places](void*) { *unhandled -= places; }};
+  }
+
+  /// Each listener gets one message in, so that a flood on one does not shut out another.
   void read_listener(Listener& listener) {
     Frames frames;
-    for (int turn = 0; turn < messages_a_turn && receive_frames(listener.socket, frames); ++turn) {
+    for (int turn = 0; turn < messages_a_turn && (turn == 0 || has_room()); ++turn) {
+      if (!receive_frames(listener.socket, frames)) return;
       const PeerId peer = caller_at(listener, frames[0].to_string());
       Header header;
       try {
@@ -270,7 +290,8 @@ class Transport::Loop {
         continue;
       }
       const char* key = listener.keyed ? frames[2].gets("User-Id") : "";
-      events_.received({peer, key, header.job, {std::move(header.type), frames[2].to_string()}});
+      events_.received(
+          {peer, key, header.job, {std::move(header.type), frames[2].to_string()}, take_room(frames[2].size())});
     }
   }
 
@@ -343,6 +364,8 @@ class Transport::Loop {
   bool stopping_ = false;
 
   std::atomic<PeerId> last_peer_ = 0;
+  /// Shared, since a message may outlive the loop.
+  const std::shared_ptr<std::atomic<std::int64_t>> unhandled_ = std::make_shared<std::atomic<std::int64_t>>(0);
   const int wake_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   std::mutex mutex_;
   std::vector<std::function<void()>> posted_;

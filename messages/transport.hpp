@@ -17,6 +17,8 @@ namespace fxfarm::messages {
 using PeerId = std::int64_t;
 
 inline constexpr std::chrono::seconds heartbeat_interval{1};
+/// Of small messages. Large ones take the room of several.
+inline constexpr std::int64_t most_unhandled_messages = 1024;
 
 struct Received {
   PeerId peer = 0;
@@ -24,6 +26,8 @@ struct Received {
   std::string key;
   std::int64_t job = 0;
   Message message;
+  /// While too many of these live, listeners are not read. A flood then waits in its sender, and peers take turns.
+  std::shared_ptr<void> room;
 };
 
 struct Lost {

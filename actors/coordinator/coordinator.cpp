@@ -151,9 +151,7 @@ class Coordinator : public CoordinatorActor::base {
     } else if (message.is<messages::CompileRequest>()) {
       open_job(received, grant);
     } else if (message.is<messages::CacheQuery>()) {
-      services_.jobs.query(grant.name_space, grant.role == KeyRole::read_only,
-                           control_message<messages::CacheQuery>(message),
-                           std::bind_front(services_.send, received.peer, received.job));
+      open_query(received, grant);
     } else if (message.is<messages::StopRequest>()) {
       if (!policy_.stoppable)
         throw ir::Error(ir::ErrorKind::usage, "only an embedded farm stops on request; send SIGTERM");
@@ -170,12 +168,25 @@ class Coordinator : public CoordinatorActor::base {
            message.is<messages::Traced>();
   }
 
+  void defer(const Received& received) {
+    services_.metrics.count("deferred_requests");
+    reply(received, messages::Retry{"room in the farm's queue", full_retry_seconds});
+  }
+
+  void open_query(const Received& received, const messages::Grant& grant) {
+    std::shared_ptr<PeerId>& asker = askers_[received.peer];
+    if (!asker) asker = std::make_shared<PeerId>(received.peer);
+    if (asker.use_count() > services_.limits.jobs_a_client) return defer(received);
+    services_.jobs.query(
+        grant.name_space, grant.role == KeyRole::read_only, control_message<messages::CacheQuery>(received.message),
+        [send = services_.send, asker, job = received.job](Message answer) { send(*asker, job, std::move(answer)); });
+  }
+
   void open_job(Received& received, const messages::Grant& grant) {
     if (draining_) return reply(received, messages::Draining{});
     const auto [first, last] = jobs_of(received.peer);
     if (std::ssize(jobs_) >= services_.limits.jobs || std::distance(first, last) >= services_.limits.jobs_a_client) {
-      services_.metrics.count("deferred_requests");
-      return reply(received, messages::Retry{"room in the farm's queue", full_retry_seconds});
+      return defer(received);
     }
     const std::string id = fmt::format("{:08x}-{}", instance_, ++last_job_);
     const JobKey key{received.peer, received.job};
@@ -232,6 +243,7 @@ class Coordinator : public CoordinatorActor::base {
   void tick() {
     ++ticks_;
     for (auto job = jobs_.begin(); job != jobs_.end();) job = age(job);
+    std::erase_if(askers_, [](const auto& asker) { return asker.second.use_count() == 1; });
     scheduler_.tick();
     services_.activity.tick(static_cast<std::int64_t>(scheduler_.queued()));
     searches_.remove_if([this](Search& search) {
@@ -300,6 +312,8 @@ class Coordinator : public CoordinatorActor::base {
   /// Those that still live, even if their job was abandoned.
   std::map<caf::actor_id, JobKey> sessions_;
   std::list<Search> searches_;
+  /// Each open query of the cache holds a copy, so the use count tells how many a peer has.
+  std::map<PeerId, std::shared_ptr<PeerId>> askers_;
   const unsigned instance_ = std::random_device()();
   std::int64_t last_job_ = 0;
   std::int64_t ticks_ = 0;

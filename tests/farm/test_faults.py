@@ -41,6 +41,18 @@ def test_a_worker_is_lost_in_the_middle_of_a_task(farm, redis_server, gate, faul
     assert coordinator.metrics()['fxfarm_retries_total{cause="worker_lost"}'] >= 1
 
 
+def test_a_frozen_worker_process_is_replaced(farm, gate):
+    coordinator = farm.serve(*PLUGIN, workers=1)
+    with start_client(coordinator, **gate.options) as client:
+        gate.await_entrants(1)
+        (frozen,) = gate.entrants()
+        os.kill(frozen, signal.SIGSTOP)
+        since = time.monotonic()
+        gate.open()
+        assert_served(client, since)
+    assert not is_alive(frozen)
+
+
 def test_a_killed_coordinator_is_replaced_by_another_on_the_same_redis(farm, redis_server, gate):
     coordinators = [farm.serve("--redis", redis_server.url, workers=0) for _ in range(2)]
     farm.worker(*coordinators, *PLUGIN)

@@ -32,7 +32,11 @@ class SimpleJobs : public Jobs {
  public:
   explicit SimpleJobs(caf::actor_system& system) : system_(system) {}
   JobActor spawn(JobContext context) override { return system_.spawn(job, std::make_shared<JobContext>(context)); }
-  void query(std::string, bool, CacheQuery, std::function<void(Message)>) override {}
+  void query(std::string, bool, CacheQuery, std::function<void(Message)> reply) override {
+    open_queries.push_back(std::move(reply));
+  }
+
+  std::vector<std::function<void(Message)>> open_queries;
 
  private:
   static JobActor::behavior_type job(JobActor::pointer self, const std::shared_ptr<JobContext>& context) {
@@ -177,6 +181,15 @@ TEST_CASE_METHOD(Cluster, "a client with too many jobs is told to come again") {
   say(Failed{ir::ErrorKind::cancelled}, 1);
   say(request, 4);
   CHECK(heard.at(4).is<Trace>());
+}
+
+TEST_CASE_METHOD(Cluster, "so is one with too many queries of the cache") {
+  for (const int job : {1, 2, 3}) say(CacheQuery{}, job);
+  CHECK(jobs.open_queries.size() == 2);
+  CHECK(heard.at(3).is<Retry>());
+  jobs.open_queries.clear();
+  say(CacheQuery{}, 4);
+  CHECK(jobs.open_queries.size() == 1);
 }
 
 TEST_CASE_METHOD(Cluster, "a drain takes no new job, and waits a while for the open ones") {

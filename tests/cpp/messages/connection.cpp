@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <catch2/catch.hpp>
+#include <condition_variable>
+#include <deque>
 #include <thread>
 
 #include "messages/client.hpp"
@@ -121,4 +123,45 @@ TEST_CASE("URLs are checked, and only loopback and unix sockets count as local")
        {"tcp://0.0.0.0:1", "tcp://*:1", "tcp://[::]:1", "tcp://127.0.0.1.example:1", "tcp://eth0:1"}) {
     CHECK_FALSE(is_local_url(url));
   }
+}
+
+TEST_CASE("a listener holds a bounded number of unhandled messages, and a flood shuts nobody out") {
+  constexpr int flood = 3 * most_unhandled_messages;
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<Received> unhandled;
+  std::int64_t most_held = 0;
+  const auto quiet = [](std::function<void(Received)> received) {
+    return Transport::Events{
+        .received = std::move(received), .lost = [](const Lost&) {}, .tick = [] { return heartbeat_interval; }};
+  };
+  Transport listener;
+  const std::string url = listener.listen("tcp://127.0.0.1:*", nullptr, max_bytes);
+  listener.start(quiet([&](Received received) {
+    const std::scoped_lock lock(mutex);
+    unhandled.push_back(std::move(received));
+    most_held = std::max(most_held, std::ssize(unhandled));
+    changed.notify_one();
+  }));
+  Transport senders;
+  senders.start(quiet([](const Received&) {}));
+  const PeerId loud = senders.dial(url, std::nullopt);
+  for (int job = 1; job <= flood; ++job) senders.send(loud, job, Message::of(Heartbeat{}));
+
+  std::unique_lock lock(mutex);
+  changed.wait(lock, [&] { return std::ssize(unhandled) >= most_unhandled_messages; });
+  senders.send(senders.dial(url, std::nullopt), 0, Message::of(Heartbeat{}));
+  lock.unlock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));  // for the rest to arrive, if anything let it
+  lock.lock();
+  std::vector<std::int64_t> jobs;
+  while (std::ssize(jobs) <= flood) {
+    changed.wait(lock, [&] { return !unhandled.empty(); });
+    jobs.push_back(unhandled.front().job);
+    unhandled.pop_front();
+  }
+  CHECK(most_held == most_unhandled_messages);
+  CHECK(jobs.back() == flood);
+  CHECK(std::erase(jobs, 0) == 1);
+  CHECK(std::ranges::is_sorted(jobs));
 }
