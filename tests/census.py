@@ -8,20 +8,17 @@ import copy
 import functools
 import gc
 import itertools
-import os
-import subprocess
 import sys
-import tempfile
 import warnings
 
 import fxfarm
 import torch
 import transformers
-from fxfarm.farms import PROGRAM
 from support.conformance import models
 from support.conformance.models import BLOCK, DECODER, TEXT, TOKENS, TWO_STACKS, WAVES, images, labelled_text, waves
 from support.conformance.verdicts import FAULTS, judge
 from support.eager import compare
+from support.farm import own_embedded_farm
 
 GPT = TOKENS | {"vocab_size": 99, "n_embd": 32, "n_layer": 1, "n_head": 4}
 T5 = models.ARCHITECTURES["t5"][1]
@@ -181,12 +178,8 @@ def main():
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     gc.freeze()  # Dynamo collects garbage after each compile.
-    with tempfile.TemporaryDirectory() as home:
-        os.environ.update(FXFARM_HOME=home, FXFARM_STRICT="1", FXFARM_TRACER="auto")
-        try:
-            return survey(args.names, args.dynamic)
-        finally:
-            subprocess.run([PROGRAM, "stop"], capture_output=True, check=False)
+    with own_embedded_farm(FXFARM_TRACER="auto"):
+        return survey(args.names, args.dynamic)
 
 
 if __name__ == "__main__":

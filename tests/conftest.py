@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+from support.farm import Farm
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -33,3 +34,9 @@ def fresh_dynamo():
 
     torch.manual_seed(0)
     torch.compiler.reset()
+
+
+@pytest.fixture
+def farm(tmp_path):
+    with Farm(tmp_path) as running:
+        yield running

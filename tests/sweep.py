@@ -15,11 +15,11 @@ import multiprocessing
 import os
 import random
 import signal
-import subprocess
 import sys
-import tempfile
 import warnings
 from pathlib import Path
+
+from support.farm import own_embedded_farm
 
 #: An entry that takes more CPU time than this counts as a crash.
 MOST_SECONDS = 600
@@ -104,15 +104,13 @@ def main():
     parser.add_argument("--retry", action="store_true", help="run again the entries of that file that had a fault")
     args = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as home:
-        os.environ.update(FXFARM_HOME=home, FXFARM_STRICT="1", FXFARM_TRACER=args.tracer)
+    with own_embedded_farm(FXFARM_TRACER=args.tracer) as home:
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
         warnings.simplefilter("ignore")
         logging.disable(logging.ERROR)  # PyTorch logs a traceback for each input that is meant to fail.
-        from fxfarm.farms import PROGRAM
         from support.conformance.verdicts import FAULTS
 
-        path = args.results or Path(home, "results.jsonl")
+        path = args.results or home / "results.jsonl"
         if args.retry:
             kept = [row for row in read(path).values() if row["status"] not in FAULTS]
             path.write_text("".join(json.dumps(row) + "\n" for row in kept))
@@ -121,10 +119,7 @@ def main():
         if args.entries:
             entries = dict(random.Random(args.seed).sample(list(entries.items()), args.entries))
         gc.freeze()  # Dynamo collects garbage after each compile.
-        try:
-            run(entries, path)
-        finally:
-            subprocess.run([PROGRAM, "stop"], capture_output=True, check=False)
+        run(entries, path)
         return summarise([row for name, row in read(path).items() if name in entries])
 
 

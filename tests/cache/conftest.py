@@ -1,18 +1,11 @@
 import pytest
 from support.cache_stores import DirectoryStore, RedisStore
-from support.farm import Farm
 from support.redis_server import RedisServer
 
 
 @pytest.fixture(autouse=True)
 def fresh_dynamo():
     """In place of the one that imports PyTorch: these tests compile in other processes."""
-
-
-@pytest.fixture
-def farm(tmp_path):
-    with Farm(tmp_path) as started:
-        yield started
 
 
 @pytest.fixture

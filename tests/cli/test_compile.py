@@ -6,15 +6,8 @@ import pty
 import subprocess
 
 import msgpack
-import pytest
-from support.farm import PROGRAM, Farm, fxfarm
+from support.farm import PROGRAM, fxfarm
 from support.protocol import chain_request
-
-
-@pytest.fixture
-def farm(tmp_path):
-    with Farm(tmp_path) as running:
-        yield running
 
 
 def compile_file(coordinator, file, *arguments, **env):

@@ -1,13 +1,6 @@
 import pytest
-from support.farm import Farm
 from support.gate import Gate
 from support.redis_server import RedisServer
-
-
-@pytest.fixture
-def farm(tmp_path):
-    with Farm(tmp_path) as running:
-        yield running
 
 
 @pytest.fixture

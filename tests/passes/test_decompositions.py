@@ -116,4 +116,4 @@ def test_decompositions_match_eager(group, dtype, layout, dynamic):
     # The statistics that batch norm does not save in evaluation mode are empty tensors, which need no kernel.
     left = set(fxfarm.reports()[-1].aten_calls) - {"aten.full.default"}
     scatters = ["embedding_dense_backward"] if dtype == torch.bfloat16 else ["index_add", "index_add_"]
-    assert left <= {f"aten.{name}.default" for name in scatters}
+    assert left <= {f"aten.{name}.default" for name in scatters if group == "movements"}

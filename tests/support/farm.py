@@ -13,6 +13,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -47,6 +48,17 @@ def fxfarm(*arguments, env=None, program=PROGRAM):
     environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
     command = [program, *map(str, arguments)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
+
+
+@contextlib.contextmanager
+def own_embedded_farm(**variables):
+    """For a script: its compiles are `strict`, and go to an empty home, which it yields."""
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(FXFARM_HOME=home, FXFARM_STRICT="1", **variables)
+        try:
+            yield Path(home)
+        finally:
+            fxfarm("stop")
 
 
 def another_build(path):
