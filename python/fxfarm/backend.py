@@ -28,11 +28,8 @@ def backend(
     """Compiles one of Dynamo's graphs. docs/options.md lists the options."""
     start = time.perf_counter()
     settings = resolve(options, mode)
-    epoch = guards.current_epoch()
-    passes = selection.select(settings.given)
-    has_own_passes = not inductor.SLOTS.keys().isdisjoint(settings.given)
+    epoch, passes, digest = _surroundings(settings.given)
     own_passes = selection.digest_of([each for each in passes if each.source.slot in settings.given])
-    digest = selection.current_digest() if has_own_passes else selection.digest_of(passes)
     again = functools.partial(torch.compile, backend=backend, options=settings.given, dynamic=False)
     job = Job(Subject.of(gm, example_inputs), settings, passes, guards.compiling_function(), again, start)
     _check_timing(job)
@@ -49,6 +46,23 @@ def backend(
     guards.guard_surroundings(epoch, digest, own_passes)
     weights = job.subject.weights
     return (lambda *args: compiled(*args, *weights)) if weights else compiled
+
+
+def _surroundings(options: Mapping[str, Any]) -> tuple[guards.Epoch, list[selection.Selected], str]:
+    """With the digest of the passes that hold without `options`. Fingerprints are most of what a pass adds to a hit."""
+    if not inductor.SLOTS.keys().isdisjoint(options):
+        return guards.current_epoch(), selection.select(options), selection.current_digest()
+    chosen: list[tuple[list[selection.Selected], str]] = []
+
+    def choose() -> str:
+        passes = selection.select(options)
+        chosen.append((passes, selection.digest_of(passes)))
+        return chosen[0][1]
+
+    epoch = guards.current_epoch(choose)
+    if not chosen:
+        choose()
+    return epoch, *chosen[0]
 
 
 def _check_timing(job: Job) -> None:

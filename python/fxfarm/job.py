@@ -74,6 +74,11 @@ class Job:
         return [each.name for each in self.passes if each.stage == "pre_grad" and each.uuid is None]
 
     @property
+    def is_late(self) -> bool:
+        """What the farm's arbitration of the pre-grad timing comes to."""
+        return self.settings["pre_grad_pass_timing"] != "early" and not self.pre_grad_without_uuid
+
+    @property
     def has_request(self) -> bool:
         return "request" in vars(self)
 
@@ -178,7 +183,7 @@ class Job:
         if program is not None:
             self.passes_done[stage] = stages.run_on_program(passes, program, self.subject)
         elif stage not in self.passes_done:  # They edit the one graph that the client holds.
-            self.passes_done[stage] = stages.run_pre_grad(passes, self.subject)
+            self.passes_done[stage] = stages.run_pre_grad(passes, self.subject, late=self.is_late)
         return self.passes_done[stage]
 
     def _trace(self, program: Struct | None) -> Struct:

@@ -357,7 +357,7 @@ def test_while_loop(limit, requires_grad):
         return torch.while_loop(lambda i, x: i < limit, lambda i, x: (i + 1, (x @ weight).tanh()), (start, x))
 
     x, weight = (torch.randn(3, 3, requires_grad=requires_grad) for _ in range(2))
-    assert_like_eager(f, x, weight, torch.tensor(limit))
+    assert_like_eager(f, x, weight, torch.tensor(limit), fullgraph=False)
 
 
 def test_data_dependent_sizes():

@@ -1,10 +1,13 @@
 """Hints from their three sources, through each stage, and into the key."""
 
+import json
+
 import fxfarm
 import pytest
 import torch
 from support.custom_passes import STAGES, Spy, add_one, compiled, is_call, last_report
 from torch._higher_order_ops.hints_wrap import hints_wrapper
+from torch._higher_order_ops.while_loop import while_loop
 from torch.fx.traceback import annotate
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -138,6 +141,55 @@ def test_sums_of_gradients_and_writes_to_views_keep_the_regions_hints(tracer):
     assert sorted(name for name in plain if name != "exp.default") == ["add.Tensor", *["mul.Tensor"] * 3]
     sums = [node.meta.get("custom") for node in backward.nodes if is_call(node, "add")]
     assert sums[-2:] == [{"zone": "a", "late": True}, None]
+
+
+def hinted_body(x):
+    with fxfarm.hints(zone="body", backward={"inner": True}):
+        x = x.sin()
+        x = x * x.tanh()
+    return x.sigmoid()
+
+
+NESTINGS = {
+    "cond": lambda x: torch.cond(x.sum() > 0, hinted_body, lambda y: y.clone(), (x,)),
+    "cond in cond": lambda x: torch.cond(x.sum() > 0, NESTINGS["cond"], lambda y: y.clone(), (x,)),
+    "while_loop": lambda x: while_loop(
+        lambda turn, y: turn < 2, lambda turn, y: (turn + 1, hinted_body(y)), (torch.tensor(0), x)
+    )[1],
+    "checkpoint": lambda x: checkpoint(hinted_body, x, use_reentrant=False),
+    "hints_wrapper": lambda x: hints_wrapper(hinted_body, (x,), {}, hints={"around": True}),
+}
+
+
+@pytest.mark.parametrize("nesting", NESTINGS)
+def test_hints_reach_the_backward_ops_of_nested_graphs_and_stay_there(nesting):
+    def function(x):
+        with fxfarm.hints(zone="before"):
+            x = x.log1p()
+        with fxfarm.hints(around=True, backward={"outer": True}):
+            x = NESTINGS[nesting](x)
+        with fxfarm.hints(zone="after"):
+            return x.sqrt()
+
+    spy, x, reference = Spy(), X.clone().requires_grad_(), X.clone().requires_grad_()
+    with fxfarm.register_pass("joint", spy):
+        compiled(function, fullgraph=True)(x).sum().backward()
+    once = hinted_body(reference.log1p())
+    (hinted_body(once) if nesting == "while_loop" else once).sqrt().sum().backward()
+    assert_close(x.grad, reference.grad)
+
+    def hints(*names):
+        (shared,) = {json.dumps(each, sort_keys=True) for name in names for each in spy.hints(name)}
+        return json.loads(shared)
+
+    assert hints("log1p") == {"zone": "before"}
+    assert hints("sin", "tanh") == {"around": True, "zone": "body"}
+    assert hints("cos", "tanh_backward") == {"around": True, "zone": "body", "inner": True, "outer": True}
+    assert hints("sigmoid_backward") == {"around": True, "outer": True}
+    nested = [node for graph in spy.graphs[:-1] for node in graph.nodes if node.op == "call_function"]
+    for node in (node for node in nested if isinstance(node.meta["val"], torch.Tensor)):
+        assert node.meta["custom"]["around"]
+        assert node.meta["custom"].get("zone") in (None, "body")
 
 
 def test_hints_cross_graph_breaks():

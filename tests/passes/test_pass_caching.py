@@ -1,6 +1,8 @@
 """Passes and the cache, from one process to the next, on the embedded store and on Redis."""
 
+import functools
 import logging
+import operator
 import os
 import subprocess
 import threading
@@ -10,28 +12,12 @@ import fxfarm
 import pytest
 import torch
 from fxfarm.farms import PROGRAM
-from support import custom_passes, processes
-from support.custom_passes import STAGES, Scale, after_sines, aten, compiled, fresh_tag, last_report
-from support.farm import Farm
-from support.redis_server import RedisServer
+from support import custom_passes
+from support.custom_passes import STAGES, Scale, after_sines, aten, compiled, is_call, last_report
+from torch._higher_order_ops.hints_wrap import hints_wrapper
+from torch.fx.traceback import annotate
 
 every_stage = pytest.mark.parametrize("stage", STAGES)
-
-
-@pytest.fixture(scope="module", params=["embedded", "redis"])
-def farm_variables(request, tmp_path_factory):
-    if request.param == "embedded":
-        yield {}
-        return
-    with RedisServer() as redis, Farm(tmp_path_factory.mktemp("farm")) as farm:
-        yield {"FXFARM_URL": farm.serve("--redis", redis.url, workers=1).url}
-
-
-@pytest.fixture
-def client(farm_variables):
-    """Runs a function in a new process. The processes of one test share a cache that starts empty."""
-    variables = farm_variables | {"FXFARM_CACHE_TAG": fresh_tag()}
-    return lambda function, *args, env=(), **kwargs: processes.run(function, *args, env=variables | dict(env), **kwargs)
 
 
 def observe(function=lambda x: x.sin(), **options):
@@ -227,6 +213,72 @@ def test_the_gradient_of_an_inserted_custom_op_is_in_the_key(client):
     ]
 
 
+def times_factor(x, _):
+    return x * FACTOR
+
+
+@functools.wraps(torch.add)
+def not_really_add(x, _):
+    return x * FACTOR
+
+
+def with_inserted_function(kind, factor):
+    global FACTOR
+    FACTOR = factor
+
+    def insert(graph):
+        RUNS.append(1)
+        after_sines(graph, {"helper": times_factor, "wrapper": not_really_add}.get(kind, lambda x, _: x * FACTOR), 0)
+
+    fxfarm.register_pass("pre_grad", insert, uuid="1")
+    got, report, _ = observe()
+    return got, report.cache, len(RUNS)
+
+
+@pytest.mark.parametrize("kind", ["helper", "wrapper", "lambda"])
+def test_a_late_pass_that_inserts_a_function_runs_only_on_a_miss(client, kind):
+    outcomes = [client(with_inserted_function, kind, factor) for factor in (2, 3, 2)]
+    assert outcomes == [(2, "miss", 1), (3, "miss", 1), (2, "hit", 0)]
+
+
+def with_folded_factor(factor, timing):
+    def fold(graph):
+        (product,) = graph.find_nodes(op="call_function", target=operator.mul)
+        x, found = product.args
+        product.target, product.args = (lambda y: y * found), (x,)
+
+    fxfarm.register_pass("pre_grad", fold, uuid="1")
+    return compiled(lambda x: x * factor, pre_grad_pass_timing=timing)(torch.ones(())).item()
+
+
+@pytest.mark.parametrize("timing", ["early", "late"])
+def test_an_inserted_closure_over_the_graphs_data_is_never_stale(client, timing):
+    assert [client(with_folded_factor, factor, timing) for factor in (2, 3)] == [2, 3]
+
+
+def with_library_op(gradient):
+    library = torch.library.Library("library_test", "DEF")
+    library.define("twice(Tensor x, int unused) -> Tensor")
+    library.impl("twice", lambda x, _: x * 2, "CPU")
+    torch.library.register_fake("library_test::twice", lambda x, _: torch.empty_like(x), lib=library)
+    if gradient:
+        torch.library.register_autograd("library_test::twice", lambda _, seed: (seed * gradient, None), lib=library)
+
+    def insert(graph):
+        RUNS.append(1)
+        after_sines(graph, torch.ops.library_test.twice.default, 0)
+
+    fxfarm.register_pass("pre_grad", insert, uuid="1")
+    x = torch.zeros(3, requires_grad=bool(gradient))
+    total = compiled(lambda x: x.sin() + 1)(x).sum()
+    return (torch.autograd.grad(total, x)[0][0] if gradient else total).item(), last_report().cache, len(RUNS)
+
+
+def test_an_inserted_library_op_is_traced_again_only_if_its_gradient_is_hidden(client):
+    outcomes = [client(with_library_op, gradient) for gradient in (None, None, 3, 5, 3)]
+    assert outcomes == [(3, "miss", 1), (3, "hit", 0), (3, "miss", 1), (5, "miss", 1), (3, "hit", 1)]
+
+
 def with_changing_passes():
     function, x, scale = compiled(lambda x: x.sin()), torch.ones(()), Scale(3)
     results = [function(x)]
@@ -271,6 +323,69 @@ def with_hints(text):
 def test_hints_are_in_the_key(client):
     texts = ('{"scale": {"by": 2, "a": 0}}', '{"scale": {"by": 3, "a": 0}}', '{"scale": {"a": 0, "by": 2}}')
     assert [client(with_hints, text) for text in texts] == [(2, "miss", 1), (3, "miss", 1), (2, "hit", 0)]
+
+
+def with_hints_from(source, stage, factor):
+    def scale_hinted(graph):
+        (sine,) = (node for node in graph.nodes if is_call(node, "sin"))
+        scale_by(graph, sine.meta["custom"]["by"])
+
+    def function(x):
+        if source == "hints_wrapper":
+            return hints_wrapper(lambda y: y.sin(), (x,), {}, hints={"by": factor})
+        with annotate({"by": factor}) if source == "annotate" else fxfarm.hints(by=factor):
+            return x.sin()
+
+    fxfarm.register_pass(stage, scale_hinted, uuid="1")
+    x = torch.ones(())
+    return round((compiled(function, fullgraph=True)(x) / x.sin()).item()), last_report().cache, len(RUNS)
+
+
+@pytest.mark.parametrize(("source", "stage"), list(zip(("hints", "hints_wrapper", "annotate"), STAGES, strict=True)))
+def test_each_source_of_hints_reaches_passes_and_the_key(client, source, stage):
+    outcomes = [client(with_hints_from, source, stage, factor) for factor in (2, 3, 2)]
+    assert outcomes == [(2, "miss", 1), (3, "miss", 1), (2, "hit", 0)]
+
+
+def with_backward_hints(factor):
+    def scale_hinted(graph):
+        for sine in (node for node in graph.nodes if is_call(node, "sin")):
+            scale_by(graph, sine.meta["custom"]["by"])
+
+    fxfarm.register_pass("post_grad", scale_hinted, uuid="1")
+    x = torch.ones((), requires_grad=True)
+    compiled(fxfarm.hints(by=1, backward={"by": factor})(lambda x: x.cos()))(x).backward()
+    return round((-x.grad / x.sin()).item()), last_report().cache, len(RUNS)
+
+
+def test_backward_hints_are_in_the_key(client):
+    outcomes = [client(with_backward_hints, factor) for factor in (2, 3, 2)]
+    assert outcomes == [(2, "miss", 1), (3, "miss", 1), (2, "hit", 0)]
+
+
+def with_compiler_hints(hints):
+    def function(x):
+        with fxfarm.hints(hints):
+            return x.sin().exp().tanh()
+
+    fxfarm.register_pass("joint", lambda graph: RUNS.append(1), uuid="1")
+    x = torch.ones(5, requires_grad=True)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+    return last_report().cache, len(RUNS), list(last_report().honoured_hints)
+
+
+def test_honoured_hints_are_keyed_and_reported_on_a_hit_too(client):
+    assert client(with_compiler_hints, {}) == ("miss", 1, [])
+    for key, value in [
+        ("fuse", False),
+        ("recompute", True),
+        ("recompute", False),
+        ("parallel", False),
+        ("exact", True),
+    ]:
+        honoured = [f"{key}={value}".lower()]
+        outcomes = [client(with_compiler_hints, {key: value}) for _ in range(2)]
+        assert outcomes == [("miss", 1, honoured), ("hit", 0, honoured)]
 
 
 def with_a_pass_that_compiles(stage):

@@ -31,6 +31,11 @@ def plugin(tmp_path_factory):
     return work / "build" / "libfast_gelu.so"
 
 
+@pytest.fixture(scope="module")
+def worker_arguments(plugin):
+    return ("--plugin", plugin)
+
+
 @pytest.fixture
 def rebuilt(plugin, tmp_path):
     """The same pass with the same declared UUID, in a file that differs."""
@@ -84,3 +89,20 @@ def test_the_embedded_farm_runs_a_selected_plugin(plugin, rebuilt):
     assert compile_gelu(plugins=[str(plugin)], disable_passes=["fast_gelu"], **selected)[0] is False
     with pytest.raises(Exception, match="fast_gelu"):
         compile_gelu(strict=False, **selected)
+
+
+def runs_of_the_plugin(**options):
+    outcome = compile_gelu(**options)
+    return *outcome, [run.name for run in fxfarm.reports()[-1].passes].count("fast_gelu")
+
+
+def test_a_plugin_runs_once_for_all_processes(client, plugin):
+    def outcome(**options):
+        return client(runs_of_the_plugin, plugins=[str(plugin)], **options)
+
+    selected = {"farm_passes": ["fast_gelu"]}
+    assert [outcome(**selected), outcome(**selected)] == [(True, "miss", 1), (True, "hit", 0)]
+    assert outcome() == (False, "miss", 0)
+    assert outcome(disable_passes=["fast_gelu"], **selected)[::2] == (False, 0)
+    with pytest.raises(RuntimeError, match="no worker has the plug-in pass 'absent'"):
+        outcome(farm_passes=["absent"], strict=False)

@@ -38,8 +38,17 @@ def inline_repeated_regions(gm: GraphModule) -> None:
 
 def settle_hints(gm: GraphModule, ambient: dict[str, Any]) -> None:
     """Leaves each node's hints in `meta["custom"]`, whether from `hints_wrapper` or from around the compiled frame."""
+    _separate_metadata(gm)
     _inline_wrappers(gm)
     _finish_hints(gm, ambient)
+
+
+def _separate_metadata(gm: GraphModule) -> None:
+    """Dynamo gives an input of a nested graph the very `meta` of the node that is passed for it."""
+    for nested in nested_modules(gm):
+        for node in nested.graph.find_nodes(op="placeholder"):
+            node.meta = dict(node.meta)
+        _separate_metadata(nested)
 
 
 def _inline_wrappers(gm: GraphModule) -> None:

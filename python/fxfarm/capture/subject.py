@@ -55,9 +55,9 @@ class Subject:
             node.meta["example_value"] = self.fake_mode.from_tensor(value, static_shapes=True) if is_real else value
         run_on_fakes(self.gm, self.fake_mode)
 
-    def encode(self, covered_ops: Collection[str] = ()) -> tuple[Struct, Struct]:
+    def encode(self, covered: Collection[object] = ()) -> tuple[Struct, Struct]:
         """The `Program` at Dynamo's level, and the `CallState`."""
-        self.capture = Capture(self.symbols, covered_ops)
+        self.capture = Capture(self.symbols, covered)
         if hasattr(self.gm, "saved_tensors_hooks_pack_0"):
             self.capture.note_opaque("saved-tensor hooks")
         graph = encode_graph(self.gm, self.capture)

@@ -54,15 +54,15 @@ _epoch_numbers = itertools.count()
 _compiled_with = ExactWeakKeyDictionary()
 
 
-def current_epoch() -> Epoch:
-    """Each call of a compiled function runs this."""
+def current_epoch(digest_now: Callable[[], str] = selection.current_digest) -> Epoch:
+    """Each call of a compiled function runs this. `digest_now` is called only if an epoch begins."""
     compiling = _TLS.__dict__.get("compile_context")
     if compiling is not None and hasattr(compiling, "fxfarm_epoch"):
         return compiling.fxfarm_epoch  # Dynamo is building the guard, for passes that may have changed since.
     epoch = _thread.epoch
     if epoch.registered is not registry.registered or any(map(operator.is_not, map(_read, _WATCHED), epoch.watched)):
         seen = (registry.registered, tuple(map(_read, _WATCHED)))
-        epoch = _thread.epoch = Epoch(*seen, selection.current_digest(), f"epoch {next(_epoch_numbers)}")
+        epoch = _thread.epoch = Epoch(*seen, digest_now(), f"epoch {next(_epoch_numbers)}")
     return epoch
 
 

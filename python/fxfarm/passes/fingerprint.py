@@ -6,11 +6,11 @@ place that changed is pinned: as long as it holds what the run left there, it re
 
 import collections
 import contextlib
+import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch._library.custom_ops import OPDEFS
 
 from fxfarm.capture.identity import digest
 from fxfarm.errors import UsageError
@@ -113,10 +113,25 @@ def _flatten(state: State, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
             yield from _flatten(part, (*path, label))
 
 
-def covered_ops(fn: Any) -> set[str]:
-    """The custom ops of which the fingerprint holds all that tracing uses."""
-    values = (state.value for state in _reached(_Walk(fn).state(fn)))
-    return {str(op) for op in values if isinstance(op, torch._ops.OpOverload) and op.name() in OPDEFS}
+def covered_targets(fn: Any, with_functions: bool) -> set[object]:
+    """The names of custom ops, and the code of functions, of which the fingerprint holds all that tracing uses.
+
+    A function may close over what the pass read in the graph, so it is covered only beside the original graph's key.
+    """
+    reached = _reached(_Walk(fn).state(fn))
+    ops = [state for state in reached if isinstance(state.value, torch._ops.OpOverload)]
+    covered: set[object] = {str(state.value) for state in ops if state.summary.whole}
+    if with_functions and all(state.summary.whole for state in ops):
+        functions = (state for state in reached if isinstance(state.value, types.FunctionType) and state.summary.whole)
+        covered.update(code for state in functions for code in _with_inner_code(state.value.__code__))
+    return covered
+
+
+def _with_inner_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _with_inner_code(constant)
 
 
 def digest_of_data(value: Any, what: str) -> str:

@@ -42,6 +42,15 @@ _TRANSPARENT_MODULES = ("torch._inductor.pattern_matcher", "torch.nn.", "torch.u
 _SHOWN = (type(None), numbers.Number, enum.Enum, range, torch.dtype, torch.device, torch.layout, torch.memory_format)
 _HASHED = (str, bytes, bytearray, array.array, slice, pathlib.PurePath, uuid.UUID, datetime.date, datetime.timedelta)
 _BUILT_IN_NAMESPACES = frozenset({"aten", "prims"})
+# A kernel for one of these runs while an op is traced, and the dispatcher does not show its code.
+_TRACED_KEYS = (
+    "Autograd",
+    "AutogradCPU",
+    "CompositeImplicitAutograd",
+    "AutocastCPU",
+    "ADInplaceOrView",
+    "Functionalize",
+)
 _SEQUENCES = (list, tuple, collections.deque)
 _RECORDS = (
     types.SimpleNamespace,
@@ -88,6 +97,8 @@ class Summary(NamedTuple):
     opaque: bool = False
     #: For a function of the user's: the names that it loops over.
     loops: frozenset[str] = frozenset()
+    #: For a function or an op: whether its text and places hold all that tracing it uses.
+    whole: bool = False
 
 
 class Home(NamedTuple):
@@ -228,7 +239,7 @@ def _function(fn: types.FunctionType, home: Home) -> Summary:
     for name, level in sorted(code.imports):
         if module := _import_users("." * level + name, scope.get("__package__"), home):
             places.append(_place(fn.__code__, "import", name, module, code.names))
-    return Summary(code.digest, tuple(places), fn, loops=code.loops)
+    return Summary(code.digest, tuple(places), fn, loops=code.loops, whole=True)
 
 
 def _custom_ops_named(code: _Code) -> Iterator[Any]:
@@ -240,13 +251,16 @@ def _custom_ops_named(code: _Code) -> Iterator[Any]:
 def _op(op: Any) -> Summary:
     """A custom op that a pass inserts brings its schema, its fake kernel and its gradient into the graph."""
     if op.namespace in _BUILT_IN_NAMESPACES:
-        return Summary(str(op))
+        return Summary(str(op), whole=True)
+    unread = [key for key in _TRACED_KEYS if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)]
     if definition := custom_ops.OPDEFS.get(op.name()):
         rules = {name: getattr(definition, f"_{name}_fn") for name in ("abstract", "setup_context", "backward")}
+        unread = [key for key in unread if key not in ("Autograd", "ADInplaceOrView")]
     else:
         kernel = simple_registry.singleton.find(op.name()).fake_impl.kernel
         rules = {"abstract": kernel and kernel.func}
-    return Summary(_short(str(op._schema)), tuple(_place(op, "rule", *rule) for rule in rules.items()))
+    places = tuple(_place(op, "rule", *rule) for rule in rules.items())
+    return Summary(_short(f"{op._schema} {unread}"), places, whole=not unread and bool(definition or rules["abstract"]))
 
 
 def _import_users(name: str, anchor: str | None, home: Home) -> types.ModuleType | None:

@@ -46,7 +46,7 @@ def call_pass(selected: Selected, graph: Graph, is_inference: bool) -> None:
         raise PassError(f"the {selected.stage} pass '{selected.name}' returned a new graph: it must edit its argument")
 
 
-def run_pre_grad(passes: list[Selected], subject: Subject, for_farm: bool = True) -> Struct:
+def run_pre_grad(passes: list[Selected], subject: Subject, for_farm: bool = True, late: bool = False) -> Struct:
     """Edits the subject's graph, and returns `PassesDone`. A graph that will run eagerly need not fit the IR."""
     subject.original = copy_of(subject.gm)
     for gm in _with_nested(subject.gm):
@@ -59,7 +59,7 @@ def run_pre_grad(passes: list[Selected], subject: Subject, for_farm: bool = True
 
     def encode() -> Struct:
         keyed = (each.source.fn for each in passes if each.uuid and each.fingerprint)
-        return subject.encode({op for fn in keyed for op in fingerprint.covered_ops(fn)})[0]
+        return subject.encode({target for fn in keyed for target in fingerprint.covered_targets(fn, late)})[0]
 
     try:
         done = _run(passes, [subject.gm], subject, refresh, encode if for_farm else None, is_inference=False)

@@ -5,13 +5,14 @@ from typing import Any
 
 from fxfarm.ir import Struct
 from fxfarm.ir.symbols import SymbolTable
+from fxfarm.tracing.backward_hints import complete_backward_hints
 from fxfarm.tracing.capture import capture
 from fxfarm.tracing.convention import describe_convention
 from fxfarm.tracing.corrections import refuse_writes_through_gaps
 from fxfarm.tracing.expanded import WithTracedViews, views_of_expanded_inputs
 from fxfarm.tracing.graph import encode_graph
 from fxfarm.tracing.overlap import SharedMemory
-from fxfarm.tracing.phases import complete_backward_hints, mark_checkpoint_boundaries, mark_phases
+from fxfarm.tracing.phases import mark_checkpoint_boundaries, mark_phases
 
 
 def trace(gm: Any, example_inputs: Sequence[Any], symbols: SymbolTable) -> Struct:
@@ -28,7 +29,7 @@ def trace(gm: Any, example_inputs: Sequence[Any], symbols: SymbolTable) -> Struc
     convention = describe_convention(joint, gm, example_inputs, overlaps, symbols)
     if joint.needs_autograd:
         mark_phases(joint)
-        complete_backward_hints(joint.module.graph)
+        complete_backward_hints(joint.module)
         mark_checkpoint_boundaries(joint.module.graph)
     refuse_writes_through_gaps(gm, joint.module)
     return {

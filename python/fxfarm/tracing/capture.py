@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fxfarm.errors import UnsupportedError
+from fxfarm.tracing.backward_hints import hinting_bodies
 from fxfarm.tracing.corrections import corrections
 
 
@@ -54,6 +55,7 @@ def capture(module: Any, inputs: Sequence[Any]) -> Joint:
         # Keeps a random op whose result is unused, since it advances the generator.
         stack.enter_context(torch._inductor.config.patch(fallback_random=True))
         stack.enter_context(corrections(module))
+        stack.enter_context(hinting_bodies(module))
         stack.enter_context(torch._functorch.config.patch(unlift_effect_tokens=False, functionalize_rng_ops=False))
         exported = aot_export_joint_with_descriptors(stack, module, tuple(inputs), keep_inference_input_mutations=False)
     if exported._aot_graph_capture.maybe_subclass_meta is not None:

@@ -1,11 +1,13 @@
 """Calls that PyTorch traces otherwise than eager runs them."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch._guards import detect_fake_mode
+from torch._higher_order_ops.while_loop import while_loop_op
 from torch._prims_common import suggest_memory_format
 from torch.overrides import TorchFunctionMode
 
@@ -48,11 +50,18 @@ def _needs_correction(node: Any) -> bool:
     return node.target in ("roll", torch.roll)
 
 
-def corrections(module: Any) -> contextlib.AbstractContextManager[Any]:
-    """What to trace under. A mode slows every call, so only a graph that needs it gets one."""
-    graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
-    needed = any(_needs_correction(node) for graph in graphs for node in graph.nodes)
-    return _Corrected() if needed else contextlib.nullcontext()
+@contextlib.contextmanager
+def corrections(module: Any) -> Iterator[None]:
+    """What to trace under."""
+    nodes = [node for each in module.modules() if isinstance(each, torch.fx.GraphModule) for node in each.graph.nodes]
+    with contextlib.ExitStack() as stack:
+        if any(map(_needs_correction, nodes)):  # A mode slows every call.
+            stack.enter_context(_Corrected())
+        # A loop's gradient reads its count of turns. Without `fullgraph` that fails, and the loop runs eagerly.
+        if any(node.target is while_loop_op for node in nodes) and (fake_mode := detect_fake_mode()):
+            stack.callback(setattr, fake_mode, "allow_scalar_outputs", fake_mode.allow_scalar_outputs)
+            fake_mode.allow_scalar_outputs = True
+        yield
 
 
 def refuse_writes_through_gaps(module: Any, traced: Any) -> None:

@@ -1,6 +1,5 @@
-"""Readies a joint graph for the partitioner: what belongs to which pass, its hints, and what is recomputed."""
+"""Readies a joint graph for the partitioner: what belongs to which pass, and what is recomputed."""
 
-import bisect
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,6 @@ import torch
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fxfarm.errors import UnsupportedError
-from fxfarm.ir.origins import hints_of
 from fxfarm.tracing.capture import Joint
 from fxfarm.tracing.graph import is_backward, is_recomputed
 from fxfarm.tracing.schemas import schema_of
@@ -59,19 +57,6 @@ def _with_ancestors(joint: Joint, results: Sequence[Any]) -> set[Any]:
         if node in found:
             found.update(node.all_input_nodes)
     return found
-
-
-def complete_backward_hints(graph: Any) -> None:
-    """AOTAutograd gives none to sums of gradients, nor to the backward ops of a write through a view."""
-    numbered = [node for node in graph.nodes if "seq_nr" in node.meta]
-    forward = {node.meta["seq_nr"]: node for node in reversed(numbered) if not is_backward(node)}
-    numbers = sorted(forward)
-    for node in filter(is_backward, graph.nodes):
-        if node.meta.get("is_gradient_acc") and node.all_input_nodes:
-            first, last = (hints_of(node.all_input_nodes[end], backward=True) for end in (0, -1))
-            node.meta["custom"] = dict(item for item in first.items() if item in last.items())
-        elif "custom" not in node.meta and (place := bisect.bisect(numbers, node.meta.get("seq_nr", -1))):
-            node.meta["custom"] = forward[numbers[place - 1]].meta.get("custom", {})
 
 
 def mark_checkpoint_boundaries(graph: Any) -> None:

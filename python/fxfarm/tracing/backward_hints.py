@@ -1,0 +1,112 @@
+"""Gives hints to the backward ops that AOTAutograd leaves without any, or gives those of another region."""
+
+import bisect
+import contextlib
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, traceback
+from torch.utils._pytree import tree_leaves
+
+from fxfarm.ir.origins import hints_of
+from fxfarm.tracing.graph import is_backward
+
+#: In `meta["custom"]` of a backward op in a branch or a loop. AOTAutograd overwrites the keys that forward ops have.
+_OWN_HINTS = "fxfarm.own"
+_CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output")
+
+
+def complete_backward_hints(gm: GraphModule) -> None:
+    """AOTAutograd gives none to sums of gradients, nor to the backward ops of a write through a view."""
+    numbered = [node for node in gm.graph.nodes if "seq_nr" in node.meta]
+    forward = {node.meta["seq_nr"]: node for node in reversed(numbered) if not is_backward(node)}
+    numbers = sorted(forward)
+    for node in filter(is_backward, gm.graph.nodes):
+        if _sums_gradients(node):
+            node.meta["custom"] = _shared_by_terms(node)
+        elif "custom" not in node.meta and (place := bisect.bisect(numbers, node.meta.get("seq_nr", -1))):
+            node.meta["custom"] = forward[numbers[place - 1]].meta.get("custom", {})
+    _complete_bodies(gm)
+
+
+def _complete_bodies(gm: GraphModule) -> None:
+    for call, body in _bodies(gm):
+        around = hints_of(call, is_backward(call))
+        for node in body.graph.nodes:
+            custom = node.meta.get("custom", {})
+            if _OWN_HINTS in custom:
+                node.meta["custom"] = custom[_OWN_HINTS]
+            elif is_backward(node) or not custom:
+                node.meta["custom"] = _shared_by_terms(node) if _sums_gradients(node) else around
+        _complete_bodies(body)
+
+
+def _sums_gradients(node: Any) -> bool:
+    return bool(node.meta.get("is_gradient_acc") and node.all_input_nodes)
+
+
+def _shared_by_terms(node: Any) -> dict[str, Any]:
+    first, last = (hints_of(node.all_input_nodes[end], backward=True) for end in (0, -1))
+    return dict(item for item in first.items() if item in last.items())
+
+
+def _bodies(gm: GraphModule) -> Iterator[tuple[Any, GraphModule]]:
+    """Each branch and loop body, with the node that calls it."""
+    for call in gm.graph.nodes:
+        if isinstance(call.target, torch._ops.HigherOrderOperator) and call.target.name() in _CONTROL_FLOW:
+            attributes = (
+                operator.attrgetter(node.target)(gm) for node in call.all_input_nodes if node.op == "get_attr"
+            )
+            yield from ((call, body) for body in attributes if isinstance(body, GraphModule))
+
+
+@contextlib.contextmanager
+def hinting_bodies(module: Any) -> Iterator[None]:
+    """To trace under. PyTorch differentiates a branch or a loop by calling its body, whose code has no metadata."""
+    bodies = {body for gm in module.modules() if isinstance(gm, GraphModule) for _, body in _bodies(gm)}
+    for body in bodies:
+        body.forward = functools.partial(_run_body, body)
+    try:
+        yield
+    finally:
+        for body in bodies:
+            del body.forward
+
+
+class _NumberingInterpreter(torch.fx.Interpreter):
+    """Notes the first of autograd's sequence numbers that each node may have taken."""
+
+    def __init__(self, body: GraphModule) -> None:
+        super().__init__(body)
+        self.numbers: list[int] = []
+
+    def run_node(self, node: Any) -> Any:
+        self.numbers.append(torch.autograd._get_sequence_nr())
+        return super().run_node(node)
+
+
+def _run_body(body: GraphModule, *args: Any) -> Any:
+    interpreter, nodes = _NumberingInterpreter(body), list(body.graph.nodes)
+    results = interpreter.run(*args)
+    waiting, seen = [result.grad_fn for result in tree_leaves(results) if isinstance(result, torch.Tensor)], {None}
+    while waiting:
+        step = waiting.pop()
+        if step not in seen and (place := bisect.bisect(interpreter.numbers, step._sequence_nr())):
+            seen.add(step)
+            _hint_step(step, hints_of(nodes[place - 1], backward=True))
+            waiting += [earlier for earlier, _ in step.next_functions]
+    return results
+
+
+def _hint_step(step: Any, hints: dict[str, Any]) -> None:
+    def enter(*_: Any) -> None:
+        traceback.get_current_meta()["custom"] = {_OWN_HINTS: hints}
+
+    def leave(*_: Any) -> None:
+        traceback.get_current_meta().pop("custom", None)
+
+    step.register_prehook(enter)
+    step.register_hook(leave)
