@@ -1,8 +1,9 @@
 add_executable(bench_kernels kernels.cpp)
 target_link_libraries(bench_kernels PRIVATE kernel_harness fmt::fmt)
 
-add_executable(bench_peak peak.cpp)
-target_compile_options(bench_peak PRIVATE -march=native -ffp-contract=fast)
-target_link_libraries(bench_peak PRIVATE Threads::Threads)
-# ./dev run builds only the product, and bench/speed runs this.
+add_library(bench_peak MODULE peak.cpp)
+set_target_properties(bench_peak PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_compile_options(bench_peak PRIVATE -march=native -ffp-contract=fast -fopenmp)
+target_link_options(bench_peak PRIVATE -fopenmp)
+# ./dev run builds only the product, and bench/speed loads this.
 add_dependencies(product bench_peak)

@@ -1,13 +1,5 @@
-// Prints the most float32 GFLOP/s that this processor's multiply-add units give.
-//
-// usage: bench_peak THREADS
-#include <algorithm>
+// A step that does nothing but multiply and add, for bench/speed to time in turns with the products.
 #include <array>
-#include <chrono>
-#include <cstdio>
-#include <string>
-#include <thread>
-#include <vector>
 
 namespace {
 
@@ -22,10 +14,10 @@ using Vector __attribute__((vector_size(lanes * sizeof(float)))) = float;
 
 /// More independent sums than two units have in flight, and fewer than there are registers.
 constexpr int chains = 12;
-constexpr int steps = 10'000'000;
-constexpr int runs = 20;
+/// About as long as a step of products.
+constexpr int steps = 4'000'000;
 
-void multiply_and_add() {
+void run_chains() {
   volatile float unknown = 0.5F;
   const Vector factor = Vector{} + unknown;
   std::array<Vector, chains> sums;
@@ -39,20 +31,11 @@ void multiply_and_add() {
   }
 }
 
-double seconds_on(int threads) {
-  const auto start = std::chrono::steady_clock::now();
-  {
-    std::vector<std::jthread> running(threads);
-    for (std::jthread& thread : running) thread = std::jthread(multiply_and_add);
-  }
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 }  // namespace
 
-int main(int count, char** arguments) {
-  const int threads = count > 1 ? std::stoi(arguments[1]) : 1;
-  double best = seconds_on(threads);
-  for (int run = 1; run < runs; ++run) best = std::min(best, seconds_on(threads));
-  std::printf("%.1f\n", 2e-9 * lanes * chains * steps * threads / best);
+/// Returns the float32 operations that it did. OpenMP's threads are PyTorch's, which would spin beside any others.
+extern "C" double multiply_and_add(int threads) {
+#pragma omp parallel num_threads(threads)
+  run_chains();
+  return 2.0 * lanes * chains * steps * threads;
 }

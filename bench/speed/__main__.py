@@ -62,8 +62,7 @@ def run_models(part: str, args: argparse.Namespace, caches: Path) -> Figures:
 def run_kernels(caches: Path) -> None:
     use_caches(caches / "kernels")
     try:
-        peak = single_kernels.peak_gigaflops()
-        print_table(f"share of {peak:.0f} GFLOP/s", dict(single_kernels.products(peak)), "{:.0%}")
+        print_table("share of the peak", dict(single_kernels.products()), "{:.0%}")
         print_table("share of a copy's bandwidth", dict(single_kernels.memory_bound()), "{:.0%}")
     finally:
         stop_farm()

@@ -1,12 +1,13 @@
 """Single kernels beside eager and Inductor, and beside what the machine can do at best."""
 
+import ctypes
 import functools
-import subprocess
 from collections.abc import Callable, Iterator
 
 import meters
 import torch
 import torch.nn.functional as F
+from fxfarm.farms import PROGRAM
 
 SECONDS_A_PEER = 0.4
 #: Weights of this size in all come from memory, as a model's do.
@@ -41,12 +42,16 @@ def _seconds(function: Callable[..., object], *args: object, **others: Callable[
     return meters.median_seconds(steps | others, SECONDS_A_PEER)
 
 
-def peak_gigaflops() -> float:
-    return float(subprocess.check_output(["bench_peak", str(torch.get_num_threads())]))
+def peak_step() -> Callable[[], float]:
+    """It keeps all threads at multiply-adds, and returns the number of operations."""
+    function = ctypes.CDLL(str(PROGRAM.resolve().with_name("bench_peak.so"))).multiply_and_add
+    function.restype = ctypes.c_double
+    return functools.partial(function, torch.get_num_threads())
 
 
-def products(peak: float) -> Iterator[Row]:
-    """Shares of the peak."""
+def products() -> Iterator[Row]:
+    """Shares of the peak. It is timed in turns with the products, and each row's label has it."""
+    peak_operations = peak_step()
 
     def each_times_its_weight(xs: list[torch.Tensor], weights: list[torch.Tensor]) -> list[torch.Tensor]:
         return [F.linear(x, weight) for x, weight in zip(xs, weights, strict=True)]
@@ -54,9 +59,10 @@ def products(peak: float) -> Iterator[Row]:
     for rows, columns, depth in PRODUCTS:
         count = min(WEIGHT_BYTES // (4 * columns * depth), MOST_WEIGHTS)
         xs, weights = ([torch.randn(size, depth) for _ in range(count)] for size in (rows, columns))
-        seconds = _seconds(each_times_its_weight, xs, weights)
-        gigaflop = 2e-9 * rows * columns * depth * count
-        yield f"{rows} x {columns} x {depth}", {name: gigaflop / each / peak for name, each in seconds.items()}
+        seconds = _seconds(each_times_its_weight, xs, weights, peak=peak_operations)
+        peak = peak_operations() / seconds.pop("peak")
+        shares = {name: 2 * rows * columns * depth * count / each / peak for name, each in seconds.items()}
+        yield f"{rows} x {columns} x {depth}, of {peak / 1e9:.0f} GFLOP/s", shares
 
 
 def memory_bound() -> Iterator[Row]:
