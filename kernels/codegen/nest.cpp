@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/codegen/prefetch.hpp"
 #include "kernels/codegen/sweeps.hpp"
 #include "kernels/codegen/tiles.hpp"
 
@@ -105,7 +106,7 @@ class NestEmitter {
         if (schedule_.sweeps.empty() && !short_row) cuts.push_back({loop, turns_in_piece});
         break;
       }
-      cuts.push_back({loop, loop == vectors.tile_loop ? vectors.lanes : 1});
+      cuts.push_back({loop, loop == vectors.tile_loop ? rows_at_a_time(schedule_) : 1});
       pieces *= turns ? std::ceil(static_cast<double>(*turns) / cuts.back().turns) : pieces_of_symbolic_extent;
     }
     return cuts;
@@ -193,6 +194,7 @@ class NestEmitter {
     for (const Stretch& stretch : cut_into_stretches(scope, schedule_, span, registers_, cost)) {
       run_stretch(scope, *schedule_.vectors.loop, stretch, {}, [&](Scope& inner, const Values&) {
         enter_vector(inner, wanted_);
+        prefetch_in_stream(inner, schedule_);
         run_loops(inner, depth + 1, spans);
         return Values{};
       });

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "kernels/codegen/builder.hpp"
+#include "kernels/codegen/prefetch.hpp"
 
 namespace fxfarm::kernels::codegen {
 namespace {
@@ -20,10 +21,6 @@ constexpr double fewest_rows_for_columns = 4;
 constexpr std::size_t most_columns = 8;
 /// Loops with so few points in all may stay inside the vector loop: they touch the same cache lines.
 constexpr double most_points_inside_vectors = 16;
-/// Fewer points are likely to lie in the caches already.
-constexpr double fewest_prefetched_points = 1 << 19;
-/// The next row of each operand must fit in the second-level cache beside this one.
-constexpr double longest_prefetched_row = 1 << 13;
 
 Instrs filtered(const Instrs& instrs, const std::function<bool(int)>& keep) {
   Instrs found;
@@ -148,22 +145,6 @@ void plan_sweeps(const Dataflow& flow, Schedule& schedule) {
     added.cost = cost_of(flow, schedule.vectors, filtered(added.instrs, computed)) +
                  cost_of(flow, schedule.vectors, added.reduces);
   }
-}
-
-/// Only the first sweep of a row reads memory and only the last writes it, so it would idle in between. The costliest
-/// sweep therefore fetches the next row.
-void plan_prefetches(const Dataflow& flow, Schedule& schedule) {
-  const std::optional<int> loop = schedule.vectors.loop;
-  if (schedule.sweeps.size() < 2 || !loop || !flow.loops()[*loop].reduction || schedule.parallel_loops.empty() ||
-      likely_points(flow, ~LoopSet{0}) < fewest_prefetched_points ||
-      likely_points(flow, flow.reduction_loops()) > longest_prefetched_row) {
-    return;
-  }
-  std::ranges::max_element(schedule.sweeps, {}, &Sweep::cost)->prefetched = filtered(schedule.live, [&](int k) {
-    if (!is_access(flow[k]) || flow.inputs(k).size() != flow[k].operands.size()) return false;
-    const std::optional<ir::Expr> pitch = flow.stride(flow[k].index, schedule.parallel_loops.back());
-    return pitch && *pitch != 0 && flow.stride(flow[k].index, *loop) == ir::Expr(1);
-  });
 }
 
 void plan_columns(const Dataflow& flow, Schedule& schedule) {

@@ -16,7 +16,7 @@ struct Sweep {
   /// Costly values that it writes to row buffers for later sweeps, and those that it reads from there.
   Instrs kept;
   Instrs recalled;
-  /// Loads and stores, of any sweep, whose next row it prefetches.
+  /// Loads and stores, of any sweep, for which it fetches ahead.
   Instrs prefetched;
   /// Of one turn.
   int cost = 0;
@@ -32,6 +32,8 @@ struct Schedule {
   std::vector<Sweep> sweeps;
   /// Costly values that vary with the vector loop alone, such as a batch norm's scale. They are computed once.
   Instrs columns;
+  /// Without sweeps: the loads and stores for which it fetches ahead.
+  Instrs prefetched;
   /// Whether each masked vector access is a single instruction.
   bool quick_masks = false;
   /// Of the whole nest, over the number of its points.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/codegen/accumulators.hpp"
+#include "kernels/codegen/prefetch.hpp"
 #include "kernels/codegen/vector_loop.hpp"
 
 namespace fxfarm::kernels::codegen {
@@ -121,15 +122,8 @@ class SweepEmitter {
     for (const int k : sweep_.recalled) scope.give(k, b_.load(row_slot(scope, k), lanes));
     scope.advance(sweep_.instrs);
     for (const int k : sweep_.kept) b_.store(row_slot(scope, k), broadcast(scope[k], lanes));
-    for (const int k : sweep_.prefetched) prefetch_next_row(scope, k);
+    prefetch_in_sweep(scope, schedule_, sweep_);
     return accumulators_.add(partials, scope);
-  }
-
-  void prefetch_next_row(const Scope& scope, int k) const {
-    const Value next = scope.address(k) + scope.scalar(*flow_.stride(flow_[k].index, schedule_.parallel_loops.back()));
-    for (int lane = 0; lane < scope.position().lanes; lane += cache_line / ir::byte_size(next.dtype())) {
-      b_.prefetch(next + lane, Cache::second_level);
-    }
   }
 
   Value row_slot(const Scope& scope, int k) const {

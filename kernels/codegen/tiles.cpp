@@ -1,6 +1,8 @@
 #include "kernels/codegen/tiles.hpp"
 
 #include "kernels/codegen/lanes.hpp"
+#include "kernels/codegen/prefetch.hpp"
+#include "kernels/codegen/sweeps.hpp"
 
 namespace fxfarm::kernels::codegen {
 namespace {
@@ -139,18 +141,40 @@ class TileEmitter {
 
 }  // namespace
 
+int rows_at_a_time(const Schedule& schedule) {
+  return schedule.prefetched.empty() ? schedule.vectors.lanes : block_side;
+}
+
 void emit_tiles(const Scope& scope, const Schedule& schedule, const Span& rows, const Span& columns,
                 const std::function<void(Scope& scope, const Instrs& wanted)>& run) {
   const TileEmitter emitter(scope, schedule, run);
   const Vectors& vectors = schedule.vectors;
+  Builder& b = scope.builder();
   const int tile_cost = vectors.lanes * cost_of(scope.flow(), vectors, schedule.live);
-  scope.builder().loop(rows.begin, rows.end, vectors.lanes, [&](const Value& top) {
-    for (const Stretch& stretch : cut_into_stretches(scope, schedule, columns, 1, tile_cost)) {
-      run_stretch(scope, *vectors.loop, stretch, {}, [&](Scope& column, const Values&) {
-        emitter.emit(top, rows.end, column, stretch.span.end);
-        return Values{};
-      });
-    }
+  const auto run_tiles = [&](const Span& down, const Span& across, const std::optional<Scope>& next_block) {
+    b.loop(down.begin, down.end, vectors.lanes, [&](const Value& top) {
+      for (const Stretch& stretch : cut_into_stretches(scope, schedule, across, 1, tile_cost)) {
+        run_stretch(scope, *vectors.loop, stretch, {}, [&](Scope& column, const Values&) {
+          if (next_block) {
+            const Value left = column.position().loops[*vectors.loop] - across.begin;
+            const Value tile = ((top - down.begin) * (block_side / vectors.lanes) + left) / vectors.lanes;
+            prefetch_in_tile(*next_block, schedule, tile);
+          }
+          emitter.emit(top, down.end, column, stretch.span.end);
+          return Values{};
+        });
+      }
+    });
+  };
+  if (schedule.prefetched.empty()) return run_tiles(rows, columns, std::nullopt);
+  b.loop(rows.begin, rows.end, block_side, [&](const Value& top) {
+    b.loop(columns.begin, columns.end, block_side, [&](const Value& left) {
+      const Value bottom = min(top + block_side, rows.end), right = min(left + block_side, columns.end);
+      const Value goes_on = right < longest_extent(scope, *vectors.loop);
+      run_tiles(
+          {top, bottom}, {left, right},
+          scope.at(*vectors.tile_loop, select(goes_on, top, bottom)).at(*vectors.loop, select(goes_on, right, 0)));
+    });
   });
 }
 

@@ -10,4 +10,7 @@ namespace fxfarm::kernels::codegen {
 void emit_tiles(const Scope& scope, const Schedule& schedule, const Span& rows, const Span& columns,
                 const std::function<void(Scope& scope, const Instrs& wanted)>& run);
 
+/// The turns of the tile loop that belong together on one thread.
+int rows_at_a_time(const Schedule& schedule);
+
 }  // namespace fxfarm::kernels::codegen

@@ -182,3 +182,19 @@ def test_large_nests_that_interleave_vectors_and_prefetch_rows(dynamic):
         torch._dynamo.mark_dynamic(x, 0)
     (report,) = assert_like_eager(function, make_args=lambda: (x, y, bias), dynamic=None)
     assert not report.aten_calls
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.uint8], ids=str)
+def test_large_nests_that_transpose_in_blocks_and_sum_down_columns(dtype, dynamic):
+    def function(x, y, images):
+        turned = images.contiguous(memory_format=torch.channels_last)
+        return x.t().contiguous(), x + y.t(), turned, x.sum(0), y[:, :77].amax(0), images.sum(2), images.sum((0, 1))
+
+    shapes = [(131, 4099), (4099, 131), (3, 70, 45, 67)]
+    x, y, images = (torch.randint(0, 9, shape).to(dtype) for shape in shapes)
+    if dynamic:
+        for tensor, dim in ((x, 0), (y, 1), (images, 0)):
+            torch._dynamo.mark_dynamic(tensor, dim)
+    (report,) = assert_like_eager(function, make_args=lambda: (x, y, images), dynamic=None)
+    assert not report.aten_calls

@@ -47,6 +47,16 @@ TEST_CASE("transposes are right at every edge, for every element size") {
   }
 }
 
+TEST_CASE("so are large ones, which go in blocks") {
+  for (const auto& [rows, columns] : {std::pair{517, 1030}, {7000, 75}}) {
+    Sketch k({rows, columns});
+    const int size = rows * columns;
+    const int x = k.input(DType::float32, size, i0 + rows * i1);
+    k.output(x, size, i0 * columns + i1);
+    check_kernel(k.kernel);
+  }
+}
+
 TEST_CASE("padding loads zeros and touches nothing outside") {
   Sketch k({7, 9, 20});
   const auto inside = [](const Expr& position, std::int64_t size) {
