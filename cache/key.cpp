@@ -75,9 +75,12 @@ class FieldList {
   }
 
   void add_inputs(const ir::Graph& graph) {
-    for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-      const std::string subject = input_name(i);
-      const ir::Type& type = graph.type(graph.inputs[i]);
+    // Tensors are counted apart: when a size becomes dynamic, Dynamo puts an input for it among them.
+    int tensors = 0, numbers = 0;
+    for (const ir::ValueId input : graph.inputs) {
+      const ir::Type& type = graph.type(input);
+      const std::string& subject = input_names_.emplace_back(
+          type.is_tensor() ? fmt::format("input {}", tensors++) : fmt::format("input number {}", numbers++));
       if (!type.is_tensor()) {
         add(subject, "type", ir::to_string(type));
         continue;
@@ -144,7 +147,9 @@ class FieldList {
   }
 
  private:
-  static std::string input_name(std::size_t index) { return "input " + std::to_string(index); }
+  std::string input_name(std::size_t index) const {
+    return index < input_names_.size() ? input_names_[index] : fmt::format("input at {}", index);
+  }
 
   template <class T>
   void add_member(std::string_view subject, std::string_view name, const T& value) {
@@ -173,6 +178,7 @@ class FieldList {
   }
 
   std::vector<KeyField> fields_;
+  std::vector<std::string> input_names_;
 };
 
 void write_field(messages::Writer& out, const KeyField& field) {

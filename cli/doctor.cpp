@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <set>
 
 #include "cli/farm_choice.hpp"
 #include "cli/input.hpp"
@@ -45,11 +46,28 @@ struct Finding {
 
 [[noreturn]] void fail(const std::string& what) { throw ir::Error(ir::ErrorKind::unavailable, what); }
 
-std::string check_variables() {
-  ir::Options options;
+void add_variables(const std::vector<Command>& commands, std::set<std::string>& known) {
+  for (const Command& command : commands) {
+    for (const Argument& argument : command.arguments) known.insert(argument.variable);
+    add_variables(command.subcommands, known);
+  }
+}
+
+/// Fills in `options`.
+std::string check_variables(ir::Options& options) {
   std::vector<std::string> set;
   for (const ir::OptionInfo& option : ir::option_table()) {
     if (auto variable = set_from_variable(options, option.name)) set.push_back(std::move(*variable));
+  }
+  std::set<std::string> known{"FXFARM_CONFIG", "FXFARM_SOCKET_DIR"};
+  known.insert(set.begin(), set.end());
+  add_variables(all_commands(), known);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name(*entry, std::strcspn(*entry, "="));
+    const bool is_empty = (*entry)[name.size()] == '\0' || (*entry)[name.size() + 1] == '\0';
+    if (name.starts_with("FXFARM_") && !name.starts_with("FXFARM_DEV_") && !is_empty && !known.contains(name)) {
+      fail(name + " is set, but fxfarm has no such variable");
+    }
   }
   return set.empty() ? "no variable sets an option" : fmt::format("{}", fmt::join(set, ", "));
 }
@@ -67,10 +85,11 @@ std::string check_home() {
   return fmt::format("{}, with {} MiB free", home.string(), std::filesystem::space(home).available >> 20U);
 }
 
-std::string check_farm(const FarmChoice& farm) {
-  const auto connection = farm.connect();
+std::string check_farm(const FarmChoice& farm, const ir::Options& options) {
+  const auto connection = farm.connect(options.plugins);
   messages::CompileRequest request{.program = ir::parse_program(trial_program), .target = ir::host_target()};
   request.state.inputs.resize(1);
+  request.options.farm_passes = options.farm_passes;
   const auto status = ask(*connection, Message::of(messages::StatusRequest{})).as<messages::Status>();
   if (!farm.urls.empty() && status.workers.empty()) {
     fail(status.workers_of_other_builds.empty() ? "it has no worker; start one with `fxfarm worker`"
@@ -82,7 +101,9 @@ std::string check_farm(const FarmChoice& farm) {
   const auto compiled = answer->as<messages::Compiled>();
   if (!compiled.warnings.empty()) fail(compiled.warnings.front());
   const std::string name = farm.urls.empty() ? "the embedded farm" : fmt::format("{}", fmt::join(farm.urls, ", "));
-  return fmt::format("{} compiles for {}, and its cache works", name, ir::name_of(request.target));
+  std::string target(ir::name_of(request.target));
+  std::ranges::replace(target, '_', '-');
+  return fmt::format("{} compiles for {}, and its cache works", name, target);
 }
 
 std::string check_python(const FarmChoice& farm) {
@@ -113,8 +134,9 @@ struct Flags {
 };
 
 int run(const Flags& flags) {
-  std::vector<Finding> checks{attempt("options", check_variables), attempt("home", check_home),
-                              attempt("farm", [&] { return check_farm(flags.farm); })};
+  ir::Options options;
+  std::vector<Finding> checks{attempt("options", [&] { return check_variables(options); }), attempt("home", check_home),
+                              attempt("farm", [&] { return check_farm(flags.farm, options); })};
   // It would fail for the same reason, or wait for a worker.
   const bool ready = std::ranges::all_of(checks, &Finding::ok);
   if (ready && !flags.no_python) checks.push_back(attempt("python", [&] { return check_python(flags.farm); }));

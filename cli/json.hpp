@@ -12,7 +12,9 @@ template <class T>
 nlohmann::ordered_json json_of(const T& value) {
   if constexpr (ir::Reflected<T>) {
     auto object = nlohmann::ordered_json::object();
-    T::each_field([&](std::string_view name, auto field) { object[std::string(name)] = json_of(value.*field); });
+    T::each_field([&](std::string_view name, auto field) {
+      object[name == "name_space" ? "namespace" : std::string(name)] = json_of(value.*field);  // a keyword in C++
+    });
     return object;
   } else if constexpr (ir::NamedEnum<T>) {
     return ir::name_of(value);

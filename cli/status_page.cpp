@@ -71,7 +71,7 @@ std::string chart(std::string_view title, std::string_view unit, const std::dequ
   std::string bars;
   std::size_t x = actors::Activity::kept_minutes - minutes.size();
   for (const Minute& minute : minutes) {
-    const double height = peak > 0 ? value_of(minute) / peak : 0;
+    const double height = peak > 0 ? value_of(minute) / (unit == "%" ? 100 : peak) : 0;
     bars += fmt::format(R"(<rect x="{}" y="{:.3f}" width=".8" height="{:.3f}"><title>{:.0f}{}</title></rect>)", x++,
                         1 - height, height, value_of(minute), unit);
   }

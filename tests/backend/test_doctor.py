@@ -39,3 +39,10 @@ def test_a_broken_python(tmp_path):
     code, _, failed = doctor(PYTHONPATH=str(tmp_path))
     assert (code, list(failed)) == (1, ["python"])
     assert "libtorch is gone" in failed["python"]
+
+
+def test_a_misspelt_variable_and_a_missing_plugin():
+    code, _, failed = doctor("--no-python", FXFARM_CAHCE="off", FXFARM_PLUGINS="/absent.so", FXFARM_IDLE_SECONDS="9")
+    assert code == 1
+    assert "FXFARM_CAHCE" in failed["options"]
+    assert "absent.so" in failed["farm"]

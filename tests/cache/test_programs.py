@@ -109,6 +109,12 @@ def test_with_static_shapes_the_report_names_what_varies(env):
     assert processes.run(over_lengths, (8, 16), False, env=env)[1].reason == "input 0: size [8, 3] -> [16, 3]"
 
 
+def test_when_a_size_becomes_dynamic_the_report_compares_like_with_like(env):
+    reason = processes.run(over_lengths, (8, 16), None, env=env)[1].reason
+    assert "input 0: size [8, 3] -> [s0, 3]" in reason
+    assert "input 1" not in reason
+
+
 def gradients_of_qr(*shapes):
     """The formula branches on which side is longer, and only tracing finds that out."""
 
