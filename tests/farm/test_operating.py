@@ -14,7 +14,9 @@ from support.protocol import FailedError, chain_request
 def test_every_command_has_help_with_examples():
     commands = re.findall(r"^  (\w+) ", fxfarm("--help").stdout.partition("Commands:")[2], re.MULTILINE)
     assert {"serve", "worker", "status", "stop", "keygen"} <= set(commands)
-    for command in ["", *commands, "cache ls"]:
+    subcommands = re.findall(r"^  (\w+) ", fxfarm("cache", "--help").stdout.partition("Commands:")[2], re.MULTILINE)
+    assert "export" in subcommands
+    for command in ["", *commands, *(f"cache {name}" for name in subcommands)]:
         assert "Examples:\n" in fxfarm(*command.split(), "--help").stdout, command
     assert re.fullmatch(r"fxfarm [\d.]+ \(build \w{40}, protocol 1\)\n", fxfarm("--version").stdout)
 

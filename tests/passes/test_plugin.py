@@ -11,6 +11,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from fxfarm.farms import PROGRAM
+from support import processes
+from support.manual import commands
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 
@@ -106,3 +108,15 @@ def test_a_plugin_runs_once_for_all_processes(client, plugin):
     assert outcome(disable_passes=["fast_gelu"], **selected)[::2] == (False, 0)
     with pytest.raises(RuntimeError, match="no worker has the plug-in pass 'absent'"):
         outcome(farm_passes=["absent"], strict=False)
+
+
+def test_the_manuals_commands(farm, plugin):
+    coordinator = farm.serve(workers=0)
+    stand_ins = {"tcp://farm:7450": coordinator.url, "libmy_passes.so": plugin, "=my_pass": "=fast_gelu"}
+    worker, listing, client = commands("docs/passes.md", "--plugin", stand_ins)
+    assert worker[:3] == ["fxfarm", "worker", "--connect"]
+    farm.worker(coordinator, *worker[4:])
+    assert worker[3] == coordinator.url
+    assert "fast_gelu" in run(*listing)
+    variables = dict([client[0].split("=")], FXFARM_URL=coordinator.url)
+    assert processes.run(compile_gelu, env=variables) == (True, "miss")
