@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from torch._dynamo.exc import RestartAnalysis, exceptions_allowed_to_be_fallback
+from torch._dynamo.exc import RestartAnalysis
 
 from fxfarm import _runtime, fallbacks, saved
 from fxfarm.capture.identity import digest
@@ -17,8 +17,8 @@ from fxfarm.reporting import PassRun, Report, log, record, warn_once
 
 Compiled = Callable[..., Any]
 
-# Dynamo answers the last two kinds with another trace or a graph break.
-_NEVER_HIDDEN = (UsageError, PassError, RestartAnalysis, *exceptions_allowed_to_be_fallback)
+# Dynamo answers the last kind with another trace.
+_NEVER_HIDDEN = (UsageError, PassError, RestartAnalysis)
 # These say nothing about the graph.
 _NOT_REPRODUCIBLE = (UnavailableError, RefusedError, NotOnCpuError)
 

@@ -277,6 +277,25 @@ def test_a_write_through_unfold_never_loses_the_elements_between_windows():
     assert x.tolist() == [2, 2, 1, 2, 2, 1]
 
 
+def test_an_op_that_undoes_unfold_itself_compiles():
+    spectrum = torch.stft(torch.randn(40), 8, hop_length=4, window=torch.ones(8), return_complex=True)
+    assert_like_eager(lambda x: torch.istft(x, 8, hop_length=4, window=torch.ones(8)), spectrum, dynamic=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.as_strided((2,), (1,), 6).add_(100) + 1,
+        lambda x: x.add_(100).as_strided((2,), (1,), storage_offset=6) + 1,
+        lambda x: torch.as_strided_scatter(x, x[:2] * 3, (2,), (1,), 6).as_strided((2,), (1,), 6) + 1,
+    ],
+)
+def test_an_offset_into_a_written_tensor_that_has_its_own_is_never_lost(function):
+    assert_like_eager(function, torch.arange(16.0))
+    with pytest.raises(RuntimeError, match="gives as_strided an offset"):
+        compile_afresh(function)(torch.arange(16.0)[5:15])
+
+
 def test_writes_to_inputs_keep_their_order():
     def f(a, b):
         before = a.clone()
@@ -350,6 +369,19 @@ def test_a_written_input_may_overlap_an_expanded_one():
         return x, x[:1].expand(4)
 
     assert_like_eager(lambda a, b: a.add_(1) * b, make_args=make_args, exact=True)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.alpha_dropout(x, 0.4, training=True),
+        lambda x: torch.dropout_(x * 2, 0.3, True),
+        lambda x: (x * 2).bernoulli_(0.3),
+    ],
+)
+def test_noise_is_drawn_in_the_order_of_memory(function, order):
+    assert_like_eager(function, torch.randn(5, 33, 17).permute(order))
 
 
 @pytest.mark.parametrize("tracer", ["auto", "client"])

@@ -1,6 +1,7 @@
 """What real programs do around and inside a compiled graph."""
 
 import copy
+import functools
 import multiprocessing
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import fxfarm
 import pytest
 import torch
 import torch.nn.functional as F
-from support.eager import assert_like_eager, compile_afresh
+from support.eager import assert_like_eager, compare, compile_afresh
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
@@ -358,6 +359,27 @@ def test_while_loop(limit, requires_grad):
 
     x, weight = (torch.randn(3, 3, requires_grad=requires_grad) for _ in range(2))
     assert_like_eager(f, x, weight, torch.tensor(limit), fullgraph=False)
+
+
+def assigned(y, index, value):
+    y[index] = value
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x.sin()[n] * 2,
+        lambda x, n: assigned(x.sin(), n, 1),
+        lambda x, n: assigned(x.sin(), x[:, 0] > 0, x[0]),
+        lambda x, n: x.sin().topk(n).values,
+    ],
+)
+def test_numbers_read_from_tensors_compile_without_fullgraph(function):
+    compiled, known = compile_afresh(function, fullgraph=False), len(fxfarm.reports())
+    for number in (1, 3):
+        compare(compiled, function, functools.partial(copy.deepcopy, (leaf(4, 8), torch.tensor(number))))
+    assert [report.compiled_by for report in fxfarm.reports()[known:]] == ["embedded"]
 
 
 def test_data_dependent_sizes():

@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.fx import GraphModule, traceback
@@ -32,16 +33,19 @@ def complete_backward_hints(gm: GraphModule) -> None:
     _complete_bodies(gm)
 
 
-def _complete_bodies(gm: GraphModule) -> None:
+def _complete_bodies(gm: GraphModule, in_backward: bool = False) -> None:
     for call, body in _bodies(gm):
-        around = hints_of(call, is_backward(call))
+        backward = in_backward or is_backward(call)
+        around = hints_of(call, backward)
         for node in body.graph.nodes:
             custom = node.meta.get("custom", {})
             if _OWN_HINTS in custom:
                 node.meta["custom"] = custom[_OWN_HINTS]
             elif is_backward(node) or not custom:
                 node.meta["custom"] = _shared_by_terms(node) if _sums_gradients(node) else around
-        _complete_bodies(body)
+            else:
+                node.meta["custom"] = hints_of(node, backward)
+        _complete_bodies(body, backward)
 
 
 def _sums_gradients(node: Any) -> bool:
@@ -76,25 +80,30 @@ def hinting_bodies(module: Any) -> Iterator[None]:
             del body.forward
 
 
-class _NumberingInterpreter(torch.fx.Interpreter):
-    """Notes the first of autograd's sequence numbers that each node may have taken."""
-
-    def __init__(self, body: GraphModule) -> None:
-        super().__init__(body)
-        self.numbers: list[int] = []
-
-    def run_node(self, node: Any) -> Any:
-        self.numbers.append(torch.autograd._get_sequence_nr())
-        return super().run_node(node)
-
-
 def _run_body(body: GraphModule, *args: Any) -> Any:
-    interpreter, nodes = _NumberingInterpreter(body), list(body.graph.nodes)
-    results = interpreter.run(*args)
+    # From each of autograd's sequence numbers on, the node that ran, in `body` or in a graph nested in it.
+    numbers: list[int] = []
+    nodes: list[Any] = []
+    set_current_meta = traceback.set_current_meta
+
+    def note(node: Any) -> None:
+        numbers.append(torch.autograd._get_sequence_nr())
+        nodes.append(node)
+
+    @contextlib.contextmanager
+    def noting(node: Any, *rest: Any) -> Iterator[None]:
+        enclosing = nodes[-1] if nodes else node
+        note(node)
+        with set_current_meta(node, *rest):
+            yield
+        note(enclosing)
+
+    with mock.patch.object(traceback, "set_current_meta", noting):
+        results = torch.fx.Interpreter(body).run(*args)
     waiting, seen = [result.grad_fn for result in tree_leaves(results) if isinstance(result, torch.Tensor)], {None}
     while waiting:
         step = waiting.pop()
-        if step not in seen and (place := bisect.bisect(interpreter.numbers, step._sequence_nr())):
+        if step not in seen and (place := bisect.bisect(numbers, step._sequence_nr())):
             seen.add(step)
             _hint_step(step, hints_of(nodes[place - 1], backward=True))
             waiting += [earlier for earlier, _ in step.next_functions]

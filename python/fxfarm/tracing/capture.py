@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._dynamo.exc import exceptions_allowed_to_be_fallback
 from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
@@ -57,7 +58,12 @@ def capture(module: Any, inputs: Sequence[Any]) -> Joint:
         stack.enter_context(corrections(module))
         stack.enter_context(hinting_bodies(module))
         stack.enter_context(torch._functorch.config.patch(unlift_effect_tokens=False, functionalize_rng_ops=False))
-        exported = aot_export_joint_with_descriptors(stack, module, tuple(inputs), keep_inference_input_mutations=False)
+        try:
+            exported = aot_export_joint_with_descriptors(
+                stack, module, (*inputs,), keep_inference_input_mutations=False
+            )
+        except exceptions_allowed_to_be_fallback as error:  # Dynamo would take it, and run the frame with no report.
+            raise UnsupportedError(f"PyTorch cannot trace the graph: {type(error).__name__}: {error}") from error
     if exported._aot_graph_capture.maybe_subclass_meta is not None:
         raise UnsupportedError("the graph makes a tensor subclass, which only Python can put together")
     if any(wrapper.needs_post_compile for wrapper in exported._aot_graph_capture.wrappers):

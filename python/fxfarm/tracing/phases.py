@@ -68,3 +68,16 @@ def mark_checkpoint_boundaries(graph: Any) -> None:
         if any(is_recomputed(user) and user.meta.get("ac_graph_id", 0) > region for user in node.users):
             producer = node.args[0] if node.target is operator.getitem else node
             producer.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def drop_detaches_of_saved_results(joint: Joint) -> None:
+    """Autograd detaches a result as it saves it, and again as it reads it. The native tracer does not, and a
+    pattern must match with either."""
+    graph, outputs = joint.module.graph, {*joint.outputs}
+    for read in graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+        saved = read.args[0]
+        if is_backward(read) and saved.target is read.target and not is_backward(saved) and read not in outputs:
+            read.replace_all_uses_with(saved.args[0])
+            graph.erase_node(read)
+            if not saved.users:
+                graph.erase_node(saved)
