@@ -134,7 +134,7 @@ def _layouts(job: Job) -> list[Any]:
 def _fits_its_key(job: Job) -> bool:
     """Whether what is traced now, or passes make now, is what the earlier call asked for."""
     passes = selection.select(job.settings.given)
-    same_passes = [each.encode() for each in passes] == [each.encode() for each in job.all_passes]
+    same_passes = selection.digest_of(passes) == selection.digest_of(job.all_passes)
     return same_passes and ambient_state(job.subject.capture).items() <= job.request["state"].items()
 
 

@@ -97,7 +97,7 @@ class Job:
             "target": _runtime.host_target(),
             "torch_build": torch_build(),
             "client_build": client_build(),
-            "passes": [each.encode() for each in self.passes],
+            "passes": [each.encode(self.subject.gm) for each in self.passes],
             "opaque": self.subject.capture.opaque,
         }
 
@@ -189,9 +189,11 @@ class Job:
     def _trace(self, program: Struct | None) -> Struct:
         from fxfarm import tracing
         from fxfarm.passes.decoding import decode_dynamo_graph
+        from fxfarm.passes.stages import pinning_changes_of
 
         subject = self.subject
         gm = subject.gm if program is None else decode_dynamo_graph(program, subject)
         inline_constants(gm)
-        self.traced = {"program": tracing.trace(gm, subject.inputs, subject.symbols)}
+        with pinning_changes_of([each for each in self.passes if each.stage == "pre_grad"]):
+            self.traced = {"program": tracing.trace(gm, subject.inputs, subject.symbols)}
         return self.traced

@@ -153,6 +153,7 @@ def hinted_body(x):
 NESTINGS = {
     "cond": lambda x: torch.cond(x.sum() > 0, hinted_body, lambda y: y.clone(), (x,)),
     "cond in cond": lambda x: torch.cond(x.sum() > 0, NESTINGS["cond"], lambda y: y.clone(), (x,)),
+    "checkpoint in cond": lambda x: torch.cond(x.sum() > 0, NESTINGS["checkpoint"], lambda y: y.clone(), (x,)),
     "while_loop": lambda x: while_loop(
         lambda turn, y: turn < 2, lambda turn, y: (turn + 1, hinted_body(y)), (torch.tensor(0), x)
     )[1],
@@ -183,8 +184,11 @@ def test_hints_reach_the_backward_ops_of_nested_graphs_and_stay_there(nesting):
         return json.loads(shared)
 
     assert hints("log1p") == {"zone": "before"}
-    assert hints("sin", "tanh") == {"around": True, "zone": "body"}
-    assert hints("cos", "tanh_backward") == {"around": True, "zone": "body", "inner": True, "outer": True}
+    forward = {"around": True, "zone": "body"}
+    assert hints("cos", "tanh_backward") == forward | {"inner": True, "outer": True}
+    # The gradient of a branch or a loop repeats its forward ops.
+    assert spy.hints("sin")[0] == forward
+    assert all(each in (forward, hints("cos")) for each in spy.hints("sin"))
     assert hints("sigmoid_backward") == {"around": True, "outer": True}
     nested = [node for graph in spy.graphs[:-1] for node in graph.nodes if node.op == "call_function"]
     for node in (node for node in nested if isinstance(node.meta["val"], torch.Tensor)):

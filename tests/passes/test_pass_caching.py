@@ -1,5 +1,6 @@
 """Passes and the cache, from one process to the next, on the embedded store and on Redis."""
 
+import collections
 import functools
 import logging
 import operator
@@ -99,6 +100,7 @@ def test_a_later_pass_without_a_uuid_runs_on_every_compile(client, stage):
 
 FACTOR = 2
 RUNS = []
+TRACES = []
 LOCK = threading.Lock()
 LOG = logging.getLogger(__name__)
 
@@ -108,6 +110,10 @@ def scale_by(graph, factor):
         RUNS.append(id(graph))
     LOG.debug("scaling")
     after_sines(graph, aten.mul.Tensor, factor)
+
+
+def setting_of(module):
+    return module.SETTING
 
 
 class InField:
@@ -123,12 +129,13 @@ def with_hidden_state(stage, place, factor):
     global FACTOR
     if place == "global":
         FACTOR = factor
-    custom_passes.SETTING = factor if place == "helper" else 0
+    custom_passes.SETTING = factor if place in ("helper", "argument") else 0
     fn = {
         "field": InField(factor),
         "closure": lambda graph: scale_by(graph, factor),
         "global": lambda graph: scale_by(graph, FACTOR),
         "helper": lambda graph: scale_by(graph, custom_passes.SETTING),
+        "argument": lambda graph: scale_by(graph, setting_of(custom_passes)),
     }[place]
     fxfarm.register_pass(stage, fn, uuid="constant", name="mine")
     got, report, _ = observe()
@@ -142,6 +149,7 @@ def with_hidden_state(stage, place, factor):
         ("joint", "closure", "closure factor"),
         ("post_grad", "global", "global FACTOR"),
         ("post_grad", "helper", "global custom_passes > attribute SETTING"),
+        ("joint", "argument", "global custom_passes > attribute SETTING"),
     ],
 )
 def test_a_constant_uuid_gives_no_stale_hit(client, farm_variables, stage, place, field):
@@ -214,6 +222,7 @@ def test_the_gradient_of_an_inserted_custom_op_is_in_the_key(client):
 
 
 def times_factor(x, _):
+    TRACES.append(1)
     return x * FACTOR
 
 
@@ -232,6 +241,7 @@ def with_inserted_function(kind, factor):
 
     fxfarm.register_pass("pre_grad", insert, uuid="1")
     got, report, _ = observe()
+    assert observe()[1].cache == "hit"
     return got, report.cache, len(RUNS)
 
 
@@ -239,6 +249,65 @@ def with_inserted_function(kind, factor):
 def test_a_late_pass_that_inserts_a_function_runs_only_on_a_miss(client, kind):
     outcomes = [client(with_inserted_function, kind, factor) for factor in (2, 3, 2)]
     assert outcomes == [(2, "miss", 1), (3, "miss", 1), (2, "hit", 0)]
+
+
+def with_hidden_callee(kind, factor):
+    """What the inserted function does is not in its own code or data."""
+    os.environ["FACTOR"] = str(factor)
+    torch.nn.functional.gelu = eval(f"lambda x: x * {factor}")
+    library = torch.library.Library("hidden_test", "DEF")
+    library.define("scale(Tensor x) -> Tensor")
+    library.impl("scale", lambda x: x * factor, "CompositeImplicitAutograd")
+    space = torch.ops.hidden_test
+    inserted = {
+        "environment": lambda x, _: x * int(os.environ["FACTOR"]),
+        "patch": lambda x, _: torch.nn.functional.gelu(x),
+        "namespace": lambda x, _: space.scale(x),
+    }[kind]
+    fxfarm.register_pass("pre_grad", lambda graph: after_sines(graph, inserted, 0), uuid="1")
+    return observe()[0]
+
+
+@pytest.mark.parametrize("kind", ["environment", "patch", "namespace"])
+def test_an_inserted_function_that_hides_something_is_traced_again(client, kind):
+    assert [client(with_hidden_callee, kind, factor) for factor in (2, 3)] == [2, 3]
+
+
+def with_size_check(stage, size):
+    def scale_long(graph):
+        if any(node.meta["val"].shape[0] > 8 for node in graph.nodes if is_call(node, "sin")):
+            scale_by(graph, 2)
+
+    fxfarm.register_pass(stage, scale_long, uuid="1")
+    x = torch.ones(size)
+    return round((compiled(lambda x: x.sin(), dynamic=True)(x) / x.sin())[0].item()), last_report().cache
+
+
+@every_stage
+def test_a_pass_that_reads_a_size_and_changes_nothing_leaves_a_guard(client, stage):
+    outcomes = [client(with_size_check, stage, size) for size in (4, 16, 5)]
+    assert outcomes == [(1, "miss"), (2, "miss"), (1, "hit")]
+
+
+class Sine(torch.nn.Module):
+    def forward(self, x):
+        return x.sin()
+
+
+def with_layer_named(name):
+    def scale_special(graph):
+        paths = [path for node in graph.nodes for path, _ in node.meta.get("nn_module_stack", {}).values()]
+        if any("special" in path for path in paths):
+            scale_by(graph, 2)
+
+    fxfarm.register_pass("pre_grad", scale_special, uuid="1")
+    factor, report, _ = observe(torch.nn.Sequential(collections.OrderedDict({name: Sine()})))
+    return factor, report.cache
+
+
+def test_a_pass_that_selects_layers_by_path_has_the_paths_in_its_key(client):
+    outcomes = [client(with_layer_named, name) for name in ("special", "plain", "special")]
+    assert outcomes == [(2, "miss"), (1, "miss"), (2, "hit")]
 
 
 def with_folded_factor(factor, timing):

@@ -1,5 +1,6 @@
 """What a Python pass sees and may do, and how passes are ordered, added and removed."""
 
+import functools
 import operator
 import threading
 
@@ -193,6 +194,36 @@ def test_inductors_pattern_matcher_works(stage, dynamic):
     )
     with fxfarm.register_pass(stage, patterns.apply, uuid="1"):
         assert_close(compiled(lambda a, b: (a.sin() + b) * 2, dynamic)(X, X + 1), (X.cos() - X - 1) * 2)
+
+
+@pytest.mark.parametrize("tracer", ["native", "client"])
+def test_a_pattern_over_forward_and_backward_matches_with_either_tracer(tracer):
+    patterns = pattern_matcher.PatternMatcherPass()
+    pattern_matcher.register_replacement(
+        lambda a, b: a.sigmoid() * b,
+        lambda a, b: a.tanh() * b,
+        [torch.ones(2, requires_grad=True) for _ in range(2)],
+        pattern_matcher.joint_fwd_bwd,
+        patterns,
+        get_decomp_fn=lambda: {aten.detach.default: lambda x: x},
+    )
+    a, b = X.clone().requires_grad_(), (X + 1).requires_grad_()
+    with fxfarm.register_pass("joint", patterns.apply, uuid="1"):
+        result = compiled(lambda a, b: a.sigmoid() * b, tracer=tracer)(a, b)
+    assert_close(result, a.tanh() * b)
+    assert_close(torch.autograd.grad(result.sum(), (a, b)), torch.autograd.grad((a.tanh() * b).sum(), (a, b)))
+
+
+def test_a_new_target_counts_even_if_it_has_the_old_ones_name():
+    @functools.wraps(torch.nn.functional.silu)
+    def triple(x):
+        return x * 3
+
+    def replace(graph):
+        graph.find_nodes(op="call_function", target=torch.nn.functional.silu)[0].target = triple
+
+    with fxfarm.register_pass("pre_grad", replace, uuid="1"):
+        assert_close(compiled(lambda x: torch.nn.functional.silu(x))(X), X * 3)
 
 
 def test_a_pass_can_ask_whether_the_graph_is_for_inference():

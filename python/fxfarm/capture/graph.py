@@ -3,7 +3,7 @@
 import enum
 import operator
 import types
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,8 +30,8 @@ class Capture:
     """What the encoding of a graph and of those nested in it has met."""
 
     symbols: SymbolTable
-    #: Custom ops and code objects that hide nothing, since the fingerprint of the pass that inserted them is keyed.
-    covered: Collection[object] = ()
+    #: Whether a custom op or a function hides nothing, since the fingerprint of the pass that inserted it is keyed.
+    is_covered: Callable[[Any], bool] | None = None
     #: The first thing whose behaviour hides in Python.
     opaque: str | None = None
     #: The client's Python objects, by handle.
@@ -44,17 +44,17 @@ class Capture:
     def describe(self, target: Any) -> Target:
         if target not in self.targets:
             described = describe_method(target) if isinstance(target, str) else describe_function(target)
-            if described.opaque and isinstance(target, types.FunctionType):
-                # Lambdas share a name, and a wrapper may have that of the PyTorch function that it wraps.
-                is_covered = target.__code__ in self.covered
-                if is_covered or any(other.name == described.name for other in self.targets.values()):
-                    described = described._replace(name=f"python{len(self.targets)}.{target.__name__}")
-            else:
-                is_covered = any(name in self.covered for name in (described.name, f"{described.name}.default"))
+            is_covered = described.opaque and self.is_covered is not None and self.is_covered(target)
+            # Lambdas share a name, and a wrapper may have that of the PyTorch function that it wraps.
+            if isinstance(target, types.FunctionType) and (is_covered or (described.opaque and self._has(described))):
+                described = described._replace(name=f"python{len(self.targets)}.{target.__name__}")
             self.targets[target] = described
             if described.opaque and not is_covered:
                 self.note_opaque(described.name)
         return self.targets[target]
+
+    def _has(self, target: Target) -> bool:
+        return any(other.name == target.name for other in self.targets.values())
 
 
 def example_value(node: Node, default: Any = None) -> Any:

@@ -1,6 +1,6 @@
 """The graph of one compile, as the client holds it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,9 +55,9 @@ class Subject:
             node.meta["example_value"] = self.fake_mode.from_tensor(value, static_shapes=True) if is_real else value
         run_on_fakes(self.gm, self.fake_mode)
 
-    def encode(self, covered: Collection[object] = ()) -> tuple[Struct, Struct]:
+    def encode(self, is_covered: Callable[[Any], bool] | None = None) -> tuple[Struct, Struct]:
         """The `Program` at Dynamo's level, and the `CallState`."""
-        self.capture = Capture(self.symbols, covered)
+        self.capture = Capture(self.symbols, is_covered)
         if hasattr(self.gm, "saved_tensors_hooks_pack_0"):
             self.capture.note_opaque("saved-tensor hooks")
         graph = encode_graph(self.gm, self.capture)

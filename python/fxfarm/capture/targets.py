@@ -41,7 +41,7 @@ class Target(NamedTuple):
 
 
 def describe_method(name: str) -> Target:
-    opaque = not _is_pytorch_code(getattr(torch.Tensor, name, None)) and not name.startswith("__")
+    opaque = not is_pytorch_code(getattr(torch.Tensor, name, None)) and not name.startswith("__")
     return Target("method." + name, opaque, arithmetic=True, size_query=name in _SIZE_QUERIES)
 
 
@@ -64,7 +64,7 @@ def describe_function(function: Any) -> Target:
     if isinstance(function, types.BuiltinFunctionType):
         known = arithmetic or module.partition(".")[0] == "torch"
     else:
-        known = importable and (arithmetic or listed or module in _KNOWN_MODULES) and _is_pytorch_code(function)
+        known = importable and (arithmetic or listed or module in _KNOWN_MODULES) and is_pytorch_code(function)
     query = (module, name) in (("builtins", "getattr"), ("builtins", "len"), ("torch", "numel"))
     return Target(f"{module}.{name}", not known, arithmetic and known, query)
 
@@ -76,7 +76,7 @@ def _is_pytorch_op(namespace: str, name: str) -> bool:
     return namespace == "prims"
 
 
-def _is_pytorch_code(function: Any) -> bool:
+def is_pytorch_code(function: Any) -> bool:
     """False for a function that a user has put in place of PyTorch's, whatever it calls itself."""
     if isinstance(function, types.FunctionType):
         return function.__code__.co_filename.startswith(_TORCH_FOLDER)

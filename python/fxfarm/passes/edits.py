@@ -64,6 +64,13 @@ class Before:
         self.inputs = gm.graph.find_nodes(op="placeholder")
         self.outputs = _operands(gm.graph.output_node().args, {})
 
+    def is_as_it_was(self) -> bool:
+        """The digest knows a function by its name, which another may share."""
+        pairs = zip(self.gm.graph.nodes, self.calls.values(), strict=True)
+        return graph_digest(self.gm) == self.digest and all(
+            node.target == call.target for node, call in pairs if node.op == "call_function"
+        )
+
     def is_untouched(self, node: Node) -> bool:
         """FX makes new arguments whenever they are edited."""
         call = self.calls.get(node)

@@ -6,11 +6,8 @@ place that changed is pinned: as long as it holds what the run left there, it re
 
 import collections
 import contextlib
-import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
-
-import torch
 
 from fxfarm.capture.identity import digest
 from fxfarm.errors import UsageError
@@ -20,6 +17,11 @@ from fxfarm.passes.reach import ANY_DICT, Place, Summary, describe, home_of
 _NAMED_DEPTH = 4
 # Well inside Python's recursion limit.
 _MAX_DEPTH = 64
+
+#: What a pass may read of Dynamo's nodes, though it is not part of a graph's key: `node.name`, and keys of `node.meta`.
+_LABELS = ("name", "nn_module_stack", "source_fn_stack", "stack_trace")
+#: Lists those that the pass's code names.
+LABELS_FIELD = "labels of nodes"
 
 
 class State(NamedTuple):
@@ -76,8 +78,11 @@ def fields_of(fn: Any) -> dict[str, str]:
     """The fingerprint, by field: "code", "closure factor", "global helper > global FACTOR" and so on."""
     state = _Walk(fn).state(fn)
     fields = dict(_flatten(state, ()))
-    if orders := _orders_of_dicts(_reached(state)):
+    reached = _reached(state)
+    if orders := _orders_of_dicts(reached):
         fields["order of a dict"] = digest(repr(orders).encode())[:16]
+    if labels := {label for each in reached for label in _LABELS if label in each.summary.names}:
+        fields[LABELS_FIELD] = " ".join(sorted(labels))
     return dict(sorted(fields.items()))
 
 
@@ -113,25 +118,8 @@ def _flatten(state: State, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
             yield from _flatten(part, (*path, label))
 
 
-def covered_targets(fn: Any, with_functions: bool) -> set[object]:
-    """The names of custom ops, and the code of functions, of which the fingerprint holds all that tracing uses.
-
-    A function may close over what the pass read in the graph, so it is covered only beside the original graph's key.
-    """
-    reached = _reached(_Walk(fn).state(fn))
-    ops = [state for state in reached if isinstance(state.value, torch._ops.OpOverload)]
-    covered: set[object] = {str(state.value) for state in ops if state.summary.whole}
-    if with_functions and all(state.summary.whole for state in ops):
-        functions = (state for state in reached if isinstance(state.value, types.FunctionType) and state.summary.whole)
-        covered.update(code for state in functions for code in _with_inner_code(state.value.__code__))
-    return covered
-
-
-def _with_inner_code(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _with_inner_code(constant)
+def states_reached_by(fn: Any) -> list[State]:
+    return _reached(_Walk(fn).state(fn))
 
 
 def digest_of_data(value: Any, what: str) -> str:

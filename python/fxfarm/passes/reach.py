@@ -12,6 +12,7 @@ import enum
 import functools
 import importlib
 import importlib.util
+import itertools
 import numbers
 import operator
 import os
@@ -73,6 +74,8 @@ _LONG_DICT = 64
 _SETTINGS_DEPTH = 6
 #: Among the names that code loops over: a local variable, which may hold any dict.
 ANY_DICT = "*"
+# Before a name that code uses: its value goes to other code, which may read any attribute. Alone: this module does.
+_HANDED_ON = "->"
 
 
 class Place(NamedTuple):
@@ -97,7 +100,9 @@ class Summary(NamedTuple):
     opaque: bool = False
     #: For a function of the user's: the names that it loops over.
     loops: frozenset[str] = frozenset()
-    #: For a function or an op: whether its text and places hold all that tracing it uses.
+    #: For the same: the names and strings in its code.
+    names: frozenset[str] = frozenset()
+    #: For a function, class, module or op: whether its text and places hold all that tracing it uses.
     whole: bool = False
 
 
@@ -189,10 +194,16 @@ def _read_code(code: types.CodeType) -> _Code:
     ops = {(space, name) for head, space, name in chains if head == "ops" and space and name}
     constants = [_constant_text(const) for const in code.co_consts]
     strings = {const for const in code.co_consts if isinstance(const, str)}  # For getattr(module, "name").
+    handed_on = {
+        _HANDED_ON + each.argval
+        for each, after in itertools.pairwise(instructions)
+        if each.opname.startswith("LOAD_") and each.opname not in ("LOAD_CONST", "LOAD_CLOSURE")
+        if isinstance(each.argval, str) and after.opname not in ("LOAD_ATTR", "LOAD_METHOD")
+    }
     return _Code(
         _short(repr((code.co_code, code.co_exceptiontable, code.co_names, constants))),
         frozenset(loaded).union(*(each.globals for each in nested)),
-        frozenset(code.co_names).union(strings, *(each.names for each in nested)),
+        frozenset(code.co_names).union(strings, handed_on, *(each.names for each in nested)),
         frozenset(imports).union(*(each.imports for each in nested)),
         frozenset(op for op in ops if op[0] not in _BUILT_IN_NAMESPACES).union(*(each.ops for each in nested)),
         frozenset(_looped_names(instructions)).union(*(each.loops for each in nested)),
@@ -218,7 +229,9 @@ def _constant_text(const: Any) -> str:
 
 
 def _place(owner: Any, kind: str, key: str, value: Any, names: frozenset[str] | None = None) -> Place:
-    return Place(owner, key, f"{kind} {key}", value, names if isinstance(value, types.ModuleType) else None)
+    if names is None or not isinstance(value, types.ModuleType):
+        return Place(owner, key, f"{kind} {key}", value)
+    return Place(owner, key, f"{kind} {key}", value, names | {_HANDED_ON} if _HANDED_ON + key in names else names)
 
 
 def _function(fn: types.FunctionType, home: Home) -> Summary:
@@ -239,7 +252,7 @@ def _function(fn: types.FunctionType, home: Home) -> Summary:
     for name, level in sorted(code.imports):
         if module := _import_users("." * level + name, scope.get("__package__"), home):
             places.append(_place(fn.__code__, "import", name, module, code.names))
-    return Summary(code.digest, tuple(places), fn, loops=code.loops, whole=True)
+    return Summary(code.digest, tuple(places), fn, loops=code.loops, names=code.names, whole=True)
 
 
 def _custom_ops_named(code: _Code) -> Iterator[Any]:
@@ -285,9 +298,10 @@ def _module(module: types.ModuleType, names: frozenset[str] | None, home: Home) 
     scope = vars(module)
     if not _is_users(module.__name__, home):
         return Summary(f"module {module.__name__} {scope.get('__version__', '')}".strip())
-    used = [name for name in sorted(scope) if (not name.startswith("_") if names is None else name in names)]
+    is_handed_on = names is None or _HANDED_ON in names
+    used = [name for name in sorted(scope) if name in (names or ()) or (is_handed_on and not name.startswith("_"))]
     used = [name for name in used if not _UNPORTABLE.fullmatch(name)]
-    return Summary("module", tuple(_place(scope, "attribute", name, scope[name], names) for name in used))
+    return Summary("module", tuple(_place(scope, "attribute", name, scope[name], names) for name in used), whole=True)
 
 
 def _class(cls: type, home: Home) -> Summary:
@@ -297,7 +311,7 @@ def _class(cls: type, home: Home) -> Summary:
     generated = ("__dataclass_fields__", "__repr__") if dataclasses.is_dataclass(cls) else ()
     own = {key: value for key, value in vars(cls).items() if key not in generated}
     bases = [_place(cls.__bases__, "base", str(index), base) for index, base in enumerate(cls.__bases__)]
-    return Summary(f"class {cls.__name__}", (*_attributes(cls, own), *bases), cls)
+    return Summary(f"class {cls.__name__}", (*_attributes(cls, own), *bases), cls, whole=True)
 
 
 def _attributes(owner: Any, attributes: Mapping[Any, Any]) -> list[Place]:

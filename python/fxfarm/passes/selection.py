@@ -4,9 +4,12 @@ import collections
 import contextvars
 import graphlib
 import itertools
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from torch.fx import GraphModule, Node
 
 from fxfarm.capture.identity import digest
 from fxfarm.errors import Error, PassError, UsageError
@@ -17,6 +20,7 @@ from fxfarm.passes.registry import STAGES, Pass, Stage
 #: The passes that are running in this thread. A compile that one of them starts goes without them, or it would not end.
 running: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("fxfarm_running", default=())
 
+_ADDRESS = re.compile(r" at 0x\w+")
 _failures = itertools.count()
 
 
@@ -33,10 +37,26 @@ class Selected:
     def stage(self) -> Stage:
         return self.source.stage
 
-    def encode(self) -> Struct:
-        """The `ClientPass`."""
+    def encode(self, gm: GraphModule) -> Struct:
+        """The `ClientPass`, for a compile of Dynamo's graph `gm`."""
         identity = {"stage": self.stage, "name": self.name, "uuid": self.uuid}
-        return {"identity": identity, "fingerprint": {} if self.uuid is None else self.fingerprint}
+        fields = {} if self.uuid is None else self.fingerprint
+        if self.stage == "pre_grad" and (kinds := fields.get(fingerprint.LABELS_FIELD)):
+            fields = fields | {fingerprint.LABELS_FIELD: _digest_of_labels(gm, kinds.split())}
+        return {"identity": identity, "fingerprint": fields}
+
+
+def _digest_of_labels(gm: GraphModule, kinds: list[str]) -> str:
+    def label(node: Node, kind: str) -> object:
+        value = node.name if kind == "name" else node.meta.get(kind)
+        if kind == "nn_module_stack" and value:
+            value = list(value.values())  # Its keys are addresses.
+        if not isinstance(value, list):
+            return value
+        return [(path, getattr(owner, "__qualname__", None) or _ADDRESS.sub("", str(owner))) for path, owner in value]
+
+    nodes = (node for each in gm.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
+    return digest(repr([label(node, kind) for node in nodes for kind in kinds]).encode(errors="backslashreplace"))[:16]
 
 
 def select(options: Mapping[str, Any]) -> list[Selected]:

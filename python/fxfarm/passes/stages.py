@@ -21,6 +21,7 @@ from fxfarm.ir import Struct
 from fxfarm.passes import fingerprint, selection
 from fxfarm.passes.decoding import decode_aten_graph
 from fxfarm.passes.edits import Before, graph_digest
+from fxfarm.passes.inserted import Coverage
 from fxfarm.passes.selection import Selected
 from fxfarm.passes.values import add_tensor_meta, run_on_fakes, update_values
 
@@ -59,7 +60,7 @@ def run_pre_grad(passes: list[Selected], subject: Subject, for_farm: bool = True
 
     def encode() -> Struct:
         keyed = (each.source.fn for each in passes if each.uuid and each.fingerprint)
-        return subject.encode({target for fn in keyed for target in fingerprint.covered_targets(fn, late)})[0]
+        return subject.encode(Coverage(keyed, with_functions=late))[0]
 
     try:
         done = _run(passes, [subject.gm], subject, refresh, encode if for_farm else None, is_inference=False)
@@ -102,6 +103,11 @@ def run_on_program(passes: list[Selected], program: Struct, subject: Subject) ->
     return _run(passes, list(modules.values()), subject, refresh, encode, is_inference)
 
 
+def pinning_changes_of(passes: list[Selected]) -> contextlib.AbstractContextManager[None]:
+    """A pass may update a log that another reaches too, and so may a function that it inserts, whenever that runs."""
+    return fingerprint.pinning_changes(each.source.fn for each in passes if each.fingerprint)
+
+
 def _run(
     passes: list[Selected],
     modules: list[GraphModule],
@@ -111,15 +117,14 @@ def _run(
     is_inference: bool,
 ) -> Struct:
     done: Struct = {"runs": [], "digests": []}
-    # One pass may update a log that another reaches too.
-    fingerprinted = [each.source.fn for each in passes if each.fingerprint]
-    with V.set_fake_mode(subject.fake_mode), fingerprint.pinning_changes(fingerprinted if len(passes) > 1 else []):
+    with V.set_fake_mode(subject.fake_mode), pinning_changes_of(passes):
         for each in passes:
             run: Struct = {"stage": each.stage, "name": each.name, "seconds": 0.0, "changed": False}
-            counts = _count_ops(modules)
+            counts, guards = _count_ops(modules), subject.symbols.export_guards()
             for gm in [nested for outer in modules for nested in _with_nested(outer)]:
                 _apply(each, gm, refresh, is_inference, run)
-            if run["changed"] and encode:
+            # A pass that looked at a symbolic size and then left the graph alone has made an assumption too.
+            if encode and (run["changed"] or subject.symbols.export_guards() != guards):
                 with _blaming(each):
                     done["program"] = encode()
                     _runtime.verify(msgpack.packb(done["program"]))
@@ -139,7 +144,7 @@ def _apply(
     call_pass(each, gm.graph, is_inference)
     run["seconds"] += time.perf_counter() - start
     with _blaming(each):
-        if graph_digest(gm) == before.digest:
+        if before.is_as_it_was():
             before.restore_values()
             return
         run["changed"] = True
