@@ -37,7 +37,7 @@ def _in_promised_layout(result, example):
             return stride
         return int(stride.node.expr.subs(dict.fromkeys(stride.node.expr.free_symbols, 1000)))
 
-    if not isinstance(result, torch.Tensor):
+    if not isinstance(result, torch.Tensor) or result.stride() == tuple(map(estimate, example.stride())):
         return result
     order = sorted(range(result.dim()), key=lambda dim: -estimate(example.stride(dim)))
     return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
