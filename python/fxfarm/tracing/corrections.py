@@ -76,8 +76,8 @@ def corrections(module: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if any(map(_needs_correction, _nodes_of(module))):  # A mode slows every call.
             stack.enter_context(_Corrected())
-        # Tracing `x[n]`, a loop's gradient or that of `x[mask] = y` meets sizes that depend on data, although Dynamo saw
-        # none. Without `fullgraph` they are not allowed.
+        # Tracing `x[n]`, a loop's gradient or that of `x[mask] = y` meets sizes that depend on data, although Dynamo
+        # saw none. Without `fullgraph` they are not allowed.
         if shape_env := getattr(detect_fake_mode(), "shape_env", None):
             stack.callback(setattr, shape_env, "settings", shape_env.settings)
             allowed = {"allow_scalar_outputs": True, "allow_dynamic_output_shape_ops": True}
