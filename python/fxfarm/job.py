@@ -17,7 +17,7 @@ from fxfarm.capture.subject import Subject
 from fxfarm.errors import Error, error_of_kind
 from fxfarm.ir import Struct
 from fxfarm.options import Settings
-from fxfarm.passes.selection import Selected, without
+from fxfarm.passes.selection import Selected, pinning_changes_of, without
 from fxfarm.reporting import log, warn_once
 
 #: After this many seconds without a message a compile says what it waits for, and then at twice the interval each time.
@@ -189,7 +189,6 @@ class Job:
     def _trace(self, program: Struct | None) -> Struct:
         from fxfarm import tracing
         from fxfarm.passes.decoding import decode_dynamo_graph
-        from fxfarm.passes.stages import pinning_changes_of
 
         subject = self.subject
         gm = subject.gm if program is None else decode_dynamo_graph(program, subject)

@@ -78,7 +78,7 @@ def _fall_back(job: Job, error: Exception, advice: str | None) -> Compiled:
     if skipped:
         cause += f"; these passes did not run: {', '.join(skipped)}"
     warn_once(f"a graph of {job.function} {instead}: {cause}" + (f"\n{advice}" if advice else ""), topic=cause)
-    timing = "early" if job.settings["pre_grad_pass_timing"] == "early" or job.pre_grad_without_uuid else "late"
+    timing = "late" if job.is_late else "early"
     report = _report(job, key=key, cache="bypass", compiled_by=compiled_by, reason=cause, pre_grad_timing=timing)
     _publish(job, report, {})
     return compiled

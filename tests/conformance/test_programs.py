@@ -352,13 +352,14 @@ def test_cond(sign):
 
 
 @pytest.mark.parametrize(("limit", "requires_grad"), [(0, False), (4, False), (3, True)])
-def test_while_loop(limit, requires_grad):
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_while_loop(limit, requires_grad, fullgraph):
     def f(x, weight, limit):
         start = torch.zeros((), dtype=torch.long)
         return torch.while_loop(lambda i, x: i < limit, lambda i, x: (i + 1, (x @ weight).tanh()), (start, x))
 
     x, weight = (torch.randn(3, 3, requires_grad=requires_grad) for _ in range(2))
-    assert_like_eager(f, x, weight, torch.tensor(limit), fullgraph=False)
+    assert_like_eager(f, x, weight, torch.tensor(limit), fullgraph=fullgraph)
 
 
 def assigned(y, index, value):

@@ -1,6 +1,7 @@
 """The ordered Python passes of one compile, with the identities that stand for them in the key."""
 
 import collections
+import contextlib
 import contextvars
 import graphlib
 import itertools
@@ -76,6 +77,11 @@ def select(options: Mapping[str, Any]) -> list[Selected]:
 
 def without(passes: list[Selected], names: Collection[str]) -> list[Selected]:
     return [each for each in passes if each.name not in names and each.source.name not in names]
+
+
+def pinning_changes_of(passes: list[Selected]) -> contextlib.AbstractContextManager[None]:
+    """A pass may update a log that another reaches too, and so may a function that it inserts, whenever that runs."""
+    return fingerprint.pinning_changes(each.source.fn for each in passes if each.fingerprint)
 
 
 def digest_of(passes: list[Selected]) -> str:

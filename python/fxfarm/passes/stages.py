@@ -103,11 +103,6 @@ def run_on_program(passes: list[Selected], program: Struct, subject: Subject) ->
     return _run(passes, list(modules.values()), subject, refresh, encode, is_inference)
 
 
-def pinning_changes_of(passes: list[Selected]) -> contextlib.AbstractContextManager[None]:
-    """A pass may update a log that another reaches too, and so may a function that it inserts, whenever that runs."""
-    return fingerprint.pinning_changes(each.source.fn for each in passes if each.fingerprint)
-
-
 def _run(
     passes: list[Selected],
     modules: list[GraphModule],
@@ -117,7 +112,7 @@ def _run(
     is_inference: bool,
 ) -> Struct:
     done: Struct = {"runs": [], "digests": []}
-    with V.set_fake_mode(subject.fake_mode), pinning_changes_of(passes):
+    with V.set_fake_mode(subject.fake_mode), selection.pinning_changes_of(passes):
         for each in passes:
             run: Struct = {"stage": each.stage, "name": each.name, "seconds": 0.0, "changed": False}
             counts, guards = _count_ops(modules), subject.symbols.export_guards()

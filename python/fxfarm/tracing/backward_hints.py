@@ -3,7 +3,6 @@
 import bisect
 import contextlib
 import functools
-import operator
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -12,6 +11,7 @@ import torch
 from torch.fx import GraphModule, traceback
 from torch.utils._pytree import tree_leaves
 
+from fxfarm.capture.graph import attribute
 from fxfarm.ir.origins import hints_of
 from fxfarm.tracing.graph import is_backward
 
@@ -61,9 +61,7 @@ def _bodies(gm: GraphModule) -> Iterator[tuple[Any, GraphModule]]:
     """Each branch and loop body, with the node that calls it."""
     for call in gm.graph.nodes:
         if isinstance(call.target, torch._ops.HigherOrderOperator) and call.target.name() in _CONTROL_FLOW:
-            attributes = (
-                operator.attrgetter(node.target)(gm) for node in call.all_input_nodes if node.op == "get_attr"
-            )
+            attributes = (attribute(gm, node.target) for node in call.all_input_nodes if node.op == "get_attr")
             yield from ((call, body) for body in attributes if isinstance(body, GraphModule))
 
 

@@ -60,7 +60,7 @@ def capture(module: Any, inputs: Sequence[Any]) -> Joint:
         stack.enter_context(torch._functorch.config.patch(unlift_effect_tokens=False, functionalize_rng_ops=False))
         try:
             exported = aot_export_joint_with_descriptors(
-                stack, module, (*inputs,), keep_inference_input_mutations=False
+                stack, module, tuple(inputs), keep_inference_input_mutations=False
             )
         except exceptions_allowed_to_be_fallback as error:  # Dynamo would take it, and run the frame with no report.
             raise UnsupportedError(f"PyTorch cannot trace the graph: {type(error).__name__}: {error}") from error
