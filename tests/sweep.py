@@ -21,8 +21,6 @@ from pathlib import Path
 
 from support.farm import own_embedded_farm
 
-#: An entry that takes more CPU time than this counts as a crash.
-MOST_SECONDS = 600
 #: Dynamo and the reports keep what was compiled, so a process is replaced after this many entries.
 ENTRIES_A_PROCESS = 100
 
@@ -50,7 +48,7 @@ def read(path):
     return {row["entry"]: row for row in rows}
 
 
-def work(entries, path):
+def work(entries, path, most_seconds):
     import fxfarm
     import torch
 
@@ -58,7 +56,7 @@ def work(entries, path):
         for name, judge in entries:
             # This line stands if the process dies.
             print(json.dumps({"entry": name, "status": "crash", "causes": ["crash"], "cases": 1}), file=results)
-            signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+            signal.setitimer(signal.ITIMER_PROF, most_seconds)
             known = len(fxfarm.reports())
             row = {"entry": name} | dataclasses.asdict(judge())
             row["tracers"] = collections.Counter(report.tracer or "cache" for report in fxfarm.reports()[known:])
@@ -66,13 +64,13 @@ def work(entries, path):
             torch.compiler.reset()
 
 
-def run(entries, path):
+def run(entries, path, most_seconds):
     while True:
         done = read(path)
         left = [(name, judge) for name, judge in entries.items() if name not in done][:ENTRIES_A_PROCESS]
         if not left:
             return
-        process = multiprocessing.get_context("fork").Process(target=work, args=(left, path), daemon=True)
+        process = multiprocessing.get_context("fork").Process(target=work, args=(left, path, most_seconds), daemon=True)
         process.start()
         process.join()
 
@@ -86,6 +84,7 @@ def summarise(rows):
     counts = collections.Counter(row["status"] for row in rows)
     print(f"{len(rows)} entries, {sum(row['cases'] for row in rows)} cases:", end=" ")
     print(", ".join(f"{counts[status]} {status}" for status in reversed(STATUSES)))
+    print(sum(cause.startswith("declined") for row in rows for cause in row["causes"]), "further cases were declined")
     tracers = sum((collections.Counter(row.get("tracers")) for row in rows), collections.Counter())
     print("graphs by tracer:", ", ".join(f"{count} {tracer}" for tracer, count in tracers.most_common()))
     return any(counts[status] for status in FAULTS)
@@ -99,7 +98,8 @@ def main():
     parser.add_argument("--samples", type=int, default=0, help="float32 samples an operator or module; 0 takes all")
     parser.add_argument("--count", type=int, default=20_000, help="random programs")
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples, or is that of the first program")
-    parser.add_argument("--tracer", default="auto", choices=("auto", "client"), help="auto is native where it can be")
+    parser.add_argument("--tracer", default="auto", choices=("auto", "native", "client"), help="the option `tracer`")
+    parser.add_argument("--seconds", type=int, default=600, help="the CPU time after which an entry counts as a crash")
     parser.add_argument("--results", type=Path, help="the file to keep results in, and to resume from")
     parser.add_argument("--retry", action="store_true", help="run again the entries of that file that had a fault")
     args = parser.parse_args()
@@ -119,7 +119,7 @@ def main():
         if args.entries:
             entries = dict(random.Random(args.seed).sample(list(entries.items()), args.entries))
         gc.freeze()  # Dynamo collects garbage after each compile.
-        run(entries, path)
+        run(entries, path, args.seconds)
         return summarise([row for name, row in read(path).items() if name in entries])
 
 

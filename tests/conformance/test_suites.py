@@ -28,6 +28,11 @@ def test_operators(tmp_path):
     assert sweep(tmp_path, "operators", "--entries", "24", "--samples", "3").count("pass") >= 20
 
 
+def test_the_native_tracer_alone_passes_or_declines(tmp_path):
+    flags = ("--only", "hypot", "linalg.det", "softmax", "--samples", "3", "--tracer", "native")
+    assert sorted(sweep(tmp_path, "operators", *flags)) == ["declined", "pass", "pass"]
+
+
 def test_modules(tmp_path):
     assert sweep(tmp_path, "modules", "--entries", "8", "--samples", "2").count("pass") >= 6
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import fxfarm
 import torch
-from support.conformance.verdicts import Verdict, judge, worst
+from support.conformance.verdicts import DECLINES, NOT_RUN, Verdict, judge, worst
 from support.eager import Mismatch, compare, compile_afresh, observe, tensors_in
 from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_modules import module_db
@@ -135,7 +135,9 @@ def _check_error(function, sample, backend):
     except Exception:
         try:
             compile_afresh(_call_each, backend)([function], [call])
-        except Exception:
+        except Exception as error:
+            if DECLINES in str(error):
+                raise
             return
         raise Mismatch("eager raises an error, and the compiled function does not") from None
 
@@ -159,7 +161,7 @@ def judge_operator(name, count, seed):
         + _operator_samples(op, dtype, _share(count, 3), rng, gapped=True)
         + _in_place_samples(op, _share(count, 6), rng)
     )
-    if all(verdict.status == "excluded" for verdict in verdicts):
+    if all(verdict.status in NOT_RUN for verdict in verdicts):
         return worst(verdicts)
     verdicts += _judge_errors(op, _share(count, 3), rng)
     dynamic = _operator_samples(op, dtype, _share(count, 6), rng, gapped=rng.random() < 0.5)

@@ -6,9 +6,12 @@ import torch
 from support.eager import Mismatch
 
 #: Worst first. `strides`: an output has those of PyTorch's shape rule, and eager's kernel gives others. `upstream`:
-#: differs from eager just as `backend="aot_eager"` does. `excluded`: that raises as well.
-STATUSES = ("crash", "wrong", "raises", "strides", "upstream", "pass", "excluded")
+#: differs from eager just as `backend="aot_eager"` does. `declined`: by the native tracer, where it is the only one.
+#: `excluded`: "aot_eager" raises as well.
+STATUSES = ("crash", "wrong", "raises", "strides", "upstream", "pass", "declined", "excluded")
 FAULTS = STATUSES[:3]
+NOT_RUN = STATUSES[-2:]
+DECLINES = "the native tracer declines: "
 
 
 @dataclass
@@ -53,6 +56,8 @@ def judge(check, label):
     error = _attempt(check, "fxfarm")
     if error is None:
         return Verdict("pass")
+    if DECLINES in str(error):
+        return Verdict("declined", [f"declined: {label}: {str(error).partition(DECLINES)[2].splitlines()[0]}"])
     peer = _attempt(check, "aot_eager")
     if isinstance(error, Mismatch):
         same_kind = isinstance(peer, Mismatch) and str(peer).split(" differs")[0] == str(error).split(" differs")[0]
@@ -71,6 +76,5 @@ def worst(verdicts):
     if not verdicts:
         return Verdict("excluded", ["excluded: no sample runs in eager on the CPU"], 0)
     causes = [cause for verdict in verdicts for cause in verdict.causes]
-    return Verdict(
-        verdicts[0].status, causes, sum(verdict.cases for verdict in verdicts if verdict.status != "excluded")
-    )
+    cases = sum(verdict.cases for verdict in verdicts if verdict.status not in NOT_RUN)
+    return Verdict(verdicts[0].status, causes, cases)
