@@ -1,12 +1,12 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 from fxfarm.farms import PROGRAM
+from support.manual import ROOT, blocks
 
-PAGE = Path(__file__).parents[2] / "docs" / "ir.md"
-EXAMPLE = re.search(r"```\n(fxfarm\.ir.*?)```", PAGE.read_text(), re.DOTALL)[1]
+PAGE = ROOT / "docs/ir.md"
+(EXAMPLE,) = blocks("docs/ir.md", "", "fxfarm.ir 1")
 
 
 def fxfarm(*args, text=""):

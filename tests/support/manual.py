@@ -1,7 +1,9 @@
 """The examples in the README and under docs/, for tests to run."""
 
+import os
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -21,3 +23,12 @@ def commands(page, containing, stand_ins=()):
     """The words of each line of a shell example."""
     (block,) = blocks(page, "sh", containing, stand_ins)
     return [shlex.split(line, comments=True) for line in block.splitlines()]
+
+
+def run_in_shell(page, containing, stand_ins=(), cwd=ROOT, env=()):
+    """Runs a shell example, and gives what it printed."""
+    (block,) = blocks(page, "sh", containing, stand_ins)
+    script = ["bash", "-eo", "pipefail", "-c", block.replace(" && ", "\n")]  # -e does not see into a chain.
+    done = subprocess.run(script, cwd=cwd, env=os.environ | dict(env), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
