@@ -61,6 +61,7 @@ SavedRequest read_request(const std::string& file) {
         .request = {.program = ir::read_program(messages::plain_text(contents), file), .target = ir::host_target()}};
     saved.request.state.inputs.resize(saved.request.program.graph.inputs.size());
     saved.request.options = options_from_variables();
+    saved.request.label = file;
     return saved;
   }
   const std::int64_t version = messages::decode<messages::SavedVersion>(contents).fxfarm_request;

@@ -13,6 +13,9 @@ namespace {
 using actors::Minute;
 using Rows = std::vector<std::vector<std::string>>;
 
+/// Enough for `fxfarm explain`.
+constexpr std::size_t shown_key_digits = 12;
+
 constexpr std::string_view head = R"(<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="refresh" content="5"><link rel="icon" href="data:,"><title>fxfarm status</title>
@@ -26,7 +29,7 @@ h1 { margin: 0 } h2 { font-size: 1.05rem; margin: 2rem 0 .5rem } small, th, .non
 svg { display: block; width: 100%; height: 4.5rem; fill: var(--accent); border-bottom: 1px solid var(--line) }
 table { width: 100%; border-collapse: collapse }
 th, td { padding: .3rem 1rem .3rem 0; text-align: left; vertical-align: top; border-bottom: 1px solid var(--line) }
-td { white-space: nowrap } td:last-child { white-space: normal; overflow-wrap: anywhere; width: 100% }
+td { white-space: nowrap } td:last-child { white-space: pre-line; overflow-wrap: anywhere; width: 100% }
 </style>
 )";
 
@@ -63,15 +66,15 @@ std::string cards(const messages::Status& status) {
          card("Hit rate", fmt::format("{:.0f}%", 100 * hit_rate)) + card("Failures", status.failures) + "</div>\n";
 }
 
-/// A bar a minute, with the present one at the right edge.
+/// A bar a minute, with the present one at the right edge. The scale ends at `top`, or else at the peak.
 std::string chart(std::string_view title, std::string_view unit, const std::deque<Minute>& minutes,
-                  double (*value_of)(const Minute&)) {
+                  double (*value_of)(const Minute&), std::optional<double> top = {}) {
   double peak = 0;
   for (const Minute& minute : minutes) peak = std::max(peak, value_of(minute));
   std::string bars;
   std::size_t x = actors::Activity::kept_minutes - minutes.size();
   for (const Minute& minute : minutes) {
-    const double height = peak > 0 ? value_of(minute) / (unit == "%" ? 100 : peak) : 0;
+    const double height = peak > 0 ? value_of(minute) / top.value_or(peak) : 0;
     bars += fmt::format(R"(<rect x="{}" y="{:.3f}" width=".8" height="{:.3f}"><title>{:.0f}{}</title></rect>)", x++,
                         1 - height, height, value_of(minute), unit);
   }
@@ -84,8 +87,9 @@ std::string chart(std::string_view title, std::string_view unit, const std::dequ
 std::string charts(const std::deque<Minute>& minutes) {
   return "<h2>The last hour, by the minute</h2><div class=cards>" +
          chart("Jobs done", "", minutes, [](const Minute& m) { return static_cast<double>(m.jobs); }) +
-         chart("Hit rate", "%", minutes,
-               [](const Minute& m) { return ratio(100 * static_cast<double>(m.spared), m.jobs); }) +
+         chart(
+             "Hit rate", "%", minutes,
+             [](const Minute& m) { return ratio(100 * static_cast<double>(m.spared), m.jobs); }, 100) +
          chart("Mean latency", " ms", minutes, [](const Minute& m) { return ratio(1000 * m.seconds, m.jobs); }) +
          chart("Longest queue", "", minutes, [](const Minute& m) { return static_cast<double>(m.longest_queue); }) +
          "</div>\n";
@@ -114,7 +118,8 @@ Rows job_rows(const std::deque<actors::FinishedJob>& jobs) {
   Rows rows;
   for (const actors::FinishedJob& job : jobs) {
     rows.push_back({fmt::format("{:%T}", fmt::gmtime(job.ended)), job.id, job.name_space, job.outcome,
-                    fmt::format("{:.1f} ms", 1000 * job.seconds), job.reason});
+                    fmt::format("{:.1f} ms", 1000 * job.seconds), job.key.substr(0, shown_key_digits),
+                    job.label + (job.label.empty() || job.reason.empty() ? "" : "\n") + job.reason});
   }
   return rows;
 }
@@ -128,7 +133,7 @@ std::string status_page(const actors::Overview& overview) {
          cards(status) + charts(overview.history.minutes) +
          table("Workers", {"Worker", "State", "Tasks", "Roles"}, worker_rows(status)) +
          table("Reasons for a miss", {"Jobs", "Reason", ""}, commonest_first(overview.miss_reasons)) +
-         table("Recent compiles", {"UTC", "Job", "Namespace", "Outcome", "Time", "Reason"},
+         table("Recent compiles", {"UTC", "Job", "Namespace", "Outcome", "Time", "Key", "Function and reason"},
                job_rows(overview.history.jobs));
 }
 

@@ -37,7 +37,9 @@ struct CompileRequest {
   std::vector<ClientPass> passes;
   /// What hides behaviour in Python, such as a custom op's name. If set, the first cache level cannot be trusted.
   std::optional<std::string> opaque;
-  FXFARM_FIELDS(CompileRequest, program, state, options, target, torch_build, client_build, passes, opaque);
+  /// What is compiled, in words, for the status page. It is in no key.
+  std::string label;
+  FXFARM_FIELDS(CompileRequest, program, state, options, target, torch_build, client_build, passes, opaque, label);
 };
 
 /// Coordinator: run your passes of this stage, and answer `PassesDone`.

@@ -4,14 +4,14 @@ namespace fxfarm::actors {
 namespace {
 
 constexpr std::size_t kept_jobs = 25;
-constexpr std::size_t kept_reason_bytes = 300;
+constexpr std::size_t kept_text_bytes = 300;
 constexpr std::int64_t ticks_a_minute = 60;
 
 }  // namespace
 
 void Activity::record(FinishedJob job) {
-  job.reason = job.reason.substr(0, kept_reason_bytes);
-  const std::lock_guard lock(mutex_);
+  for (std::string* text : {&job.label, &job.reason}) *text = text->substr(0, kept_text_bytes);
+  const std::scoped_lock lock(mutex_);
   if (job.outcome != "failed") {
     Minute& now = history_.minutes.back();
     ++now.jobs;
@@ -23,14 +23,14 @@ void Activity::record(FinishedJob job) {
 }
 
 void Activity::tick(std::int64_t queued_tasks) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (++ticks_ % ticks_a_minute == 0) history_.minutes.emplace_back();
   if (history_.minutes.size() > kept_minutes) history_.minutes.pop_front();
   history_.minutes.back().longest_queue = std::max(history_.minutes.back().longest_queue, queued_tasks);
 }
 
 History Activity::history() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return history_;
 }
 

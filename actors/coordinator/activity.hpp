@@ -14,7 +14,10 @@ struct FinishedJob {
   std::string name_space;
   /// "hit", "joined", "miss", "bypass" or "failed".
   std::string outcome;
-  /// Why it missed or failed. It holds the client's text.
+  /// Empty if it failed.
+  std::string key;
+  /// What it compiled, and why it missed or failed. Both hold the client's text.
+  std::string label;
   std::string reason;
   double seconds = 0;
   std::chrono::system_clock::time_point ended = std::chrono::system_clock::now();

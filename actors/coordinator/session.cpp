@@ -65,6 +65,7 @@ class Session : public SessionActor::base {
   }
 
   void begin(const std::shared_ptr<CompileRequest>& compile) {
+    label_ = std::move(compile->label);
     admit(compile->program, services_.limits);
     request(setup_.coordinator, caf::infinite, FindWorkers{compile->options.farm_passes})
         .then([this, compile](WorkersFound& found) { run(std::move(*compile), std::move(found)); },
@@ -103,14 +104,15 @@ class Session : public SessionActor::base {
   }
 
   /// Gives the seconds that the job took.
-  double record(std::string_view outcome, const std::string& reason) const {
+  double record(std::string_view outcome, const std::string& key, const std::string& reason) const {
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - started_;
-    services_.activity.record({setup_.owner.job, setup_.owner.name_space, std::string(outcome), reason, taken.count()});
+    services_.activity.record(
+        {setup_.owner.job, setup_.owner.name_space, std::string(outcome), key, label_, reason, taken.count()});
     return taken.count();
   }
 
   void succeed(const Compiled& compiled) {
-    const double elapsed = record(ir::name_of(compiled.cache), compiled.reason.value_or(""));
+    const double elapsed = record(ir::name_of(compiled.cache), compiled.key, compiled.reason.value_or(""));
     Metrics& metrics = services_.metrics;
     metrics.count(counter_of(compiled.cache));
     metrics.observe("job_seconds", {"cache", ir::name_of(compiled.cache)}, elapsed);
@@ -128,7 +130,7 @@ class Session : public SessionActor::base {
   }
 
   void fail(const Failed& failure) {
-    record("failed", failure.message);
+    record("failed", "", failure.message);
     services_.metrics.count("failures", {"kind", ir::name_of(failure.kind)});
     log(failure.kind == ir::ErrorKind::internal ? LogLevel::error : LogLevel::info, "job failed",
         {{"job", setup_.owner.job},
@@ -142,6 +144,7 @@ class Session : public SessionActor::base {
   const Services& services_;
   SessionSetup setup_;
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  std::string label_;
   JobActor job_;
   WorkersActor workers_;
   messages::Heartbeat heartbeat_;

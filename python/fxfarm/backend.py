@@ -31,7 +31,7 @@ def backend(
     epoch, passes, digest = _surroundings(settings.given)
     own_passes = selection.digest_of([each for each in passes if each.source.slot in settings.given])
     again = functools.partial(torch.compile, backend=backend, options=settings.given, dynamic=False)
-    job = Job(Subject.of(gm, example_inputs), settings, passes, guards.compiling_function(), again, start)
+    job = Job(Subject.of(gm, example_inputs), settings, passes, guards.compiling_function(gm), again, start)
     _check_timing(job)
     if is_ahead_of_time(gm):
         return SavableGraph.compile(job)
@@ -52,17 +52,13 @@ def _surroundings(options: Mapping[str, Any]) -> tuple[guards.Epoch, list[select
     """With the digest of the passes that hold without `options`. Fingerprints are most of what a pass adds to a hit."""
     if not inductor.SLOTS.keys().isdisjoint(options):
         return guards.current_epoch(), selection.select(options), selection.current_digest()
-    chosen: list[tuple[list[selection.Selected], str]] = []
 
-    def choose() -> str:
+    @functools.cache
+    def choose() -> tuple[list[selection.Selected], str]:
         passes = selection.select(options)
-        chosen.append((passes, selection.digest_of(passes)))
-        return chosen[0][1]
+        return passes, selection.digest_of(passes)
 
-    epoch = guards.current_epoch(choose)
-    if not chosen:
-        choose()
-    return epoch, *chosen[0]
+    return guards.current_epoch(lambda: choose()[1]), *choose()
 
 
 def _check_timing(job: Job) -> None:

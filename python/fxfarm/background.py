@@ -19,7 +19,7 @@ from torch._guards import TracingContext, tracing
 
 from fxfarm import _runtime, artifact, outcome
 from fxfarm.capture.state import ambient_state
-from fxfarm.errors import Error, UnsupportedError
+from fxfarm.errors import Error, UnsupportedError, with_type
 from fxfarm.ir import Struct
 from fxfarm.ir.symbols import fold
 from fxfarm.job import Job, pack
@@ -109,7 +109,7 @@ class _Switch:
         except Error as error:
             self._fail(error)
         except Exception as error:  # Also those that ask Dynamo for a graph break, for which it is too late.
-            self._fail(Error(f"{type(error).__name__}: {error}"))
+            self._fail(Error(with_type(error)))
         else:
             self._start(job)
 

@@ -53,3 +53,8 @@ def error_of_kind(kind: str, message: str) -> Error:
     error = next((subclass for subclass in Error.__subclasses__() if subclass.kind == kind), Error)(message)
     error.kind = kind
     return error
+
+
+def with_type(error: BaseException) -> str:
+    """For an error of other code, whose message alone may say little."""
+    return f"{type(error).__name__}: {error}"

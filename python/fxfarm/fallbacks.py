@@ -13,7 +13,7 @@ from fxfarm.passes.selection import Selected
 
 def run_eagerly(job: Job) -> tuple[Callable[..., Any], list[str]]:
     """The graph itself, after its pre-grad passes, and the names of the passes that cannot run on it."""
-    if (passes := [each for each in job.passes if each.stage == "pre_grad"]) and "pre_grad" not in job.passes_done:
+    if (passes := job.passes_at("pre_grad")) and "pre_grad" not in job.passes_done:
         from fxfarm.passes.stages import run_pre_grad
 
         run_pre_grad(passes, job.subject, for_farm=False)

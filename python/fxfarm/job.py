@@ -71,7 +71,10 @@ class Job:
 
     @property
     def pre_grad_without_uuid(self) -> list[str]:
-        return [each.name for each in self.passes if each.stage == "pre_grad" and each.uuid is None]
+        return [each.name for each in self.passes_at("pre_grad") if each.uuid is None]
+
+    def passes_at(self, stage: str) -> list[Selected]:
+        return [each for each in self.passes if each.stage == stage]
 
     @property
     def is_late(self) -> bool:
@@ -99,6 +102,7 @@ class Job:
             "client_build": client_build(),
             "passes": [each.encode(self.subject.gm) for each in self.passes],
             "opaque": self.subject.capture.opaque,
+            "label": self.function,
         }
 
     @contextlib.contextmanager
@@ -179,7 +183,7 @@ class Job:
     def run_passes(self, stage: str, program: Struct | None = None) -> Struct:
         from fxfarm.passes import stages
 
-        passes = [each for each in self.passes if each.stage == stage]
+        passes = self.passes_at(stage)
         if program is not None:
             self.passes_done[stage] = stages.run_on_program(passes, program, self.subject)
         elif stage not in self.passes_done:  # They edit the one graph that the client holds.
@@ -193,6 +197,6 @@ class Job:
         subject = self.subject
         gm = subject.gm if program is None else decode_dynamo_graph(program, subject)
         inline_constants(gm)
-        with pinning_changes_of([each for each in self.passes if each.stage == "pre_grad"]):
+        with pinning_changes_of(self.passes_at("pre_grad")):
             self.traced = {"program": tracing.trace(gm, subject.inputs, subject.symbols)}
         return self.traced

@@ -9,7 +9,7 @@ from torch._dynamo.exc import RestartAnalysis
 
 from fxfarm import _runtime, fallbacks, saved
 from fxfarm.capture.identity import digest
-from fxfarm.errors import Error, NotOnCpuError, PassError, RefusedError, UnavailableError, UsageError
+from fxfarm.errors import Error, NotOnCpuError, PassError, RefusedError, UnavailableError, UsageError, with_type
 from fxfarm.ir import Struct
 from fxfarm.job import Job
 from fxfarm.overlap import Recompiler
@@ -67,7 +67,7 @@ def _pass_run(run: Struct) -> PassRun:
 
 
 def _fall_back(job: Job, error: Exception, advice: str | None) -> Compiled:
-    cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    cause = str(error) if isinstance(error, Error) else with_type(error)
     key = digest(job.subject.gm.code.encode())
     if isinstance(error, NotOnCpuError):
         compiled_by, instead = "inductor", "goes to Inductor"

@@ -18,9 +18,10 @@ import msgpack
 from fxfarm import farms
 from fxfarm.ir import Struct
 from fxfarm.job import Job
-from fxfarm.reporting import Report
+from fxfarm.reporting import PassRun, Report
 
 _TEMPLATE = Path(__file__).with_name("page.html")
+_PLANS = ("prepare", "forward", "backward")
 
 
 class Markup(str):
@@ -115,13 +116,16 @@ def _timeline(spans: list[Struct], total: float) -> Markup:
 
 
 def _passes(report: Report) -> Markup:
-    def change(changed: bool, ops: dict[str, int]) -> Any:
-        counts = ", ".join(f"{count:+} {op}" for op, count in sorted(ops.items(), key=lambda item: -abs(item[1])))
-        return counts or ("arguments or order" if changed else _tag("span", "nothing", class_="quiet"))
+    def change(run: PassRun) -> Any:
+        if not run.changed:
+            return _tag("span", "nothing", class_="quiet")
+        ops = sorted(run.op_changes.items(), key=lambda item: -abs(item[1]))
+        counts = ", ".join(f"{count:+} {op}" for op, count in ops)
+        if run.stage == "partition":
+            return f"split into forward and backward{counts and ': '}{counts}"
+        return counts or "arguments or order"
 
-    rows = (
-        (run.stage, run.name, _milliseconds(run.seconds), change(run.changed, run.op_changes)) for run in report.passes
-    )
+    rows = ((run.stage, run.name, _milliseconds(run.seconds), change(run)) for run in report.passes)
     return _table(("Stage", "Pass", "Time", "Changed"), rows)
 
 
@@ -130,12 +134,23 @@ def _kernels(artifact: Struct, answer: Struct) -> Markup:
     if not kernels:
         return _table((), ())
     listings = _assembly(answer["artifact"])
+    calls = {plan: collections.Counter(_kernels_called(artifact.get(plan, {}))) for plan in _PLANS}
     parts = [] if sources else [_tag("p", "Source lines are known only to the compile that missed.", class_="quiet")]
     for index, kernel in enumerate(kernels):
         lines = "\n".join(map(_source_line, sources[index] if sources else ()))
         assembly = _tag("details", _tag("summary", "Assembly"), _tag("pre", listings.get(kernel["symbol"], "")))
-        parts.append(_tag("section", _tag("h3", kernel.get("name", "")), _tag("pre", lines) if lines else "", assembly))
+        runs = ", ".join(f"{counts[index]} in {plan}" for plan, counts in calls.items() if counts[index])
+        title = _tag("h3", kernel.get("name", ""), " ", _tag("small", f"calls: {runs}", class_="quiet"))
+        parts.append(_tag("section", title, _tag("pre", lines) if lines else "", assembly))
     return _tag("div", *parts)
+
+
+def _kernels_called(plan: Struct) -> Iterator[int]:
+    for step in plan.get("steps", ()):
+        if step.get("kind") == "kernel":
+            yield step.get("kernel", 0)
+        for region in step.get("regions", ()):
+            yield from _kernels_called(region)
 
 
 @functools.cache

@@ -101,6 +101,7 @@ def test_aot_compile_saves_and_loads_without_a_farm(tmp_path, monkeypatch):
     torch._dynamo.mark_dynamic(x, 0)
     saved = compiled(step, fullgraph=True).aot_compile(((x, weight), {}))
     assert_close(saved(x, weight), step(x, weight))
+    assert last_report().function.startswith("step")
     saved.save_compiled_function(str(tmp_path / "step.bin"))
     environment = os.environ | {"FXFARM_HOME": str(tmp_path / "unused")}
     subprocess.run([sys.executable, "-c", SERVER, tmp_path / "step.bin"], env=environment, check=True)

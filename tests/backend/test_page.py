@@ -38,6 +38,14 @@ def test_the_page_shows_the_compile_and_users_text_as_text(folder, tmp_path):
     assert re.search(r"Assembly</summary><pre>[^<]*\bret", shown)
 
 
+def test_the_page_tells_forward_from_backward(tmp_path):
+    compiled(torch.sin, report_dir=tmp_path, cache="off")(torch.ones(64, requires_grad=True))
+    (page,) = tmp_path.glob("*.html")
+    kernels = re.findall(r"<h3>(\w+) <small[^>]*>calls: (.*?)<", page.read_text())
+    assert kernels == [("sin", "1 in forward"), ("cos_mul", "1 in backward")]
+    assert "split into forward and backward" in page.read_text()
+
+
 def test_the_trace_has_the_stages_and_where_they_ran(folder):
     (file,) = folder.glob("*.trace.json")
     events = json.loads(file.read_text())["traceEvents"]

@@ -66,10 +66,8 @@ def test_keys_come_and_go_without_a_restart(farm, keys):
     fxfarm("keygen", keys, "--revoke", "node")
     coordinator.await_workers(0)
     assert fxfarm("keygen", keys, "--list").stdout.split() == ["client", "client", "default", "worker", "worker", "-"]
-    assert [key["role"] for key in json.loads(fxfarm("keygen", keys, "--list", "--json").stdout)] == [
-        "client",
-        "worker",
-    ]
+    client_key, worker_key = json.loads(fxfarm("keygen", keys, "--list", "--json").stdout)
+    assert (client_key["role"], client_key["namespace"], worker_key["role"]) == ("client", "default", "worker")
 
 
 def test_a_key_sets_the_namespace_and_the_right_to_write(farm, keys):

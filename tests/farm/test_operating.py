@@ -132,13 +132,14 @@ def test_the_status_page_in_a_browser(farm, tmp_path):
     coordinator = farm.serve()
     client = farm.client(coordinator)
     for tag in ("", "", "", "<img src=x><script>document.title = 'broken'</script>"):
-        client.compile(chain_request(cache_tag=tag))
+        key = client.compile(chain_request(cache_tag=tag) | {"label": "<i>step"})["key"]
     with pytest.raises(FailedError):
         client.compile(chain_request(turbo=True))
     shown = browser.shown(coordinator.page, screenshot=tmp_path / "status.png")
     assert "<title>fxfarm status</title>" in shown
     assert not re.search(r'<(script|img|form)|(src|href)="(?!data:)', shown)
     expected = ["<b>50%</b>", "peak 50%", "something in the key differs", "&lt;img src=x&gt;", "unknown option 'turbo'"]
+    expected += [f"<td>{key[:12]}</td><td>&lt;i&gt;step", 'height="0.500"><title>50%']
     assert [text for text in (*expected, f":{coordinator.status()['workers'][0]['pid']}<") if text not in shown] == []
 
 

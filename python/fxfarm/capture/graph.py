@@ -61,6 +61,11 @@ def example_value(node: Node, default: Any = None) -> Any:
     return node.meta["example_value"] if "example_value" in node.meta else node.meta.get("val", default)
 
 
+def graph_modules(module: Any) -> list[GraphModule]:
+    """`module` and all below it, as far as they are graphs."""
+    return [each for each in module.modules() if isinstance(each, GraphModule)]
+
+
 def attribute(gm: GraphModule, path: str) -> Any:
     return operator.attrgetter(path)(gm)
 

@@ -20,6 +20,10 @@ def digest(*parts: bytes) -> str:
     return hasher.hexdigest()
 
 
+def short_digest(text: str | bytes) -> str:
+    return digest(text if isinstance(text, bytes) else text.encode(errors="backslashreplace"))[:16]
+
+
 def hash_files(*paths: str | os.PathLike[str]) -> str:
     """A UUID for a pass, from the contents of files and directories.
 

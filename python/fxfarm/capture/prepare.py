@@ -8,7 +8,7 @@ from torch._dynamo.source import is_constant_source
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
-from fxfarm.capture.graph import attribute, example_value
+from fxfarm.capture.graph import attribute, example_value, graph_modules
 from fxfarm.hinting import SET_KEYS, nest_hints
 from fxfarm.ir.origins import check_hints
 
@@ -26,14 +26,13 @@ def nested_modules(gm: GraphModule) -> list[GraphModule]:
 def inline_repeated_regions(gm: GraphModule) -> None:
     """For `nested_compile_region`. Equal kernels are built once anyway, and ops fuse across the region's edge."""
     call = getattr(torch.ops.higher_order, "invoke_subgraph", None)
-    graphs = (each.graph for each in gm.modules() if isinstance(each, GraphModule))
+    graphs = (each.graph for each in graph_modules(gm))
     if call is None or not any(graph.find_nodes(op="call_function", target=call) for graph in graphs):
         return
     from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
 
-    for each in inline_invoke_subgraph(gm).modules():
-        if isinstance(each, GraphModule):
-            each.recompile()
+    for each in graph_modules(inline_invoke_subgraph(gm)):
+        each.recompile()
 
 
 def settle_hints(gm: GraphModule, ambient: dict[str, Any]) -> None:

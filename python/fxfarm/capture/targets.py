@@ -1,6 +1,5 @@
 """Portable names for what a graph calls, and whether the name says all that the call does."""
 
-import os
 import sys
 import types
 from typing import Any, NamedTuple
@@ -8,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo.trace_rules import torch_non_c_binding_in_graph_functions
 
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+from fxfarm.ir.origins import TORCH_FOLDER
+
 _ALIASES = {"_operator": "operator", "torch.functional": "torch", "torch.fx.experimental.symbolic_shapes": "torch"}
 _ARITHMETIC_MODULES = ("operator", "math", "builtins")
 # PyTorch's identity is in the key, and fixes what these do. Its other modules have functions that read side tables.
@@ -79,5 +79,5 @@ def _is_pytorch_op(namespace: str, name: str) -> bool:
 def is_pytorch_code(function: Any) -> bool:
     """False for a function that a user has put in place of PyTorch's, whatever it calls itself."""
     if isinstance(function, types.FunctionType):
-        return function.__code__.co_filename.startswith(_TORCH_FOLDER)
+        return function.__code__.co_filename.startswith(TORCH_FOLDER)
     return isinstance(function, types.BuiltinFunctionType | types.MethodDescriptorType | type)

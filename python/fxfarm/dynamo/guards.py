@@ -22,6 +22,7 @@ from torch._dynamo.utils import ExactWeakKeyDictionary
 from torch._guards import _TLS, CompileContext
 
 from fxfarm.hinting import ambient
+from fxfarm.ir.origins import outermost_function
 from fxfarm.passes import inductor, registry, selection
 
 _WATCHED = (selection.running, *inductor.SLOT_VARIABLES)
@@ -91,10 +92,13 @@ def guard_surroundings(epoch: Epoch, digest: str, own_passes: str) -> None:
     _compiled_with[tx.f_code][compiling.compile_id] = _Compile(value, own_passes)
 
 
-def compiling_function() -> str:
+def compiling_function(gm: Any) -> str:
     """The name, file and line of the frame that Dynamo is compiling."""
-    tx = getattr(translator, "current_tx", None)
-    return f"{tx.f_code.co_name} ({tx.f_code.co_filename}:{tx.f_code.co_firstlineno})" if tx else "<graph>"
+    if tx := getattr(translator, "current_tx", None):
+        return f"{tx.f_code.co_name} ({tx.f_code.co_filename}:{tx.f_code.co_firstlineno})"
+    # `aot_compile` has left the frame by now.
+    traces = (node.meta.get("stack_trace") or "" for node in gm.graph.nodes)
+    return next(filter(None, map(outermost_function, traces)), "<graph>")
 
 
 def _excusing_other_passes(compute_cache_size: Callable[..., Any]) -> Callable[..., Any]:

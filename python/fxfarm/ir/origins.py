@@ -18,8 +18,8 @@ BACKWARD_KEY = "fxfarm.backward"
 
 # The hints that the compiler acts on.
 _SWITCHES = ("fuse", "recompute", "parallel", "exact")
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_FRAME = re.compile(r'File "(.*)", line (\d+)(?:, in (.*))?')
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 
 def check_hints(hints: Mapping[Any, Any], path: str = "") -> None:
@@ -70,8 +70,14 @@ def decode_hints(hints: Mapping[str, str]) -> dict[str, Any]:
 def source_line(stack_trace: str) -> str:
     """ "file:line" of the innermost frame outside PyTorch."""
     frames = _FRAME.findall(stack_trace)
-    outside = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
-    return ":".join(outside[-1]).encode(errors="replace").decode() if outside else ""
+    outside = [frame for frame in frames if not frame[0].startswith(TORCH_FOLDER)] or frames
+    return ":".join(outside[-1][:2]).encode(errors="replace").decode() if outside else ""
+
+
+def outermost_function(stack_trace: str) -> str:
+    """Its name, file and line."""
+    frame = _FRAME.search(stack_trace)
+    return frame.expand(r"\3 (\1:\2)") if frame else ""
 
 
 def hints_of(node: Any, backward: bool) -> dict[str, Any]:

@@ -103,7 +103,7 @@ def fold(expr: Expr, symbol: Callable[[int], Any], call: Callable[..., Any]) -> 
     name, *operands = expr
     if name in ("symbol", "fsymbol"):
         return symbol(operands[0])
-    if name in ("integer", "real"):
+    if name == "real":
         return operands[0]
     values = [fold(operand, symbol, call) for operand in operands]
     if name in _VARIADIC:

@@ -17,7 +17,7 @@ from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Expr, Struct
 from fxfarm.ir.origins import BACKWARD_KEY, decode_hints
 from fxfarm.ir.symbols import fold
-from fxfarm.passes.values import FakeRunner, faking, restoring_modes
+from fxfarm.passes.values import FakeRunner, fake_mode_of, faking, restoring_modes
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
@@ -294,7 +294,7 @@ class _DynamoDecoder(_Decoder):
     def decode(self) -> GraphModule:
         originals = self.subject.gm.graph.find_nodes(op="placeholder")
         fakes = [node.meta["example_value"] for node in originals]
-        fake_mode = next((fake.fake_mode for fake in fakes if isinstance(fake, FakeTensor)), self.subject.fake_mode)
+        fake_mode = fake_mode_of(fakes, self.subject.fake_mode)
         for original, fake, input_id in zip(originals, fakes, self.source.get("inputs", ()), strict=True):
             node = self.graph.node_copy(original)
             node._dynamo_source = getattr(original, "_dynamo_source", None)

@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from fxfarm.capture.identity import digest
+from fxfarm.capture.identity import short_digest
 from fxfarm.errors import UsageError
 from fxfarm.passes.reach import ANY_DICT, Place, Summary, describe, home_of
 
@@ -59,7 +59,7 @@ class _Walk:
         self.apply_pins(state)
         present = sorted((label, part.digest) for label, (_, part) in state.parts.items() if part)
         if present:
-            state = state._replace(digest=digest(repr((summary.text, present)).encode())[:16])
+            state = state._replace(digest=short_digest(repr((summary.text, present))))
         self.states[id(value), names] = state
         return state
 
@@ -80,7 +80,7 @@ def fields_of(fn: Any) -> dict[str, str]:
     fields = dict(_flatten(state, ()))
     reached = _reached(state)
     if orders := _orders_of_dicts(reached):
-        fields["order of a dict"] = digest(repr(orders).encode())[:16]
+        fields["order of a dict"] = short_digest(repr(orders))
     if labels := {label for each in reached for label in _LABELS if label in each.summary.names}:
         fields[LABELS_FIELD] = " ".join(sorted(labels))
     return dict(sorted(fields.items()))

@@ -31,7 +31,7 @@ import torch
 from torch._library import custom_ops, simple_registry
 from torch._subclasses.fake_tensor import FakeTensor
 
-from fxfarm.capture.identity import digest
+from fxfarm.capture.identity import short_digest
 from fxfarm.ir.values import constant_bytes
 
 _STDLIB_FOLDER = sysconfig.get_path("stdlib") + os.sep
@@ -138,7 +138,7 @@ def describe(value: Any, names: frozenset[str] | None, home: Home) -> Summary:
     if isinstance(value, _SHOWN) or hasattr(type(value), "__members__"):  # The latter is an enumerator of C++.
         return Summary(repr(value))
     if isinstance(value, _HASHED):  # Text may be a secret, and keys are stored.
-        return Summary(_short(_portable_text(value, home)))
+        return Summary(short_digest(_portable_text(value, home)))
     if isinstance(value, types.FunctionType):
         return _function(value, home)
     if isinstance(value, types.ModuleType):
@@ -148,10 +148,6 @@ def describe(value: Any, names: frozenset[str] | None, home: Home) -> Summary:
     if isinstance(value, (*_SEQUENCES, dict, set, frozenset, types.MappingProxyType)):
         return _container(value, home)
     return _special(value) or _instance(value, home)
-
-
-def _short(text: str | bytes) -> str:
-    return digest(text if isinstance(text, bytes) else text.encode(errors="backslashreplace"))[:16]
 
 
 def _is_users(module_name: str | None, home: Home) -> bool:
@@ -201,7 +197,7 @@ def _read_code(code: types.CodeType) -> _Code:
         if isinstance(each.argval, str) and after.opname not in ("LOAD_ATTR", "LOAD_METHOD")
     }
     return _Code(
-        _short(repr((code.co_code, code.co_exceptiontable, code.co_names, constants))),
+        short_digest(repr((code.co_code, code.co_exceptiontable, code.co_names, constants))),
         frozenset(loaded).union(*(each.globals for each in nested)),
         frozenset(code.co_names).union(strings, handed_on, *(each.names for each in nested)),
         frozenset(imports).union(*(each.imports for each in nested)),
@@ -273,7 +269,9 @@ def _op(op: Any) -> Summary:
         kernel = simple_registry.singleton.find(op.name()).fake_impl.kernel
         rules = {"abstract": kernel and kernel.func}
     places = tuple(_place(op, "rule", *rule) for rule in rules.items())
-    return Summary(_short(f"{op._schema} {unread}"), places, whole=not unread and bool(definition or rules["abstract"]))
+    return Summary(
+        short_digest(f"{op._schema} {unread}"), places, whole=not unread and bool(definition or rules["abstract"])
+    )
 
 
 def _import_users(name: str, anchor: str | None, home: Home) -> types.ModuleType | None:
@@ -324,7 +322,7 @@ def _container(value: Any, home: Home) -> Summary:
     places = _own_parts(value) if _is_users(type(value).__module__, home) else []
     if isinstance(value, _SEQUENCES):
         if len(value) >= _LONG_LIST and not places and {*map(type, value)} <= {int, float, str}:
-            return Summary(_short(repr(value)))
+            return Summary(short_digest(repr(value)))
         places += [_place(value, "position", str(index), item) for index, item in enumerate(value)]
         return Summary(kind, tuple(places), value, named=False)
     if isinstance(value, collections.defaultdict):
@@ -363,11 +361,11 @@ def _special(value: Any) -> Summary | None:
     if isinstance(value, torch._ops.OpOverloadPacket | torch._ops.HigherOrderOperator):
         return Summary(str(value))
     if isinstance(value, re.Pattern):
-        return Summary(_short(repr((value.pattern, value.flags))))
+        return Summary(short_digest(repr((value.pattern, value.flags))))
     if isinstance(value, torch.Tensor):
         return _tensor(value)
     if type(value).__module__ == "numpy" and hasattr(value, "tobytes") and not value.dtype.hasobject:
-        return Summary(f"array {value.dtype} {list(value.shape)} {_short(value.tobytes())}")
+        return Summary(f"array {value.dtype} {list(value.shape)} {short_digest(value.tobytes())}")
     if isinstance(value, types.BuiltinFunctionType):
         bound = value.__self__ is not None and not isinstance(value.__self__, types.ModuleType)
         owner = (_place(value, "bound", "to", value.__self__),) if bound else ()
@@ -412,7 +410,7 @@ def _tensor(tensor: Any) -> Summary:
     text = f"tensor {tensor.dtype} {list(tensor.shape)}"
     if isinstance(tensor, FakeTensor) or tensor.is_meta or tensor.is_quantized or tensor.layout is not torch.strided:
         return Summary(text, opaque=True)
-    return Summary(f"{text} {_short(constant_bytes(tensor if tensor.is_cpu else tensor.cpu()))}")
+    return Summary(f"{text} {short_digest(constant_bytes(tensor if tensor.is_cpu else tensor.cpu()))}")
 
 
 def _instance(value: Any, home: Home) -> Summary:

@@ -37,10 +37,6 @@ class PassHandle:
     def __init__(self, added: Pass) -> None:
         self._pass = added
 
-    @property
-    def name(self) -> str:
-        return self._pass.name
-
     def remove(self) -> None:
         """Compiled functions stop using the pass at their next call. Repeating it is harmless."""
         global registered

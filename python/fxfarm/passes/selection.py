@@ -12,8 +12,9 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from fxfarm.capture.identity import digest
-from fxfarm.errors import Error, PassError, UsageError
+from fxfarm.capture.graph import graph_modules
+from fxfarm.capture.identity import short_digest
+from fxfarm.errors import Error, PassError, UsageError, with_type
 from fxfarm.ir import Struct
 from fxfarm.passes import fingerprint, inductor, registry
 from fxfarm.passes.registry import STAGES, Pass, Stage
@@ -56,8 +57,8 @@ def _digest_of_labels(gm: GraphModule, kinds: list[str]) -> str:
             return value
         return [(path, getattr(owner, "__qualname__", None) or _ADDRESS.sub("", str(owner))) for path, owner in value]
 
-    nodes = (node for each in gm.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
-    return digest(repr([label(node, kind) for node in nodes for kind in kinds]).encode(errors="backslashreplace"))[:16]
+    nodes = (node for each in graph_modules(gm) for node in each.graph.nodes)
+    return short_digest(repr([label(node, kind) for node in nodes for kind in kinds]))
 
 
 def select(options: Mapping[str, Any]) -> list[Selected]:
@@ -88,7 +89,7 @@ def digest_of(passes: list[Selected]) -> str:
     """Equal for two sets of this process that would compile a graph alike."""
     parts = [(each.stage, each.name, each.uuid or id(each.source.fn), each.fingerprint) for each in passes]
     _kept_alive.update((id(each.source.fn), each.source.fn) for each in passes if each.uuid is None)
-    return digest(repr(parts).encode())[:16] if parts else "none"
+    return short_digest(repr(parts)) if parts else "none"
 
 
 #: Passes that are known only by their addresses, which nothing else may take.
@@ -146,7 +147,7 @@ def _uuid_of(each: Pass) -> str | None:
         try:
             uuid = uuid() if callable(uuid) else uuid
         except Exception as error:
-            raise PassError(f"uuid() of pass '{each.name}' raised {type(error).__name__}: {error}") from error
+            raise PassError(f"uuid() of pass '{each.name}' raised {with_type(error)}") from error
     if uuid is None or (isinstance(uuid, str) and uuid and uuid.isprintable()):
         return uuid
     return f"{type(uuid).__name__}:{fingerprint.digest_of_data(uuid, f'the UUID of pass {each.name!r}')}"
@@ -157,5 +158,5 @@ def _fingerprint_of(each: Pass) -> dict[str, str]:
     try:
         return fingerprint.fields_of(each.fn) if wanted else {}
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
+        cause = with_type(error)
         raise PassError(f"cannot read the state of pass '{each.name}' ({cause}): give it fingerprint=False") from error

@@ -16,7 +16,7 @@ from fxfarm import _runtime
 from fxfarm.capture.identity import digest
 from fxfarm.capture.prepare import copy_of, nested_modules
 from fxfarm.capture.subject import Subject
-from fxfarm.errors import PassError
+from fxfarm.errors import PassError, with_type
 from fxfarm.ir import Struct
 from fxfarm.passes import fingerprint, selection
 from fxfarm.passes.decoding import decode_aten_graph
@@ -38,7 +38,7 @@ def call_pass(selected: Selected, graph: Graph, is_inference: bool) -> None:
     except Exception as error:
         frames = "".join(traceback.format_tb(error.__traceback__)[1:])
         raise PassError(
-            f"the {selected.stage} pass '{selected.name}' raised {type(error).__name__}: {error}\n"
+            f"the {selected.stage} pass '{selected.name}' raised {with_type(error)}\n"
             f"Traceback (most recent call last):\n{frames}"
         ) from error
     finally:
@@ -160,7 +160,7 @@ def _blaming(each: Selected) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
+        cause = with_type(error)
         raise PassError(f"the {each.stage} pass '{each.name}' left an invalid graph: {cause}") from error
 
 

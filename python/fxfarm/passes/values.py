@@ -60,11 +60,15 @@ class FakeRunner(Interpreter):
             raise ValueError(f"{node.format_node()} fails: {error}") from error
 
 
+def fake_mode_of(values: list[Any], default: Any) -> Any:
+    return next((value.fake_mode for value in values if isinstance(value, FakeTensor)), default)
+
+
 def run_on_fakes(gm: GraphModule, default_mode: Any) -> None:
     """For Dynamo's level, where calls mutate and switch modes, so that all of them have to run again."""
     inputs = gm.graph.find_nodes(op="placeholder")
     values = [example_value(node) for node in inputs]
-    fake_mode = next((value.fake_mode for value in values if isinstance(value, FakeTensor)), default_mode)
+    fake_mode = fake_mode_of(values, default_mode)
     runner = FakeRunner(gm, fake_mode)
     with faking(fake_mode), restoring_modes():
         for node in gm.graph.nodes:

@@ -11,7 +11,7 @@ import torch
 from torch.fx import GraphModule, traceback
 from torch.utils._pytree import tree_leaves
 
-from fxfarm.capture.graph import attribute
+from fxfarm.capture.graph import attribute, graph_modules
 from fxfarm.ir.origins import hints_of
 from fxfarm.tracing.graph import is_backward
 
@@ -68,7 +68,7 @@ def _bodies(gm: GraphModule) -> Iterator[tuple[Any, GraphModule]]:
 @contextlib.contextmanager
 def hinting_bodies(module: Any) -> Iterator[None]:
     """To trace under. PyTorch differentiates a branch or a loop by calling its body, whose code has no metadata."""
-    bodies = {body for gm in module.modules() if isinstance(gm, GraphModule) for _, body in _bodies(gm)}
+    bodies = {body for gm in graph_modules(module) for _, body in _bodies(gm)}
     for body in bodies:
         body.forward = functools.partial(_run_body, body)
     try:

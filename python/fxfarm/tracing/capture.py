@@ -1,4 +1,4 @@
-"""Runs AOTAutograd's first stage. Its private state is read here and in `convention`."""
+"""Runs AOTAutograd's first stage."""
 
 import contextlib
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from fxfarm.errors import UnsupportedError
+from fxfarm.errors import UnsupportedError, with_type
+from fxfarm.ir.symbols import SYMBOLIC
 from fxfarm.tracing.backward_hints import hinting_bodies
 from fxfarm.tracing.corrections import corrections
 
@@ -63,7 +64,7 @@ def capture(module: Any, inputs: Sequence[Any]) -> Joint:
                 stack, module, tuple(inputs), keep_inference_input_mutations=False
             )
         except exceptions_allowed_to_be_fallback as error:  # Dynamo would take it, and run the frame with no report.
-            raise UnsupportedError(f"PyTorch cannot trace the graph: {type(error).__name__}: {error}") from error
+            raise UnsupportedError(f"PyTorch cannot trace the graph: {with_type(error)}") from error
     if exported._aot_graph_capture.maybe_subclass_meta is not None:
         raise UnsupportedError("the graph makes a tensor subclass, which only Python can put together")
     if any(wrapper.needs_post_compile for wrapper in exported._aot_graph_capture.wrappers):
@@ -86,7 +87,7 @@ def _check_inputs(inputs: Sequence[Any]) -> None:
     for value in inputs:
         if is_traceable_wrapper_subclass(value):
             raise UnsupportedError(f"an input is the tensor subclass {type(value).__name__}")
-        if not isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool | int | float | None):
+        if not isinstance(value, (torch.Tensor, *SYMBOLIC, int, float, type(None))):
             raise UnsupportedError(f"an input is a {type(value).__name__}, which is no tensor or number")
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch._guards import detect_fake_mode
-from torch._prims_common import compute_elementwise_output_logical_to_physical_perm, suggest_memory_format
+from torch._prims_common import compute_elementwise_output_logical_to_physical_perm, invert_perm, suggest_memory_format
 from torch.overrides import TorchFunctionMode
 
-from fxfarm.capture.graph import example_value
+from fxfarm.capture.graph import example_value, graph_modules
 from fxfarm.errors import UnsupportedError
 from fxfarm.tracing.graph import is_backward
 
@@ -37,7 +37,7 @@ def _in_memory_order(function: Callable[..., Any]) -> Callable[..., Any]:
         order = compute_elementwise_output_logical_to_physical_perm(input)[0]
         permuted = input.permute(order)
         result = function(permuted, *args, **kwargs)
-        return input if result is permuted else result.permute([order.index(dim) for dim in range(input.dim())])
+        return input if result is permuted else result.permute(invert_perm(order))
 
     return corrected
 
@@ -62,7 +62,7 @@ def _needs_correction(node: Any) -> bool:
 
 
 def _nodes_of(module: Any) -> Iterator[Any]:
-    return (node for each in module.modules() if isinstance(each, torch.fx.GraphModule) for node in each.graph.nodes)
+    return (node for each in graph_modules(module) for node in each.graph.nodes)
 
 
 def _calls(module: Any, *names: str) -> list[Any]:

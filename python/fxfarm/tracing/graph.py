@@ -10,6 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils.checkpoint import CheckpointPolicy
 
+from fxfarm.capture.graph import attribute
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Struct
 from fxfarm.ir.origins import encode_origin
@@ -132,7 +133,7 @@ class _Encoder:
         self._nodes.append({"op": op, "args": args, "results": ids, "origin": _origin(node), **fields})
 
     def _attribute(self, node: Any) -> None:
-        constant = operator.attrgetter(node.target)(self._gm)
+        constant = attribute(self._gm, node.target)
         if isinstance(constant, torch.fx.GraphModule):
             return
         if isinstance(constant, FakeTensor):
@@ -237,7 +238,7 @@ class _Encoder:
         return None if example is None else self._define(example)
 
     def _control_flow(self, node: Any, op: str, args: list[Any], attributes: list[Any]) -> Any:
-        regions = [encode_graph(operator.attrgetter(item.target)(self._gm), self._symbols) for item in attributes]
+        regions = [encode_graph(attribute(self._gm, item.target), self._symbols) for item in attributes]
         effects = {inner.get("effect") for region in regions for inner in region["nodes"]}
         effect = next((effect for effect in ("ordered", "random") if effect in effects), "pure")
         results = self._define(node.meta["val"])
