@@ -136,6 +136,11 @@ BundleCounts export_bundle(const Records& records, const std::vector<std::string
       counts.kernels += copy_record(records, Kind::kernel, key, bundle) ? 1 : 0;
     }
   }
+  // An image that was built around an empty bundle would only show it by compiling everything again.
+  if (counts.entries + counts.kernels == 0) {
+    throw ir::Error(ir::ErrorKind::invalid,
+                    fmt::format("there is nothing to export in {}", records.store().location()));
+  }
   bundle.finish();
   return counts;
 }

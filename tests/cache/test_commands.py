@@ -79,6 +79,7 @@ def test_ls_show_rm_stats_and_clear(bench):
         (["cache", "ls", "--cache-expiry", "0"], 2, "--cache-expiry: it cannot be '0'"),
         (["cache", "import", "/no/such/file"], 1, "/no/such/file: No such file"),
         (["cache", "export", "/no/such/file"], 1, "/no/such/file: No such file"),
+        (["cache", "export", "/tmp/empty.fxcache"], 1, "there is nothing to export in "),
         (["cache", "export", "file", "--url", "tcp://127.0.0.1:1"], 2, "not through a farm"),
     ],
 )
