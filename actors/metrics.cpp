@@ -20,17 +20,17 @@ std::string braced(const std::string& labels) { return labels.empty() ? labels :
 }  // namespace
 
 void Metrics::count(std::string_view name, Label label, std::int64_t amount) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   counters_[std::string(name)][{std::string(label.name), std::string(label.value)}] += amount;
 }
 
 void Metrics::set(std::string_view name, std::int64_t value) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   gauges_[std::string(name)] = value;
 }
 
 void Metrics::observe(std::string_view name, Label label, double seconds) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   Histogram& histogram = histograms_[std::string(name)][{std::string(label.name), std::string(label.value)}];
   for (std::size_t i = 0; i < bounds.size(); ++i) histogram.at_most[i] += seconds <= bounds[i] ? 1 : 0;
   ++histogram.count;
@@ -38,7 +38,7 @@ void Metrics::observe(std::string_view name, Label label, double seconds) {
 }
 
 std::map<std::string, std::int64_t> Metrics::totals() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::map<std::string, std::int64_t> totals = gauges_;
   for (const auto& [name, series] : counters_) {
     for (const auto& [label, value] : series) totals[name] += value;
@@ -47,7 +47,7 @@ std::map<std::string, std::int64_t> Metrics::totals() const {
 }
 
 std::map<std::string, std::int64_t> Metrics::by_label(const std::string& counter) const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::map<std::string, std::int64_t> counts;
   if (!counters_.contains(counter)) return counts;
   for (const auto& [label, value] : counters_.at(counter)) {
@@ -57,7 +57,7 @@ std::map<std::string, std::int64_t> Metrics::by_label(const std::string& counter
 }
 
 std::string Metrics::exposition() const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::string text;
   for (const auto& [name, value] : gauges_)
     text += fmt::format("# TYPE fxfarm_{0} gauge\nfxfarm_{0} {1}\n", name, value);

@@ -10,12 +10,16 @@ import multiprocessing
 import os
 import re
 import subprocess
-import tempfile
+import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+from support.farm import own_embedded_farm
 
 
 def cpu_seconds(pid: int) -> float:
@@ -73,15 +77,11 @@ def compile_llama(layers: int, train: bool) -> dict[str, float]:
 
 
 def measure(layers: int, train: bool) -> dict[str, float]:
-    from fxfarm.farms import PROGRAM
-
-    with tempfile.TemporaryDirectory() as home:
-        os.environ.update(FXFARM_HOME=home, FXFARM_STRICT="1", FXFARM_TRACER="native")
-        try:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                return process.submit(compile_llama, layers, train).result()
-        finally:
-            subprocess.run([PROGRAM, "stop"], capture_output=True, check=False)
+    with (
+        own_embedded_farm(FXFARM_TRACER="native"),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+    ):
+        return process.submit(compile_llama, layers, train).result()
 
 
 def main() -> None:

@@ -7,7 +7,8 @@
 #include <set>
 
 #include "cache/explain.hpp"
-#include "cache/hash.hpp"
+#include "ir/words.hpp"
+#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -114,13 +115,12 @@ messages::Explanation explain_key(const Records& records, const Keys& keys) {
 }  // namespace
 
 std::string full_key(const Records& records, std::string_view start) {
-  std::string wanted(start);
-  std::ranges::transform(wanted, wanted.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  if (wanted.empty() || wanted.size() > 2 * digest_bytes ||
+  const std::string wanted = ir::lower_case(std::string(start));
+  if (wanted.empty() || wanted.size() > 2 * messages::digest_bytes ||
       wanted.find_first_not_of("0123456789abcdef") != wanted.npos) {
     throw ir::Error(ir::ErrorKind::usage, fmt::format("'{}' is no key: a key is up to 64 hex digits", start));
   }
-  if (wanted.size() == 2 * digest_bytes) return wanted;
+  if (wanted.size() == 2 * messages::digest_bytes) return wanted;
   std::set<std::string> matches;
   for (const Kind kind : {Kind::entry, Kind::description}) {
     for (std::string& key : records.ids(kind)) {

@@ -7,9 +7,9 @@
 #include <map>
 #include <set>
 
-#include "cache/hash.hpp"
 #include "ir/ops.hpp"
 #include "messages/codec.hpp"
+#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -25,7 +25,7 @@ constexpr std::size_t digest_digits = 8;
 constexpr std::size_t ops_in_summary = 4;
 
 std::string short_digest(const ir::Node& node) {
-  return digest(messages::encode(node.args) + messages::encode(node.keywords)).substr(0, digest_digits);
+  return messages::digest(messages::encode(node.args) + messages::encode(node.keywords)).substr(0, digest_digits);
 }
 
 std::string arguments_of(const ir::Node& node) {

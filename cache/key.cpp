@@ -6,8 +6,8 @@
 #include <set>
 #include <utility>
 
-#include "cache/hash.hpp"
 #include "messages/codec.hpp"
+#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -112,9 +112,9 @@ class FieldList {
 
     add_inputs(program.graph);
     add_symbols(program);
-    add_opaque("graph", "ops", digest(parts.ops.take()));
-    add_opaque("graph", "hints", digest(parts.hints.take()));
-    add_opaque("graph", "content", digest(messages::encode(program)));
+    add_opaque("graph", "ops", messages::digest(parts.ops.take()));
+    add_opaque("graph", "hints", messages::digest(parts.hints.take()));
+    add_opaque("graph", "content", messages::digest(messages::encode(program)));
   }
 
   void add_options(ir::Options options) {
@@ -140,7 +140,7 @@ class FieldList {
       for (const auto& [name, value] : pass.fingerprint) add_opaque("pass " + pass.identity.name, name, value);
     }
     for (const ir::PassIdentity& pass : farm_passes) add_pass(pass, order);
-    add_opaque("passes", "order", digest(messages::encode(order)));
+    add_opaque("passes", "order", messages::digest(messages::encode(order)));
     if (std::ranges::count(order, ir::Stage::pre_grad, &ir::PassIdentity::stage) > 0) {
       add("passes", "pre_grad timing", text_of(timing));
     }
@@ -192,7 +192,7 @@ std::string digest_of_fields(std::span<const KeyField> fields, const std::functi
   for (const KeyField& field : fields) {
     if (counts(field)) write_field(out, field);
   }
-  return digest(out.take());
+  return messages::digest(out.take());
 }
 
 }  // namespace
@@ -220,7 +220,7 @@ std::string kernel_key(const ir::Kernel& kernel, ir::Target target, std::string_
   out.text(build);
   messages::write_value(out, target);
   messages::write_value(out, kernel);
-  return digest(out.take());
+  return messages::digest(out.take());
 }
 
 std::string kernel_symbol(std::string_view kernel_key) {

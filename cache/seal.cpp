@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <memory>
 
-#include "cache/hash.hpp"
 #include "cache/stores/files.hpp"
+#include "ir/words.hpp"
+#include "messages/hash.hpp"
 #include "messages/stored.hpp"
+#include "messages/user_files.hpp"
 #include "messages/wire.hpp"
 
 namespace fxfarm::cache {
@@ -27,11 +29,11 @@ constexpr int compression_level = 1;
 
 std::string header_for(std::string_view secret) {
   return std::string(magic) + static_cast<char>(messages::stored_version) +
-         raw_digest({"signer"}, secret).substr(0, signer_bytes);
+         messages::raw_digest({"signer"}, secret).substr(0, signer_bytes);
 }
 
 std::string signature(std::string_view header, std::string_view name, std::string_view body, std::string_view secret) {
-  return raw_digest({header, raw_digest({name}), body}, secret);
+  return messages::raw_digest({header, messages::raw_digest({name}), body}, secret);
 }
 
 std::string compress(std::string_view content) {
@@ -55,18 +57,17 @@ std::string decompress(std::string_view body) {
 }
 
 /// The file's 64 hex digits, whatever an editor has put around them.
-std::optional<std::string> secret_in(std::string text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+std::optional<std::string> secret_in(std::string bytes) {
+  std::string text = messages::plain_text(std::move(bytes));
   std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
   const auto is_digit = [](unsigned char c) { return std::isxdigit(c) != 0; };
-  if (text.size() != 2 * digest_bytes || !std::ranges::all_of(text, is_digit)) return std::nullopt;
-  for (char& c : text) c = static_cast<char>(std::tolower(c));
-  return raw_digest({text});
+  if (text.size() != 2 * messages::digest_bytes || !std::ranges::all_of(text, is_digit)) return std::nullopt;
+  return messages::raw_digest({ir::lower_case(text)});
 }
 
 void make_secret(const fs::path& file, IfPresent if_present) {
   fs::create_directories(file.parent_path());
-  write_file(file, random_token() + "\n", if_present, fs::perms::owner_read | fs::perms::owner_write);
+  write_file(file, messages::random_token() + "\n", if_present, fs::perms::owner_read | fs::perms::owner_write);
 }
 
 std::optional<std::string> read_or_make_secret(const fs::path& file) {
@@ -88,7 +89,7 @@ std::string signing_key(const Settings& settings) {
     cause = error.code().message();
   }
   if (is_operators) throw ir::Error(ir::ErrorKind::usage, fmt::format("the signing key {}: {}", file.string(), cause));
-  return raw_digest({random_token()});
+  return messages::raw_digest({messages::random_token()});
 }
 
 std::string seal(std::string_view name, std::string_view content, std::string_view secret) {
@@ -99,14 +100,15 @@ std::string seal(std::string_view name, std::string_view content, std::string_vi
 
 std::string unseal(std::string_view name, std::string_view sealed, std::string_view secret) {
   if (!magic.starts_with(sealed.substr(0, magic.size()))) reject("is not in fxfarm's format");
-  if (sealed.size() < header_bytes + digest_bytes) reject("is truncated");
+  if (sealed.size() < header_bytes + messages::digest_bytes) reject("is truncated");
   if (const auto version = static_cast<std::uint8_t>(sealed[magic.size()]); version != messages::stored_version) {
     reject(fmt::format("has format version {}, and this fxfarm reads version {}", version, messages::stored_version));
   }
   const std::string_view header = sealed.substr(0, header_bytes);
-  const std::string_view body = sealed.substr(header_bytes + digest_bytes);
+  const std::string_view body = sealed.substr(header_bytes + messages::digest_bytes);
   if (header != header_for(secret)) reject("is signed with another key (coordinators must share their signing.key)");
-  if (!equal_in_constant_time(sealed.substr(header_bytes, digest_bytes), signature(header, name, body, secret))) {
+  if (!messages::equal_in_constant_time(sealed.substr(header_bytes, messages::digest_bytes),
+                                        signature(header, name, body, secret))) {
     reject("is damaged or forged: its signature does not match");
   }
   return decompress(body);

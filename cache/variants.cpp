@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "cache/hash.hpp"
 #include "ir/error.hpp"
+#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -34,8 +34,7 @@ bool holds(const ir::Expr& guard, std::span<const std::int64_t> samples) {
 std::string values_in(const ir::Expr& guard, std::span<const std::int64_t> samples) {
   std::map<std::int64_t, std::string> values;
   ir::each_leaf(guard, [&](const ir::Expr& leaf) {
-    const bool is_symbol = leaf.fn() == ir::Fn::symbol || leaf.fn() == ir::Fn::fsymbol;
-    if (!is_symbol || leaf.value() < 0 || leaf.value() >= std::ssize(samples)) return;
+    if (!leaf.is_symbol() || leaf.value() < 0 || leaf.value() >= std::ssize(samples)) return;
     const std::int64_t sample = samples[static_cast<std::size_t>(leaf.value())];
     values[leaf.value()] = leaf.fn() == ir::Fn::symbol
                                ? fmt::format("s{} = {}", leaf.value(), sample)
@@ -97,6 +96,8 @@ std::optional<std::string> audit_difference(const Variant& stored, const Variant
   return std::nullopt;
 }
 
-std::string artifact_id(std::string_view key, std::string_view artifact) { return to_hex(raw_digest({key, artifact})); }
+std::string artifact_id(std::string_view key, std::string_view artifact) {
+  return messages::to_hex(messages::raw_digest({key, artifact}));
+}
 
 }  // namespace fxfarm::cache

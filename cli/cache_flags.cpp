@@ -8,6 +8,7 @@
 
 #include "cache/stores/redis_url.hpp"
 #include "ir/error.hpp"
+#include "ir/words.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -22,7 +23,7 @@ constexpr double most_seconds = 3e9;
 std::int64_t quantity(std::string text, const Units& units, double most, std::string_view examples) {
   const std::string given = text;
   std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
-  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  text = ir::lower_case(text);
   double number = 0;
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
   const auto unit = units.find(parsed.ptr);

@@ -101,9 +101,7 @@ std::string check_farm(const FarmChoice& farm, const ir::Options& options) {
   const auto compiled = answer->as<messages::Compiled>();
   if (!compiled.warnings.empty()) fail(compiled.warnings.front());
   const std::string name = farm.urls.empty() ? "the embedded farm" : fmt::format("{}", fmt::join(farm.urls, ", "));
-  std::string target(ir::name_of(request.target));
-  std::ranges::replace(target, '_', '-');
-  return fmt::format("{} compiles for {}, and its cache works", name, target);
+  return fmt::format("{} compiles for {}, and its cache works", name, ir::dashed_name(request.target));
 }
 
 std::string check_python(const FarmChoice& farm) {

@@ -7,6 +7,7 @@
 #include "cli/command.hpp"
 #include "cli/json.hpp"
 #include "ir/error.hpp"
+#include "ir/words.hpp"
 #include "messages/keys.hpp"
 
 namespace fxfarm::cli {
@@ -37,9 +38,8 @@ struct Listed {
   FXFARM_FIELDS(Listed, name, role, name_space, public_key);
 };
 
-KeyRole role_named(std::string name) {
-  std::ranges::replace(name, '-', '_');
-  if (const auto role = ir::enum_named<KeyRole>(name)) return *role;
+KeyRole role_named(const std::string& name) {
+  if (const auto role = ir::enum_typed<KeyRole>(name)) return *role;
   throw ir::Error(ir::ErrorKind::usage, fmt::format("the role {:?} is not client, read-only or worker", name));
 }
 

@@ -9,7 +9,7 @@
 #include "cli/json.hpp"
 #include "ir/text.hpp"
 #include "ir/text_file.hpp"
-#include "messages/embedded.hpp"
+#include "messages/file_identity.hpp"
 #include "messages/user_files.hpp"
 #include "passes/pipeline.hpp"
 #include "passes/plugin.hpp"

@@ -13,7 +13,8 @@
 
 #include "actors/log.hpp"
 #include "ir/error.hpp"
-#include "messages/embedded.hpp"
+#include "ir/words.hpp"
+#include "messages/file_identity.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -29,9 +30,8 @@ constexpr std::chrono::seconds drain_time{25};
 /// Its task has gone to another worker by then, or is about to.
 constexpr std::chrono::seconds longest_freeze{5};
 
-void choose_log_level(std::string name) {
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  const auto level = ir::enum_named<LogLevel>(name);
+void choose_log_level(const std::string& name) {
+  const auto level = ir::enum_typed<LogLevel>(name);
   if (!level) throw ir::Error(ir::ErrorKind::usage, fmt::format("{:?} is not debug, info, warning or error", name));
   actors::set_log_level(*level);
 }

@@ -13,6 +13,7 @@
 #include "cli/process.hpp"
 #include "messages/embedded.hpp"
 #include "messages/transport.hpp"
+#include "messages/url.hpp"
 
 namespace fxfarm::cli {
 namespace {

@@ -9,8 +9,9 @@
 #include "actors/worker/node.hpp"
 #include "cli/command.hpp"
 #include "cli/process.hpp"
-#include "messages/embedded.hpp"
+#include "messages/file_identity.hpp"
 #include "messages/transport.hpp"
+#include "messages/url.hpp"
 #include "passes/plugin.hpp"
 
 namespace fxfarm::cli {

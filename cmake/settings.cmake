@@ -38,3 +38,9 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+
+# Libraries of headers alone. A missing one should stop the configuration, and not the build.
+foreach(header CLI/CLI.hpp msgpack.hpp nlohmann/json.hpp zmq.hpp)
+  string(MAKE_C_IDENTIFIER ${header} name)
+  find_path(FOLDER_OF_${name} ${header} REQUIRED)
+endforeach()

@@ -52,7 +52,7 @@ bool read(const Arg& arg, bool& to) { return read_exactly(arg, to); }
 bool read(const Arg& arg, std::int64_t& to) { return read_exactly(arg, to); }
 
 bool read(const Arg& arg, double& to) {
-  if (!arg.is_number() || arg.get<Expr>()) return false;
+  if (!arg.is_constant()) return false;
   to = arg.real();
   return true;
 }

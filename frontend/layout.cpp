@@ -15,8 +15,7 @@ bool matches(const Expr& a, const Expr& b) { return sample(a) == sample(b) && eq
 
 /// The dimensions of a format, outermost first.
 std::vector<int> order_of(Format format, int rank) {
-  std::vector<int> order(rank);
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = ir::dim_range(0, rank);
   if (format == Format::channels_last || format == Format::channels_last_3d) {
     decline_if(rank != (format == Format::channels_last ? 4 : 5), "the memory format does not suit the rank");
     std::rotate(order.begin() + 1, order.begin() + 2, order.end());

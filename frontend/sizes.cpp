@@ -49,8 +49,7 @@ bool Sizes::never_negative(const Expr& expr) const {
 
 void Sizes::assume(Expr condition) {
   ir::each_leaf(condition, [&](const Expr& leaf) {
-    const bool is_symbol = leaf.fn() == Fn::symbol || leaf.fn() == Fn::fsymbol;
-    if (is_symbol && symbols_.at(leaf.value()).data_dependent) decline("a size depends on a tensor's values");
+    if (leaf.is_symbol() && symbols_.at(leaf.value()).data_dependent) decline("a size depends on a tensor's values");
   });
   if (!condition.is_constant() && assumed_.insert(condition).second) guards_.push_back(std::move(condition));
 }

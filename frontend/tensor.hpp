@@ -78,7 +78,7 @@ class Operand {
   bool is_tensor() const { return arg_.is_value(); }
   Tensor tensor() const { return Tensor::of(arg_); }
   /// Whether it is this constant.
-  bool is(double number) const { return arg_.is_number() && !arg_.get<Expr>() && arg_.real() == number; }
+  bool is(double number) const { return arg_.is_constant() && arg_.real() == number; }
   /// Declines unless it is a constant.
   double real() const { return arg_.real(); }
 

@@ -70,6 +70,8 @@ struct Arg {
   bool is_value() const { return get<Ref>() != nullptr; }
   /// A bool, an integer, a double or an expression.
   bool is_number() const;
+  /// A number that is no expression.
+  bool is_constant() const { return is_number() && get<Expr>() == nullptr; }
 
   // Each of these throws an `invalid` error if the argument is something else.
   ValueId value() const;

@@ -45,6 +45,7 @@ class Expr {
 
   Fn fn() const { return fn_; }
   bool is_leaf() const { return fn_ <= Fn::loaded; }
+  bool is_symbol() const { return fn_ == Fn::symbol || fn_ == Fn::fsymbol; }
   /// A leaf's constant or index.
   std::int64_t value() const { return value_; }
   const std::vector<Expr>& operands() const { return operands_; }
@@ -52,6 +53,10 @@ class Expr {
   std::optional<std::int64_t> constant() const { return is_constant() ? std::optional(value_) : std::nullopt; }
   /// Whether the result is a double.
   bool is_real() const;
+  /// Whether the result is a Python bool.
+  bool is_truth() const {
+    return fn_ == Fn::and_ || fn_ == Fn::or_ || fn_ == Fn::not_ || (fn_ >= Fn::eq && fn_ <= Fn::le);
+  }
   bool contains(const Expr& part) const;
 
   bool operator==(const Expr& other) const;
@@ -73,6 +78,8 @@ Expr operator-(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a);
 Expr operator*(const Expr& a, const Expr& b);
 inline Expr floordiv(const Expr& a, const Expr& b) { return Expr::apply(Fn::floordiv, {a, b}); }
+/// For a positive `b`.
+inline Expr ceil_div(const Expr& a, const Expr& b) { return floordiv(a + b - 1, b); }
 inline Expr mod(const Expr& a, const Expr& b) { return Expr::apply(Fn::mod, {a, b}); }
 inline Expr min(const Expr& a, const Expr& b) { return Expr::apply(Fn::min, {a, b}); }
 inline Expr max(const Expr& a, const Expr& b) { return Expr::apply(Fn::max, {a, b}); }

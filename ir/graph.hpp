@@ -33,6 +33,8 @@ struct Origin {
 
   /// The value of a hint that is JSON `true` or `false`.
   std::optional<bool> flag(const std::string& key) const;
+  /// Whether a hint asks for ATen's own bits.
+  bool is_exact() const { return flag("exact") == true; }
 };
 
 struct Keyword {

@@ -56,6 +56,8 @@ struct Instr {
   FXFARM_FIELDS(Instr, kind, dtype, prim, reducer, operands, buffer, index, mask);
 };
 
+inline bool is_access(const Instr& instr) { return instr.kind == InstrKind::load || instr.kind == InstrKind::store; }
+
 /// One perfect nest. Parallel loops come first, outermost first as the main buffers lie in memory; the code
 /// generator chooses which loop to vectorise, tile and split over threads.
 struct Nest {

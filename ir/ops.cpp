@@ -23,9 +23,7 @@ DType number_type(const Arg& number, DType default_float) {
   if (number.get<Tagged>()) return default_float == DType::float64 ? DType::complex128 : DType::complex64;
   const Expr value = number.expr();
   if (value.is_real()) return default_float;
-  const Fn fn = value.fn();
-  const bool is_truth = fn == Fn::and_ || fn == Fn::or_ || fn == Fn::not_ || (fn >= Fn::eq && fn <= Fn::le);
-  return is_truth ? DType::bool_ : DType::int64;
+  return value.is_truth() ? DType::bool_ : DType::int64;
 }
 
 /// The lower rank only counts if it is of a higher category.
@@ -50,6 +48,14 @@ const OpInfo* find_op(std::string_view name) {
 OpKind kind_of(const Node& node) {
   const OpInfo* op = find_op(node.op);
   return op ? op->kind : OpKind::other;
+}
+
+Arg fill_value(const Node& node) {
+  if (node.op.starts_with("aten.arange.")) return {};
+  const std::size_t number = find_op(node.op)->signature.find('n');
+  if (number != std::string_view::npos) return node.args[number];
+  if (node.op.find("zeros") != std::string::npos) return 0;
+  return node.op.find("ones") != std::string::npos ? Arg(1) : Arg();
 }
 
 DType result_type(const Graph& graph, std::span<const Arg> operands, DType default_float) {

@@ -43,6 +43,8 @@ struct OpInfo {
 const OpInfo* find_op(std::string_view name);
 OpKind kind_of(const Node& node);
 std::span<const OpInfo> op_table();
+/// What an op of the kind `fill` writes everywhere; None for `arange`, and for `empty` and its kin.
+Arg fill_value(const Node& node);
 
 /// `torch.result_type` of tensors and numbers: tensors with dimensions outrank 0-d tensors, which outrank numbers.
 DType result_type(const Graph& graph, std::span<const Arg> operands, DType default_float = DType::float32);

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "ir/error.hpp"
+#include "ir/words.hpp"
 
 namespace fxfarm::ir {
 namespace {
@@ -17,8 +17,8 @@ std::string_view trimmed(std::string_view text) {
 }
 
 std::string normal_word(std::string_view text) {
-  std::string word(trimmed(text));
-  for (char& c : word) c = c == '_' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  std::string word = lower_case(std::string(trimmed(text)));
+  std::ranges::replace(word, '_', '-');
   return word;
 }
 
@@ -65,9 +65,7 @@ void describe(OptionInfo& info, E /*unused*/) {
 }
 template <NamedEnum E>
 bool read(E& value, std::string_view text) {
-  std::string word = normal_word(text);
-  std::ranges::replace(word, '-', '_');
-  const auto named = enum_named<E>(word);
+  const auto named = enum_typed<E>(trimmed(text));
   value = named.value_or(value);
   return named.has_value();
 }

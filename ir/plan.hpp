@@ -21,6 +21,9 @@ FXFARM_ENUM(StepKind,
             branch,    // as `cond_op`, with `args` and `regions`
             loop);     // as `while_op`, with `args` and `regions`
 
+/// In bytes: a cache line, and the widest vector.
+inline constexpr std::int64_t buffer_alignment = cache_line;
+
 struct Plan;
 
 struct Step {
@@ -36,7 +39,7 @@ struct Step {
   /// A real expression is passed as a double's bits.
   std::vector<Expr> scalars;
   std::optional<std::int32_t> block;
-  /// Bytes into the block; a multiple of 64.
+  /// Bytes into the block; a multiple of `buffer_alignment`.
   std::int64_t offset = 0;
   std::vector<Plan> regions;
   /// Values that no later step needs. Memory is freed once all its views are released too.
@@ -44,6 +47,13 @@ struct Step {
   FXFARM_FIELDS(Step, kind, results, operands, op, args, mutates, view, kernel, scalars, block, offset, regions,
                 release);
 };
+
+/// The values that a step reads or writes, with repeats.
+inline std::vector<ValueId> operands_of(const Step& step) {
+  std::vector<ValueId> values = values_in(step.args);
+  values.insert(values.end(), step.operands.begin(), step.operands.end());
+  return values;
+}
 
 struct Plan {
   std::vector<Type> types;

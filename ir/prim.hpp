@@ -20,4 +20,7 @@ FXFARM_ENUM(Prim,
 /// min and max give NaN if they meet one. argmin and argmax give the first extreme, or the first NaN.
 FXFARM_ENUM(Reducer, sum, prod, min, max, argmin, argmax);
 
+inline bool is_comparison(Prim prim) { return prim >= Prim::eq && prim <= Prim::ge; }
+inline bool yields_position(Reducer reducer) { return reducer == Reducer::argmin || reducer == Reducer::argmax; }
+
 }  // namespace fxfarm::ir

@@ -6,13 +6,18 @@
 #include <string>
 
 #include "ir/error.hpp"
+#include "ir/words.hpp"
 
 namespace fxfarm::ir {
 
+std::string dashed_name(Target target) {
+  std::string name(name_of(target));
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
 Target parse_target(std::string_view name) {
-  std::string spelling(name);
-  std::ranges::replace(spelling, '-', '_');
-  if (const auto target = enum_named<Target>(spelling)) return *target;
+  if (const auto target = enum_typed<Target>(name)) return *target;
   std::string known;
   for (const std::string_view target : spellings_of<Target>) known.append(known.empty() ? "" : ", ").append(target);
   std::ranges::replace(known, '_', '-');
@@ -37,7 +42,5 @@ int vector_bytes(Target target) {
   if (target == Target::x86_64_v4) return 64;
   return target == Target::x86_64_v3 ? 32 : 16;
 }
-
-int vector_registers(Target target) { return target == Target::x86_64_v4 || target == Target::aarch64 ? 32 : 16; }
 
 }  // namespace fxfarm::ir

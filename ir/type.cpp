@@ -4,17 +4,14 @@
 #include <numeric>
 
 namespace fxfarm::ir {
-namespace {
 
-bool is_empty(const Type& type) { return std::ranges::find(type.sizes, Expr(0)) != type.sizes.end(); }
-
-std::vector<int> natural_order(std::size_t rank) {
-  std::vector<int> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
+std::vector<int> dim_range(int first, int end) {
+  std::vector<int> dims(end - first);
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
 }
 
-}  // namespace
+bool Type::is_empty() const { return std::ranges::find(sizes, Expr(0)) != sizes.end(); }
 
 Type Type::contiguous(DType dtype, Shape sizes) {
   Shape strides = contiguous_strides(sizes);
@@ -26,13 +23,15 @@ Type Type::number(DType dtype, Expr value) {
 }
 
 Expr Type::span() const {
-  if (is_empty(*this)) return 0;
+  if (is_empty()) return 0;
   Expr span = 1;
   for (std::size_t d = 0; d < sizes.size(); ++d) span = span + (sizes[d] - 1) * strides[d];
   return span;
 }
 
-Shape contiguous_strides(std::span<const Expr> sizes) { return dense_strides(sizes, natural_order(sizes.size())); }
+Shape contiguous_strides(std::span<const Expr> sizes) {
+  return dense_strides(sizes, dim_range(0, static_cast<int>(sizes.size())));
+}
 
 Shape dense_strides(std::span<const Expr> sizes, std::span<const int> order) {
   Shape strides(sizes.size());
@@ -48,7 +47,7 @@ Shape dense_strides(std::span<const Expr> sizes, std::span<const int> order) {
 std::vector<int> stride_order(const Type& type, std::span<const std::int64_t> samples) {
   std::vector<std::int64_t> strides;
   for (const Expr& stride : type.strides) strides.push_back(evaluate_integer(stride, samples));
-  std::vector<int> order = natural_order(strides.size());
+  std::vector<int> order = dim_range(0, static_cast<int>(strides.size()));
   std::ranges::stable_sort(order, [&](int a, int b) { return strides[a] > strides[b]; });
   return order;
 }
@@ -56,18 +55,18 @@ std::vector<int> stride_order(const Type& type, std::span<const std::int64_t> sa
 bool is_contiguous(const Type& type) {
   Expr expected = 1;
   for (std::size_t d = type.sizes.size(); d-- > 0;) {
-    if (type.sizes[d] != 1 && type.strides[d] != expected) return is_empty(type);
+    if (type.sizes[d] != 1 && type.strides[d] != expected) return type.is_empty();
     expected = expected * type.sizes[d];
   }
   return true;
 }
 
 bool is_dense(const Type& type) {
-  std::vector<int> left = natural_order(type.sizes.size());
+  std::vector<int> left = dim_range(0, static_cast<int>(type.sizes.size()));
   std::erase_if(left, [&](int d) { return type.sizes[d] == 1; });
   for (Expr expected = 1; !left.empty();) {
     const auto next = std::ranges::find_if(left, [&](int d) { return type.strides[d] == expected; });
-    if (next == left.end()) return is_empty(type);
+    if (next == left.end()) return type.is_empty();
     expected = expected * type.sizes[*next];
     left.erase(next);
   }
@@ -77,7 +76,7 @@ bool is_dense(const Type& type) {
 bool same_layout(const Type& a, const Type& b) {
   if (a.sizes != b.sizes) return false;
   for (std::size_t d = 0; d < a.sizes.size(); ++d) {
-    if (a.sizes[d] != 1 && a.strides[d] != b.strides[d]) return is_empty(a);
+    if (a.sizes[d] != 1 && a.strides[d] != b.strides[d]) return a.is_empty();
   }
   return true;
 }

@@ -33,12 +33,16 @@ struct Type {
   static Type none() { return {.kind = TypeKind::none}; }
 
   bool is_tensor() const { return kind == TypeKind::tensor; }
+  /// Provably so.
+  bool is_empty() const;
   int rank() const { return static_cast<int>(sizes.size()); }
   Expr numel() const { return product(sizes); }
   /// The elements from the first to the last, gaps included, if no size is zero.
   Expr span() const;
 };
 
+/// The dimensions from `first` to before `end`.
+std::vector<int> dim_range(int first, int end);
 Shape contiguous_strides(std::span<const Expr> sizes);
 /// Gapless strides whose dimensions lie in `order`, outermost first.
 Shape dense_strides(std::span<const Expr> sizes, std::span<const int> order);

@@ -40,17 +40,22 @@ void fuse_graph(
 
 using HintCounts = std::map<std::string, std::int32_t>;
 
-/// `recompute` is honoured only in a graph that the partitioner took a backward graph from.
-void count_honoured_hints(const ir::Graph& graph, bool partitioned, bool in_group, HintCounts& counts) {
+struct Place {
+  /// `recompute` is honoured only in a graph that the partitioner took a backward graph from.
+  bool partitioned = false;
+  bool in_group = false;
+};
+
+void count_honoured_hints(const ir::Graph& graph, Place place, HintCounts& counts) {
   for (const ir::Node& node : graph.nodes) {
     for (const ir::Graph& region : node.regions) {
-      count_honoured_hints(region, partitioned, node.op == ir::fused_op, counts);
+      count_honoured_hints(region, {.partitioned = place.partitioned, .in_group = node.op == ir::fused_op}, counts);
     }
     if (node.origin.hints.empty() || !node.regions.empty() || ir::is_view(node)) continue;
     if (!may_fuse(node)) ++counts["fuse=false"];
-    if (in_group && !may_use_threads(node)) ++counts["parallel=false"];
-    if (!in_group && node.origin.flag("exact").value_or(false)) ++counts["exact=true"];
-    if (const auto recompute = node.origin.flag("recompute"); recompute && partitioned) {
+    if (place.in_group && !may_use_threads(node)) ++counts["parallel=false"];
+    if (!place.in_group && node.origin.is_exact()) ++counts["exact=true"];
+    if (const auto recompute = node.origin.flag("recompute"); recompute && place.partitioned) {
       ++counts[*recompute ? "recompute=true" : "recompute=false"];
     }
   }
@@ -78,7 +83,7 @@ void fuse(ir::Program& program, ir::Target target, const ir::Options& options, c
   if (program.backward) fuse_graph(*program.backward, sizes, target);
 }
 
-Planned plan(const ir::Program& program, ir::Target target, const ir::Options& /*options*/) {
+Planned plan(const ir::Program& program, ir::Target target) {
   const Sizes sizes(program.symbols);
   Planned planned{
       .artifact = {
@@ -90,10 +95,10 @@ Planned plan(const ir::Program& program, ir::Target target, const ir::Options& /
   artifact.forward = plan_graph(program.graph, sizes, catalogue,
                                 convention.overlaps.empty() ? convention.mutations : std::span<const ir::Mutation>());
   frozen::split_off_constants(artifact);
-  count_honoured_hints(program.graph, program.backward.has_value(), false, artifact.honoured_hints);
+  count_honoured_hints(program.graph, {.partitioned = program.backward.has_value()}, artifact.honoured_hints);
   if (program.backward) {
     artifact.backward = plan_graph(*program.backward, sizes, catalogue);
-    count_honoured_hints(*program.backward, false, false, artifact.honoured_hints);
+    count_honoured_hints(*program.backward, {}, artifact.honoured_hints);
   }
   return planned;
 }

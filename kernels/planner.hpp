@@ -25,6 +25,6 @@ struct Planned {
 };
 
 /// Lowers each group to a kernel, leaves the other nodes to ATen, and plans the memory.
-Planned plan(const ir::Program& program, ir::Target target, const ir::Options& options);
+Planned plan(const ir::Program& program, ir::Target target);
 
 }  // namespace fxfarm::kernels

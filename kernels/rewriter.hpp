@@ -20,6 +20,8 @@ class Rewriter {
   const Sizes& sizes() const { return sizes_; }
   /// By value, since adding a node moves the graph's types.
   ir::Type type(const ir::Arg& value) const { return graph_.type(value); }
+  /// Of a pointwise op on `args`, whose tensors have one rank.
+  ir::Shape broadcast_sizes(const ir::ArgList& args) const;
 
   /// A value that a later node defines.
   ir::ValueId declare(ir::Type type) { return graph_.add_value(std::move(type)); }

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "messages/exchange.hpp"
+#include "messages/url.hpp"
 
 namespace fxfarm::messages {
 namespace {

@@ -1,10 +1,8 @@
 #include "messages/embedded.hpp"
 
-#include <elf.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <pwd.h>
-#include <sodium.h>
 #include <spawn.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -16,10 +14,10 @@
 #include <array>
 #include <csignal>
 #include <cstring>
-#include <fstream>
 
 #include "ir/error.hpp"
-#include "messages/keys.hpp"
+#include "messages/file_identity.hpp"
+#include "messages/hash.hpp"
 #include "messages/user_files.hpp"
 
 namespace fxfarm::messages {
@@ -32,41 +30,12 @@ constexpr std::size_t name_digits = 16;
 
 [[noreturn]] void unavailable(const std::string& cause) { throw ir::Error(ir::ErrorKind::unavailable, cause); }
 
-std::string digest_of(std::string_view bytes) {
-  std::string digest(crypto_generichash_BYTES, '\0');
-  crypto_generichash(reinterpret_cast<unsigned char*>(digest.data()), digest.size(),
-                     reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), nullptr, 0);
-  return to_hex(digest);
-}
-
-template <class T>
-T read_at(std::ifstream& in, std::uint64_t offset) {
-  T value{};
-  in.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char*>(&value), sizeof value);
-  return value;
-}
-
-std::string build_in_notes(std::ifstream& in, const Elf64_Phdr& segment) {
-  const std::uint64_t step = std::max<std::uint64_t>(segment.p_align, sizeof(Elf64_Word));
-  const auto aligned = [&](std::uint64_t offset) { return (offset + step - 1) / step * step; };
-  for (std::uint64_t at = segment.p_offset; in && at < segment.p_offset + segment.p_filesz;) {
-    const auto note = read_at<Elf64_Nhdr>(in, at);
-    const std::uint64_t contents = aligned(at + sizeof note + note.n_namesz);
-    if (note.n_type == NT_GNU_BUILD_ID) {
-      const auto id = read_at<std::array<char, 32>>(in, contents);
-      return to_hex({id.data(), std::min<std::size_t>(note.n_descsz, id.size())});
-    }
-    at = aligned(contents + note.n_descsz);
-  }
-  return {};
-}
-
 /// A running farm holds its home open, so a home that was deleted and made again has another inode.
 std::string prefix_of(const fs::path& home) {
   struct stat info{};
   std::error_code error;
   const fs::path name = stat(home.c_str(), &info) == 0 ? fs::canonical(home, error) : home.lexically_normal();
-  return digest_of(fmt::format("{} {}", info.st_ino, name.string())).substr(0, name_digits);
+  return digest(fmt::format("{} {}", info.st_ino, name.string())).substr(0, name_digits);
 }
 
 /// Runs a command in a session of its own, out of reach of the terminal's Ctrl-C. Gives what it wrote to stderr.
@@ -116,20 +85,6 @@ fs::path default_home() {
   return user != nullptr ? fs::path(user->pw_dir) / ".cache/fxfarm" : socket_directory() / "home";
 }
 
-std::string build_of(const fs::path& program) {
-  std::ifstream in(program, std::ios::binary);
-  if (!in) unavailable(fmt::format("cannot read {}: {}", program.string(), std::strerror(errno)));
-  const auto header = read_at<Elf64_Ehdr>(in, 0);
-  for (std::uint64_t i = 0; in && i < header.e_phnum; ++i) {
-    const auto segment = read_at<Elf64_Phdr>(in, header.e_phoff + i * header.e_phentsize);
-    if (segment.p_type != PT_NOTE) continue;
-    if (std::string build = build_in_notes(in, segment); !build.empty()) return build;
-  }
-  unavailable(fmt::format("{} is not a program with a build id", program.string()));
-}
-
-std::string hash_of_file(const fs::path& path) { return digest_of(contents_of(path)); }
-
 // Not XDG_RUNTIME_DIR or TMPDIR: those differ between a user's shells and batch jobs, which should share a farm.
 fs::path socket_directory() {
   const char* chosen = std::getenv("FXFARM_SOCKET_DIR");
@@ -149,7 +104,7 @@ fs::path socket_of(const EmbeddedFarm& farm) {
   if (fs::create_directories(farm.home, ignored)) fs::permissions(farm.home, fs::perms::owner_all, ignored);
   std::string code = build_of(farm.program);
   for (const fs::path& plugin : farm.plugins) code += hash_of_file(plugin);
-  return socket_directory() / fmt::format("{}-{}.sock", prefix_of(farm.home), digest_of(code).substr(0, name_digits));
+  return socket_directory() / fmt::format("{}-{}.sock", prefix_of(farm.home), digest(code).substr(0, name_digits));
 }
 
 std::vector<fs::path> live_sockets(const fs::path& home) {

@@ -17,11 +17,6 @@ struct EmbeddedFarm {
 /// FXFARM_HOME, or else "fxfarm" in the XDG cache directory.
 std::filesystem::path default_home();
 
-/// The GNU build id of an ELF file, in hex.
-std::string build_of(const std::filesystem::path& program);
-/// A digest of the file's contents, in hex.
-std::string hash_of_file(const std::filesystem::path& path);
-
 /// Short, local to the host, and closed to other users.
 std::filesystem::path socket_directory();
 /// In that directory. It differs with the home, the build and the contents of

@@ -38,7 +38,7 @@ Exchange::Exchange(Destination destination) : destination_(std::move(destination
   transport_.start({.received = [this](Received message) { received(std::move(message)); },
                     .lost =
                         [this](Lost loss) {
-                          const std::lock_guard lock(mutex_);
+                          const std::scoped_lock lock(mutex_);
                           if (Link* link = link_of(loss.peer)) lose(*link, std::move(loss));
                         },
                     .tick = [this] { return tick(); }});
@@ -49,7 +49,7 @@ Exchange::~Exchange() { transport_.stop(); }
 bool Exchange::is_ours() const { return pid_ == getpid(); }
 
 void Exchange::open(const JobState& job) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (jobs_.empty()) {  // Nothing was due while there were none.
     last_tick_ = Clock::now();
     next_heartbeat_ = last_tick_ + heartbeat_interval;
@@ -65,7 +65,7 @@ void Exchange::open(const JobState& job) {
 }
 
 void Exchange::close(const JobState& job) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (jobs_.remove(job) == 0) return;
   const Failed cancelled{ir::ErrorKind::cancelled, "the client gave the job up"};
   if (job->peer != 0) transport_.send(job->peer, job->id, Message::of(cancelled));
@@ -82,7 +82,7 @@ std::optional<Message> Exchange::receive(Job::State& job, std::chrono::milliseco
 }
 
 void Exchange::answer(const JobState& job, Message answer) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   Link* link = link_of(job->peer);
   if (answer.is<Failed>()) {
     if (link != nullptr) transport_.send(job->peer, job->id, std::move(answer));
@@ -95,13 +95,13 @@ void Exchange::answer(const JobState& job, Message answer) {
 }
 
 std::string Exchange::waiting_for(const Job::State& job) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return job.waiting_for;
 }
 
 std::chrono::milliseconds Exchange::tick() {
   if (destination_.embedded) start_embedded();
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const auto now = Clock::now();
   // After this process was suspended, the silence is its own.
   const bool overslept = now - std::exchange(last_tick_, now) > 2 * heartbeat_interval;
@@ -157,7 +157,7 @@ void Exchange::send_heartbeats() {
 }
 
 void Exchange::received(Received received) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   Link* link = link_of(received.peer);
   if (link == nullptr) return;
   link->deadline = std::max(link->deadline, Clock::now() + patience());

@@ -9,6 +9,8 @@
 #include <cstring>
 
 #include "ir/error.hpp"
+#include "ir/words.hpp"
+#include "messages/hash.hpp"
 #include "messages/toml_file.hpp"
 
 namespace fxfarm::messages {
@@ -98,15 +100,8 @@ bool create_key_file(const fs::path& file, std::string_view title, const std::ma
   return error == 0;
 }
 
-std::string random_key() {
-  if (sodium_init() < 0) throw ir::Error(ir::ErrorKind::internal, "libsodium cannot start");
-  std::string key(key_bytes, '\0');
-  randombytes_buf(key.data(), key.size());
-  return key;
-}
-
 std::map<std::string, std::string> new_key_pair() {
-  const std::string secret = random_key();
+  const std::string secret = random_bytes(key_bytes);
   return {{"public_key", to_hex(public_key_of(secret))}, {"secret_key", to_hex(secret)}};
 }
 
@@ -126,21 +121,13 @@ void check_name(std::string_view what, const std::string& name) {
 
 std::pair<std::string, Grant> read_grant(const fs::path& path) {
   const KeyFile file(path);
-  std::string role_name = file.text("role");
-  std::ranges::replace(role_name, '-', '_');
-  const auto role = ir::enum_named<KeyRole>(role_name);
+  const auto role = ir::enum_typed<KeyRole>(file.text("role"));
   if (!role) file.fail("role", "is not client, read_only or worker");
   if (!is_name(file.text("namespace"))) file.fail("namespace", name_rule());
   return {to_hex(file.key("public_key")), Grant{path.stem(), *role, file.text("namespace")}};
 }
 
 }  // namespace
-
-std::string to_hex(std::string_view bytes) {
-  std::string hex(2 * bytes.size(), '\0');
-  sodium_bin2hex(hex.data(), hex.size() + 1, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
-  return hex;
-}
 
 Credentials read_credentials(const fs::path& file) {
   const KeyFile fields(file);
@@ -159,7 +146,7 @@ KeyDirectory::KeyDirectory(fs::path directory) : allowed_(std::move(directory)) 
 }
 
 std::optional<Grant> KeyDirectory::find(const std::string& key) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   refresh();
   const auto found = grants_.find(key);
   return found == grants_.end() ? std::nullopt : std::optional(found->second);

@@ -31,7 +31,6 @@ struct Grant {
 // Errors of everything here are `usage` errors that name the file, and never quote it.
 
 Credentials read_credentials(const std::filesystem::path& file);
-std::string to_hex(std::string_view bytes);
 
 /// Holds server.key, and allowed/NAME.pub for each key that may connect. Safe to use from several threads.
 class KeyDirectory {

@@ -10,6 +10,8 @@
 #include <zmq_addon.hpp>
 
 #include "messages/client.hpp"
+#include "messages/hash.hpp"
+#include "messages/url.hpp"
 
 namespace fxfarm::messages {
 namespace {
@@ -122,7 +124,7 @@ class Transport::Loop {
   /// Has the thread do `work`.
   void post(std::function<void()> work) {
     {
-      const std::lock_guard lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       posted_.push_back(std::move(work));
       if (posted_.size() > 1) return;
     }
@@ -244,7 +246,7 @@ class Transport::Loop {
     eventfd_read(wake_, &count);
     std::vector<std::function<void()>> work;
     {
-      const std::lock_guard lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       work.swap(posted_);
     }
     for (const auto& item : work) item();

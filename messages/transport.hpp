@@ -42,11 +42,6 @@ struct Lost {
 /// The sending half of a transport.
 using Send = std::function<void(PeerId peer, std::int64_t job, Message message)>;
 
-/// Throws a `usage` error unless it is tcp://HOST:PORT or ipc://PATH.
-void check_url(const std::string& url);
-/// Whether only this machine can reach it.
-bool is_local_url(const std::string& url);
-
 class Transport {
  public:
   /// All are called on the transport's thread.

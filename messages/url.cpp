@@ -1,10 +1,12 @@
+#include "messages/url.hpp"
+
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <sys/un.h>
 
 #include <charconv>
 
-#include "messages/transport.hpp"
+#include "ir/error.hpp"
 
 namespace fxfarm::messages {
 namespace {

@@ -17,7 +17,7 @@ bool bind_symbols(const ir::Type& type, std::vector<bool>& unbound) {
   const auto bind = [&](const ir::Expr& expr) {
     if (expr.is_constant()) return;
     ir::each_leaf(expr, [&](const ir::Expr& leaf) {
-      if (leaf.fn() != ir::Fn::symbol && leaf.fn() != ir::Fn::fsymbol) return;
+      if (!leaf.is_symbol()) return;
       binds = binds || unbound[leaf.value()];
       unbound[leaf.value()] = false;
     });

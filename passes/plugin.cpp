@@ -8,7 +8,7 @@
 
 namespace fxfarm::passes {
 
-std::vector<Registry::Handle> load_plugin(const std::string& path, const std::string& file_hash, Registry& registry) {
+void load_plugin(const std::string& path, const std::string& file_hash, Registry& registry) {
   const auto refusal = [&](std::string_view why) {
     return ir::Error(ir::ErrorKind::usage, fmt::format("cannot load the plug-in {}: {}", path, why));
   };
@@ -37,7 +37,6 @@ std::vector<Registry::Handle> load_plugin(const std::string& path, const std::st
     for (Registry::Handle& handle : handles) handle.remove();
     throw refusal(error.what());
   }
-  return handles;
 }
 
 }  // namespace fxfarm::passes

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "passes/registry.hpp"
 
@@ -10,6 +9,6 @@ namespace fxfarm::passes {
 
 /// Loads the library for the life of the process and registers its passes, with `file_hash` appended to each UUID.
 /// A file that is no plug-in, or was built against other headers, is a `usage` error.
-std::vector<Registry::Handle> load_plugin(const std::string& path, const std::string& file_hash, Registry& registry);
+void load_plugin(const std::string& path, const std::string& file_hash, Registry& registry);
 
 }  // namespace fxfarm::passes

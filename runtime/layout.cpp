@@ -58,18 +58,12 @@ Layout resolve(const ir::Type& type, Extents symbols) {
 }
 
 const ir::Expr* bindable_leaf(const ir::Expr& expr) {
-  if (expr.fn() == ir::Fn::symbol || expr.fn() == ir::Fn::fsymbol) return &expr;
+  if (expr.is_symbol()) return &expr;
   if (expr.fn() != ir::Fn::eq) return nullptr;
   const ir::Expr& left = expr.operands().front();
   const ir::Expr& right = expr.operands().back();
   if (left.fn() == ir::Fn::symbol && right == 1) return &left;
   return right.fn() == ir::Fn::symbol && left == 1 ? &right : nullptr;
-}
-
-bool is_truth_value(const ir::Expr& expr) {
-  using enum ir::Fn;
-  const ir::Fn fn = expr.fn();
-  return fn == eq || fn == ne || fn == lt || fn == le || fn == and_ || fn == or_ || fn == not_;
 }
 
 void Symbols::bind(const ir::Expr& expr, std::int64_t value) {

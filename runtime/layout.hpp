@@ -47,7 +47,4 @@ class Symbols {
 /// The leaf that an expression in a type binds: itself, or s in `s == 1`, as PyTorch writes an unknown truth value.
 const ir::Expr* bindable_leaf(const ir::Expr& expr);
 
-/// Whether the value of `expr` is a Python bool.
-bool is_truth_value(const ir::Expr& expr);
-
 }  // namespace fxfarm::runtime

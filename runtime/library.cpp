@@ -5,14 +5,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <system_error>
 
 #include "ir/error.hpp"
-#include "runtime/memory.hpp"
 
 namespace fxfarm::runtime {
 namespace {
@@ -58,20 +56,6 @@ Library::Library(const ir::Artifact& artifact) {
     if (function == nullptr) throw ir::Error(ir::ErrorKind::invalid, "the library lacks the kernel " + entry.symbol);
     kernels_.push_back(reinterpret_cast<ir::KernelFunction>(function));
   }
-}
-
-void* thread_scratch(std::int64_t area, std::int64_t bytes) noexcept {
-  struct Area {
-    Buffer buffer = allocate(0);
-    std::int64_t bytes = 0;
-  };
-  thread_local std::array<Area, ir::scratch_areas> areas;
-  Area& chosen = areas[area];
-  if (chosen.bytes < bytes) {
-    chosen.buffer.reset();
-    chosen = {allocate(bytes), bytes};
-  }
-  return chosen.buffer.get();
 }
 
 }  // namespace fxfarm::runtime

@@ -21,7 +21,4 @@ class Library {
   std::vector<ir::KernelFunction> kernels_;
 };
 
-/// `ir::KernelContext::scratch`.
-void* thread_scratch(std::int64_t area, std::int64_t bytes) noexcept;
-
 }  // namespace fxfarm::runtime

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdlib>
 #include <list>
@@ -12,6 +13,7 @@
 #include <mutex>
 #include <new>
 #include <unordered_map>
+#include "ir/kernel_abi.hpp"
 
 namespace fxfarm::runtime {
 namespace {
@@ -148,5 +150,19 @@ Buffer allocate(std::int64_t bytes) {
 }
 
 void release_idle_memory() { Pool::instance().shrink(); }
+
+void* thread_scratch(std::int64_t area, std::int64_t bytes) noexcept {
+  struct Area {
+    Buffer buffer = allocate(0);
+    std::int64_t bytes = 0;
+  };
+  thread_local std::array<Area, ir::scratch_areas> areas;
+  Area& chosen = areas[area];
+  if (chosen.bytes < bytes) {
+    chosen.buffer.reset();
+    chosen = {allocate(bytes), bytes};
+  }
+  return chosen.buffer.get();
+}
 
 }  // namespace fxfarm::runtime

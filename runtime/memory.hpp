@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <memory>
 
+#include "ir/plan.hpp"
+
 namespace fxfarm::runtime {
 
-inline constexpr std::int64_t buffer_alignment = 64;
+using ir::buffer_alignment;
 
 constexpr std::int64_t aligned_size(std::int64_t bytes) {
   return (bytes + buffer_alignment - 1) / buffer_alignment * buffer_alignment;
@@ -21,5 +23,8 @@ Buffer allocate(std::int64_t bytes);
 
 /// Gives the pages that no buffer uses back to the system. Those that stay idle go back unasked at a later call.
 void release_idle_memory();
+
+/// `ir::KernelContext::scratch`.
+void* thread_scratch(std::int64_t area, std::int64_t bytes) noexcept;
 
 }  // namespace fxfarm::runtime

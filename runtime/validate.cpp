@@ -143,7 +143,7 @@ class PlanChecker {
   }
 
   void check_step(const ir::Step& step) {
-    for (const ValueId id : values_read(step)) use(id);
+    for (const ValueId id : ir::operands_of(step)) use(id);
     symbols_.check(step.args);
     switch (step.kind) {
       case StepKind::constant:
@@ -298,12 +298,6 @@ void validate(const ir::Artifact& artifact) {
   within(in("convention"), [&] { convention.check_results(symbols); });
   if (artifact.backward)
     within(in("backward plan"), [&] { PlanChecker(artifact, *artifact.backward, symbols).check(); });
-}
-
-std::vector<ValueId> values_read(const ir::Step& step) {
-  std::vector<ValueId> values = ir::values_in(step.args);
-  values.insert(values.end(), step.operands.begin(), step.operands.end());
-  return values;
 }
 
 std::vector<ValueId> memory_owners(const ir::Plan& plan) {

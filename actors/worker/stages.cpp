@@ -33,7 +33,7 @@ void fuse_and_plan(StageWork& work) {
   messages::StageTask& task = work.task;
   kernels::fuse(task.program, task.target, task.options, task.state);
   run_passes(Stage::fusion, work);
-  kernels::Planned planned = kernels::plan(task.program, task.target, task.options);
+  kernels::Planned planned = kernels::plan(task.program, task.target);
   work.result.artifact = std::move(planned.artifact);
   work.result.kernels = std::move(planned.kernels);
   work.result.sources = std::move(planned.sources);

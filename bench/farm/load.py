@@ -10,6 +10,12 @@ import zmq
 
 HEARTBEAT_SECONDS = 1
 
+NO_FIELDS = msgpack.packb({})
+
+
+def header_of(kind, job):
+    return msgpack.packb({"version": 1, "type": kind, "job": job})
+
 
 class Loop:
     """Timers, and connections. All share one ROUTER socket, so that a poll costs the same for any number of them."""
@@ -31,7 +37,7 @@ class Loop:
         return name
 
     def send(self, connection, kind, job, body):
-        self._socket.send_multipart([connection, msgpack.packb({"version": 1, "type": kind, "job": job}), body])
+        self._socket.send_multipart([connection, header_of(kind, job), body])
 
     def at(self, moment, action):
         heapq.heappush(self._timers, (moment, next(self._order), action))
@@ -116,7 +122,7 @@ class Clients:
 
     def _beat(self):
         for job, (connection, _, _) in self._open.items():
-            self._loop.send(connection, "Heartbeat", job, b"\x80")
+            self._loop.send(connection, "Heartbeat", job, NO_FIELDS)
 
     def _receive(self, kind, job, body):
         if kind == "Trace":

@@ -13,7 +13,7 @@ import model
 import msgpack
 import zmq
 from figures import cpu_seconds, p50_p99
-from load import HEARTBEAT_SECONDS, Clients, Loop
+from load import HEARTBEAT_SECONDS, NO_FIELDS, Clients, Loop, header_of
 from support.farm import PROGRAM
 
 
@@ -55,13 +55,13 @@ class Recorder:
         return *self._receive(lambda kind: kind != "WorkerStatus"), time.monotonic() - start
 
     def _send(self, kind, job, body):
-        self._socket.send_multipart([self._worker, msgpack.packb({"version": 1, "type": kind, "job": job}), body])
+        self._socket.send_multipart([self._worker, header_of(kind, job), body])
 
     def _receive(self, wanted):
         while self._socket.poll(60_000):
             self._worker, header, body = self._socket.recv_multipart()
             if (kind := msgpack.unpackb(header)["type"]) == "WorkerStatus":
-                self._send("Heartbeat", 0, b"\x80")
+                self._send("Heartbeat", 0, NO_FIELDS)
             if wanted(kind):
                 return kind, body
         raise TimeoutError("the real worker does not answer")

@@ -8,7 +8,7 @@
 #include <system_error>
 #include <utility>
 
-#include "cache/hash.hpp"
+#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -54,7 +54,7 @@ std::optional<std::string> read_file(const fs::path& path) {
 }
 
 void write_file(const fs::path& path, std::string_view bytes, IfPresent if_present, fs::perms permissions) {
-  const fs::path temporary = path.parent_path() / ("." + random_token());
+  const fs::path temporary = path.parent_path() / ("." + messages::random_token());
   try {
     write_new(temporary, bytes, permissions);
     // Some file systems have no hard links. There the last writer wins.

@@ -62,8 +62,7 @@ Tensors split_evenly(Tensor x, const Expr& length, std::int64_t dim) {
   const Expr size = x.size(dim);
   if (at_most(size, length)) return split(x, {size}, dim);
   decline_if(!less(0, length), "the pieces are empty");
-  Shape lengths(piece_count(ir::exact_quotient(size, length).value_or(ir::floordiv(size + length - 1, length))),
-                length);
+  Shape lengths(piece_count(ir::exact_quotient(size, length).value_or(ir::ceil_div(size, length))), length);
   lengths.back() = size - length * (std::ssize(lengths) - 1);
   return split(x, lengths, dim);
 }
@@ -123,7 +122,7 @@ Tensor slice(Tensor x, std::int64_t dim, const std::optional<Expr>& start, const
   Expr last = end ? bound(*end, x.size(dim)) : x.size(dim);
   if (less(last, first)) last = first;
   return part_of(x, "slice", ".Tensor", {x.dim(dim), first, last, step},
-                 sliced_type(x, x.dim(dim), first, ir::floordiv(last - first + step - 1, step), step),
+                 sliced_type(x, x.dim(dim), first, ir::ceil_div(last - first, step), step),
                  [=](Tensor parent) { return slice(parent, dim, first, last, step); });
 }
 
@@ -150,7 +149,7 @@ Tensors split(Tensor x, const Shape& lengths, std::int64_t dim) {
 
 Tensors chunk(Tensor x, std::int64_t count, std::int64_t dim) {
   if (equal(x.size(dim), 0)) return split(x, Shape(piece_count(count), 0), dim);
-  return split_evenly(x, ir::floordiv(x.size(dim) + count - 1, count), dim);
+  return split_evenly(x, ir::ceil_div(x.size(dim), count), dim);
 }
 
 Tensors unbind(Tensor x, std::int64_t dim) {

@@ -38,7 +38,7 @@ class Accumulators {
     /// Its place among the partial results.
     std::size_t place;
 
-    bool has_position() const { return reducer >= ir::Reducer::argmin; }
+    bool has_position() const { return ir::yields_position(reducer); }
     bool is_floating_sum() const { return reducer == ir::Reducer::sum && ir::is_floating(dtype); }
   };
 

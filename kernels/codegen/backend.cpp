@@ -36,8 +36,7 @@ void initialise_llvm() {
 std::unique_ptr<llvm::TargetMachine> make_machine(ir::Target target) {
   const bool arm = target == ir::Target::aarch64;
   const std::string triple = prepared_triple(target);
-  std::string cpu(arm ? "generic" : ir::name_of(target));
-  std::ranges::replace(cpu, '_', '-');
+  const std::string cpu = arm ? "generic" : ir::dashed_name(target);
   std::string error;
   const llvm::Target* found = llvm::TargetRegistry::lookupTarget(triple, error);
   if (found == nullptr) throw ir::Error(ir::ErrorKind::internal, "LLVM cannot build for " + triple + ": " + error);

@@ -12,8 +12,6 @@
 namespace fxfarm::kernels::codegen {
 namespace {
 
-constexpr unsigned cache_line = 64;
-
 /// Bools lie in memory as bytes.
 DType stored_as(DType dtype) { return dtype == DType::bool_ ? DType::uint8 : dtype; }
 
@@ -255,7 +253,7 @@ void Builder::prefetch(const Value& pointer, Cache level) {
 Value Builder::stack(DType dtype, std::int64_t elements) {
   LLVMTypeRef array = LLVMArrayType2(state_->llvm_type({stored_as(dtype)}), elements);
   LLVMValueRef slot = LLVMBuildAlloca(state_->at_entry(state_->current), array, "");
-  LLVMSetAlignment(slot, cache_line);
+  LLVMSetAlignment(slot, ir::cache_line);
   return {*this, slot, {dtype, 1, true}};
 }
 

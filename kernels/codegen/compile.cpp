@@ -10,7 +10,6 @@ namespace fxfarm::kernels {
 namespace codegen {
 namespace {
 
-constexpr int cache_line = 64;
 /// Not the area of the row buffers: the calling thread needs both at once.
 constexpr int split_scratch_area = 1;
 
@@ -18,7 +17,7 @@ constexpr int split_scratch_area = 1;
 void check_scalars(const ir::Kernel& kernel) {
   const auto check = [&](const ir::Expr& expr, bool is_size) {
     ir::each_leaf(expr, [&](const ir::Expr& leaf) {
-      const bool scalar = leaf.fn() == ir::Fn::symbol || leaf.fn() == ir::Fn::fsymbol;
+      const bool scalar = leaf.is_symbol();
       const bool variable = leaf.fn() == ir::Fn::loop || leaf.fn() == ir::Fn::loaded;
       if (scalar ? leaf.value() < 0 || leaf.value() >= kernel.scalars : variable && is_size) {
         throw ir::Error(ir::ErrorKind::invalid, "a kernel uses " + to_string(leaf) + " in " + to_string(expr) +
@@ -38,7 +37,7 @@ void emit_split(Builder& b, const Split& split, Values buffers) {
   Values offsets{b.constant(0)};
   for (const ir::KernelBuffer& buffer : temporaries) {
     const Value bytes = emit_expr(b, buffer.elements) * ir::byte_size(buffer.dtype);
-    offsets.push_back(offsets.back() + ((bytes + (cache_line - 1)) & -cache_line));
+    offsets.push_back(offsets.back() + ((bytes + (ir::cache_line - 1)) & -ir::cache_line));
   }
   const Value memory = b.scratch(split_scratch_area, DType::uint8, offsets.back());
   for (std::size_t k = 0; k < temporaries.size(); ++k) {

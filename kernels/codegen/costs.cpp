@@ -74,7 +74,7 @@ int instr_cost(const Dataflow& flow, const Vectors& vectors, int k) {
   const ir::Instr& instr = flow[k];
   const bool by_lane = varies_by_lane(flow, vectors, k);
   if (instr.kind == InstrKind::compute) return prim_cost(instr, by_lane ? vectors.lanes : 1);
-  if (instr.kind == InstrKind::reduce) return instr.reducer >= ir::Reducer::argmin ? 10 : 1;
+  if (instr.kind == InstrKind::reduce) return ir::yields_position(instr.reducer) ? 10 : 1;
   if (!by_lane) return (is_access(instr) ? 2 : 0) + index_cost(flow, instr.index, ~LoopSet{0}, 1) / 4;
   if (is_access(instr)) return access_cost(flow, vectors, k);
   return 2 + index_cost(flow, instr.index, only(*vectors.loop), vectors.lanes);

@@ -23,7 +23,7 @@ bool is_well_typed(const Instr& instr, std::span<const Instr> earlier) {
   const auto operand = [&](int k) { return earlier[instr.operands[k]].dtype; };
   switch (instr.kind) {
     case InstrKind::check: return operand(0) == DType::int64 && instr.dtype == DType::int64;
-    case InstrKind::reduce: return instr.dtype == (instr.reducer >= ir::Reducer::argmin ? DType::int64 : operand(0));
+    case InstrKind::reduce: return instr.dtype == (ir::yields_position(instr.reducer) ? DType::int64 : operand(0));
     case InstrKind::compute: break;
     default: return true;
   }
@@ -68,7 +68,11 @@ const char* fault_of(const Instr& instr, std::span<const Instr> earlier, std::sp
 
 bool contains(const Instrs& instrs, int k) { return std::ranges::binary_search(instrs, k); }
 
-bool is_access(const Instr& instr) { return instr.kind == InstrKind::load || instr.kind == InstrKind::store; }
+Instrs filtered(const Instrs& instrs, const std::function<bool(int)>& keep) {
+  Instrs found;
+  std::ranges::copy_if(instrs, std::back_inserter(found), keep);
+  return found;
+}
 
 Dataflow::Dataflow(std::span<const ir::KernelBuffer> buffers, std::span<const ir::Loop> loops,
                    std::span<const Instr> body)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -64,6 +65,6 @@ class Dataflow {
 };
 
 bool contains(const Instrs& instrs, int k);
-bool is_access(const ir::Instr& instr);
+Instrs filtered(const Instrs& instrs, const std::function<bool(int)>& keep);
 
 }  // namespace fxfarm::kernels::codegen

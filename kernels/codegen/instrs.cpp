@@ -190,32 +190,4 @@ Value Scope::emit(int k) const {
   }
 }
 
-Values emit_instrs(Builder& b, std::span<const ir::KernelBuffer> buffers, std::span<const ir::Instr> body,
-                   const Position& position, const std::map<int, Value>& given) {
-  // Nothing is known of the extents, nor of a given value but that it may differ by lane.
-  const std::vector<ir::Loop> loops(position.loops.size(), {.extent = Expr::symbol(0)});
-  std::vector<ir::Instr> instrs(body.begin(), body.end());
-  for (const auto& [k, value] : given) {
-    instrs[k] = {.kind = InstrKind::value,
-                 .dtype = value.dtype(),
-                 .index = value.lanes() > 1 ? Expr::loop(position.vector_loop) : Expr(0)};
-  }
-  const Dataflow flow(buffers, loops, instrs);
-  Values pointers;
-  for (int k = 0; k < std::ssize(buffers); ++k) pointers.push_back(b.buffer(k, buffers[k].dtype));
-
-  Scope scope(b, flow, pointers);
-  for (int k = 0; k < std::ssize(loops); ++k) {
-    const Value& index = position.loops[k];
-    scope = k == position.vector_loop ? scope.across(k, index, position.lanes, position.mask) : scope.at(k, index);
-  }
-  for (const auto& [k, value] : given) scope.give(k, value);
-  Instrs all(body.size());
-  std::iota(all.begin(), all.end(), 0);
-  scope.advance(all);
-  Values values;
-  for (const int k : all) values.push_back(scope[k]);
-  return values;
-}
-
 }  // namespace fxfarm::kernels::codegen

@@ -71,9 +71,4 @@ class Scope {
   std::map<ir::Expr, Value> divisions_;
 };
 
-/// Emits `body`, which holds no `reduce`, and returns each instruction's value. The instructions in `given` are not
-/// emitted but take those values. A value that is the same in all lanes may be a scalar.
-Values emit_instrs(Builder& b, std::span<const ir::KernelBuffer> buffers, std::span<const ir::Instr> body,
-                   const Position& position, const std::map<int, Value>& given = {});
-
 }  // namespace fxfarm::kernels::codegen

@@ -47,13 +47,6 @@ Value concatenate(Values pieces) {
   return pieces[0];
 }
 
-Value fold_lanes(const Value& vector, const Combine& combine) {
-  if (vector.lanes() == 1) return vector;
-  const int half = vector.lanes() / 2;
-  const Value lower = slice(vector, 0, half);
-  return fold_lanes(combine(lower, slice(vector, half, half)), combine);
-}
-
 Value fold_each(Values vectors, const Combine& combine) {
   // The steps of a transposition, but the two halves of each exchange are combined.
   const int block = block_lanes(vectors[0]);

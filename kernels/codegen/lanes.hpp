@@ -12,11 +12,7 @@ using Combine = std::function<Value(const Value&, const Value&)>;
 /// The lanes of all `pieces`, which have one type, in order.
 Value concatenate(Values pieces);
 
-/// All lanes combined into a scalar, by halves.
-Value fold_lanes(const Value& vector, const Combine& combine);
-
-/// Lane k of the result is all lanes of `vectors[k]` combined. Far cheaper than `fold_lanes` on each.
-/// There are as many vectors as each has lanes.
+/// Lane k of the result is all lanes of `vectors[k]` combined. There are as many vectors as each has lanes.
 Value fold_each(Values vectors, const Combine& combine);
 
 /// Transposes a square: as many rows as each has lanes.

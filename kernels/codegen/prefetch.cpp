@@ -9,7 +9,6 @@ namespace {
 
 using ir::Expr;
 
-constexpr int cache_line = 64;
 /// Fewer points are likely to lie in the caches already.
 constexpr double fewest_prefetched_points = 1 << 19;
 /// The next row of each operand must fit in the second-level cache beside this one.
@@ -23,11 +22,8 @@ constexpr int bytes_ahead_in_stream = 2048;
 constexpr int fewest_tile_lanes = 8;
 
 Instrs accesses(const Dataflow& flow, const Instrs& instrs, const std::function<bool(int)>& keep) {
-  Instrs found;
-  std::ranges::copy_if(instrs, std::back_inserter(found), [&](int k) {
-    return is_access(flow[k]) && flow.inputs(k).size() == flow[k].operands.size() && keep(k);
-  });
-  return found;
+  return filtered(
+      instrs, [&](int k) { return is_access(flow[k]) && flow.inputs(k).size() == flow[k].operands.size() && keep(k); });
 }
 
 bool is_consecutive(const Dataflow& flow, int k, int loop) { return flow.stride(flow[k].index, loop) == Expr(1); }
@@ -40,7 +36,7 @@ Value stride_of(const Scope& scope, int k, int loop) {
 bool is_large(const Dataflow& flow, int k) { return likely_points(flow, flow.varies(k)) >= fewest_prefetched_points; }
 
 void fetch(const Value& first, int elements, Cache level = Cache::second_level) {
-  for (int at = 0; at < elements; at += cache_line / ir::byte_size(first.dtype())) {
+  for (int at = 0; at < elements; at += ir::cache_line / ir::byte_size(first.dtype())) {
     first.builder().prefetch(first + at, level);
   }
 }

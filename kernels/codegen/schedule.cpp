@@ -22,12 +22,6 @@ constexpr std::size_t most_columns = 8;
 /// Loops with so few points in all may stay inside the vector loop: they touch the same cache lines.
 constexpr double most_points_inside_vectors = 16;
 
-Instrs filtered(const Instrs& instrs, const std::function<bool(int)>& keep) {
-  Instrs found;
-  std::ranges::copy_if(instrs, std::back_inserter(found), keep);
-  return found;
-}
-
 void add(Instrs& instrs, int k) {
   if (!contains(instrs, k)) instrs.insert(std::ranges::upper_bound(instrs, k), k);
 }

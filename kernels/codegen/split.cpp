@@ -22,8 +22,6 @@ constexpr double least_turns_in_chunk = 64;
 /// Chunks of the vector loop are whole vectors of the widest kind.
 constexpr std::int64_t vector_chunk_multiple = 64;
 
-Expr ceil_div(const Expr& a, const Expr& b) { return floordiv(a + b - 1, b); }
-
 /// The loop numbers in the new nests: the chunks, then the old loops.
 constexpr int chunk_loop = 0;
 Expr moved_loop(std::int64_t loop) { return Expr::loop(loop + 1); }
@@ -189,7 +187,7 @@ class Splitter {
       const DType dtype = ir::math_type(writer.dtype_of(reduce.operands[0]));
       reduce.operands[0] = writer.cast(reduce.operands[0], dtype);
       std::optional<int> positions;
-      if (reduce.reducer >= Reducer::argmin) {
+      if (ir::yields_position(reduce.reducer)) {
         positions = save(reduce);
         reduce.reducer = reduce.reducer == Reducer::argmin ? Reducer::min : Reducer::max;
       }

@@ -12,7 +12,6 @@ namespace {
 
 using ir::Expr;
 
-constexpr int cache_line = 64;
 /// Larger row buffers go to the thread's scratch area.
 constexpr std::int64_t most_stack_bytes = 1 << 16;
 constexpr int row_scratch_area = 0;
@@ -166,7 +165,7 @@ RowBuffers make_row_buffers(const Scope& scope, const Schedule& schedule, int la
   for (const Sweep& sweep : schedule.sweeps) {
     for (const int k : sweep.kept) {
       rows[k] = bytes;
-      bytes = bytes + ((elements * ir::byte_size(scope.flow()[k].dtype) + (cache_line - 1)) & -cache_line);
+      bytes = bytes + ((elements * ir::byte_size(scope.flow()[k].dtype) + (ir::cache_line - 1)) & -ir::cache_line);
     }
   }
   if (rows.empty()) return rows;

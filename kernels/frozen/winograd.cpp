@@ -154,13 +154,8 @@ class Winograd {
                          Type::contiguous(float32, {std::ssize(numbers)}));
   }
 
-  /// Its tensors have one rank.
-  Ref pointwise(const char* op, ir::ArgList args) {
-    Shape sizes = rewriter_.type(args[0]).sizes;
-    for (std::size_t dim = 0; args[1].is_value() && dim < sizes.size(); ++dim) {
-      if (sizes[dim] == 1) sizes[dim] = rewriter_.type(args[1]).sizes[dim];
-    }
-    return rewriter_.add(op, std::move(args), Type::contiguous(float32, std::move(sizes)));
+  Ref pointwise(const char* op, const ir::ArgList& args) {
+    return rewriter_.add(op, args, Type::contiguous(float32, rewriter_.broadcast_sizes(args)));
   }
   Ref add(Ref a, Ref b, int factor = 1) { return pointwise("aten.add.Tensor", {a, b, factor}); }
   Ref multiply(Ref a, const Arg& b) { return pointwise("aten.mul.Tensor", {a, b}); }

@@ -104,7 +104,7 @@ class Mover {
   }
 
   bool visit(const Node& node) {
-    if (node.origin.flag("exact").value_or(false)) return false;
+    if (node.origin.is_exact()) return false;
     if (is_convolution(node)) return move_convolution(node);
     if (std::ranges::none_of(ir::operands_of(node), [&](ValueId value) { return twins_.contains(value); }))
       return false;

@@ -19,12 +19,6 @@ using ir::Type;
 /// Batch and channels.
 constexpr int leading_dims = 2;
 
-std::vector<int> dim_range(int first, int end) {
-  std::vector<int> dims(end - first);
-  std::iota(dims.begin(), dims.end(), first);
-  return dims;
-}
-
 }  // namespace
 
 Slide Slide::reversed() const {
@@ -67,7 +61,8 @@ Ref Images::padded(const Arg& image, const Shape& before, const Shape& totals, c
     sizes[leading_dims + k] = totals[k];
   }
   const auto adds_nothing = [](const Expr& amount) { return amount.is_constant() && amount.value() <= 0; };
-  if (before == Shape(before.size()) && std::ranges::all_of(amounts, adds_nothing)) return {image.value()};
+  const auto is_zero = [](const Expr& amount) { return amount == 0; };
+  if (std::ranges::all_of(before, is_zero) && std::ranges::all_of(amounts, adds_nothing)) return {image.value()};
   return rewriter_.add("aten.constant_pad_nd.default", {image, amounts, fill}, dense(old.dtype, sizes));
 }
 
@@ -91,12 +86,7 @@ Ref Images::windows(const Arg& image, const Slides& slides, const Shape& positio
 }
 
 Ref Images::pointwise(const char* op, ir::ArgList args, DType dtype) {
-  Shape sizes;
-  for (const ir::ValueId operand : ir::values_in(args)) {
-    const Shape own = type(Ref{operand}).sizes;
-    sizes.resize(own.size(), 1);
-    std::ranges::transform(sizes, own, sizes.begin(), [](const Expr& a, const Expr& b) { return a == 1 ? b : a; });
-  }
+  const Shape sizes = rewriter_.broadcast_sizes(args);
   return rewriter_.add(op, std::move(args), dense(dtype, sizes));
 }
 
@@ -121,12 +111,12 @@ Ref Images::sum(const Arg& value, const std::vector<int>& dims, bool keep_dims) 
 
 Ref Images::sum_taps(const Arg& value, std::size_t count) {
   const int rank = type(value).rank();
-  return sum(value, dim_range(rank - static_cast<int>(count), rank));
+  return sum(value, ir::dim_range(rank - static_cast<int>(count), rank));
 }
 
 Ref Images::max_taps(const Arg& value, std::size_t count) {
   const int rank = type(value).rank();
-  return reduce("aten.amax.default", ir::ArgList(1, value), dim_range(rank - static_cast<int>(count), rank), false);
+  return reduce("aten.amax.default", ir::ArgList(1, value), ir::dim_range(rank - static_cast<int>(count), rank), false);
 }
 
 Ref Images::range(std::int64_t start, std::int64_t step, const Expr& count, DType dtype) {
@@ -145,7 +135,7 @@ Ref Images::covering(const Arg& gradient, const Slides& slides, const Type& imag
   std::vector<int> dims{0, 1};
   for (int k = 0; k < count; ++k) {
     back.push_back(slides[k].reversed());
-    positions.push_back(ir::floordiv(image.sizes[leading_dims + k] + (slides[k].stride - 1), slides[k].stride));
+    positions.push_back(ir::ceil_div(image.sizes[leading_dims + k], slides[k].stride));
     dims.insert(dims.end(), {leading_dims + k, -1});
   }
   for (int k = 0; k < count; ++k) dims.push_back(leading_dims + count + k);
@@ -162,7 +152,7 @@ Ref Images::covering_taps(const Arg& filter, const Slides& slides) {
     totals.emplace_back(back.size * slide.stride);
   }
   // Window t covers phase r by tap (last t - t) * stride + r of the padded filter.
-  std::vector<int> dims = dim_range(0, leading_dims + count);
+  std::vector<int> dims = ir::dim_range(0, leading_dims + count);
   std::swap(dims[0], dims[1]);
   const Ref whole = padded(arranged(filter, dims), before, totals, 0);
   const Type flat = type(whole);

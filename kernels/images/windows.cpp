@@ -233,9 +233,8 @@ bool suits(const Rewriter& rewriter, const Node& node) {
     const Type& type = rewriter.graph().type(value);
     return type.kind == ir::TypeKind::none || (is_plain(value) && ir::is_dense(type));
   };
-  return may_fuse(node) && !node.origin.flag("exact").value_or(false) &&
-         ir::is_floating(rewriter.type(node.args[0]).dtype) && std::ranges::all_of(ir::operands_of(node), is_plain) &&
-         std::ranges::all_of(node.results, is_made);
+  return may_fuse(node) && !node.origin.is_exact() && ir::is_floating(rewriter.type(node.args[0]).dtype) &&
+         std::ranges::all_of(ir::operands_of(node), is_plain) && std::ranges::all_of(node.results, is_made);
 }
 
 }  // namespace

@@ -160,14 +160,6 @@ bool is_range(const Node& node) { return node.op.starts_with("aten.arange."); }
 Arg range_start(const Node& node) { return node.op.ends_with(".default") ? Arg(0) : node.args[0]; }
 Arg range_step(const Node& node) { return node.op.ends_with(".start_step") ? node.args[2] : Arg(1); }
 
-/// None for `empty` and its kin.
-Arg fill_value(const Node& node) {
-  const std::size_t number = ir::find_op(node.op)->signature.find('n');
-  if (number != std::string_view::npos) return node.args[number];
-  if (node.op.find("zeros") != std::string::npos) return 0;
-  return node.op.find("ones") != std::string::npos ? Arg(1) : Arg();
-}
-
 bool accepts_fill(const Graph& graph, const Node& node, const Sizes& /*sizes*/) {
   const DType dtype = result_of(graph, node).dtype;
   if (!is_range(node)) return converts(fill_value(node), dtype);

@@ -22,10 +22,8 @@ const Rule* find_rule(const ir::Node& node) {
   }
 }
 
-bool is_empty(const ir::Type& type) { return std::ranges::count(type.sizes, ir::Expr(0)) > 0; }
-
 /// Empty tensors have errors of their own, and no work to save.
-bool suits_kernels(const ir::Type& type) { return ir::has_kernels(type.dtype) && !is_empty(type); }
+bool suits_kernels(const ir::Type& type) { return ir::has_kernels(type.dtype) && !type.is_empty(); }
 
 bool is_ordinary(const ir::Graph& graph, const ir::Arg& arg) {
   if (const auto* tagged = arg.get<ir::Tagged>()) {
@@ -51,7 +49,7 @@ double largest_finite(DType dtype) {
 
 bool can_lower(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes) {
   const Rule* rule = find_rule(node);
-  if (!rule || node.effect != ir::Effect::pure || node.origin.flag("exact").value_or(false)) return false;
+  if (!rule || node.effect != ir::Effect::pure || node.origin.is_exact()) return false;
   const ir::Type& result = result_of(graph, node);
   return !result.exotic && suits_kernels(result) && result.offset == 0 && ir::is_dense(result) &&
          std::ranges::all_of(node.args, [&](const ir::Arg& arg) { return is_ordinary(graph, arg); }) &&
@@ -64,7 +62,7 @@ std::vector<ir::ValueId> data_operands(const ir::Graph& graph, const ir::Node& n
   if (ir::kind_of(node) == OpKind::fill) return {};
   std::vector<ir::ValueId> operands = ir::operands_of(node);
   if (node.op == "aten.copy.default") operands.erase(operands.begin());
-  if (node.op == "aten.cat.default") std::erase_if(operands, [&](ir::ValueId id) { return is_empty(graph.type(id)); });
+  if (node.op == "aten.cat.default") std::erase_if(operands, [&](ir::ValueId id) { return graph.type(id).is_empty(); });
   return operands;
 }
 

@@ -32,11 +32,6 @@ Domain domain_of(const ir::Graph& graph, const ir::Node& node);
 /// Emits the node's result at a point of its domain.
 int lower(Body& body, const ir::Node& node, const Point& point);
 
-inline bool is_comparison(ir::Prim prim) { return prim >= ir::Prim::eq && prim <= ir::Prim::ge; }
-inline bool yields_position(ir::Reducer reducer) {
-  return reducer == ir::Reducer::argmin || reducer == ir::Reducer::argmax;
-}
-
 // For the files that hold the rules.
 
 struct Rule {

@@ -55,7 +55,7 @@ bool Sizes::at_most(const Expr& a, const Expr& b) const {
 }
 
 bool Sizes::data_dependent(const Expr& expr) const {
-  if (expr.fn() == Fn::symbol || expr.fn() == Fn::fsymbol) return symbols_[expr.value()].data_dependent;
+  if (expr.is_symbol()) return symbols_[expr.value()].data_dependent;
   return std::ranges::any_of(expr.operands(), [&](const Expr& operand) { return data_dependent(operand); });
 }
 

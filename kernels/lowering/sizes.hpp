@@ -19,8 +19,6 @@ class Sizes {
   bool data_dependent(const ir::Expr& expr) const;
   bool data_dependent(const ir::Type& type) const;
 
-  /// A likely value for each symbol.
-  std::span<const std::int64_t> samples() const { return samples_; }
   std::int64_t estimate(const ir::Expr& expr) const;
   std::int64_t elements(const ir::Type& type) const;
   std::int64_t bytes(const ir::Type& type) const { return elements(type) * ir::byte_size(type.dtype); }
@@ -31,6 +29,7 @@ class Sizes {
 
  private:
   std::vector<ir::Symbol> symbols_;
+  /// A likely value for each symbol.
   std::vector<std::int64_t> samples_;
 };
 

@@ -27,7 +27,7 @@ Expr without_guards(const Expr& expr, const ir::Shape& shape, const Sizes& sizes
 bool moves_elements(const ir::Node& node) {
   const ir::OpKind kind = ir::kind_of(node);
   return (kind == ir::OpKind::pointwise || kind == ir::OpKind::reduction || kind == ir::OpKind::movement) &&
-         !node.origin.flag("exact").value_or(false);
+         !node.origin.is_exact();
 }
 
 }  // namespace

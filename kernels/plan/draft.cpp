@@ -208,10 +208,4 @@ Draft draft_plan(const ir::Graph& graph, const Sizes& sizes, const RegionPlanner
   return Drafter(sizes, plan_region).run(graph);
 }
 
-std::vector<ValueId> operands_of(const ir::Step& step) {
-  std::vector<ValueId> values = ir::values_in(step.args);
-  values.insert(values.end(), step.operands.begin(), step.operands.end());
-  return values;
-}
-
 }  // namespace fxfarm::kernels

@@ -31,7 +31,4 @@ using RegionPlanner = std::function<ir::Plan(const ir::Graph&)>;
 /// A step for each node: a kernel for a group, and otherwise a view, a constant, a branch, a loop or a call.
 Draft draft_plan(const ir::Graph& graph, const Sizes& sizes, const RegionPlanner& plan_region);
 
-/// The values that a step reads or writes, with repeats.
-std::vector<ir::ValueId> operands_of(const ir::Step& step);
-
 }  // namespace fxfarm::kernels

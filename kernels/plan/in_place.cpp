@@ -21,8 +21,6 @@ std::optional<std::string> in_place_op(const ir::Step& step) {
   return std::string(step.op).insert(step.op.rfind('.'), "_");
 }
 
-bool is_access(const ir::Instr& instr) { return instr.kind == InstrKind::load || instr.kind == InstrKind::store; }
-
 /// Whether each element of `read` is loaded only at the point that stores the same element of `written`.
 bool reads_in_step(const ir::Nest& nest, std::int32_t read, std::int32_t written) {
   const auto store = std::ranges::find_if(

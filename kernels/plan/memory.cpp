@@ -17,8 +17,6 @@ using ir::StepKind;
 using ir::ValueId;
 
 constexpr int forever = std::numeric_limits<int>::max();
-/// A cache line, and the widest vector.
-constexpr std::int64_t alignment = 64;
 
 void add_allocations(ir::Plan& plan) {
   std::vector<ir::Step> steps;
@@ -144,7 +142,7 @@ class Arena {
   ir::Expr bytes_of(const ir::Step& allocation) const {
     const ir::Type& type = plan_.types[allocation.results[0]];
     const ir::Expr bytes = type.span() * ir::byte_size(type.dtype);
-    return bytes.is_constant() ? ir::floordiv(ir::max(bytes, 1) + (alignment - 1), alignment) * alignment : bytes;
+    return bytes.is_constant() ? ir::ceil_div(ir::max(bytes, 1), ir::buffer_alignment) * ir::buffer_alignment : bytes;
   }
 
   std::int32_t add_block(const ir::Expr& bytes) {

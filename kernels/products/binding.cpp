@@ -56,9 +56,7 @@ void edit(ir::Kernel& kernel, const ExprEdit& expr, const BufferEdit& buffer) {
 }  // namespace
 
 ir::Kernel unbind_from_step(ir::Kernel kernel, const ir::Step& step) {
-  const auto given = [&](const Expr& leaf) {
-    return leaf.fn() == ir::Fn::symbol || leaf.fn() == ir::Fn::fsymbol ? step.scalars[leaf.value()] : leaf;
-  };
+  const auto given = [&](const Expr& leaf) { return leaf.is_symbol() ? step.scalars[leaf.value()] : leaf; };
   edit(
       kernel, [&](const Expr& expr) { return ir::substitute(expr, given); },
       [&](std::int32_t buffer, bool) { return step.operands[buffer]; });

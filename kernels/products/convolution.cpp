@@ -164,7 +164,7 @@ class Phases {
     ir::Shape sizes{image_.sizes[0]};
     for (std::size_t k = 0; k < slides_.size(); ++k) {
       const std::int64_t stride = slides_[k].stride;
-      sizes.insert(sizes.end(), {ir::floordiv(image_.sizes[k + 2] + (stride - 1), stride), k < fixed ? 1 : stride});
+      sizes.insert(sizes.end(), {ir::ceil_div(image_.sizes[k + 2], stride), k < fixed ? 1 : stride});
     }
     sizes.push_back(image_.sizes[1]);
     return ir::Type::contiguous(image_.dtype, std::move(sizes));

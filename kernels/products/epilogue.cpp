@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "kernels/codegen/dataflow.hpp"
 #include "kernels/lowering/sizes.hpp"
 
 namespace fxfarm::kernels::products {
 namespace {
 
-using codegen::is_access;
 using ir::Expr;
 using ir::InstrKind;
 

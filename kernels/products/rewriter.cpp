@@ -15,7 +15,7 @@ bool may_generate(const ir::Graph& graph, const ir::Node& node, const Sizes& siz
     if (type.kind == ir::TypeKind::none) return true;
     return type.is_tensor() && type.dtype == ir::DType::float32 && !type.exotic && !sizes.data_dependent(type);
   };
-  return !node.origin.flag("exact").value_or(false) && std::ranges::all_of(ir::operands_of(node), fits) &&
+  return !node.origin.is_exact() && std::ranges::all_of(ir::operands_of(node), fits) &&
          std::ranges::all_of(node.results, fits);
 }
 
@@ -57,7 +57,7 @@ ir::ValueId ProductRewriter::prepack(ir::ValueId right, ir::Factor& factor) {
   const ir::Expr batches = size_of(factor.batch);
   const ir::Expr columns = size_of(factor.outer);
   const ir::Expr depth = size_of(factor.depth);
-  const ir::Expr panels = ir::floordiv(columns + (width - 1), width);
+  const ir::Expr panels = ir::ceil_div(columns, width);
   const ir::Arg contiguous = ir::Tagged{"memory_format", {"contiguous_format"}};
 
   ir::Shape sizes;

@@ -12,7 +12,7 @@ namespace fxfarm::kernels::products {
 /// Two vectors keep the FMA units busy on every target, and waste less on a narrow matrix than three or four do.
 inline constexpr int panel_vectors = 2;
 
-inline constexpr int cache_line_floats = 16;
+inline constexpr int cache_line_floats = ir::cache_line / sizeof(float);
 /// The routines keep a table of a head's features on the stack.
 inline constexpr int most_attention_features = 512;
 

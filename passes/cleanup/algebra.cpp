@@ -12,12 +12,11 @@ using ir::Arg;
 using ir::Prim;
 using ir::ValueId;
 
-bool is_constant(const Arg& arg) { return arg.is_number() && !arg.get<ir::Expr>(); }
-bool equals(const Arg& arg, double number) { return is_constant(arg) && arg.real() == number; }
+bool equals(const Arg& arg, double number) { return arg.is_constant() && arg.real() == number; }
 
 std::optional<Prim> prim_of(const ir::Node& node) {
   const ir::OpInfo* op = ir::find_op(node.op);
-  return op && node.origin.flag("exact") != true ? op->prim : std::nullopt;
+  return op && !node.origin.is_exact() ? op->prim : std::nullopt;
 }
 
 /// -0.0 + 0.0 is 0.0, so for floats only adding a negative zero, or subtracting a positive one, changes nothing.

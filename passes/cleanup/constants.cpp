@@ -109,19 +109,10 @@ std::optional<ir::Bytes> pack(const Elements& elements, DType dtype) {
   });
 }
 
-std::optional<Arg> fill_value(const ir::Node& node) {
-  const std::string& op = node.op;
-  if (op.find("zeros") != std::string::npos) return 0;
-  if (op.find("ones") != std::string::npos) return 1;
-  if (op == "aten.scalar_tensor.default") return node.args[0];
-  if (op == "aten.full.default" || op == "aten.full_like.default") return node.args[1];
-  return std::nullopt;
-}
-
 class Folder {
  public:
   std::optional<Replacement> visit(Rewriter& rewriter, const ir::Node& node) {
-    if (node.results.size() != 1 || node.origin.flag("exact") == true) return std::nullopt;
+    if (node.results.size() != 1 || node.origin.is_exact()) return std::nullopt;
     const ir::Type type = rewriter.type(node.results[0]);
     std::optional<Elements> elements = type.exotic ? std::nullopt : evaluate(rewriter, node, type);
     if (!elements) return std::nullopt;
@@ -146,7 +137,7 @@ class Folder {
 
   /// An operand's elements, if they are known and need no broadcasting but of a single one.
   std::optional<Elements> operand(const Rewriter& rewriter, const Arg& arg, const ir::Type& result) const {
-    if (arg.is_number() && !arg.get<ir::Expr>()) return Elements{arg};
+    if (arg.is_constant()) return Elements{arg};
     const auto found = arg.is_value() ? known_.find(arg.value()) : known_.end();
     if (found == known_.end()) return std::nullopt;
     if (found->second.size() > 1 && rewriter.type(arg.value()).sizes != result.sizes) return std::nullopt;
@@ -159,7 +150,7 @@ class Folder {
     if (kind == ir::OpKind::pointwise) return evaluate_pointwise(rewriter, node, type);
     std::optional<Elements> uniform;
     if (kind == ir::OpKind::view) uniform = operand(rewriter, node.args[0], type);
-    if (kind == ir::OpKind::fill) uniform = operand(rewriter, fill_value(node).value_or(Arg()), type);
+    if (kind == ir::OpKind::fill) uniform = operand(rewriter, ir::fill_value(node), type);
     // as_strided may reach elements of the storage that its operand does not have.
     if (!uniform || uniform->size() != 1 || node.op == "aten.as_strided.default") return std::nullopt;
     return combine(Prim::cast, type.dtype, *uniform, *uniform);
@@ -174,7 +165,7 @@ class Folder {
     const std::optional<Elements> a = operand(rewriter, node.args[0], type);
     const std::optional<Elements> b = a && binary ? operand(rewriter, node.args[1], type) : a;
     if (!b) return std::nullopt;
-    const bool compares = prim >= Prim::eq && prim <= Prim::ge;
+    const bool compares = ir::is_comparison(prim);
     // An integer tensor meets a Python float in the default dtype, which is not known here: float16 declines that.
     const DType dtype = compares ? ir::result_type(rewriter.graph(), node.args, DType::float16) : type.dtype;
     return combine(prim, dtype, *a, *b);

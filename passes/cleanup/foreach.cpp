@@ -28,7 +28,7 @@ const ir::OpInfo* plain_op(std::string_view listed) {
 }
 
 std::optional<Replacement> unroll(Rewriter& rewriter, const ir::Node& node) {
-  if (!node.op.starts_with(prefix) || node.origin.flag("exact").value_or(false)) return std::nullopt;
+  if (!node.op.starts_with(prefix) || node.origin.is_exact()) return std::nullopt;
   const ir::OpInfo* op = plain_op(node.op);
   const auto has_each = [&](const ir::Arg& arg) {
     return arg.get<ir::ArgList>() == nullptr || arg.list().size() == node.results.size();

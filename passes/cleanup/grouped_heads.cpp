@@ -39,7 +39,7 @@ ir::Ref first_copy(Rewriter& rewriter, ir::ValueId expanded) {
 
 bool group_heads(ir::Graph& graph, const PassContext& /*context*/) {
   return rewrite(graph, [](Rewriter& rewriter, const ir::Node& node) -> std::optional<Replacement> {
-    if (node.op != attention_op || node.origin.flag("exact") == true) return std::nullopt;
+    if (node.op != attention_op || node.origin.is_exact()) return std::nullopt;
     const auto keys = source_of_copies(rewriter, node.args[key_argument].value());
     const auto values = source_of_copies(rewriter, node.args[value_argument].value());
     if (!keys || !values || rewriter.type(*keys).sizes != rewriter.type(*values).sizes) return std::nullopt;

@@ -21,7 +21,7 @@ Results reciprocal(const Call& c) { return {1 / c.promoted(0)}; }
 /// The exponents that eager does not hand to pow either.
 Results power(const Call& c) {
   const DType dtype = c.result().dtype;
-  require(dtype != DType::bool_ && c.arg(1).is_number() && !c.arg(1).get<ir::Expr>());
+  require(dtype != DType::bool_ && c.arg(1).is_constant());
   const Tensor x = c.promoted(0);
   const double exponent = c.arg(1).real();
   if (exponent == 0) return {full(c.emitter(), c.result(), 1)};
@@ -39,7 +39,7 @@ Results power(const Call& c) {
 
 /// Such as Adam's beta ** step. In float64, the error of exp(x * log(base)) is far below what float32 holds.
 Results power_of_number(const Call& c) {
-  require(c.result().dtype == DType::float32 && c.arg(0).is_number() && !c.arg(0).get<ir::Expr>());
+  require(c.result().dtype == DType::float32 && c.arg(0).is_constant());
   const double base = static_cast<float>(c.arg(0).real());
   require(std::isfinite(base) && base > 0 && base != 1);
   return {exp(cast(c.promoted(1), DType::float64) * std::log(base))};

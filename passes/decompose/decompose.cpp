@@ -32,7 +32,7 @@ bool is_plain(const ir::Type& type) { return !type.is_tensor() || (ir::has_kerne
 
 bool is_eligible(const Rewriter& rewriter, const ir::Node& node) {
   const auto plain = [&](ir::ValueId value) { return is_plain(rewriter.type(value)); };
-  return node.origin.flag("exact") != true && std::ranges::all_of(node.results, plain) &&
+  return !node.origin.is_exact() && std::ranges::all_of(node.results, plain) &&
          std::ranges::all_of(ir::operands_of(node), plain);
 }
 

@@ -47,7 +47,7 @@ ir::Shape with_ones(ir::Shape sizes, const Dims& dims) {
 Dims layer_dims(const Tensor& x, const ir::Arg& normalised_shape) {
   const auto count = static_cast<int>(normalised_shape.list().size());
   require(count >= 1 && count <= x.rank());
-  return dim_range(x.rank() - count, x.rank());
+  return ir::dim_range(x.rank() - count, x.rank());
 }
 
 /// (x, shape, weight, bias, eps) -> result, mean, rstd
@@ -64,7 +64,7 @@ Results layer_norm_backward(const Call& c) {
   const Tensor x = c.real(1);
   const Tensor gradient = cast(c.raw(0), x.dtype());
   const Dims dims = layer_dims(x, c.arg(2));
-  const Dims outer = dim_range(0, dims.front());
+  const Dims outer = ir::dim_range(0, dims.front());
   const ir::Shape column = with_ones(x.sizes(), dims);
   const Tensor rstd = parameter(c, 4, x, column);
   const Tensor standardised = (x - parameter(c, 3, x, column)) * rstd;
@@ -76,13 +76,13 @@ Results layer_norm_backward(const Call& c) {
 
 /// The shapes of group norm, which works on [N, groups, channels in a group, …].
 struct Groups {
-  Groups(const Tensor& x, const ir::Arg& count) : grouped(x.sizes()), dims(dim_range(2, x.rank() + 1)) {
+  Groups(const Tensor& x, const ir::Arg& count) : grouped(x.sizes()), dims(ir::dim_range(2, x.rank() + 1)) {
     require(x.rank() >= 2);
     const std::optional<ir::Expr> channels = ir::exact_quotient(x.size(1), count.expr());
     require(channels.has_value());
     grouped[1] = *channels;
     grouped.insert(grouped.begin() + 1, count.expr());
-    across_channels = dim_range(3, x.rank() + 1);
+    across_channels = ir::dim_range(3, x.rank() + 1);
     across_channels.insert(across_channels.begin(), 0);
   }
 
@@ -128,7 +128,7 @@ Results group_norm_backward(const Call& c) {
 
 Dims batch_dims(const Tensor& x) {
   require(x.rank() >= 2);
-  Dims dims = dim_range(1, x.rank());
+  Dims dims = ir::dim_range(1, x.rank());
   dims[0] = 0;
   return dims;
 }

@@ -12,7 +12,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 /// The values of a loss's `reduction` argument.
 enum Reduction : std::int64_t { none = 0, mean_of_all = 1, sum_of_all = 2 };
 
-Dims all_dims(const Tensor& x) { return dim_range(0, x.rank()); }
+Dims all_dims(const Tensor& x) { return ir::dim_range(0, x.rank()); }
 Keep keep_if(const ir::Arg& keepdim) { return keepdim.boolean() ? Keep::dims : Keep::no; }
 
 Results same_as(const Call& c, const char* op, ir::ArgList args) {
@@ -64,7 +64,7 @@ Results deviation(const Call& c) { return {sqrt(variance_and_mean(c)[0])}; }
 
 /// (x, order, dims, keepdim, dtype)
 Results vector_norm(const Call& c) {
-  require(c.arg(1).is_number() && !c.arg(1).get<ir::Expr>() && ir::is_floating(c.raw(0).dtype()));
+  require(c.arg(1).is_constant() && ir::is_floating(c.raw(0).dtype()));
   const Tensor x = c.promoted(0);
   const Dims dims = ir::reduced_dims(c.arg(2), x.rank());
   const Keep keep = keep_if(c.arg(3));

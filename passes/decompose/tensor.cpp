@@ -142,12 +142,6 @@ Tensor unequal(const Tensor& a, const Tensor& b) { return pointwise("aten.ne.Ten
 Tensor sum(const Tensor& x, const Dims& dims, Keep keep) { return reduce("aten.sum.dim_IntList", x, dims, keep, true); }
 Tensor amax(const Tensor& x, const Dims& dims, Keep keep) { return reduce("aten.amax.default", x, dims, keep, false); }
 
-Dims dim_range(int first, int end) {
-  Dims dims(static_cast<std::size_t>(std::max(end - first, 0)));
-  std::iota(dims.begin(), dims.end(), first);
-  return dims;
-}
-
 Tensor view(const Tensor& x, const Shape& sizes) {
   Type type = x.type();
   if (type.sizes == sizes) return x;

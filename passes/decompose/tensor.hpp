@@ -89,8 +89,6 @@ enum class Keep : bool { no, dims };
 Tensor sum(const Tensor& x, const Dims& dims, Keep keep);
 Tensor amax(const Tensor& x, const Dims& dims, Keep keep);
 inline Tensor mean(const Tensor& x, const Dims& dims, Keep keep) { return sum(x, dims, keep) / x.count(dims); }
-/// The dimensions from `first` to before `end`.
-Dims dim_range(int first, int end);
 
 /// A view that adds or drops dimensions of size 1 or splits dimensions; of a contiguous tensor, any reshape.
 Tensor view(const Tensor& x, const ir::Shape& sizes);

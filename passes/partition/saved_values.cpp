@@ -30,8 +30,7 @@ Checkpoint policy_of(const ir::Node& node) {
 
 bool is_fusible(const ir::Node& node) {
   const OpKind kind = ir::kind_of(node);
-  return kind != OpKind::heavy && kind != OpKind::other && node.origin.flag("exact") != true &&
-         node.origin.flag("fuse") != false;
+  return kind != OpKind::heavy && kind != OpKind::other && !node.origin.is_exact() && node.origin.flag("fuse") != false;
 }
 
 class Chooser {

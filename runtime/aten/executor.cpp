@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "ir/error.hpp"
+#include "runtime/memory.hpp"
 
 namespace fxfarm::runtime {
 namespace {

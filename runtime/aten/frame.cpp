@@ -172,7 +172,7 @@ c10::IValue Frame::value(const ir::Arg& arg) {
 
 c10::IValue number_value(const ir::Arg& arg, Extents symbols) {
   if (const auto* expr = arg.get<ir::Expr>()) {
-    if (is_truth_value(*expr)) return ir::evaluate_integer(*expr, symbols) != 0;
+    if (expr->is_truth()) return ir::evaluate_integer(*expr, symbols) != 0;
     return std::visit([](auto number) { return c10::IValue(number); }, evaluate(*expr, symbols));
   }
   if (const auto* truth = arg.get<bool>()) return *truth;

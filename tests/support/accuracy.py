@@ -4,10 +4,10 @@ import copy
 
 import fxfarm
 import torch
+from support.eager import ERROR_FACTOR
 from torch.utils._pytree import tree_leaves
 
-# Sums in another order err by a few times as much as eager's, and eager's may be exact by luck.
-MOST_TIMES_EAGER = 8
+# Eager's result may be exact by luck.
 LEAST_ERROR = 2e-7
 
 
@@ -36,6 +36,6 @@ def assert_as_accurate_as_eager(function, *inputs, compiled=None, **options):
         strict=True,
     ):
         assert (ours.shape, ours.dtype) == (eager.shape, eager.dtype)
-        allowed = MOST_TIMES_EAGER * max((eager - exact).abs().max(), LEAST_ERROR * exact.abs().max())
+        allowed = ERROR_FACTOR * max((eager - exact).abs().max(), LEAST_ERROR * exact.abs().max())
         assert (ours - exact).abs().max() <= allowed
     return " ".join(fxfarm.reports()[-1].aten_calls)

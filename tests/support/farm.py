@@ -43,10 +43,10 @@ def is_alive(pid):
         return False
 
 
-def fxfarm(*arguments, env=None, program=PROGRAM):
+def fxfarm(*arguments, env=None):
     """Runs a command to its end."""
     environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
-    command = [program, *map(str, arguments)]
+    command = [PROGRAM, *map(str, arguments)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
 
 

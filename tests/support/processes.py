@@ -44,17 +44,17 @@ class Process:
             self._process.start()
         self.pid = self._process.pid
 
-    def result(self, timeout=TIMEOUT):
+    def result(self):
         """Waits for the process to end, and returns what the function returned or raises what it raised."""
         with self:
-            if not self._results.poll(timeout):
-                raise TimeoutError(f"process {self.pid} gave no result in {timeout} s")
+            if not self._results.poll(TIMEOUT):
+                raise TimeoutError(f"process {self.pid} gave no result in {TIMEOUT} s")
             try:
                 value, error = pickle.loads(self._results.recv_bytes())
             except EOFError:
                 self._process.join()
                 raise ChildProcessError(f"process {self.pid} died with code {self._process.exitcode}") from None
-            self._process.join(timeout)
+            self._process.join(TIMEOUT)
         if error is not None:
             raise error
         return value

@@ -26,7 +26,7 @@ Compiled::Compiled(const std::string& graph, const std::string& header)
   ir::verify(fused);
   kernels::fuse(fused, ir::Target::x86_64_v3, {});
   ir::verify(fused);
-  planned = kernels::plan(fused, ir::Target::x86_64_v3, {});
+  planned = kernels::plan(fused, ir::Target::x86_64_v3);
 }
 
 Lines Compiled::work() const {

@@ -10,6 +10,7 @@
 #include "messages/client.hpp"
 #include "messages/node.hpp"
 #include "messages/transport.hpp"
+#include "messages/url.hpp"
 
 using namespace fxfarm;
 using namespace fxfarm::messages;

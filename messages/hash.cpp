@@ -1,10 +1,10 @@
-#include "cache/hash.hpp"
+#include "messages/hash.hpp"
 
 #include <sodium.h>
 
 #include "ir/error.hpp"
 
-namespace fxfarm::cache {
+namespace fxfarm::messages {
 namespace {
 
 /// Also selects the vectorised BLAKE2b.
@@ -39,11 +39,13 @@ bool equal_in_constant_time(std::string_view a, std::string_view b) {
   return a.size() == b.size() && sodium_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
-std::string random_token() {
+std::string random_bytes(std::size_t count) {
   start_sodium();
-  std::string bytes(digest_bytes, '\0');
+  std::string bytes(count, '\0');
   randombytes_buf(bytes.data(), bytes.size());
-  return to_hex(bytes);
+  return bytes;
 }
 
-}  // namespace fxfarm::cache
+std::string random_token() { return to_hex(random_bytes(digest_bytes)); }
+
+}  // namespace fxfarm::messages

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace fxfarm::cache {
+namespace fxfarm::messages {
 
 inline constexpr std::size_t digest_bytes = 32;
 
@@ -15,7 +15,8 @@ std::string digest(std::string_view bytes);
 std::string to_hex(std::string_view bytes);
 /// Takes as long wherever the two differ.
 bool equal_in_constant_time(std::string_view a, std::string_view b);
+std::string random_bytes(std::size_t count);
 /// 256 random bits in hex.
 std::string random_token();
 
-}  // namespace fxfarm::cache
+}  // namespace fxfarm::messages
