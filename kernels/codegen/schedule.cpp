@@ -21,6 +21,7 @@ constexpr double fewest_rows_for_columns = 4;
 constexpr std::size_t most_columns = 8;
 /// Loops with so few points in all may stay inside the vector loop: they touch the same cache lines.
 constexpr double most_points_inside_vectors = 16;
+constexpr double fewest_points_in_narrow_tiles = 1 << 14;
 
 void add(Instrs& instrs, int k) {
   if (!contains(instrs, k)) instrs.insert(std::ranges::upper_bound(instrs, k), k);
@@ -32,6 +33,12 @@ int register_lanes(const Dataflow& flow, const Instrs& live, int loop, ir::Targe
       live, [&](int k) { return flow[k].dtype == DType::float64 && (flow.varies(k) & only(loop)) != 0; });
   const auto extent = static_cast<std::uint64_t>(likely_extent(flow, loop));
   return static_cast<int>(std::min<std::uint64_t>(ir::vector_bytes(target) / (doubles ? 8 : 4), std::bit_ceil(extent)));
+}
+
+/// A tile's code takes several times as long to compile, and in a narrow nest most of it runs on partial tiles.
+bool repays_tiles(const Dataflow& flow, const Vectors& tiled) {
+  const std::int64_t narrower = std::min(likely_extent(flow, *tiled.loop), likely_extent(flow, *tiled.tile_loop));
+  return narrower / tiled.lanes >= 2 || likely_points(flow, ~LoopSet{0}) >= fewest_points_in_narrow_tiles;
 }
 
 Vectors choose_vectors(const Dataflow& flow, const Instrs& live, ir::Target target) {
@@ -51,7 +58,7 @@ Vectors choose_vectors(const Dataflow& flow, const Instrs& live, ir::Target targ
     if (lanes == 1 || std::ranges::any_of(flow.loops(), depends)) continue;
     consider({loop, lanes});
     for (int tile_loop = loops - 1; tile_loop >= 0 && flow.reduction_loops() == 0; --tile_loop) {
-      if (tile_loop != loop) consider({loop, lanes, tile_loop});
+      if (tile_loop != loop && repays_tiles(flow, {loop, lanes, tile_loop})) consider({loop, lanes, tile_loop});
     }
   }
   return best;

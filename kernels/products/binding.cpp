@@ -57,9 +57,9 @@ void edit(ir::Kernel& kernel, const ExprEdit& expr, const BufferEdit& buffer) {
 
 ir::Kernel unbind_from_step(ir::Kernel kernel, const ir::Step& step) {
   const auto given = [&](const Expr& leaf) { return leaf.is_symbol() ? step.scalars[leaf.value()] : leaf; };
-  edit(
-      kernel, [&](const Expr& expr) { return ir::substitute(expr, given); },
-      [&](std::int32_t buffer, bool) { return step.operands[buffer]; });
+  const auto global = [&](const Expr& expr) { return ir::substitute(expr, given); };
+  edit(kernel, global, [&](std::int32_t buffer, bool) { return step.operands[buffer]; });
+  if (kernel.product) std::ranges::for_each(kernel.nests, drop_single_turns);
   kernel.buffers.clear();
   kernel.scalars = 0;
   return kernel;
@@ -68,9 +68,10 @@ ir::Kernel unbind_from_step(ir::Kernel kernel, const ir::Step& step) {
 ir::Kernel bind_to_step(ir::Kernel kernel, ir::Step& step, std::span<const ir::Type> types) {
   step.operands.clear();
   step.scalars.clear();
-  const bool any_shape = kernel.nests.size() == 1 && plain_result(kernel.nests[0]);
+  const bool any_shape = kernel.product && kernel.nests.size() == 1;
+  const auto known = [&](const Expr& expr) { return in_scalars(expr, step.scalars); };
   const auto local = [&](const Expr& expr) {
-    if (!any_shape) return in_scalars(expr, step.scalars);
+    if (!any_shape) return known(expr);
     step.scalars.push_back(expr);
     return Expr::symbol(std::ssize(step.scalars) - 1);
   };
@@ -83,12 +84,13 @@ ir::Kernel bind_to_step(ir::Kernel kernel, ir::Step& step, std::span<const ir::T
     kernel.buffers[at].written |= written;
     return static_cast<std::int32_t>(at);
   };
-  const std::vector<ir::Nest> plain = any_shape ? std::exchange(kernel.nests, {}) : std::vector<ir::Nest>();
+  std::vector<ir::Nest> epilogues = any_shape ? std::exchange(kernel.nests, {}) : std::vector<ir::Nest>();
   edit(kernel, local, buffer);
-  for (const ir::Nest& nest : plain) {
+  for (ir::Nest& nest : epilogues) {
     ir::Shape extents;
     for (const ir::Loop& loop : nest.loops) extents.push_back(local(loop.extent));
-    kernel.nests.push_back(plain_epilogue(extents, buffer(nest.body.back().buffer, true)));
+    edit(nest, known, buffer);
+    kernel.nests.push_back(with_extents(std::move(nest), extents));
   }
   kernel.scalars = static_cast<std::int32_t>(step.scalars.size());
   return kernel;

@@ -77,6 +77,24 @@ std::optional<std::int32_t> plain_result(const ir::Nest& epilogue) {
   return epilogue == plain_epilogue(extents_of(epilogue), buffer) ? std::optional(buffer) : std::nullopt;
 }
 
+ir::Nest with_extents(ir::Nest epilogue, const ir::Shape& extents) {
+  const Expr in_order = dense_index(epilogue.loops);
+  for (std::size_t k = 0; k < extents.size(); ++k) epilogue.loops[k].extent = extents[k];
+  for (ir::Instr& instr : epilogue.body) {
+    if (is_access(instr) && instr.index == in_order) instr.index = dense_index(epilogue.loops);
+  }
+  return epilogue;
+}
+
+void drop_single_turns(ir::Nest& epilogue) {
+  const auto dropped = [&](const Expr& leaf) {
+    return leaf.fn() == ir::Fn::loop && epilogue.loops[leaf.value()].extent == 1 ? Expr(0) : leaf;
+  };
+  for (ir::Instr& instr : epilogue.body) {
+    if (is_access(instr)) instr.index = ir::substitute(instr.index, dropped);
+  }
+}
+
 std::optional<std::int32_t> buffer_beside_sums(const ir::Nest& epilogue) {
   const Expr in_order = dense_index(epilogue.loops);
   const auto found = std::ranges::find_if(epilogue.body, [&](const ir::Instr& instr) {

@@ -16,6 +16,11 @@ ir::Nest plain_epilogue(const ir::Shape& extents, std::int32_t buffer);
 /// The buffer that a plain epilogue fills; none for any other.
 std::optional<std::int32_t> plain_result(const ir::Nest& epilogue);
 
+/// The same work with other expressions for the three extents. Accesses in the order of the sums use those too.
+ir::Nest with_extents(ir::Nest epilogue, const ir::Shape& extents);
+/// Takes the loops of one turn out of the accesses, so that equal places have equal indices.
+void drop_single_turns(ir::Nest& epilogue);
+
 /// The first float32 buffer that an epilogue reads or writes in the order of the sums.
 std::optional<std::int32_t> buffer_beside_sums(const ir::Nest& epilogue);
 
