@@ -14,6 +14,8 @@ constexpr int few_lines = 384;
 constexpr int floats_beside_few_lines = 32 << 10;
 /// With so many lanes in a block, lines are consumed no faster than memory supplies them.
 constexpr int lanes_that_hide_memory = 128;
+/// The fewest that wide tiles cover whole.
+constexpr int panels_of_wide_tiles = 3;
 /// Rows that lie pages apart cost a page walk each, so a block holds few of them: fewer still where there are few
 /// lines to hide them behind.
 constexpr int least_strided_depth = 32;
@@ -90,6 +92,10 @@ Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
   const Value by_lines = job.transposed & blocking.sums_are_largest;
   const Value most_lanes = select(by_lines, b.constant(2 * width), most_block_lanes);
   blocking.lanes = even_piece(task_lanes, clamp((floats / blocking.depth) & -width, width, most_lanes), width);
+  if (tiling.has_wide_tiles) {
+    const Value pieces = max(task_lanes / (panels_of_wide_tiles * width), 1);
+    blocking.lanes = max(blocking.lanes, select(by_lines, 0, round_up(ceil_div(task_lanes, pieces), width)));
+  }
   // A block that is packed already must be one stretch of memory to be prefetched.
   blocking.lanes = select(job.packed & blocking.lines_are_few & (blocking.depth < depth), width, blocking.lanes);
 
