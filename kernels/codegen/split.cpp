@@ -14,11 +14,20 @@ using ir::Instr;
 using ir::InstrKind;
 using ir::Reducer;
 
-constexpr std::int64_t most_chunks = 64;
 /// Fewer elements in a chunk would not repay the merging.
 constexpr double least_elements_in_chunk = 1 << 14;
-/// Each chunk of an outer reduction writes a whole row of partial results, so it must have read many rows.
-constexpr double least_turns_in_chunk = 64;
+
+struct Grain {
+  std::int64_t most_chunks;
+  /// Each chunk of an outer reduction writes a whole row of partial results, so it must have read many rows.
+  double least_rows;
+};
+constexpr Grain usual_grain{.most_chunks = 64, .least_rows = 64};
+/// An outer reduction that reads memory fetches the next chunk, which must fit in the second-level cache beside this
+/// one.
+constexpr Grain streaming_grain{.most_chunks = 256, .least_rows = 24};
+constexpr double fewest_streaming_points = 1 << 22;
+
 /// Chunks of the vector loop are whole vectors of the widest kind.
 constexpr std::int64_t vector_chunk_multiple = 64;
 
@@ -40,7 +49,9 @@ std::optional<Chunks> choose_chunks(const Dataflow& flow, const Schedule& schedu
   const int loop = std::ranges::max(schedule.reduction_loops, {}, [&](int k) { return likely_extent(flow, k); });
   const bool outer = schedule.vectors.loop && !flow.loops()[*schedule.vectors.loop].reduction;
   const double rows = likely_points(flow, ~flow.reduction_loops());
-  const double turns = outer ? std::max(least_turns_in_chunk, least_elements_in_chunk / rows) : least_elements_in_chunk;
+  const bool streams = outer && likely_points(flow, ~LoopSet{0}) >= fewest_streaming_points;
+  const auto [most_chunks, least_rows] = streams ? streaming_grain : usual_grain;
+  const double turns = outer ? std::max(least_rows, least_elements_in_chunk / rows) : least_elements_in_chunk;
   const auto least =
       static_cast<std::int64_t>(std::ceil(turns / likely_points(flow, flow.reduction_loops() & ~only(loop))));
 

@@ -32,7 +32,8 @@ struct Tiling {
 
 constexpr Tiling tiling_for(ir::Target target) {
   switch (target) {
-    case ir::Target::x86_64_v4: return {.lanes = 16, .tile_lines = 8, .has_wide_tiles = true, .cached_floats = 128 << 10};
+    case ir::Target::x86_64_v4:
+      return {.lanes = 16, .tile_lines = 8, .has_wide_tiles = true, .cached_floats = 128 << 10};
     case ir::Target::x86_64_v3: return {.lanes = 8, .tile_lines = 6, .cached_floats = 56 << 10};
     case ir::Target::aarch64: return {.lanes = 4, .tile_lines = 12, .cached_floats = 96 << 10};
     default: return {.lanes = 4, .tile_lines = 6, .cached_floats = 48 << 10};

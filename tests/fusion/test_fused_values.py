@@ -198,3 +198,8 @@ def test_large_nests_that_transpose_in_blocks_and_sum_down_columns(dtype, dynami
             torch._dynamo.mark_dynamic(tensor, dim)
     (report,) = assert_like_eager(function, make_args=lambda: (x, y, images), dynamic=None)
     assert not report.aten_calls
+
+
+def test_reductions_down_a_matrix_that_streams_from_memory():
+    x = torch.randint(-9, 10, (6151, 701)).float()  # Sums of small integers are exact in any order.
+    assert_like_eager(lambda x: (x.sum(0), x.argmax(0), (x - x.amax(0)).sum(0)), x)

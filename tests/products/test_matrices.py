@@ -130,3 +130,18 @@ def test_the_hint_exact_gives_eagers_bits():
 
     a, b = torch.randn(64, 900), torch.randn(900, 64)
     assert torch.equal(torch.compile(f, backend="fxfarm")(a, b), a @ b)
+
+
+@pytest.mark.parametrize("columns", [16, 33, 48, 64, 80, 96, 97, 128, 150, 200])
+def test_every_mix_of_tile_widths(columns):
+    check(lambda a, b, bt: (a @ b, bt @ a.t()), torch.randn(45, 70), torch.randn(70, columns), torch.randn(columns, 70))
+
+
+def test_products_of_other_shapes_share_a_kernel():
+    layers = [torch.nn.Linear(inputs, outputs) for inputs, outputs in [(40, 56), (56, 72), (72, 24)]]
+    check(
+        torch.nn.Sequential(*(each for layer in layers for each in (layer, torch.nn.Tanh()))).requires_grad_(False),
+        torch.randn(32, 40),
+    )
+    report = fxfarm.reports()[-1]
+    assert report.kernels_built + report.kernels_reused <= 2  # One for each form of product.
