@@ -34,6 +34,12 @@ void bind_ir(py::module_& module) {
   module.def("encode_options", encode_options, "The encoded `Options` with these values, given as text.");
   module.def("host_target", [] { return ir::name_of(ir::host_target()); });
   module.def(
+      "canonical",
+      [](std::string_view exprs) {
+        return py::bytes(messages::encode(messages::decode<std::vector<ir::Expr>>(exprs)));
+      },
+      "An encoded list of expressions, as the farm would spell them.");
+  module.def(
       "verify", [](std::string_view program) { ir::verify(messages::decode<ir::Program>(program)); },
       "Raises an error that names the fault in an encoded `Program`.");
 }

@@ -11,6 +11,7 @@ import fxfarm
 import pytest
 import torch
 from fxfarm import job
+from fxfarm.ir.symbols import SymbolTable
 from support.custom_passes import Scale, compiled, fresh_tag, last_report
 from torch.testing import assert_close
 
@@ -233,3 +234,16 @@ def test_a_forked_child_runs_and_compiles():
             os._exit(100)
     assert_close(compiled(lambda x: x.tan())(X), X.tan())
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
+
+
+@pytest.mark.parametrize("tracer", ["native", "client"])
+def test_dynamos_own_guards_hold_and_are_not_proved_again(tracer, monkeypatch):
+    def function(x):
+        return x.sin() if (x.shape[0] + 1) * (x.shape[1] + 2) % 5 == 0 else x.cos()
+
+    decoded, decode = [], SymbolTable.decode
+    monkeypatch.setattr(SymbolTable, "decode", lambda table, expr: decoded.append(expr) or decode(table, expr))
+    run = compiled(function, dynamic=True, tracer=tracer)
+    for x in (torch.rand(4, 6), torch.rand(5, 6), torch.rand(9, 7)):
+        assert_close(run(x), function(x))
+    assert "mod" not in repr(decoded)
