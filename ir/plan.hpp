@@ -16,10 +16,10 @@ FXFARM_ENUM(StepKind,
             constant,  // results[0] holds the bytes args[0]
             allocate,  // results[0] is uninitialised: in `block` of the arena, or else a tensor of its own
             view,      // results[0] views the memory of operands[0], at the difference of their types' offsets
-            kernel,    // runs `kernel` on the first elements of `operands`, with `scalars`
-            call,      // runs `op` on `args` in ATen, then gives each result the layout of its type
-            branch,    // as `cond_op`, with `args` and `regions`
-            loop);     // as `while_op`, with `args` and `regions`
+            kernel,  // runs `kernel` on the first elements of `operands`, with `scalars`; `op` may give it another name
+            call,    // runs `op` on `args` in ATen, then gives each result the layout of its type
+            branch,  // as `cond_op`, with `args` and `regions`
+            loop);   // as `while_op`, with `args` and `regions`
 
 /// In bytes: a cache line, and the widest vector.
 inline constexpr std::int64_t buffer_alignment = cache_line;

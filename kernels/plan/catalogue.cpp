@@ -32,6 +32,7 @@ void Catalogue::add(Draft& draft) {
     if (step.kind != ir::StepKind::kernel) continue;
     DraftKernel& drafted = draft.kernels[step.kernel];
     step.kernel = number_of(drafted);
+    if (drafted.name != planned_.artifact.kernels[step.kernel].name) step.op = drafted.name;
     std::vector<std::string>& sources = planned_.sources[step.kernel];
     for (const std::string& source : drafted.sources) {
       const auto place = std::ranges::lower_bound(sources, source);

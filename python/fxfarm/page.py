@@ -134,23 +134,28 @@ def _kernels(artifact: Struct, answer: Struct) -> Markup:
     if not kernels:
         return _table((), ())
     listings = _assembly(answer["artifact"])
-    calls = {plan: collections.Counter(_kernels_called(artifact.get(plan, {}))) for plan in _PLANS}
+    calls = collections.defaultdict(list)
+    for plan in _PLANS:
+        for step in _kernel_steps(artifact.get(plan, {})):
+            calls[step.get("kernel", 0)].append((plan, step.get("op")))
     parts = [] if sources else [_tag("p", "Source lines are known only to the compile that missed.", class_="quiet")]
     for index, kernel in enumerate(kernels):
         lines = "\n".join(map(_source_line, sources[index] if sources else ()))
         assembly = _tag("details", _tag("summary", "Assembly"), _tag("pre", listings.get(kernel["symbol"], "")))
-        runs = ", ".join(f"{counts[index]} in {plan}" for plan, counts in calls.items() if counts[index])
-        title = _tag("h3", kernel.get("name", ""), " ", _tag("small", f"calls: {runs}", class_="quiet"))
+        counts = collections.Counter(plan for plan, _ in calls[index])
+        runs = ", ".join(f"{count} in {plan}" for plan, count in counts.items())
+        names = dict.fromkeys(name or kernel.get("name", "") for _, name in calls[index])
+        title = _tag("h3", ", ".join(names), " ", _tag("small", f"calls: {runs}", class_="quiet"))
         parts.append(_tag("section", title, _tag("pre", lines) if lines else "", assembly))
     return _tag("div", *parts)
 
 
-def _kernels_called(plan: Struct) -> Iterator[int]:
+def _kernel_steps(plan: Struct) -> Iterator[Struct]:
     for step in plan.get("steps", ()):
         if step.get("kind") == "kernel":
-            yield step.get("kernel", 0)
+            yield step
         for region in step.get("regions", ()):
-            yield from _kernels_called(region)
+            yield from _kernel_steps(region)
 
 
 @functools.cache

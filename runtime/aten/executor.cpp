@@ -144,20 +144,21 @@ Values Executor::run(Values inputs, Symbols& symbols, Misfit misfit) const {
 }
 
 void Executor::run_kernel(const ir::Step& step, Frame& frame, const Kernels& kernels) const {
-  constexpr int usual_count = 16;
+  constexpr int usual_buffers = 16, usual_scalars = 48;
   const ir::KernelEntry& entry = artifact_.kernels[step.kernel];
-  c10::SmallVector<std::int64_t, usual_count> scalars;
+  const std::string& name = step.op.empty() ? entry.name : step.op;
+  c10::SmallVector<std::int64_t, usual_scalars> scalars;
   for (const ir::Expr& scalar : step.scalars) scalars.push_back(scalar_bits(scalar, frame.symbols().values()));
-  c10::SmallVector<void*, usual_count> buffers;
+  c10::SmallVector<void*, usual_buffers> buffers;
   for (std::size_t i = 0; i < step.operands.size(); ++i) {
-    buffers.push_back(frame.address(step.operands[i], bytes_touched(entry.buffers[i], scalars), entry.name));
+    buffers.push_back(frame.address(step.operands[i], bytes_touched(entry.buffers[i], scalars), name));
   }
   const auto launch = [&] { return library_.kernel(step.kernel)(buffers.data(), scalars.data(), &kernels.context); };
   const auto launch_named = [&] {
-    RECORD_FUNCTION("fxfarm::" + entry.name, c10::ArrayRef<const c10::IValue>());
+    RECORD_FUNCTION("fxfarm::" + name, c10::ArrayRef<const c10::IValue>());
     return launch();
   };
-  if (const std::int32_t failure = kernels.profiled ? launch_named() : launch()) raise_failure(failure, entry.name);
+  if (const std::int32_t failure = kernels.profiled ? launch_named() : launch()) raise_failure(failure, name);
 }
 
 /// The results are fresh tensors, as the outer plan takes them to be.

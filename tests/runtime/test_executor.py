@@ -5,6 +5,7 @@ import resource
 import threading
 import weakref
 
+import fxfarm
 import msgpack
 import pytest
 import torch
@@ -227,3 +228,14 @@ def test_kernels_have_names_in_the_profiler():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         compiled(x)
     assert [event for event in profile.events() if event.name.startswith("fxfarm::") and "tanh" in event.name]
+
+
+def test_ops_that_share_a_kernel_keep_their_own_names():
+    compiled = compile_afresh(lambda a, b: ((a[0] @ b[0]).tanh(), (a @ b).tanh()))
+    a, b = torch.randn(3, 40, 40), torch.randn(3, 40, 40)
+    compiled(a, b)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        compiled(a, b)
+    report = fxfarm.reports()[-1]
+    assert report.kernels_built + report.kernels_reused == 1
+    assert {"fxfarm::mm_tanh", "fxfarm::bmm_tanh"} <= {event.name for event in profile.events()}

@@ -5,6 +5,7 @@
 #include "ir/text.hpp"
 #include "ir/text_syntax.hpp"
 #include "ir/verify.hpp"
+#include "kernels/products/binding.hpp"
 
 namespace fxfarm::test {
 namespace {
@@ -34,7 +35,9 @@ Lines Compiled::work() const {
   for (const ir::Step& step : plan().steps) {
     if (step.kind == ir::StepKind::call) lines.push_back(step.op);
     if (step.kind != ir::StepKind::kernel) continue;
-    lines.push_back(planned.artifact.kernels[step.kernel].name + loops_of(planned.kernels[step.kernel]));
+    const ir::Kernel& kernel = planned.kernels[step.kernel];
+    lines.push_back(planned.artifact.kernels[step.kernel].name +
+                    loops_of(kernel.product ? kernels::products::unbind_from_step(kernel, step) : kernel));
   }
   return lines;
 }
