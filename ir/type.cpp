@@ -6,7 +6,7 @@
 namespace fxfarm::ir {
 
 std::vector<int> dim_range(int first, int end) {
-  std::vector<int> dims(end - first);
+  std::vector<int> dims(std::max(end - first, 0));
   std::iota(dims.begin(), dims.end(), first);
   return dims;
 }

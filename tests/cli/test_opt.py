@@ -42,3 +42,9 @@ def test_the_docs_describe_every_listed_pass():
     listed = {entry["name"] for entry in json.loads(fxfarm("passes", "--json").stdout)}
     assert listed == set(re.findall(r"^\| `(\w+)` \| (?:joint|post-grad)", PAGE.read_text(), re.MULTILINE))
     assert re.search(r"^post_grad +3 +decompose +built-in$", fxfarm("passes").stdout, re.MULTILINE)
+
+
+def test_a_group_norm_of_a_single_number_is_left_alone():
+    call = "%y: float32[], %m: float32[1, 1], %r: float32[1, 1] = aten.native_group_norm.default"
+    program = f"fxfarm.ir 1 joint\ngraph(%x: float32[]) {{\n{call}(%x, None, None, 1, 1, 1, 1, 1e-5)\nreturn %y\n}}\n"
+    assert "aten.native_group_norm" in fxfarm("opt", "-", "--passes", "decompose", text=program).stdout

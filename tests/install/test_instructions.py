@@ -59,6 +59,7 @@ def test_the_new_op_is_one_of_the_tracers():
 def test_pip_with_a_git_url_and_an_isolated_build(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
     env = {"PATH": f"{tmp_path}/env/bin:/usr/bin:/bin", "FXFARM_HOME": str(tmp_path / "home")}
+    env |= {"CXX": "c++", "SKBUILD_CMAKE_DEFINE": "FXFARM_WERROR=ON"}  # For ccache, as above.
     subprocess.run(
         ["pip", "install", f"torch=={torch.__version__.partition('+')[0]}"], env=os.environ | env, check=True
     )
@@ -72,9 +73,9 @@ def test_pip_with_a_git_url_and_an_isolated_build(tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_the_sanitizers_and_the_fuzzer(tmp_path):
-    """On the one suite that reads hostile input."""
+    """On the one suite that reads hostile input, and on the generator that the build runs."""
     stand_ins = {
-        "--build --preset asan": "--build --preset asan --target test_fuzz fuzzer",
+        "--build --preset asan": "--build --preset asan --target test_fuzz fuzzer fxfarm_routines",
         "ctest --preset asan": "ctest --preset asan --tests-regex fuzz",
         "corpus/ -max_total_time=600": f"{tmp_path} -max_total_time=10 2>&1",
     }
