@@ -50,11 +50,21 @@ def special_values(dtype):
 def test_arithmetic_on_infinities_signed_zeros_and_denormals_is_exact(dtype):
     def f(x, y):
         binary = x + y, x - y, x * y, x / y, torch.copysign(x, y.nan_to_num()), x == y, x <= y
-        unary = -x, x.abs(), x.floor(), x.ceil(), x.round(), x.trunc(), x.sqrt(), x.isinf(), x.double()
+        unary = -x, x.abs(), x.floor(), x.ceil(), x.round(), x.trunc(), x.isinf(), x.double()
         return *binary, *unary, x + 0, x * 1, x * 0, 0 - x, x - x, x / x
 
     values = special_values(dtype)
     assert_like_eager(f, values[:, None].clone(), values, exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.float16], ids=str)
+def test_square_roots_are_correctly_rounded(dtype):
+    """Eager's are no reference: on Intel's processors, its math library misses by one place now and then."""
+    x = torch.cat([special_values(dtype), torch.rand(1000).to(dtype)])
+    roots = [math.sqrt(value) if value >= 0 else math.nan for value in x.tolist()]
+    expected, actual = torch.tensor(roots, dtype=torch.float64).to(dtype), compile_afresh(lambda x: x.sqrt())(x)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(actual[x == 0].signbit(), x[x == 0].signbit())
 
 
 def test_functions_of_special_values():
