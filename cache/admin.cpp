@@ -115,7 +115,7 @@ messages::Explanation explain_key(const Records& records, const Keys& keys) {
 }  // namespace
 
 std::string full_key(const Records& records, std::string_view start) {
-  const std::string wanted = ir::lower_case(std::string(start));
+  std::string wanted = ir::lower_case(std::string(start));
   if (wanted.empty() || wanted.size() > 2 * messages::digest_bytes ||
       wanted.find_first_not_of("0123456789abcdef") != wanted.npos) {
     throw ir::Error(ir::ErrorKind::usage, fmt::format("'{}' is no key: a key is up to 64 hex digits", start));
