@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <fmt/os.h>
 
+#include "kernels/products/routines.hpp"
 #include "kernels/products/routines/attention.hpp"
 #include "kernels/products/routines/multiply.hpp"
 #include "kernels/products/routines/packing.hpp"
@@ -46,6 +47,10 @@ std::span<const BuiltRoutine> built_routines() {{
 }
 
 }  // namespace
+
+// Never called here, but the linker may take its caller from the library for the sake of an inline function.
+std::span<const BuiltRoutine> built_routines() { return {}; }
+
 }  // namespace fxfarm::kernels::products
 
 int main(int count, char** arguments) try {
