@@ -87,6 +87,6 @@ def test_the_sanitizers_and_the_fuzzer(tmp_path):
 @pytest.mark.slow
 def test_the_benchmark(tmp_path):
     flags = f"--parts inference training --models 'small mlp' --chart {tmp_path}/speed.svg"
-    output = run_in_shell("docs/performance.md", "bench/speed", {"bench/speed": f"bench/speed {flags}"})
+    output = run_in_shell("docs/performance.md", "bench/speed", {"'fxfarm frozen'": f"'fxfarm frozen' {flags}"})
     assert len(re.findall(r"speed-up +\| +inductor \|.* fxfarm ", output)) == 2
     assert "small mlp" in (tmp_path / "speed.svg").read_text()
