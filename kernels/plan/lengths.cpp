@@ -13,7 +13,7 @@ std::optional<ir::Kernel> for_any_length(const ir::Kernel& kernel) {
   if (kernel.product || kernel.nests.size() != 1 || kernel.nests[0].loops.size() != 1) return std::nullopt;
   const ir::Loop& loop = kernel.nests[0].loops[0];
   const auto is_flat = [&](const ir::Instr& instr) {
-    if (instr.kind != ir::InstrKind::load && instr.kind != ir::InstrKind::store) return true;
+    if (!is_access(instr)) return true;
     const ir::Expr& elements = kernel.buffers[instr.buffer].elements;
     return instr.index == 0 ? elements == 1 : instr.index == ir::Expr::loop(0) && elements == loop.extent;
   };
