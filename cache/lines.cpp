@@ -69,12 +69,18 @@ Lines::Claim Lines::try_claim(const Records& records, const Lookup& lookup, bool
   };
   Store& store = records.store();
   const std::string lease = lease_name(records, lookup);
-  if (!store.is_leased(lease)) try_to_write([&] { claim.leased = store.acquire(lease, lookup.asker.job, lease_life); });
-  const bool held_by_another = !claim.leased && !insist && store.is_leased(lease);
+  // Asked only once: a lease that ended between two answers would let this job compile without it.
+  bool held_by_another = store.is_leased(lease);
+  if (!held_by_another) {
+    try_to_write([&] {
+      claim.leased = store.acquire(lease, lookup.asker.job, lease_life);
+      held_by_another = !claim.leased;
+    });
+  }
   // After the lease, since a holder stores its entry before it lets go.
   Search search = find_outcome(records, lookup);
   claim.outcome = std::move(search.outcome);
-  if (claim.outcome || held_by_another) return claim;
+  if (claim.outcome || (held_by_another && !insist)) return claim;
 
   const Diagnosis diagnosis = diagnose(records, lookup, std::move(search.obstacle));
   claim.miss = diagnosis.miss;

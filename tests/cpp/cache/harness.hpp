@@ -70,6 +70,40 @@ class TestStore {
   cache::Settings settings;
 };
 
+/// Lets a test act after each question about a lease, as another coordinator might.
+class WatchedStore final : public cache::Store {
+ public:
+  WatchedStore(std::unique_ptr<Store> real, std::function<void()> after_question)
+      : real_(std::move(real)), after_question_(std::move(after_question)) {}
+
+  std::string location() const override { return real_->location(); }
+  std::vector<std::optional<std::string>> get(const std::vector<std::string>& names, cache::Use use) override {
+    return real_->get(names, use);
+  }
+  void touch(const std::vector<std::string>& names) override { real_->touch(names); }
+  void put(const std::vector<Record>& records) override { real_->put(records); }
+  void remove(const std::vector<std::string>& names) override { real_->remove(names); }
+  std::vector<Listed> list(const std::string& prefix) override { return real_->list(prefix); }
+  void add(const std::string& name, std::int64_t amount) override { real_->add(name, amount); }
+  void trim() override { real_->trim(); }
+  bool acquire(const std::string& name, const std::string& holder, std::chrono::milliseconds life) override {
+    return watched(real_->acquire(name, holder, life));
+  }
+  void renew(const std::string& name, const std::string& holder, std::chrono::milliseconds life) override {
+    real_->renew(name, holder, life);
+  }
+  bool is_leased(const std::string& name) override { return watched(real_->is_leased(name)); }
+
+ private:
+  bool watched(bool answer) const {
+    after_question_();
+    return answer;
+  }
+
+  std::unique_ptr<Store> real_;
+  std::function<void()> after_question_;
+};
+
 /// Runs nothing until `settle`.
 class ManualExecutor final : public cache::Executor {
  public:

@@ -286,6 +286,20 @@ TEST_CASE_METHOD(Farm, "a waiter takes over from a holder that is lost") {
   CHECK(holder.reply->artifact == next.reply->artifact);
 }
 
+TEST_CASE_METHOD(Farm, "a lease that ends at any moment of a claim has one successor") {
+  cache::Store& store = *first.store->store;
+  const std::string lease = records().name(cache::Kind::lease, key_of(request_of()).digest);
+  REQUIRE(store.acquire(lease, "another", 50s));
+  int calls_left = GENERATE(1, 2, 3);
+  second.store->store = std::make_unique<WatchedStore>(std::move(second.store->store), [&] {
+    if (--calls_left == 0) store.renew(lease, "another", 0ms);
+  });
+  const Client& successor = start_on_second({.slow_trace = true});
+  for (int tick = 0; tick < 3; ++tick) second.pass(50ms);
+  CHECK_FALSE(successor.steps.empty());
+  CHECK(start().steps.empty());
+}
+
 TEST_CASE_METHOD(Farm, "a holder renews its lease") {
   start(request_of(), {.slow_trace = true});
   const std::string lease = records().name(cache::Kind::lease, key_of(request_of()).digest);
