@@ -4,6 +4,11 @@ fxfarm_folder(cli USES actors PRIVATE PkgConfig::HTTPLIB PkgConfig::TOML)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS FXFARM_VERSION="${PROJECT_VERSION}")
 
 add_executable(fxfarm main.cpp)
+# Graphs are many small blocks, and the C library's allocator takes a quarter of a large compile. Sanitizers bring theirs.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  find_library(MIMALLOC mimalloc REQUIRED)
+  target_link_libraries(fxfarm PRIVATE ${MIMALLOC})
+endif()
 # Plug-ins call into ir and passes, so the program holds and exports all of both.
 target_link_libraries(fxfarm PRIVATE fxfarm_cli)
 set_target_properties(fxfarm PROPERTIES ENABLE_EXPORTS ON LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,fxfarm_ir,fxfarm_passes")
