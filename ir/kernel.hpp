@@ -66,6 +66,15 @@ struct Nest {
   FXFARM_FIELDS(Nest, loops, body);
 };
 
+/// An integer scalar argument that takes one of a few values, all known when the kernel is built.
+struct KnownScalar {
+  std::int32_t number = 0;
+  Range range;
+  /// The value that the code is tuned for.
+  std::int64_t typical = 0;
+  FXFARM_FIELDS(KnownScalar, number, range, typical);
+};
+
 struct Kernel {
   std::vector<KernelBuffer> buffers;
   /// The number of 64-bit scalar arguments.
@@ -77,7 +86,8 @@ struct Kernel {
   /// With a product, the nests are its epilogues. With attention there are none.
   std::optional<Product> product;
   std::optional<Attention> attention;
-  FXFARM_FIELDS(Kernel, buffers, scalars, nests, parallel, product, attention);
+  std::vector<KnownScalar> known_scalars;
+  FXFARM_FIELDS(Kernel, buffers, scalars, nests, parallel, product, attention, known_scalars);
 };
 
 }  // namespace fxfarm::ir

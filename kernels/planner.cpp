@@ -11,7 +11,6 @@
 #include "kernels/lowering/tidy.hpp"
 #include "kernels/plan/catalogue.hpp"
 #include "kernels/plan/in_place.hpp"
-#include "kernels/plan/lengths.hpp"
 #include "kernels/plan/memory.hpp"
 #include "kernels/products/merge.hpp"
 #include "kernels/products/select.hpp"
@@ -66,7 +65,6 @@ ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catal
   Draft draft = draft_plan(graph, sizes, [&](const ir::Graph& region) { return plan_graph(region, sizes, catalogue); });
   products::merge(draft);
   update_in_place(draft, mutations);
-  share_across_lengths(draft);
   catalogue.add(draft);
   plan_memory(draft.plan, sizes);
   return std::move(draft.plan);

@@ -23,6 +23,22 @@ LLVMValueRef load_parameter_member(const Builder::State& state, KernelParameter 
   return LLVMBuildLoad2(ir, type, LLVMBuildGEP2(ir, state.integer_type(8), base, &bytes, 1, ""), "");
 }
 
+LLVMValueRef add_constant(const Builder::State& state, LLVMValueRef contents, const std::string& name) {
+  LLVMValueRef global = LLVMAddGlobal(state.module, LLVMTypeOf(contents), name.c_str());
+  LLVMSetInitializer(global, contents);
+  LLVMSetGlobalConstant(global, 1);
+  LLVMSetLinkage(global, LLVMPrivateLinkage);
+  return global;
+}
+
+LLVMValueRef zeros(const Builder::State& state, int bytes) {
+  const std::string name = "zeros" + std::to_string(bytes);
+  if (LLVMValueRef known = LLVMGetNamedGlobal(state.module, name.c_str())) return known;
+  LLVMValueRef global = add_constant(state, LLVMConstNull(LLVMArrayType2(state.integer_type(8), bytes)), name);
+  LLVMSetAlignment(global, ir::cache_line);
+  return global;
+}
+
 void add_attribute(const Builder::State& state, std::string_view name, std::string_view value) {
   LLVMAddAttributeAtIndex(
       state.current.handle, LLVMAttributeFunctionIndex,
@@ -76,7 +92,7 @@ LLVMTypeRef Builder::State::llvm_type(Type type) const {
 }
 
 void Builder::State::start_function(const std::string& name, LLVMTypeRef type) {
-  current.handle = LLVMAddFunction(module, name.c_str(), type);
+  current = {.handle = LLVMAddFunction(module, name.c_str(), type)};
   add_attribute(*this, "nounwind");
   add_attribute(*this, "no-builtins", "");
   // Left alone, LLVM splits 512-bit vectors in two.
@@ -119,6 +135,11 @@ Builder::~Builder() = default;
 
 ir::Bytes Builder::object() {
   LLVMBuildRet(state_->ir, LLVMBuildLoad2(state_->ir, state_->integer_type(32), state_->status, ""));
+  // An entry that only hands its work on is much of a kernel's code, and next to none of its time.
+  if (state_->current.delegates && !state_->current.has_loop) {
+    add_attribute(*state_, "optnone");
+    add_attribute(*state_, "noinline");
+  }
   return {run_backend(state_->module, target_)};
 }
 
@@ -131,9 +152,11 @@ Value Builder::buffer(int index, DType dtype) {
 }
 
 Value Builder::scalar(int index) {
-  return {*this,
-          load_parameter_member(*state_, scalars_parameter, index * sizeof(std::int64_t), state_->integer_type(64)),
-          {DType::int64}};
+  LLVMValueRef& loaded = state_->scalars[index];
+  if (loaded == nullptr) {
+    loaded = load_parameter_member(*state_, scalars_parameter, index * sizeof(std::int64_t), state_->integer_type(64));
+  }
+  return {*this, loaded, {DType::int64}};
 }
 
 Value Builder::threads() {
@@ -193,11 +216,7 @@ Value Builder::table(DType dtype, const Values& literals) {
   std::vector<LLVMValueRef> elements;
   for (const Value& literal : literals) elements.push_back(constant(literal, dtype).handle());
   LLVMValueRef contents = LLVMConstArray2(state_->llvm_type({dtype}), elements.data(), elements.size());
-  LLVMValueRef global = LLVMAddGlobal(state_->module, LLVMTypeOf(contents), "table");
-  LLVMSetInitializer(global, contents);
-  LLVMSetGlobalConstant(global, 1);
-  LLVMSetLinkage(global, LLVMPrivateLinkage);
-  return {*this, global, {dtype, 1, true}};
+  return {*this, add_constant(*state_, contents, "table"), {dtype, 1, true}};
 }
 
 Value Builder::load(const Value& pointer, int lanes, const Value& mask) {
@@ -205,10 +224,16 @@ Value Builder::load(const Value& pointer, int lanes, const Value& mask) {
   const bool gathers = pointer.lanes() > 1;
   if (gathers) lanes = pointer.lanes();
   if (pointer.dtype() == DType::bool_) return ne(load(reinterpret(pointer, DType::uint8), lanes, mask), 0);
-  if (!mask.is_none() && mask.lanes() == 1 && (lanes == 1 || mask.constant() || !has_masks(pointer.dtype()))) {
+  if (!mask.is_none() && mask.lanes() == 1 && (lanes == 1 || mask.constant() || gathers)) {
     return branch(
         mask, [&] { return Values{load(pointer, lanes)}; },
         [&] { return Values{constant(0, pointer.dtype(), lanes)}; })[0];
+  }
+  if (!mask.is_none() && mask.lanes() == 1) {
+    // Choosing an address is cheaper than making a mask, and keeps the loop in one block.
+    LLVMValueRef nothing = zeros(*state_, lanes * ir::byte_size(pointer.dtype()));
+    return load({*this, LLVMBuildSelect(state_->ir, mask.handle(), pointer.handle(), nothing, ""), pointer.type()},
+                lanes);
   }
   const Type type{pointer.dtype(), lanes};
   LLVMTypeRef loaded = state_->llvm_type(type);

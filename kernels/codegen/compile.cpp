@@ -32,7 +32,7 @@ void check_scalars(const ir::Kernel& kernel) {
   }
 }
 
-void emit_split(Builder& b, const Split& split, Values buffers) {
+void emit_split(Builder& b, const Split& split, std::span<const ir::KnownScalar> known, Values buffers) {
   const std::span temporaries = std::span(split.buffers).subspan(buffers.size());
   Values offsets{b.constant(0)};
   for (const ir::KernelBuffer& buffer : temporaries) {
@@ -44,7 +44,7 @@ void emit_split(Builder& b, const Split& split, Values buffers) {
     buffers.push_back(reinterpret(memory + offsets[k], temporaries[k].dtype));
   }
   for (const ir::Nest& nest : split.nests) {
-    const Dataflow flow(split.buffers, nest.loops, nest.body);
+    const Dataflow flow(split.buffers, nest, known);
     emit_nest(b, flow, schedule_nest(flow, b.target()), buffers, true);
   }
 }
@@ -53,10 +53,10 @@ void emit_nests(Builder& b, const ir::Kernel& kernel) {
   Values buffers;
   for (int k = 0; k < std::ssize(kernel.buffers); ++k) buffers.push_back(b.buffer(k, kernel.buffers[k].dtype));
   for (const ir::Nest& nest : kernel.nests) {
-    const Dataflow flow(kernel.buffers, nest.loops, nest.body);
+    const Dataflow flow(kernel.buffers, nest, kernel.known_scalars);
     const Schedule schedule = schedule_nest(flow, b.target());
     if (const auto split = kernel.parallel ? split_reductions(flow, schedule) : std::nullopt) {
-      emit_split(b, *split, buffers);
+      emit_split(b, *split, kernel.known_scalars, buffers);
     } else {
       emit_nest(b, flow, schedule, buffers, kernel.parallel);
     }

@@ -178,6 +178,7 @@ Values Builder::loop(const Value& begin, const Value& end, const Value& step, co
   if (runs.constant() == 0) return initial;
   if (runs.constant() && step.constant() && (first + step < end).constant() == 0) return body(first, initial);
 
+  state_->current.has_loop = true;
   LLVMBasicBlockRef turn = state_->new_block();
   LLVMBasicBlockRef done = state_->new_block();
   const Edge skipped = leave(*this, initial);
@@ -213,6 +214,7 @@ void Builder::loop(const Value& begin, const Value& end, const Value& step,
 
 Values Builder::repeat(const Values& carried, const std::function<Value(const Values&)>& condition,
                        const std::function<Values(const Values&)>& body) {
+  state_->current.has_loop = true;
   LLVMBasicBlockRef test = state_->new_block();
   LLVMBasicBlockRef turn = state_->new_block();
   LLVMBasicBlockRef done = state_->new_block();
@@ -266,6 +268,7 @@ Values Builder::unless_rare(const Value& condition, const Values& usual, const s
 void Builder::parallel_for(const Value& count, const Value& grain,
                            const std::function<void(const Value& begin, const Value& end)>& body) {
   State& state = *state_;
+  state.current.delegates = true;
   LLVMTypeRef nothing = LLVMVoidTypeInContext(state.context);
   LLVMTypeRef index = state.integer_type(64);
   std::array body_parameters{index, index, state.pointer_type()};
@@ -322,6 +325,7 @@ void Builder::invoke(const Value& closure, const Value& arguments) {
 
 void Builder::call_routine(const std::string& symbol, const Value& arguments) {
   State& state = *state_;
+  state.current.delegates = true;
   LLVMTypeRef type = LLVMGlobalGetValueType(state.kernel.handle);
   LLVMValueRef routine = LLVMGetNamedFunction(state.module, symbol.c_str());
   if (routine == nullptr) {

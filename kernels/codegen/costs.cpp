@@ -90,7 +90,7 @@ double runs(const Dataflow& flow, const Vectors& vectors, LoopSet loops) {
 }  // namespace
 
 std::int64_t likely_extent(const Dataflow& flow, int loop) {
-  const std::int64_t upper = flow.range(flow.loops()[loop].extent).upper;
+  const std::int64_t upper = flow.typical_range(flow.loops()[loop].extent).upper;
   return upper == INT64_MAX ? guessed_extent : std::max<std::int64_t>(upper, 1);
 }
 

@@ -17,7 +17,7 @@ struct Vectors {
   std::optional<int> tile_loop;
 };
 
-/// A loop's extent or, if it is symbolic, a guess.
+/// A loop's typical extent or, if nothing is known of it, a guess.
 std::int64_t likely_extent(const Dataflow& flow, int loop);
 double likely_points(const Dataflow& flow, LoopSet loops);
 

@@ -74,16 +74,16 @@ Instrs filtered(const Instrs& instrs, const std::function<bool(int)>& keep) {
   return found;
 }
 
-Dataflow::Dataflow(std::span<const ir::KernelBuffer> buffers, std::span<const ir::Loop> loops,
-                   std::span<const Instr> body)
-    : buffers_(buffers), loops_(loops), body_(body) {
-  if (loops.size() > most_loops) throw ir::Error(ir::ErrorKind::limit, "a kernel has too many nested loops");
-  for (int k = 0; k < std::ssize(loops); ++k) (loops[k].reduction ? reductions_ : parallel_) |= only(k);
+Dataflow::Dataflow(std::span<const ir::KernelBuffer> buffers, const ir::Nest& nest,
+                   std::span<const ir::KnownScalar> known)
+    : buffers_(buffers), loops_(nest.loops), body_(nest.body), known_(known) {
+  if (loops_.size() > most_loops) throw ir::Error(ir::ErrorKind::limit, "a kernel has too many nested loops");
+  for (int k = 0; k < std::ssize(loops_); ++k) (loops_[k].reduction ? reductions_ : parallel_) |= only(k);
   for (int k = 0; k < size(); ++k) {
-    if (const char* fault = fault_of(body[k], body.first(k), buffers, loops.size())) {
+    if (const char* fault = fault_of(body_[k], body_.first(k), buffers, loops_.size())) {
       throw ir::Error(ir::ErrorKind::invalid, "instruction " + std::to_string(k) + " of a kernel " + fault);
     }
-    facts_.push_back(derive(body[k]));
+    facts_.push_back(derive(body_[k]));
   }
 }
 
@@ -148,13 +148,22 @@ std::optional<Expr> Dataflow::stride(const Expr& index, int loop) const {
   return total;
 }
 
-ir::Range Dataflow::range(const Expr& expr) const {
+std::optional<std::int64_t> Dataflow::typical_value(const Expr& expr) const {
+  const auto [lower, upper] = typical_range(expr);
+  return lower == upper ? std::optional(lower) : std::nullopt;
+}
+
+ir::Range Dataflow::range(const Expr& expr, bool typical) const {
   const auto below = [&](const Expr& bound) {
-    const std::int64_t upper = range(bound).upper;
+    const std::int64_t upper = range(bound, typical).upper;
     return ir::Range{0, upper == INT64_MAX ? upper : std::max<std::int64_t>(upper, 1) - 1};
   };
   return ir::range_of(expr, [&](const Expr& leaf) {
     if (leaf.fn() == Fn::loop) return below(loops_[leaf.value()].extent);
+    if (leaf.fn() == Fn::symbol) {
+      const auto known = std::ranges::find(known_, leaf.value(), &ir::KnownScalar::number);
+      if (known != known_.end()) return typical ? ir::Range{known->typical, known->typical} : known->range;
+    }
     const bool checked = leaf.fn() == Fn::loaded && body_[leaf.value()].kind == InstrKind::check;
     return checked ? below(body_[leaf.value()].index) : ir::Range{};
   });

@@ -21,9 +21,10 @@ using Instrs = std::vector<int>;
 
 class Dataflow {
  public:
-  /// Keeps the spans. Throws an `invalid` error for a body that breaks the rules of `ir::Instr`.
+  /// Refers to its arguments. Throws an `invalid` error for a body that breaks the rules of `ir::Instr`.
   /// An extent may depend on earlier parallel loops.
-  Dataflow(std::span<const ir::KernelBuffer> buffers, std::span<const ir::Loop> loops, std::span<const ir::Instr> body);
+  Dataflow(std::span<const ir::KernelBuffer> buffers, const ir::Nest& nest,
+           std::span<const ir::KnownScalar> known = {});
 
   int size() const { return static_cast<int>(body_.size()); }
   const ir::Instr& operator[](int k) const { return body_[k]; }
@@ -45,7 +46,11 @@ class Dataflow {
 
   /// How much `index` grows with each turn of `loop`, if that is the same for all turns.
   std::optional<ir::Expr> stride(const ir::Expr& index, int loop) const;
-  ir::Range range(const ir::Expr& expr) const;
+  ir::Range range(const ir::Expr& expr) const { return range(expr, false); }
+  /// The same if each known scalar has its typical value. It is for tuning, since they may have others.
+  ir::Range typical_range(const ir::Expr& expr) const { return range(expr, true); }
+  /// Nothing if it depends on a loop, or on a size of which nothing is known.
+  std::optional<std::int64_t> typical_value(const ir::Expr& expr) const;
 
  private:
   struct Facts {
@@ -55,10 +60,12 @@ class Dataflow {
   };
 
   Facts derive(const ir::Instr& instr) const;
+  ir::Range range(const ir::Expr& expr, bool typical) const;
 
   std::span<const ir::KernelBuffer> buffers_;
   std::span<const ir::Loop> loops_;
   std::span<const ir::Instr> body_;
+  std::span<const ir::KnownScalar> known_;
   LoopSet parallel_ = 0;
   LoopSet reductions_ = 0;
   std::vector<Facts> facts_;

@@ -15,12 +15,15 @@ using ir::Expr;
 using ir::Fn;
 using ir::InstrKind;
 
+bool has_leaf(const Expr& expr, Fn fn) {
+  return expr.fn() == fn || std::ranges::any_of(expr.operands(), [&](const Expr& part) { return has_leaf(part, fn); });
+}
+
 /// Whether the access can run though its buffer has no element. A failed `check` yields 0 whatever the size, and an
 /// access is moved out of a reduction loop that may turn out to be empty.
 bool may_meet_empty_buffer(const Dataflow& flow, int k) {
   if (flow.range(flow.buffers()[flow[k].buffer].elements).lower > 0) return false;
-  bool may = false;
-  ir::each_leaf(flow[k].index, [&](const Expr& leaf) { may = may || leaf.fn() == Fn::loaded; });
+  bool may = has_leaf(flow[k].index, Fn::loaded);
   for (int loop = 0; loop < std::ssize(flow.loops()); ++loop) {
     const bool outside = (flow.reduction_loops() & ~flow.varies(k) & only(loop)) != 0;
     may = may || (flow[k].kind == InstrKind::load && outside && flow.range(flow.loops()[loop].extent).lower <= 0);
@@ -39,7 +42,10 @@ Scope Scope::at(int loop, const Value& index) const {
   Scope inner = *this;
   inner.position_.loops[loop] = b_->constant(index);
   // Entering a loop again looks at another turn, such as the next one. Only addresses are valid there.
-  if ((entered_ & only(loop)) != 0) inner.divisions_.clear();
+  if ((entered_ & only(loop)) != 0) {
+    inner.divisions_.clear();
+    inner.addresses_.clear();
+  }
   inner.entered_ |= only(loop);
   return inner;
 }
@@ -60,6 +66,7 @@ void Scope::advance(const Instrs& wanted) {
       values_[k] = emit(k);
     } else {
       hoist_divisions((*flow_)[k].index);
+      if (is_access((*flow_)[k])) hoist_address(k);
     }
   }
 }
@@ -74,7 +81,7 @@ bool Scope::differs_by_lane(LoopSet varies) const {
   return position_.lanes > 1 && (varies & only(position_.vector_loop)) != 0;
 }
 
-/// LLVM moves the rest of an index out of loops, but not what might trap.
+/// LLVM does not move out of a loop what might trap.
 void Scope::hoist_divisions(const Expr& expr) {
   if (divisions_.contains(expr)) return;
   if ((expr.fn() == Fn::floordiv || expr.fn() == Fn::mod) && is_ready(expr)) {
@@ -83,6 +90,26 @@ void Scope::hoist_divisions(const Expr& expr) {
     return;
   }
   for (const Expr& operand : expr.operands()) hoist_divisions(operand);
+}
+
+/// Nor does it always move the products of strides that are not constants.
+void Scope::hoist_address(int k) {
+  if (!has_leaf((*flow_)[k].index, Fn::symbol)) return;
+  auto [pointer, rest] = partial_address(k);
+  std::vector<Expr> later;
+  for (const Expr& term : ir::terms_of(rest)) {
+    if (term.is_constant() || has_leaf(term, Fn::loaded) || !is_ready(term) || differs_by_lane(flow_->varies(term))) {
+      later.push_back(term);
+    } else {
+      pointer = pointer + scalar(term);
+    }
+  }
+  addresses_[k] = {pointer, later.empty() ? 0 : Expr::apply(Fn::add, std::move(later))};
+}
+
+Scope::PartialAddress Scope::partial_address(int k) const {
+  const auto found = addresses_.find(k);
+  return found != addresses_.end() ? found->second : PartialAddress{buffers_[(*flow_)[k].buffer], (*flow_)[k].index};
 }
 
 Value Scope::evaluate(const Expr& expr, int lanes) const {
@@ -105,13 +132,13 @@ Value Scope::in_lanes(const Expr& expr) const { return evaluate(expr, position_.
 Value Scope::scalar(const Expr& expr) const { return convert(evaluate(expr, 1), DType::int64); }
 
 Value Scope::address(int k) const {
+  auto [pointer, rest] = partial_address(k);
   // Outer terms come first, so that the sum of those before each loop is the same in all its turns.
-  std::vector<Expr> terms = ir::terms_of((*flow_)[k].index);
+  std::vector<Expr> terms = ir::terms_of(rest);
   std::ranges::stable_sort(terms, {}, [&](const Expr& term) {
     const LoopSet varies = flow_->varies(term);
     return std::tuple(term.is_constant(), differs_by_lane(varies), varies);
   });
-  Value pointer = buffers_[(*flow_)[k].buffer];
   for (const Expr& term : terms) pointer = pointer + scalar(term);
   return pointer;
 }

@@ -51,10 +51,18 @@ class Scope {
   Value active_lanes(int k) const;
 
  private:
+  /// An access goes to `pointer[rest]`.
+  struct PartialAddress {
+    Value pointer;
+    ir::Expr rest;
+  };
+
   bool is_ready(const ir::Expr& expr) const;
   bool differs_by_lane(LoopSet varies) const;
   Value evaluate(const ir::Expr& expr, int lanes) const;
   void hoist_divisions(const ir::Expr& expr);
+  void hoist_address(int k);
+  PartialAddress partial_address(int k) const;
   Value emit(int k) const;
   Value access_mask(int k) const;
   Value lane_addresses(int k) const;
@@ -69,6 +77,7 @@ class Scope {
   LoopSet entered_ = 0;
   Values values_;
   std::map<ir::Expr, Value> divisions_;
+  std::map<int, PartialAddress> addresses_;
 };
 
 }  // namespace fxfarm::kernels::codegen

@@ -18,6 +18,9 @@ struct Function {
   LLVMValueRef handle = nullptr;
   /// Holds stack slots and loads of arguments, so that they are valid everywhere.
   LLVMBasicBlockRef entry = nullptr;
+  bool has_loop = false;
+  /// It hands work to threads or to a routine.
+  bool delegates = false;
 };
 
 struct Subroutine {
@@ -55,6 +58,8 @@ struct Builder::State {
   Function current;
   /// The kernel's result, in its frame.
   LLVMValueRef status = nullptr;
+  /// Each is loaded once. Copies would reach a closure one by one, where LLVM could no longer tell that they are equal.
+  std::map<int, LLVMValueRef> scalars;
   std::map<std::string, Subroutine> subroutines;
 };
 

@@ -97,7 +97,7 @@ class NestEmitter {
     std::vector<Cut> cuts;
     double pieces = 1;
     for (const int loop : schedule_.parallel_loops) {
-      const std::optional<std::int64_t> turns = flow_.loops()[loop].extent.constant();
+      const std::optional<std::int64_t> turns = flow_.typical_value(flow_.loops()[loop].extent);
       if (turns == 1) continue;
       if (pieces >= enough_pieces) break;
       if (loop == vectors.loop) {
@@ -151,14 +151,15 @@ class NestEmitter {
   void fill_columns(const Scope& scope) {
     const int loop = *schedule_.vectors.loop;
     const int lanes = schedule_.vectors.lanes;
-    const std::int64_t length = likely_extent(flow_, loop);
-    for (const int k : schedule_.columns) columns_[k] = b_.stack(flow_[k].dtype, length + lanes);
-    run_stretch(scope, loop, {{0, length}, lanes, length % lanes != 0}, {}, [&](Scope& inner, const Values&) {
-      inner.advance(flow_.closure(schedule_.columns));
-      for (const auto& [k, column] : columns_)
-        b_.store(column + inner.position().loops[loop], broadcast(inner[k], lanes));
-      return Values{};
-    });
+    const ir::Expr& length = flow_.loops()[loop].extent;
+    for (const int k : schedule_.columns) columns_[k] = b_.stack(flow_[k].dtype, flow_.range(length).upper + lanes);
+    run_stretch(scope, loop, {{0, extent(loop)}, lanes, !is_multiple(length, lanes)}, {},
+                [&](Scope& inner, const Values&) {
+                  inner.advance(flow_.closure(schedule_.columns));
+                  for (const auto& [k, column] : columns_)
+                    b_.store(column + inner.position().loops[loop], broadcast(inner[k], lanes));
+                  return Values{};
+                });
   }
 
   /// Emits what has become possible on entering the vector loop.
@@ -220,7 +221,7 @@ void emit_nest(Builder& b, const Dataflow& flow, const Schedule& schedule, const
 std::optional<double> independent_pieces(const Dataflow& flow, const Schedule& schedule) {
   double pieces = 1;
   for (const int loop : schedule.parallel_loops) {
-    const std::optional<std::int64_t> extent = flow.loops()[loop].extent.constant();
+    const std::optional<std::int64_t> extent = flow.typical_value(flow.loops()[loop].extent);
     if (!extent) return std::nullopt;
     const int turns = loop == schedule.vectors.loop ? parallel_registers(flow, schedule) * schedule.vectors.lanes : 1;
     pieces *= std::ceil(static_cast<double>(*extent) / turns);

@@ -148,11 +148,15 @@ void plan_sweeps(const Dataflow& flow, Schedule& schedule) {
   }
 }
 
+bool has_short_known_extent(const Dataflow& flow, int loop) {
+  const ir::Expr& extent = flow.loops()[loop].extent;
+  return flow.varies(extent) == 0 && flow.range(extent).upper <= longest_column;
+}
+
 void plan_columns(const Dataflow& flow, Schedule& schedule) {
   const std::optional<int> loop = schedule.vectors.loop;
   if (!loop || !schedule.sweeps.empty() || schedule.parallel_loops.empty() || schedule.parallel_loops.back() != *loop ||
-      flow.loops()[*loop].extent.constant().value_or(INT64_MAX) > longest_column ||
-      likely_points(flow, ~only(*loop)) < fewest_rows_for_columns) {
+      !has_short_known_extent(flow, *loop) || likely_points(flow, ~only(*loop)) < fewest_rows_for_columns) {
     return;
   }
   const auto in_column = [&](int k) { return flow.varies(k) == only(*loop); };

@@ -59,7 +59,7 @@ std::optional<Chunks> choose_chunks(const Dataflow& flow, const Schedule& schedu
   const std::int64_t multiple = loop == schedule.vectors.loop ? vector_chunk_multiple : 1;
   const Expr size = ceil_div(ir::max(ceil_div(extent, most_chunks), least), multiple) * multiple;
   const Expr count = ceil_div(extent, size);
-  if (static_cast<double>(count.constant().value_or(most_chunks)) <= std::max(*pieces, 1.0) || *pieces == 0) {
+  if (static_cast<double>(flow.typical_value(count).value_or(most_chunks)) <= std::max(*pieces, 1.0) || *pieces == 0) {
     return std::nullopt;
   }
   return Chunks{loop, size, count};

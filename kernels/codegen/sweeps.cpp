@@ -61,12 +61,10 @@ class SweepEmitter {
 
  private:
   bool is_long() const {
-    const auto symbolic = [&](int loop) { return !flow_.loops()[loop].extent.is_constant(); };
-    if (std::ranges::any_of(schedule_.reduction_loops, symbolic)) return true;
     double turns = 1;
     for (const int loop : schedule_.reduction_loops) {
       const int lanes = loop == schedule_.vectors.loop ? registers_ * schedule_.vectors.lanes : 1;
-      turns *= std::ceil(static_cast<double>(likely_extent(flow_, loop)) / lanes);
+      turns *= std::ceil(static_cast<double>(flow_.range(flow_.loops()[loop].extent).upper) / lanes);
     }
     return turns > 2 * turns_in_block;
   }

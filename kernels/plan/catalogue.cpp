@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/checked.hpp"
+#include "kernels/plan/families.hpp"
 
 namespace fxfarm::kernels {
 
@@ -17,26 +18,38 @@ std::size_t KernelHash::operator()(const ir::Kernel& kernel) const {
   return hash;
 }
 
-std::int32_t Catalogue::number_of(DraftKernel& drafted) {
-  const auto [entry, is_new] = numbers_.try_emplace(drafted.kernel, static_cast<std::int32_t>(numbers_.size()));
+std::int32_t Catalogue::number_of(const ir::Kernel& kernel, const std::string& name) {
+  const auto [entry, is_new] = numbers_.try_emplace(kernel, static_cast<std::int32_t>(numbers_.size()));
   if (!is_new) return entry->second;
-  planned_.artifact.kernels.push_back(
-      {.name = drafted.name, .buffers = drafted.kernel.buffers, .scalars = drafted.kernel.scalars});
+  planned_.artifact.kernels.push_back({.name = name, .buffers = kernel.buffers, .scalars = kernel.scalars});
   planned_.sources.emplace_back();
-  planned_.kernels.push_back(std::move(drafted.kernel));
+  planned_.kernels.push_back(kernel);
   return entry->second;
 }
 
 void Catalogue::add(Draft& draft) {
+  std::unordered_map<ir::Kernel, std::size_t, KernelHash> places;
+  std::vector<ir::Kernel> distinct;
+  std::vector<std::pair<ir::Step*, std::size_t>> users;
   for (ir::Step& step : draft.plan.steps) {
     if (step.kind != ir::StepKind::kernel) continue;
-    DraftKernel& drafted = draft.kernels[step.kernel];
-    step.kernel = number_of(drafted);
-    if (drafted.name != planned_.artifact.kernels[step.kernel].name) step.op = drafted.name;
-    std::vector<std::string>& sources = planned_.sources[step.kernel];
+    const auto [entry, is_new] = places.try_emplace(std::move(draft.kernels[step.kernel].kernel), distinct.size());
+    if (is_new) distinct.push_back(entry->first);
+    users.emplace_back(&step, entry->second);
+  }
+  const std::vector<std::vector<ir::Expr>> scalars = share_across_sizes(distinct);
+
+  std::vector<std::int32_t> numbers;
+  for (const auto& [step, place] : users) {
+    const DraftKernel& drafted = draft.kernels[step->kernel];
+    if (place == numbers.size()) numbers.push_back(number_of(distinct[place], drafted.name));
+    step->kernel = numbers[place];
+    step->scalars.insert(step->scalars.end(), scalars[place].begin(), scalars[place].end());
+    if (drafted.name != planned_.artifact.kernels[step->kernel].name) step->op = drafted.name;
+    std::vector<std::string>& sources = planned_.sources[step->kernel];
     for (const std::string& source : drafted.sources) {
-      const auto place = std::ranges::lower_bound(sources, source);
-      if (place == sources.end() || *place != source) sources.insert(place, source);
+      const auto at = std::ranges::lower_bound(sources, source);
+      if (at == sources.end() || *at != source) sources.insert(at, source);
     }
   }
 }

@@ -16,11 +16,11 @@ class Catalogue {
  public:
   explicit Catalogue(Planned& planned) : planned_(planned) {}
 
-  /// Lists each kernel of the draft that is new, and points the steps at the list.
+  /// Shares the draft's kernels across sizes, lists each that is new, and points the steps at the list.
   void add(Draft& draft);
 
  private:
-  std::int32_t number_of(DraftKernel& drafted);
+  std::int32_t number_of(const ir::Kernel& kernel, const std::string& name);
 
   Planned& planned_;
   std::unordered_map<ir::Kernel, std::int32_t, KernelHash> numbers_;

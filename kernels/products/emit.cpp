@@ -33,7 +33,7 @@ Side side_of(Builder& b, const ir::Factor& factor) {
 /// Runs down the rows for each vector of columns, so that what depends on the column alone is computed once.
 void emit_epilogue(Builder& b, const ir::Kernel& kernel, const ir::Nest& nest, const Block& block) {
   const int lanes = b.lanes(DType::float32);
-  const codegen::Dataflow flow(kernel.buffers, nest.loops, nest.body);
+  const codegen::Dataflow flow(kernel.buffers, nest);
   codegen::Instrs wanted(nest.body.size());
   std::iota(wanted.begin(), wanted.end(), 0);
   Values buffers;

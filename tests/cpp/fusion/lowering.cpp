@@ -124,9 +124,22 @@ TEST_CASE("flat loops that differ only in length share a kernel") {
     %b: float32[100] = aten.mul.Tensor(%y, %rate)
     %c: float32[3, 8] = aten.exp.default(%x) {hints={fuse="false"}}
     return %a, %b, %c })");
-  CHECK(step.work() == Lines{"mul s0", "mul s0", "exp 24"});
+  CHECK(step.work() == Lines{"mul 4*s0", "mul 4*s0", "exp 24"});
   CHECK(step.planned.kernels.size() == 2);
-  CHECK(step.steps(ir::StepKind::kernel)[1].scalars == std::vector<ir::Expr>{100});
+  CHECK(step.steps(ir::StepKind::kernel)[1].scalars == std::vector<ir::Expr>{25});
+}
+
+TEST_CASE("nests that differ only in sizes share a kernel, which is tuned for the largest") {
+  const Compiled sums(R"(graph(%x: float32[100, 32], %y: float32[500, 96], %z: float32[100, 33], %w: float32[20, 96]) {
+    %a: float32[32] = aten.sum.dim_IntList(%x, [0], false, None)
+    %b: float32[96] = aten.sum.dim_IntList(%y, [0], false, None)
+    %c: float32[33] = aten.sum.dim_IntList(%z, [0], false, None)
+    %d: float32[96] = aten.sum.dim_IntList(%w, [0], false, None)
+    return %a, %b, %c, %d })");
+  CHECK(sums.work() == Lines{"sum 32*s0 r4*s1", "sum 32*s0 r4*s1", "sum 33 r100", "sum 96 r20"});
+  CHECK(sums.indices(ir::InstrKind::load) == Lines{"32*s0*i1 + i0"});
+  CHECK(sums.kernel().known_scalars[0] == ir::KnownScalar{.number = 0, .range = {1, 3}, .typical = 3});
+  CHECK(sums.steps(ir::StepKind::kernel)[0].scalars[1] == 25);
 }
 
 TEST_CASE("a copy into a slice needs no tensor with gaps") {
