@@ -14,7 +14,7 @@ using messages::StageResult;
 using messages::StageTask;
 
 /// More batches than workers even out kernels of unequal cost. A batch costs a round trip of well under a millisecond.
-constexpr std::size_t batches_a_worker = 3;
+constexpr std::size_t batches_a_worker = 8;
 /// Other clients get a turn between batches.
 constexpr std::size_t max_batch_kernels = 32;
 
