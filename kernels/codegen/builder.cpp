@@ -282,6 +282,12 @@ Value Builder::stack(DType dtype, std::int64_t elements) {
   return {*this, slot, {dtype, 1, true}};
 }
 
+Value Builder::words(const Values& values) {
+  const Value array = stack(DType::int64, std::ssize(values));
+  for (std::size_t i = 0; i < values.size(); ++i) store(array + i, values[i]);
+  return array;
+}
+
 Value Builder::intrinsic(const std::string& name, Type result, const Values& arguments) {
   require(LLVMLookupIntrinsicID(name.data(), name.size()) != 0, "LLVM knows each intrinsic");
   std::vector<LLVMValueRef> handles;

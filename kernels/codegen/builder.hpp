@@ -67,6 +67,8 @@ class Builder {
   void prefetch(const Value& pointer, Cache level = Cache::first_level);
   /// A pointer to a 64-byte aligned array in the frame of the current function.
   Value stack(DType dtype, std::int64_t elements);
+  /// An array of int64 on the stack that holds `values`.
+  Value words(const Values& values);
 
   using Step = std::function<Values(const Value& index, const Values& carried)>;
   /// `for (index = begin; index < end; index += step)`, on int64 with a positive step. Each turn gets what the turn

@@ -12,6 +12,8 @@ namespace {
 
 /// Not the area of the row buffers: the calling thread needs both at once.
 constexpr int split_scratch_area = 1;
+/// More partial results than these no longer lie in the caches, and are read faster in wide strips.
+constexpr double most_points_in_minor_merge = 1 << 16;
 
 /// A kernel may read only the scalars that it declares, and its sizes may depend on nothing else.
 void check_scalars(const ir::Kernel& kernel) {
@@ -45,7 +47,9 @@ void emit_split(Builder& b, const Split& split, std::span<const ir::KnownScalar>
   }
   for (const ir::Nest& nest : split.nests) {
     const Dataflow flow(split.buffers, nest, known);
-    emit_nest(b, flow, schedule_nest(flow, b.target()), buffers, true);
+    Schedule schedule = schedule_nest(flow, b.target());
+    schedule.minor = merges_chunks(nest) && likely_points(flow, ~LoopSet{0}) <= most_points_in_minor_merge;
+    emit_nest(b, flow, schedule, buffers, true);
   }
 }
 

@@ -39,7 +39,7 @@ bool gains_from_interleaving(const Dataflow& flow, const Schedule& schedule) {
 
 /// The registers in one vector along a parallel loop.
 int parallel_registers(const Dataflow& flow, const Schedule& schedule) {
-  if (!schedule.vectors.loop || flow.loops()[*schedule.vectors.loop].reduction) return 1;
+  if (schedule.minor || !schedule.vectors.loop || flow.loops()[*schedule.vectors.loop].reduction) return 1;
   if (schedule.sweeps.empty()) {
     return gains_from_interleaving(flow, schedule) ? registers_to_fill(flow, schedule.vectors, 4) : 1;
   }

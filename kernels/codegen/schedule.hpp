@@ -34,6 +34,8 @@ struct Schedule {
   Instrs columns;
   /// Without sweeps: the loads and stores for which it fetches ahead.
   Instrs prefetched;
+  /// Its time does not count beside that of its kernel, so it gets the least code.
+  bool minor = false;
   /// Whether each masked vector access is a single instruction.
   bool quick_masks = false;
   /// Of the whole nest, over the number of its points.

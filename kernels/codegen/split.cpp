@@ -240,6 +240,8 @@ class Splitter {
 
 }  // namespace
 
+bool merges_chunks(const ir::Nest& nest) { return nest.loops[chunk_loop].reduction; }
+
 std::optional<Split> split_reductions(const Dataflow& flow, const Schedule& schedule) {
   const std::optional<Chunks> chunks = choose_chunks(flow, schedule);
   if (!chunks) return std::nullopt;

@@ -20,4 +20,7 @@ struct Split {
 /// Gives nothing for a nest that is better left whole.
 std::optional<Split> split_reductions(const Dataflow& flow, const Schedule& schedule);
 
+/// Whether a nest of a `Split` only combines the results of the chunks.
+bool merges_chunks(const ir::Nest& nest);
+
 }  // namespace fxfarm::kernels::codegen

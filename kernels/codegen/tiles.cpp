@@ -23,16 +23,25 @@ DType carrier(DType dtype) {
   }
 }
 
+void emit_transposition(const Lines& from, const Lines& to, int size) {
+  Builder& b = from.first.builder();
+  Values lines;
+  for (int k = 0; k < size; ++k) lines.push_back(b.load(from.first + from.stride * k, size));
+  lines = transpose(lines);
+  for (int k = 0; k < size; ++k) b.store(to.first + to.stride * k, lines[k]);
+}
+
 void transpose_square(const Lines& from, const Lines& to, int size) {
   Builder& b = from.first.builder();
   const DType dtype = carrier(from.first.dtype());
+  if (dtype == DType::float32 && size == b.lanes(dtype)) {
+    return b.call_routine(TransposeSquare::symbol,
+                          b.words({b.address(from.first), from.stride, b.address(to.first), to.stride}));
+  }
   const Values arguments{reinterpret(from.first, dtype), from.stride, reinterpret(to.first, dtype), to.stride};
   const std::string name = "transpose_" + std::string(ir::name_of(dtype)) + "x" + std::to_string(size);
   b.call(name, arguments, [&](const Values& given) {
-    Values lines;
-    for (int k = 0; k < size; ++k) lines.push_back(b.load(given[0] + given[1] * k, size));
-    lines = transpose(lines);
-    for (int k = 0; k < size; ++k) b.store(given[2] + given[3] * k, lines[k]);
+    emit_transposition({given[0], given[1]}, {given[2], given[3]}, size);
     return Values{};
   });
 }
@@ -140,6 +149,11 @@ class TileEmitter {
 };
 
 }  // namespace
+
+void TransposeSquare::define(Builder& b, const Value&) {
+  emit_transposition({b.buffer(0, DType::float32), b.scalar(1)}, {b.buffer(2, DType::float32), b.scalar(3)},
+                     b.lanes(DType::float32));
+}
 
 int rows_at_a_time(const Schedule& schedule) {
   return schedule.prefetched.empty() ? schedule.vectors.lanes : block_side;

@@ -13,4 +13,11 @@ void emit_tiles(const Scope& scope, const Schedule& schedule, const Span& rows, 
 /// The turns of the tile loop that belong together on one thread.
 int rows_at_a_time(const Schedule& schedule);
 
+/// The usual tile, of four-byte elements in whole registers. Its shuffles take longer to compile than most kernels, so
+/// it is one of the routines that are built with fxfarm.
+struct TransposeSquare {
+  static constexpr const char* symbol = "fxfarm_transpose_square";
+  static void define(Builder& b, const Value& words);
+};
+
 }  // namespace fxfarm::kernels::codegen

@@ -77,7 +77,7 @@ void emit_product(Builder& b, const ir::Kernel& kernel) {
     const Part part{shares_left ? right : left, epilogue, beside ? b.buffer(*beside, DType::float32) : Value()};
     parts.push_back(b.address(to_words(b, part)));
   }
-  job.parts = Record::table_of(b, parts);
+  job.parts = b.words(parts);
   if (product.form == ir::ProductForm::depth) return run(b, DotProducts{job});
   run(b, BlockedProduct{job});
 }

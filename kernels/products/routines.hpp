@@ -1,5 +1,5 @@
-// The routines that product and attention kernels call. They take every size at run time, so they are compiled when
-// fxfarm is built, and a kernel costs no more to compile than its epilogue.
+// The routines that products, attention and transpositions call. They take every size at run time, so they are compiled
+// when fxfarm is built, and a product costs no more to compile than its epilogue.
 #pragma once
 
 #include <span>

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <fmt/os.h>
 
+#include "kernels/codegen/tiles.hpp"
 #include "kernels/products/routines.hpp"
 #include "kernels/products/routines/attention.hpp"
 #include "kernels/products/routines/multiply.hpp"
@@ -32,7 +33,7 @@ std::string entries_of() {
 void write_source(const char* path) {
   // Each comes before those that it calls.
   const std::string entries = entries_of<AttentionForward, AttentionBackward, BlockedProduct, DotProducts, Multiply,
-                                         MultiplyPairs, CopyPanels, TransposePanels>();
+                                         MultiplyPairs, CopyPanels, TransposePanels, codegen::TransposeSquare>();
   fmt::output_file(path).print(R"(#include "kernels/products/routines.hpp"
 namespace fxfarm::kernels::products {{
 std::span<const BuiltRoutine> built_routines() {{

@@ -43,7 +43,7 @@ class Tiles {
         steps_(job.depth / grain),
         cache_lines_(job.next.runs * ceil_div(job.next.length, cache_line_floats)),
         vectors_(ceil_div(job.lanes, tiling_.lanes)),
-        wide_tiles_(tiling_.has_wide_tiles && grain == 1 ? count_wide_tiles(vectors_) : b.constant(0)),
+        wide_tiles_(may_be_wide() ? count_wide_tiles(vectors_) : b.constant(0)),
         whole_panels_((vectors_ - wide_tiles_) / panel_vectors) {
     const Value tiles = ceil_div(job.lines, tiling_.tile_lines) * max(whole_panels_, 1);
     pace_ = min(ceil_div(cache_lines_, tiles * ceil_div(steps_, steps_a_turn)), most_prefetches_a_turn);
@@ -59,6 +59,8 @@ class Tiles {
   }
 
  private:
+  bool may_be_wide() const { return tiling_.has_wide_tiles && grain_ == 1; }
+
   /// A few lines times all panels. A last vector that no other tile takes gets one to itself.
   Cursor strip(const Value& first, int height, const Cursor& start) {
     Values lines;
@@ -129,7 +131,7 @@ class Tiles {
     for (const Column& column : columns) {
       const Value row = first_row + (column.packed - columns[0].packed);
       factors.push_back(b_.load(row, tiling_.lanes));
-      if (tiling_.has_wide_tiles && grain_ == 1) b_.prefetch(row + steps_ahead * tiling_.panel_width());
+      if (may_be_wide()) b_.prefetch(row + steps_ahead * tiling_.panel_width());
     }
     for (std::size_t line = 0; line < lines.size(); ++line) {
       const Value word =

@@ -2,12 +2,6 @@
 
 namespace fxfarm::kernels::products {
 
-Value Record::table_of(Builder& b, const Values& words) {
-  const Value table = b.stack(DType::int64, std::ssize(words));
-  for (std::size_t i = 0; i < words.size(); ++i) b.store(table + i, words[i]);
-  return table;
-}
-
 void Record::integer(Value& value) {
   if (!source_.is_none()) value = b_.load(source_ + words_.size());
   words_.push_back(value);

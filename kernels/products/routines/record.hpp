@@ -24,10 +24,7 @@ class Record {
   void tables(std::same_as<Value> auto&... values) { (pointer(values, DType::int64), ...); }
   void records(auto&... members) { (members.fields(*this), ...); }
 
-  Value store() const { return table_of(b_, words_); }
-
-  /// An array of int64 in the current frame.
-  static Value table_of(Builder& b, const Values& words);
+  Value store() const { return b_.words(words_); }
 
  private:
   void integer(Value& value);
@@ -57,7 +54,7 @@ T from_words(Builder& b, const Value& words) {
 /// Calls a routine: a struct of arguments with a `symbol`, and a `define(builder, words)` that emits its body.
 template <class Routine>
 void run(Builder& b, const Routine& arguments) {
-  b.call_routine(Routine::symbol, Record::table_of(b, {b.address(to_words(b, arguments))}));
+  b.call_routine(Routine::symbol, b.words({b.address(to_words(b, arguments))}));
 }
 
 /// In a routine, what its caller gave to `run`.
