@@ -13,6 +13,9 @@ namespace {
 constexpr std::string_view key_prefix = "fxfarm:";
 /// Keys for one step of a scan, which blocks Redis for about a millisecond.
 constexpr std::string_view scan_step = "1000";
+/// Unlike SET NX, it agrees with `is_leased` about a key with no expiry.
+constexpr std::string_view acquire_script =
+    "if redis.call('PTTL', KEYS[1]) <= 0 then return redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end";
 /// An expiry of zero deletes the key.
 constexpr std::string_view renew_script =
     "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end";
@@ -110,7 +113,8 @@ class RedisStore final : public Store {
   void trim() override {}
 
   bool acquire(const std::string& name, const std::string& holder, std::chrono::milliseconds life) override {
-    const RedisReply reply = run_checked({"SET", key_of(name), holder, "NX", "PX", std::to_string(life.count())});
+    const RedisReply reply =
+        run_checked({"EVAL", acquire_script, "1", key_of(name), holder, std::to_string(life.count())});
     return reply.kind != RedisReply::Kind::nil;
   }
 

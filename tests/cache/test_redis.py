@@ -56,6 +56,16 @@ def test_a_malformed_url_stops_the_start():
     assert "bad port" in done.stderr and "s3cret" not in done.stderr
 
 
+def test_a_lease_that_would_never_end_is_taken_over(farm, redis):
+    client = farm.client(farm.serve("--redis", redis.url))
+    lease = "fxfarm:default/lease/" + client.compile(chain_request())["key"]
+    wait_for(lambda: not redis.client.exists(lease))
+    redis.client.flushall()
+    redis.client.set(lease, "nobody")
+    assert twice(client) == ["miss", "hit"]
+    wait_for(lambda: not redis.client.exists(lease))
+
+
 def test_every_key_expires_and_use_renews_it(farm, redis):
     client = farm.client(farm.serve("--redis", redis.url, "--cache-expiry", "2h"))
     store = RedisStore(redis)
