@@ -28,6 +28,12 @@ void check_scalars(const ir::Kernel& kernel) {
     });
   };
   for (const ir::KernelBuffer& buffer : kernel.buffers) check(buffer.elements, true);
+  for (const auto& [number, range, typical] : kernel.known_scalars) {
+    check(ir::Expr::symbol(number), true);
+    if (typical < range.lower || typical > range.upper) {
+      throw ir::Error(ir::ErrorKind::invalid, "the typical value of a kernel's scalar is outside its range");
+    }
+  }
   for (const ir::Nest& nest : kernel.nests) {
     for (const ir::Loop& loop : nest.loops) check(loop.extent, true);
     for (const ir::Instr& instr : nest.body) check(instr.index, false);

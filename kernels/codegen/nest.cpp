@@ -152,7 +152,8 @@ class NestEmitter {
     const int loop = *schedule_.vectors.loop;
     const int lanes = schedule_.vectors.lanes;
     const ir::Expr& length = flow_.loops()[loop].extent;
-    for (const int k : schedule_.columns) columns_[k] = b_.stack(flow_[k].dtype, flow_.range(length).upper + lanes);
+    const std::int64_t longest = std::max<std::int64_t>(flow_.range(length).upper, 0);
+    for (const int k : schedule_.columns) columns_[k] = b_.stack(flow_[k].dtype, longest + lanes);
     run_stretch(scope, loop, {{0, extent(loop)}, lanes, !is_multiple(length, lanes)}, {},
                 [&](Scope& inner, const Values&) {
                   inner.advance(flow_.closure(schedule_.columns));

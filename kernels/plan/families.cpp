@@ -18,6 +18,9 @@ constexpr std::int64_t longest_near_stride = 4;
 /// The lanes of the widest register, and of the most registers that a loop fills at once.
 constexpr std::int64_t register_lanes = 16;
 constexpr std::int64_t turn_lanes = 64;
+/// A reduction whose rows are so few and so long is cut into chunks, for the sake of threads.
+constexpr double few_rows = 64;
+constexpr double long_row = 1 << 15;
 
 using NumberEdit = std::function<Expr(const Expr& number)>;
 
@@ -88,12 +91,22 @@ Expr scalar_for(const Expr& number, std::int64_t place) {
 
 std::int64_t known_extent(const ir::Loop& loop) { return loop.extent.constant().value_or(1); }
 
-/// What a schedule depends on beside the form: which loop is longest, and which leave a part of a vector over.
+double points_of(const ir::Nest& nest, bool reduction) {
+  double points = 1;
+  for (const ir::Loop& loop : nest.loops) {
+    if (loop.reduction == reduction) points *= static_cast<double>(known_extent(loop));
+  }
+  return points;
+}
+
+/// What a schedule depends on beside the form: which loop is longest, whether rows are few and long, and which loops
+/// leave a part of a vector over.
 std::vector<std::int64_t> proportions_of(const ir::Kernel& kernel) {
   std::vector<std::int64_t> proportions;
   for (const ir::Nest& nest : kernel.nests) {
     if (nest.loops.size() < 2) continue;
     proportions.push_back(std::ranges::max_element(nest.loops, {}, known_extent) - nest.loops.begin());
+    proportions.push_back(points_of(nest, false) < few_rows && points_of(nest, true) >= long_row);
     for (int loop = 0; loop < std::ssize(nest.loops); ++loop) {
       proportions.push_back(known_extent(nest.loops[loop]) % register_lanes != 0 && is_walked_closely(nest, loop));
     }
@@ -103,11 +116,7 @@ std::vector<std::int64_t> proportions_of(const ir::Kernel& kernel) {
 
 double points_of(const ir::Kernel& kernel) {
   double total = 0;
-  for (const ir::Nest& nest : kernel.nests) {
-    double points = 1;
-    for (const ir::Loop& loop : nest.loops) points *= static_cast<double>(known_extent(loop));
-    total += points;
-  }
+  for (const ir::Nest& nest : kernel.nests) total += points_of(nest, false) * points_of(nest, true);
   return total;
 }
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from support.eager import assert_like_eager
 from torch import nn
 
@@ -57,6 +58,17 @@ def test_depthwise_blocks_of_many_sizes_in_training(stride):
     together = kernels_of(assert_like_eager(apply, blocks, *images))
     alone = kernels_of(assert_like_eager(apply, blocks[1:2], images[1]))
     assert together <= alone * len(images) * 2 / 3
+
+
+def test_more_layers_need_no_more_kernels():
+    def kernels_for(layers):
+        config = transformers.LlamaConfig(
+            num_hidden_layers=layers, vocab_size=99, hidden_size=32, intermediate_size=48, num_attention_heads=2
+        )
+        model, tokens = transformers.LlamaModel(config), torch.randint(99, (1, 16))
+        return kernels_of(assert_like_eager(lambda model: model(tokens, use_cache=False)[0], model))
+
+    assert kernels_for(6) == kernels_for(2)
 
 
 def test_each_size_checks_indices_against_its_own_table():

@@ -122,6 +122,11 @@ TEST_CASE("a malformed kernel is an error that names the cause") {
   rejects("unknown buffer", [](ir::Kernel&, ir::Instr& load) { load.buffer = 2; });
   rejects("unknown loop", [](ir::Kernel&, ir::Instr& load) { load.index = i1; });
   rejects("scalar argument", [](ir::Kernel&, ir::Instr& load) { load.index = s0; });
+  rejects("scalar argument", [](ir::Kernel& kernel, ir::Instr&) { kernel.known_scalars = {{.number = 0}}; });
+  rejects("outside its range", [](ir::Kernel& kernel, ir::Instr&) {
+    kernel.scalars = 1;
+    kernel.known_scalars = {{.range = {1, 3}, .typical = 4}};
+  });
   rejects("no earlier bool", [](ir::Kernel&, ir::Instr& load) { load.mask = 0; });
   rejects("differs in dtype", [](ir::Kernel&, ir::Instr& load) { load.dtype = DType::int32; });
   rejects("do not support", [](ir::Kernel&, ir::Instr& load) { load.dtype = DType::complex64; });

@@ -142,6 +142,14 @@ TEST_CASE("nests that differ only in sizes share a kernel, which is tuned for th
   CHECK(sums.steps(ir::StepKind::kernel)[0].scalars[1] == 25);
 }
 
+TEST_CASE("a sum of a few long rows keeps a kernel of its own, which threads can share") {
+  CHECK(Compiled(R"(graph(%x: float32[3000, 3001], %y: float32[2, 400001]) {
+    %a: float32[3000] = aten.sum.dim_IntList(%x, [1], false, None)
+    %b: float32[2] = aten.sum.dim_IntList(%y, [1], false, None)
+    return %a, %b })")
+            .work() == Lines{"sum 3000 r3001", "sum 2 r400001"});
+}
+
 TEST_CASE("a copy into a slice needs no tensor with gaps") {
   CHECK(Compiled(R"(graph(%x: float32[4, 8], %new: float32[4, 2]) {
     %part: float32[4, 2]{8, 1} = aten.slice.Tensor(%x, 1, 0, 2, 1)
