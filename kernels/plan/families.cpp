@@ -5,6 +5,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "kernels/codegen/access.hpp"
 #include "kernels/plan/catalogue.hpp"
 
 namespace fxfarm::kernels {
@@ -13,8 +14,6 @@ namespace {
 using ir::Expr;
 using ir::Fn;
 
-/// Code generation loads whole vectors for strides up to this, and gathers for larger or unknown ones.
-constexpr std::int64_t longest_near_stride = 4;
 /// The lanes of the widest register, and of the most registers that a loop fills at once.
 constexpr std::int64_t register_lanes = 16;
 constexpr std::int64_t turn_lanes = 64;
@@ -31,7 +30,10 @@ std::pair<std::int64_t, Expr> factored(const Expr& term) {
   return {term.operands()[0].value(), ir::product(std::span(term.operands()).subspan(1))};
 }
 
-bool is_near(std::int64_t stride) { return stride >= -longest_near_stride && stride <= longest_near_stride; }
+/// Larger strides are gathered, as unknown ones are.
+bool is_near(std::int64_t stride) {
+  return stride >= -codegen::longest_shuffled_stride && stride <= codegen::longest_shuffled_stride;
+}
 
 /// Edits the offset and the long strides of an index or a comparison. Divisors stay, since unknown ones are slow.
 Expr edit_index(const Expr& index, const NumberEdit& edit) {
