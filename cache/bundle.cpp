@@ -13,6 +13,7 @@
 #include "cache/explain.hpp"
 #include "cache/seal.hpp"
 #include "cache/variants.hpp"
+#include "messages/atomic_file.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -30,32 +31,23 @@ constexpr std::string_view last_part = "end";
 /// Leaves the file as it was unless `finish` succeeds.
 class BundleWriter {
  public:
-  explicit BundleWriter(const fs::path& file)
-      : file_(file), partial_(file.string() + ".partial"), out_(partial_, std::ios::binary) {
-    if (!out_) fail(file_, std::strerror(errno));
-  }
-  ~BundleWriter() {
-    std::error_code already_renamed;
-    fs::remove(partial_, already_renamed);
-  }
+  explicit BundleWriter(const fs::path& file) : file_(file) {}
 
   void add(std::string_view kind, const std::string& id, std::string content) {
     const BundledRecord record{std::string(kind), id, {std::move(content)}};
     const std::string sealed = seal(std::to_string(parts_++), messages::encode(record), "");
     const std::uint64_t length = htole64(sealed.size());
-    out_.write(reinterpret_cast<const char*>(&length), sizeof length) << sealed;
+    file_.write({reinterpret_cast<const char*>(&length), sizeof length});
+    file_.write(sealed);
   }
 
   void finish() {
     add(last_part, "", "");
-    out_.close();
-    if (!out_ || std::rename(partial_.c_str(), file_.c_str()) != 0) fail(file_, std::strerror(errno));
+    file_.publish();
   }
 
  private:
-  fs::path file_;
-  fs::path partial_;
-  std::ofstream out_;
+  messages::AtomicFile file_;
   std::int64_t parts_ = 0;
 };
 
@@ -119,7 +111,7 @@ std::string merged_entry(const Records& records, const BundledRecord& record) {
 
 }  // namespace
 
-BundleCounts export_bundle(const Records& records, const std::vector<std::string>& keys, const fs::path& file) {
+BundleCounts export_bundle(const Records& records, const std::vector<std::string>& keys, const fs::path& file) try {
   BundleWriter bundle(file);
   BundleCounts counts;
   for (const std::string& start : keys) {
@@ -143,6 +135,8 @@ BundleCounts export_bundle(const Records& records, const std::vector<std::string
   }
   bundle.finish();
   return counts;
+} catch (const std::system_error& error) {
+  fail(file, error.code().message());
 }
 
 BundleCounts import_bundle(const Records& records, const fs::path& file) {

@@ -8,6 +8,7 @@
 
 #include "cache/stores/files.hpp"
 #include "ir/words.hpp"
+#include "messages/atomic_file.hpp"
 #include "messages/hash.hpp"
 #include "messages/stored.hpp"
 #include "messages/user_files.hpp"
@@ -17,6 +18,7 @@ namespace fxfarm::cache {
 namespace {
 
 namespace fs = std::filesystem;
+using messages::IfPresent;
 
 constexpr std::string_view magic = "FXFC";
 /// Enough to tell a coordinator with another signing key from damage.
@@ -67,7 +69,8 @@ std::optional<std::string> secret_in(std::string bytes) {
 
 void make_secret(const fs::path& file, IfPresent if_present) {
   fs::create_directories(file.parent_path());
-  write_file(file, messages::random_token() + "\n", if_present, fs::perms::owner_read | fs::perms::owner_write);
+  messages::write_file(file, messages::random_token() + "\n", if_present,
+                       fs::perms::owner_read | fs::perms::owner_write);
 }
 
 std::optional<std::string> read_or_make_secret(const fs::path& file) {

@@ -2,14 +2,12 @@
 
 #include <fmt/format.h>
 #include <sodium.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "ir/error.hpp"
 #include "ir/words.hpp"
+#include "messages/atomic_file.hpp"
 #include "messages/hash.hpp"
 #include "messages/toml_file.hpp"
 
@@ -88,16 +86,14 @@ bool create_key_file(const fs::path& file, std::string_view title, const std::ma
 
   std::error_code ignored;
   fs::create_directories(file.parent_path(), ignored);
-  std::string draft = file.string() + ".XXXXXX";
-  const int descriptor = mkstemp(draft.data());
-  if (descriptor < 0) reject(file, std::strerror(errno));
+  fs::perms permissions = fs::perms::owner_read | fs::perms::owner_write;
   // A coordinator that runs as another user than `keygen` must be able to read who is allowed.
-  if (!fields.contains("secret_key")) fchmod(descriptor, S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
-  const bool written = write(descriptor, text.data(), text.size()) == std::ssize(text);
-  const int error = close(descriptor) == 0 && written && link(draft.c_str(), file.c_str()) == 0 ? 0 : errno;
-  unlink(draft.c_str());
-  if (error != 0 && error != EEXIST) reject(file, std::strerror(error));
-  return error == 0;
+  if (!fields.contains("secret_key")) permissions |= fs::perms::group_read | fs::perms::others_read;
+  try {
+    return write_file(file, text, IfPresent::keep, permissions);
+  } catch (const std::system_error& error) {
+    reject(file, error.code().message());
+  }
 }
 
 std::map<std::string, std::string> new_key_pair() {

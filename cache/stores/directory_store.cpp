@@ -7,11 +7,13 @@
 #include "cache/stores/files.hpp"
 #include "cache/stores/store.hpp"
 #include "ir/error.hpp"
+#include "messages/atomic_file.hpp"
 
 namespace fxfarm::cache {
 namespace {
 
 namespace fs = std::filesystem;
+using messages::write_file;
 using Clock = fs::file_time_type::clock;
 
 /// Measuring the store means visiting every file, so it is done once for each such part of the limit that is written.

@@ -6,9 +6,6 @@
 #include <unistd.h>
 
 #include <system_error>
-#include <utility>
-
-#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -23,18 +20,6 @@ struct Descriptor {
     if (number >= 0) ::close(number);
   }
 };
-
-void write_new(const fs::path& path, std::string_view bytes, fs::perms permissions) {
-  Descriptor file{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, static_cast<mode_t>(permissions))};
-  if (file.number < 0) fail();
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(file.number, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail();
-    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
-  }
-  // NFS reports a full disk only here.
-  if (::close(std::exchange(file.number, -1)) != 0) fail();
-}
 
 }  // namespace
 
@@ -51,22 +36,6 @@ std::optional<std::string> read_file(const fs::path& path) {
     if (count > 0) done += static_cast<std::size_t>(count);
   }
   return bytes;
-}
-
-void write_file(const fs::path& path, std::string_view bytes, IfPresent if_present, fs::perms permissions) {
-  const fs::path temporary = path.parent_path() / ("." + messages::random_token());
-  try {
-    write_new(temporary, bytes, permissions);
-    // Some file systems have no hard links. There the last writer wins.
-    if (if_present == IfPresent::keep && (::link(temporary.c_str(), path.c_str()) == 0 || errno == EEXIST)) {
-      ::unlink(temporary.c_str());
-    } else if (::rename(temporary.c_str(), path.c_str()) != 0) {
-      fail();
-    }
-  } catch (const std::system_error&) {
-    ::unlink(temporary.c_str());
-    throw;
-  }
 }
 
 FileLock::FileLock(const fs::path& path) : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {

@@ -1,20 +1,14 @@
-// The few file operations that the cache needs. Each throws `std::system_error`.
+// Reads and locks files that other processes replace and remove. Each throws `std::system_error`.
 #pragma once
 
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <string_view>
 
 namespace fxfarm::cache {
 
 /// Nothing if the file does not exist.
 std::optional<std::string> read_file(const std::filesystem::path& path);
-
-enum class IfPresent { replace, keep };
-/// Readers see the whole file or none: it is written beside its place, under a name that starts with a dot.
-void write_file(const std::filesystem::path& path, std::string_view bytes, IfPresent if_present = IfPresent::replace,
-                std::filesystem::perms permissions = std::filesystem::perms{0666});
 
 /// Excludes other threads and processes. The kernel frees it if its process dies.
 class FileLock {

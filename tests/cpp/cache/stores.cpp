@@ -2,8 +2,10 @@
 #include <fstream>
 
 #include "cache/seal.hpp"
+#include "cache/stores/files.hpp"
 #include "cache/stores/redis_url.hpp"
 #include "harness.hpp"
+#include "messages/atomic_file.hpp"
 
 namespace fxfarm::testing {
 namespace {
@@ -29,6 +31,27 @@ TEST_CASE("a store keeps, lists and removes records") {
   store->remove({"a/entry/1", "a/entry/missing"});
   CHECK_FALSE(get(*store, "a/entry/1"));
   CHECK(get(*store, "ab/entry/1") == "other");
+}
+
+TEST_CASE("writers of one file do not mix their bytes, and one that gives up leaves nothing") {
+  const TemporaryDirectory directory;
+  const std::filesystem::path file = directory.path() / "bundle";
+  {
+    messages::AtomicFile first(file);
+    messages::AtomicFile second(file);
+    const messages::AtomicFile abandoned(file);
+    first.write("the first ");
+    second.write("the second");
+    abandoned.write("never seen");
+    first.write("writer");
+    CHECK_FALSE(std::filesystem::exists(file));
+    CHECK(first.publish(messages::IfPresent::keep));
+    CHECK_FALSE(second.publish(messages::IfPresent::keep));
+  }
+  CHECK(cache::read_file(file) == "the first writer");
+  CHECK(messages::write_file(file, "a later one"));
+  CHECK(cache::read_file(file) == "a later one");
+  CHECK(std::distance(std::filesystem::directory_iterator(directory.path()), {}) == 1);
 }
 
 TEST_CASE("a counter loses no step, and starts again when damaged") {
