@@ -81,29 +81,30 @@ bool comes_and_goes(std::string_view subject) {
   return subject.starts_with("input ") || subject.starts_with("symbol ") || subject.starts_with("pass ");
 }
 
-std::optional<std::string> difference_at(const KeyField& field, const FieldIndex& from, const FieldIndex& to) {
+std::optional<Difference> difference_at(const KeyField& field, const FieldIndex& from, const FieldIndex& to) {
   const std::optional<std::string> before = from.value_at(field);
   const std::optional<std::string> after = to.value_at(field);
   if (before == after) return std::nullopt;
-  if (comes_and_goes(field.subject) && !from.subjects.contains(field.subject)) return field.subject + ": added";
-  if (comes_and_goes(field.subject) && !to.subjects.contains(field.subject)) return field.subject + ": removed";
-  const std::string start = field.subject + ": " + (field.name.empty() ? "" : field.name + " ");
-  if (field.opaque) return start + "changed";
-  return fmt::format("{}{} -> {}", start, shown(before), shown(after));
+  const std::string& subject = field.subject;
+  if (comes_and_goes(subject) && !from.subjects.contains(subject)) return Difference{subject, "", subject + ": added"};
+  if (comes_and_goes(subject) && !to.subjects.contains(subject)) return Difference{subject, "", subject + ": removed"};
+  const std::string start = subject + ": " + (field.name.empty() ? "" : field.name + " ");
+  const std::string change = field.opaque ? "changed" : fmt::format("{} -> {}", shown(before), shown(after));
+  return Difference{subject, field.name, start + change};
 }
 
-Lines field_differences(const Description& from, const Description& to) {
+std::vector<Difference> field_differences(const Description& from, const Description& to) {
   const FieldIndex before(from.fields);
   const FieldIndex after(to.fields);
-  Lines lines;
+  std::vector<Difference> found;
   std::set<std::string> said;
   for (const Description* side : {&to, &from}) {
     for (const KeyField& field : side->fields) {
-      const std::optional<std::string> line = difference_at(field, before, after);
-      if (line && said.insert(*line).second) lines.push_back(*line);
+      std::optional<Difference> difference = difference_at(field, before, after);
+      if (difference && said.insert(difference->line).second) found.push_back(std::move(*difference));
     }
   }
-  return lines;
+  return found;
 }
 
 /// Only the first, since one op that is added or reshaped changes all that follow it.
@@ -121,8 +122,14 @@ std::optional<std::string> op_difference(const std::vector<OpDescription>& from,
   return fmt::format("{}: arguments {} -> {}", start, before->arguments, after->arguments);
 }
 
-bool any_starts_with(const Lines& lines, std::string_view start) {
-  return std::ranges::any_of(lines, [&](const std::string& line) { return line.starts_with(start); });
+bool is_of_the_call(const Difference& difference) {
+  const std::string& subject = difference.subject;
+  return subject.starts_with("input ") || subject.starts_with("symbol ") || subject == "shapes" ||
+         subject == "PyTorch state";
+}
+
+bool adds_or_removes_pass(const Difference& difference) {
+  return difference.is_of_a_pass() && difference.field.empty();
 }
 
 /// "aten.add.Tensor" and "torch.nn.functional.relu" give "add" and "relu".
@@ -140,25 +147,26 @@ Description describe(const Key& key, const ir::Program& program) {
   return description;
 }
 
-std::vector<std::string> differences(const Description& from, const Description& to) {
-  Lines lines = field_differences(from, to);
-  const auto drop = [&](std::string_view start) {
-    std::erase_if(lines, [&](const std::string& line) { return line.starts_with(start); });
+std::vector<Difference> differences(const Description& from, const Description& to) {
+  std::vector<Difference> found = field_differences(from, to);
+  const auto drop = [&](std::string_view subject, std::optional<std::string_view> field = std::nullopt) {
+    std::erase_if(found, [&](const Difference& d) { return d.subject == subject && (!field || d.field == *field); });
   };
   // A digest that changed is worth a line only where nothing more exact accounts for it.
-  if (const std::optional<std::string> op = op_difference(from.ops, to.ops)) {
-    drop("graph: ");
-    lines.push_back(*op);
+  if (std::optional<std::string> op = op_difference(from.ops, to.ops)) {
+    drop("graph");
+    found.push_back({"graph", "ops", std::move(*op)});
   }
-  if (any_starts_with(lines, "input ") || any_starts_with(lines, "symbol ") || any_starts_with(lines, "shapes: ") ||
-      any_starts_with(lines, "PyTorch state: ")) {
-    drop("graph: content");
-  }
-  const auto adds_or_removes_pass = [](const std::string& line) {
-    return line.starts_with("pass ") && (line.ends_with(": added") || line.ends_with(": removed"));
-  };
-  if (std::ranges::any_of(lines, adds_or_removes_pass)) drop("passes: ");
-  if (lines.empty() && from.fields != to.fields) lines.emplace_back("the key's fields are in another order");
+  if (std::ranges::any_of(found, is_of_the_call)) drop("graph", "content");
+  if (std::ranges::any_of(found, adds_or_removes_pass)) drop("passes");
+  if (found.empty() && from.fields != to.fields)
+    found.push_back({"key", "order", "the key's fields are in another order"});
+  return found;
+}
+
+std::vector<std::string> lines_of(std::span<const Difference> differences) {
+  Lines lines;
+  for (const Difference& difference : differences) lines.push_back(difference.line);
   return lines;
 }
 

@@ -25,21 +25,26 @@ std::vector<KeyList> read_families(const Records& records, const std::vector<std
   return lists;
 }
 
+struct Neighbour {
+  std::string key;
+  std::vector<Difference> differences;
+};
+
 /// The member that differs least, and the newest of those.
-std::optional<Explanation> nearest_in(const Records& records, std::span<const KeyList> lists, const std::string& key,
-                                      const Description& description) {
+std::optional<Neighbour> nearest_in(const Records& records, std::span<const KeyList> lists, const std::string& key,
+                                    const Description& description) {
   std::vector<std::string> keys;
   for (const KeyList& list : lists) {
     for (const std::string& other : list.keys) {
       if (other != key && std::ranges::count(keys, other) == 0) keys.push_back(other);
     }
   }
-  std::optional<Explanation> best;
+  std::optional<Neighbour> best;
   const auto descriptions = records.read_all<Description>(Kind::description, keys, Use::inspection);
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (!descriptions[i].content) continue;
-    std::vector<std::string> found = differences(*descriptions[i].content, description);
-    if (!best || found.size() < best->differences.size()) best = {key, "", keys[i], std::move(found)};
+    std::vector<Difference> found = differences(*descriptions[i].content, description);
+    if (!best || found.size() < best->differences.size()) best = {keys[i], std::move(found)};
   }
   return best;
 }
@@ -55,14 +60,15 @@ std::string in_a_line(std::span<const std::string> differences) {
 
 Explained explain(const Records& records, const std::string& key, const Description& description) {
   const std::vector<KeyList> lists = read_families(records, families_of(description.fields));
-  std::optional<Explanation> nearest = nearest_in(records, std::span(lists).first(2), key, description);
+  std::optional<Neighbour> nearest = nearest_in(records, std::span(lists).first(2), key, description);
   if (!nearest) {
     // Other ops on the same inputs are an edit of this program only if nothing else differs, or an early pass does.
     nearest = nearest_in(records, std::span(lists).last(1), key, description);
-    const auto is_not_of_a_pass = [](const std::string& line) { return !line.starts_with("pass"); };
+    const auto is_not_of_a_pass = [](const Difference& difference) { return !difference.is_of_a_pass(); };
     if (nearest && std::ranges::count_if(nearest->differences, is_not_of_a_pass) > 1) nearest.reset();
   }
-  Explanation best = std::move(nearest).value_or(Explanation{.key = key});
+  Explanation best{.key = key};
+  if (nearest) best = {key, "", nearest->key, lines_of(nearest->differences)};
   best.reason = description.cause.value_or(best.nearest ? in_a_line(best.differences) : "no similar graph is stored");
   return {best.nearest ? Cause::changed : Cause::cold, best};
 }

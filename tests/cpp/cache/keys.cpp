@@ -24,7 +24,8 @@ CompileRequest base() {
 
 Lines differences(const CompileRequest& from, const CompileRequest& to) {
   REQUIRE(key_of(from).digest != key_of(to).digest);
-  return cache::differences(cache::describe(key_of(from), from.program), cache::describe(key_of(to), to.program));
+  return cache::lines_of(
+      cache::differences(cache::describe(key_of(from), from.program), cache::describe(key_of(to), to.program)));
 }
 
 Lines after(const Edit& edit) {
