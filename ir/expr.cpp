@@ -308,6 +308,11 @@ std::vector<Expr> terms_of(const Expr& expr) {
   return expr == 0 ? std::vector<Expr>() : std::vector<Expr>{expr};
 }
 
+std::pair<std::int64_t, Expr> factored(const Expr& term) {
+  auto [coefficient, factors] = term_of(term);
+  return {coefficient, expr_of(Term{1, std::move(factors)})};
+}
+
 std::optional<Expr> exact_quotient(const Expr& a, const Expr& b) {
   if (b == 0 || a.is_real() || b.is_real()) return std::nullopt;
   auto [quotient, rest] = divide(a, b);

@@ -87,6 +87,8 @@ Expr product(std::span<const Expr> factors);
 
 /// The summands of a sum; any other expression but zero is its own only summand.
 std::vector<Expr> terms_of(const Expr& expr);
+/// A term as a number times the rest.
+std::pair<std::int64_t, Expr> factored(const Expr& term);
 /// `a / b`, if `b` is one term that divides every term of `a`, or equals `a`.
 std::optional<Expr> exact_quotient(const Expr& a, const Expr& b);
 

@@ -23,13 +23,6 @@ constexpr double long_row = 1 << 15;
 
 using NumberEdit = std::function<Expr(const Expr& number)>;
 
-/// A term as a number times the rest.
-std::pair<std::int64_t, Expr> factored(const Expr& term) {
-  if (term.is_constant()) return {term.value(), 1};
-  if (term.fn() != Fn::mul || !term.operands()[0].is_constant()) return {1, term};
-  return {term.operands()[0].value(), ir::product(std::span(term.operands()).subspan(1))};
-}
-
 /// Larger strides are gathered, as unknown ones are.
 bool is_near(std::int64_t stride) {
   return stride >= -codegen::longest_shuffled_stride && stride <= codegen::longest_shuffled_stride;
@@ -44,7 +37,7 @@ Expr edit_index(const Expr& index, const NumberEdit& edit) {
   }
   std::vector<Expr> terms = ir::terms_of(index);
   for (Expr& term : terms) {
-    const auto [number, rest] = factored(term);
+    const auto [number, rest] = ir::factored(term);
     if (rest == 1 || !is_near(number)) term = edit(number) * rest;
   }
   return terms.empty() ? index : Expr::apply(Fn::add, std::move(terms));
@@ -53,7 +46,7 @@ Expr edit_index(const Expr& index, const NumberEdit& edit) {
 /// Whether vectors could lie along the loop.
 bool is_walked_closely(const ir::Nest& nest, int loop) {
   const auto is_close = [&](const Expr& term) {
-    const auto [stride, rest] = factored(term);
+    const auto [stride, rest] = ir::factored(term);
     return is_near(stride) && rest == Expr::loop(loop);
   };
   return std::ranges::any_of(nest.body, [&](const ir::Instr& instr) {
