@@ -38,14 +38,17 @@ struct Step {
   std::int32_t kernel = 0;
   /// A real expression is passed as a double's bits.
   std::vector<Expr> scalars;
+  /// The kernel waits for the next one, and may run beside it. Only allocations stand between the kernels of such a
+  /// batch, and none of them touches what another writes.
+  bool joins_next = false;
   std::optional<std::int32_t> block;
   /// Bytes into the block; a multiple of `buffer_alignment`.
   std::int64_t offset = 0;
   std::vector<Plan> regions;
   /// Values that no later step needs. Memory is freed once all its views are released too.
   std::vector<ValueId> release;
-  FXFARM_FIELDS(Step, kind, results, operands, op, args, mutates, view, kernel, scalars, block, offset, regions,
-                release);
+  FXFARM_FIELDS(Step, kind, results, operands, op, args, mutates, view, kernel, scalars, joins_next, block, offset,
+                regions, release);
 };
 
 /// The values that a step reads or writes, with repeats.

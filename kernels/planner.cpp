@@ -9,6 +9,7 @@
 #include "kernels/images/windows.hpp"
 #include "kernels/lowering/roles.hpp"
 #include "kernels/lowering/tidy.hpp"
+#include "kernels/plan/batches.hpp"
 #include "kernels/plan/catalogue.hpp"
 #include "kernels/plan/in_place.hpp"
 #include "kernels/plan/memory.hpp"
@@ -65,6 +66,7 @@ ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catal
   Draft draft = draft_plan(graph, sizes, [&](const ir::Graph& region) { return plan_graph(region, sizes, catalogue); });
   products::merge(draft);
   update_in_place(draft, mutations);
+  form_batches(draft);
   catalogue.add(draft);
   plan_memory(draft.plan, sizes);
   return std::move(draft.plan);

@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "runtime/validate.hpp"
+#include "ir/owners.hpp"
 
 namespace fxfarm::runtime {
 namespace {
@@ -76,7 +76,7 @@ std::vector<std::vector<ValueId>> find_drops(const ir::Plan& plan, std::span<con
 }  // namespace
 
 Schedule::Schedule(const ir::Plan& plan) : values(plan.types.size()) {
-  const std::vector<ValueId> owners = memory_owners(plan);
+  const std::vector<ValueId> owners = ir::memory_owners(plan);
   assign_layouts(plan, *this);
   follow_views(plan, owners, values);
   drops = find_drops(plan, owners);

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "ir/error.hpp"
@@ -34,13 +33,6 @@ void within(Where where, Check check) {
   } catch (const ir::Error& error) {
     throw ir::Error(error.kind(), fmt::format("{}: {}", where(), error.what()));
   }
-}
-
-/// The value whose memory the step's results are in, if they have none of their own.
-std::optional<ValueId> viewed_value(const ir::Step& step) {
-  if (step.kind == StepKind::view) return step.operands[0];
-  if (step.kind == StepKind::call && step.view) return step.args[0].value();
-  return std::nullopt;
 }
 
 /// Which symbols have a value.
@@ -104,6 +96,7 @@ class PlanChecker {
       };
       within(where, [&] { check_step(step); });
     }
+    require(!in_batch_, "the last batch of kernels has no end");
     symbols_.check(plan_.outputs);
     for (const ir::Arg& output : plan_.outputs) {
       require(output.is_value() || output.is_number() || output.is_none(), "an output is no value, number or None");
@@ -145,6 +138,7 @@ class PlanChecker {
   void check_step(const ir::Step& step) {
     for (const ValueId id : ir::operands_of(step)) use(id);
     symbols_.check(step.args);
+    check_batch(step);
     switch (step.kind) {
       case StepKind::constant:
         require(step.args.size() == 1 && step.args[0].get<ir::Bytes>() != nullptr, "it needs bytes");
@@ -169,6 +163,16 @@ class PlanChecker {
       use(id);
       values_[id].life = Life::released;
     }
+  }
+
+  /// A kernel that waits holds bare addresses.
+  void check_batch(const ir::Step& step) {
+    if (step.kind == StepKind::kernel) {
+      in_batch_ = step.joins_next;
+    } else {
+      require(!step.joins_next && (!in_batch_ || step.kind == StepKind::allocate), "only kernels form a batch");
+    }
+    require(!in_batch_ || step.release.empty(), "it releases a value while kernels wait");
   }
 
   void define_one(const ir::Step& step, Memory memory) {
@@ -219,6 +223,7 @@ class PlanChecker {
   const ir::Plan& plan_;
   KnownSymbols& symbols_;
   std::vector<State> values_;
+  bool in_batch_ = false;
 };
 
 class ConventionChecker {
@@ -298,16 +303,6 @@ void validate(const ir::Artifact& artifact) {
   within(in("convention"), [&] { convention.check_results(symbols); });
   if (artifact.backward)
     within(in("backward plan"), [&] { PlanChecker(artifact, *artifact.backward, symbols).check(); });
-}
-
-std::vector<ValueId> memory_owners(const ir::Plan& plan) {
-  std::vector<ValueId> owners(plan.types.size());
-  std::iota(owners.begin(), owners.end(), 0);
-  for (const ir::Step& step : plan.steps) {
-    const std::optional<ValueId> viewed = viewed_value(step);
-    for (const ValueId result : step.results) owners[result] = viewed ? owners[*viewed] : result;
-  }
-  return owners;
 }
 
 std::size_t argument_count(const ir::Artifact& artifact) {

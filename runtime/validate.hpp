@@ -10,9 +10,6 @@ namespace fxfarm::runtime {
 /// value and symbol is defined before its use, and no kernel writes to memory that is not the plan's to change.
 void validate(const ir::Artifact& artifact);
 
-/// For each value, the input or fresh tensor whose memory it is in.
-std::vector<ir::ValueId> memory_owners(const ir::Plan& plan);
-
 /// The number of arguments that a caller passes.
 std::size_t argument_count(const ir::Artifact& artifact);
 

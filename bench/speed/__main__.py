@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import models
+import optimizers
 import single_kernels
 from display import Figures, draw_chart, print_table, with_mean
 from peers import COMPILERS
@@ -64,6 +65,7 @@ def run_kernels(caches: Path) -> None:
     try:
         print_table("share of the peak", dict(single_kernels.products()), "{:.0%}")
         print_table("share of a copy's bandwidth", dict(single_kernels.memory_bound()), "{:.0%}")
+        print_table("AdamW, speed-up", dict(optimizers.speed_ups()), "{:.2f}")
     finally:
         stop_farm()
 

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
+
+#include "ir/owners.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -52,8 +53,7 @@ void share_buffer(ir::Kernel& kernel, std::int32_t read, std::int32_t written) {
 class Updater {
  public:
   Updater(Draft& draft, std::span<const ir::Mutation> mutations)
-      : draft_(draft), plan_(draft.plan), facts_(plan_.types.size()) {
-    for (ValueId value = 0; value < std::ssize(facts_); ++value) facts_[value].root = value;
+      : draft_(draft), plan_(draft.plan), roots_(ir::memory_owners(plan_)), facts_(plan_.types.size()) {
     for (int at = 0; at < std::ssize(plan_.steps); ++at) note(at);
     for (const ValueId output : ir::values_in(plan_.outputs)) ++of(output).exits;
     for (std::size_t k = 0; k < mutations.size(); ++k) {
@@ -80,26 +80,23 @@ class Updater {
   }
 
  private:
-  /// But for `root`, these are kept for a tensor and all its views together.
+  /// Of a tensor and all its views together.
   struct Facts {
-    ValueId root = 0;
     int last_read = -1;
     /// How often it is an output, or goes to a branch or loop, whose results it may then be.
     int exits = 0;
     bool is_temporary = false;
   };
 
-  Facts& of(ValueId value) { return facts_[facts_[value].root]; }
+  Facts& of(ValueId value) { return facts_[roots_[value]]; }
 
   void note(int at) {
     const ir::Step& step = plan_.steps[at];
-    const std::vector<ValueId> operands = operands_of(step);
     for (const ValueId result : step.results) {
-      if (step.kind == StepKind::view || step.view) facts_[result].root = facts_[operands.at(0)].root;
       facts_[result].is_temporary = step.kind == StepKind::kernel || in_place_op(step);
     }
     if (step.kind == StepKind::view) return;
-    for (const ValueId operand : operands) {
+    for (const ValueId operand : operands_of(step)) {
       of(operand).last_read = at;
       // An op from outside ATen may keep what it is given.
       if (step.kind != StepKind::kernel && !step.op.starts_with("aten.")) ++of(operand).exits;
@@ -114,7 +111,7 @@ class Updater {
   }
 
   std::ptrdiff_t count_aliases(const std::vector<ValueId>& operands, ValueId root) const {
-    return std::ranges::count_if(operands, [&](ValueId operand) { return facts_[operand].root == root; });
+    return std::ranges::count_if(operands, [&](ValueId operand) { return roots_[operand] == root; });
   }
 
   bool may_scatter_in_place(const ir::Step& step, int at) {
@@ -159,6 +156,7 @@ class Updater {
 
   Draft& draft_;
   ir::Plan& plan_;
+  std::vector<ValueId> roots_;
   std::vector<Facts> facts_;
   /// The input that a value is the new content of, if that is all that the caller gets the value for.
   std::map<ValueId, ValueId> targets_;

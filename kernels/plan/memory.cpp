@@ -49,11 +49,13 @@ Lives lives_of(const ir::Plan& plan) {
     lives.last_step[value] = forever;
     lives.escapes[value] = true;
   }
+  int done_at = 0;  // A kernel of a batch runs with the last one.
   for (int at = static_cast<int>(plan.steps.size()) - 1; at >= 0; --at) {
     const ir::Step& step = plan.steps[at];
+    if (!step.joins_next && step.kind != StepKind::allocate) done_at = at;
     for (const ValueId result : step.results) lives.last_step[result] = std::max(lives.last_step[result], at);
     const bool is_view = step.kind == StepKind::view;
-    const int needed_until = is_view ? lives.last_step[step.results[0]] : at;
+    const int needed_until = is_view ? lives.last_step[step.results[0]] : done_at;
     const bool lets_out = is_view ? lives.escapes[step.results[0]] : !only_borrows(step);
     for (const ValueId operand : operands_of(step)) {
       lives.last_step[operand] = std::max(lives.last_step[operand], needed_until);

@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "ir/error.hpp"
+#include "runtime/batch.hpp"
 #include "runtime/memory.hpp"
 
 namespace fxfarm::runtime {
@@ -95,10 +96,19 @@ Values stack_each(const std::vector<Values>& rows) {
 
 }  // namespace
 
-/// What kernels are told during one run.
+/// What kernels are told during one run, and those that wait.
 struct Executor::Kernels {
   ir::KernelContext context{parallel_for, thread_scratch, forked ? 1 : at::get_num_threads()};
   bool profiled = at::hasCallbacks();
+  Batch batch;
+
+  /// The profiler sees `launch` as one event.
+  template <class Function>
+  auto as_event(std::string_view prefix, const std::string& name, const Function& launch) const {
+    if (!profiled) return launch();
+    RECORD_FUNCTION(std::string(prefix) + name, c10::ArrayRef<const c10::IValue>());
+    return launch();
+  }
 };
 
 Executor::Executor(const ir::Plan& plan, const ir::Artifact& artifact, const Library& library)
@@ -119,7 +129,7 @@ Values Executor::run(Values inputs, Symbols& symbols, Misfit misfit) const {
   const c10::impl::ExcludeDispatchKeyGuard below(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                                  c10::autocast_dispatch_keyset);
   const c10::NoGradGuard no_grad;
-  const Kernels kernels;
+  Kernels kernels;
   Frame frame(plan_, schedule_, symbols);
   frame.accept(plan_.inputs, inputs, misfit, "the compiled graph's inputs");
   frame.reserve_arena();
@@ -143,22 +153,29 @@ Values Executor::run(Values inputs, Symbols& symbols, Misfit misfit) const {
   return values_of(plan_.outputs, frame);
 }
 
-void Executor::run_kernel(const ir::Step& step, Frame& frame, const Kernels& kernels) const {
+void Executor::run_kernel(const ir::Step& step, Frame& frame, Kernels& kernels) const {
   constexpr int usual_buffers = 16, usual_scalars = 48;
   const ir::KernelEntry& entry = artifact_.kernels[step.kernel];
   const std::string& name = step.op.empty() ? entry.name : step.op;
   c10::SmallVector<std::int64_t, usual_scalars> scalars;
   for (const ir::Expr& scalar : step.scalars) scalars.push_back(scalar_bits(scalar, frame.symbols().values()));
   c10::SmallVector<void*, usual_buffers> buffers;
+  std::int64_t all_bytes = 0;
   for (std::size_t i = 0; i < step.operands.size(); ++i) {
-    buffers.push_back(frame.address(step.operands[i], bytes_touched(entry.buffers[i], scalars), name));
+    const std::int64_t bytes = bytes_touched(entry.buffers[i], scalars);
+    buffers.push_back(frame.address(step.operands[i], bytes, name));
+    all_bytes += std::clamp<std::int64_t>(bytes, 0, INT32_MAX);
   }
-  const auto launch = [&] { return library_.kernel(step.kernel)(buffers.data(), scalars.data(), &kernels.context); };
-  const auto launch_named = [&] {
-    RECORD_FUNCTION("fxfarm::" + name, c10::ArrayRef<const c10::IValue>());
-    return launch();
-  };
-  if (const std::int32_t failure = kernels.profiled ? launch_named() : launch()) raise_failure(failure, name);
+  const ir::KernelFunction function = library_.kernel(step.kernel);
+  if (!step.joins_next && kernels.batch.empty()) {
+    const auto launch = [&] { return function(buffers.data(), scalars.data(), &kernels.context); };
+    if (const std::int32_t failure = kernels.as_event("fxfarm::", name, launch)) raise_failure(failure, name);
+    return;
+  }
+  kernels.batch.add({function, buffers, scalars, all_bytes, &name});
+  if (step.joins_next) return;
+  const auto failure = kernels.as_event("fxfarm::batch_", name, [&] { return kernels.batch.run(kernels.context); });
+  if (failure.flags != 0) raise_failure(failure.flags, *failure.kernel);
 }
 
 /// The results are fresh tensors, as the outer plan takes them to be.

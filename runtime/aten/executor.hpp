@@ -31,7 +31,7 @@ class Executor {
   struct Kernels;
 
   Values run_region(Values inputs, const Symbols& outer) const;
-  void run_kernel(const ir::Step& step, Frame& frame, const Kernels& kernels) const;
+  void run_kernel(const ir::Step& step, Frame& frame, Kernels& kernels) const;
   static void run_branch(const ir::Step& step, std::span<const Executor> regions, Frame& frame);
   static void run_loop(const ir::Step& step, std::span<const Executor> regions, Frame& frame);
 

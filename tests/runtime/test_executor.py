@@ -99,6 +99,7 @@ COPY_OUT = call("aten.clone.default", [value(1), None], 2)
         ([vector(4), vector(4)], [IN_BLOCK], "the output %1 is in the arena"),
         ([vector(4), vector(4)], [{"kind": "constant", "args": [b"abc"], "results": [1]}], "outside its buffers"),
         ([vector(4)], [{"kind": "kernel", "kernel": 3}], "no kernel 3"),
+        ([vector(4), vector(4)], [VIEW | {"joins_next": True}], "only kernels form a batch"),
         ([vector(4), vector(4)], [call("aten.no_such.default", [], 1)], "no op aten.no_such.default"),
         ([vector(4), vector(4)], [call("aten.neg.default", [], 1)], "takes 1 arguments"),
     ],
@@ -143,6 +144,19 @@ def test_a_kernel_may_not_write_to_an_input(artifact):
     plan = artifact["forward"]
     plan["steps"][-1]["operands"] = plan["inputs"] * 2
     with pytest.raises(Error, match="which is in an input"):
+        _runtime.load(msgpack.packb(artifact))
+
+
+def test_a_kernel_that_waits_keeps_its_memory_and_runs_in_the_end(artifact):
+    steps = artifact["forward"]["steps"]
+    steps[-1]["joins_next"] = True
+    with pytest.raises(Error, match="releases a value while kernels wait"):
+        _runtime.load(msgpack.packb(artifact))
+    steps[-1]["release"] = []
+    with pytest.raises(Error, match="has no end"):
+        _runtime.load(msgpack.packb(artifact))
+    steps.append(call("aten.neg.default", [value(0)], 1))
+    with pytest.raises(Error, match="only kernels form a batch"):
         _runtime.load(msgpack.packb(artifact))
 
 
