@@ -77,6 +77,10 @@ class Updater {
       std::ranges::move(views, std::back_inserter(steps));
     }
     plan_.steps = std::move(steps);
+    // The runtime then has no view to make, and sees at once that there is nothing to write back.
+    for (ir::Arg& output : plan_.outputs) {
+      if (output.is_value() && of(output.value()).lies_in_target) output = ir::Ref{targets_.at(output.value())};
+    }
   }
 
  private:
@@ -86,6 +90,8 @@ class Updater {
     /// How often it is an output, or goes to a branch or loop, whose results it may then be.
     int exits = 0;
     bool is_temporary = false;
+    bool is_viewed = false;
+    bool lies_in_target = false;
   };
 
   Facts& of(ValueId value) { return facts_[roots_[value]]; }
@@ -95,7 +101,10 @@ class Updater {
     for (const ValueId result : step.results) {
       facts_[result].is_temporary = step.kind == StepKind::kernel || in_place_op(step);
     }
-    if (step.kind == StepKind::view) return;
+    if (step.kind == StepKind::view) {
+      of(step.operands[0]).is_viewed = true;
+      return;
+    }
     for (const ValueId operand : operands_of(step)) {
       of(operand).last_read = at;
       // An op from outside ATen may keep what it is given.
@@ -122,14 +131,17 @@ class Updater {
     return is_ours && may_overwrite(self, result, at) && count_aliases(operands_of(step), self) == 1;
   }
 
-  /// Returns the steps that define the results which now lie in inputs.
+  /// Returns the steps that define the results which now lie in inputs, and which later steps use.
   std::vector<ir::Step> update_kernel(ir::Step& step, int at) {
     std::vector<ir::Step> views;
     std::erase_if(step.results, [&](ValueId result) {
       const auto target = targets_.find(result);
       if (target == targets_.end() || !may_overwrite(target->second, result, at)) return false;
       if (!redirect(step, result, target->second)) return false;
-      views.push_back({.kind = StepKind::view, .results = {result}, .operands = {target->second}});
+      of(result).lies_in_target = true;
+      if (of(result).is_viewed || of(result).last_read > at) {
+        views.push_back({.kind = StepKind::view, .results = {result}, .operands = {target->second}});
+      }
       return true;
     });
     return views;

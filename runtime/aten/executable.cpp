@@ -24,10 +24,11 @@ constexpr std::int64_t largest_serial_copy = 64 << 10;
 std::atomic<int> live_executables = 0;
 
 bool same_elements(const at::Tensor& a, const at::Tensor& b) {
-  return address_range(a) == address_range(b) && a.has_storage() && a.strides() == b.strides();
+  return a.is_same(b) || (address_range(a) == address_range(b) && a.has_storage() && a.strides() == b.strides());
 }
 
 void write_unseen(const at::Tensor& target, const at::Tensor& value) {
+  if (target.is_same(value)) return;
   const at::AutoDispatchBelowADInplaceOrView unseen;
   const bool plain = is_plain_memory(target) && is_plain_memory(value);
   if (plain && same_elements(target, value)) return;
@@ -197,7 +198,8 @@ Values Executable::call(std::span<const IValue> arguments) const {
   Values results = forward_.run(std::move(inputs), symbols, Misfit::reject);
 
   // A result gets a history of its own, which an input or another result with the same value must not share.
-  for (IValue& result : std::span(results).first(convention.forward_results())) {
+  const std::size_t without_history = convention.needs_autograd ? 0 : convention.mutations.size();
+  for (IValue& result : std::span(results).first(convention.forward_results()).subspan(without_history)) {
     if (result.isTensor() && result.toTensor().use_count() > 1) result = bare_alias(result.toTensor());
   }
   if (convention.needs_autograd) record_history(shared_from_this(), arguments, results, symbols);

@@ -85,6 +85,13 @@ TEST_CASE("a mutated input is updated in place, unless something still needs its
       updates_in_place("%t: float32[4, 4]{1, 4} = aten.t.default(%x) %y: float32[4, 4] = aten.exp.default(%t)"));
 }
 
+TEST_CASE("an input that was updated in place is its own new value") {
+  const Compiled compiled("graph(%x: float32[4]) { %y: float32[4] = aten.exp.default(%x) return %y }",
+                          "convention {mutations=[{input=0}]}");
+  CHECK(compiled.plan().steps.size() == 1);
+  CHECK(ir::values_in(compiled.plan().outputs) == compiled.plan().inputs);
+}
+
 TEST_CASE("a scatter into a mutated input runs in place, unless it also reads from it") {
   const std::string scatter = "%y: float32[4, 4] = aten.index_copy.default(%x, 0, %at, %row)";
   CHECK(updates_in_place("%row: float32[1, 4] = user.op.default(%at) " + scatter));
