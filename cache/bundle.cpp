@@ -31,7 +31,7 @@ constexpr std::string_view last_part = "end";
 /// Leaves the file as it was unless `finish` succeeds.
 class BundleWriter {
  public:
-  explicit BundleWriter(const fs::path& file) : file_(file) {}
+  explicit BundleWriter(const fs::path& file) : file_(file, messages::Draft::visible) {}
 
   void add(std::string_view kind, const std::string& id, std::string content) {
     const BundledRecord record{std::string(kind), id, {std::move(content)}};

@@ -20,9 +20,9 @@ constexpr fs::perms open_to_all{0666};
 
 }  // namespace
 
-AtomicFile::AtomicFile(fs::path path, std::optional<fs::perms> permissions)
+AtomicFile::AtomicFile(fs::path path, Draft draft, std::optional<fs::perms> permissions)
     : path_(std::move(path)),
-      draft_(path_.parent_path() / (".fxfarm-draft-" + random_token())),
+      draft_(path_.parent_path() / ((draft == Draft::hidden ? ".fxfarm-draft-" : "fxfarm-draft-") + random_token())),
       descriptor_(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                          static_cast<mode_t>(permissions.value_or(open_to_all)))) {
   if (descriptor_ < 0) fail();
@@ -57,7 +57,7 @@ bool AtomicFile::publish(IfPresent if_present) {
 
 bool write_file(const fs::path& path, std::string_view bytes, IfPresent if_present,
                 std::optional<fs::perms> permissions) {
-  AtomicFile file(path, permissions);
+  AtomicFile file(path, Draft::hidden, permissions);
   file.write(bytes);
   return file.publish(if_present);
 }

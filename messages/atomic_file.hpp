@@ -9,11 +9,14 @@ namespace fxfarm::messages {
 
 enum class IfPresent { replace, keep };
 
-/// Grows beside its place, under a name of its own that starts with a dot, and vanishes unless it is published.
+/// A draft outlives a process that is killed. Where nothing sweeps it up, people must be able to see it.
+enum class Draft { hidden, visible };
+
+/// Grows beside its place, as a draft with a name of its own, and vanishes unless it is published.
 class AtomicFile {
  public:
   /// With no `permissions`, the umask decides.
-  explicit AtomicFile(std::filesystem::path path, std::optional<std::filesystem::perms> permissions = std::nullopt);
+  AtomicFile(std::filesystem::path path, Draft draft, std::optional<std::filesystem::perms> permissions = std::nullopt);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

@@ -37,14 +37,16 @@ TEST_CASE("writers of one file do not mix their bytes, and one that gives up lea
   const TemporaryDirectory directory;
   const std::filesystem::path file = directory.path() / "bundle";
   {
-    messages::AtomicFile first(file);
-    messages::AtomicFile second(file);
-    const messages::AtomicFile abandoned(file);
+    messages::AtomicFile first(file, messages::Draft::hidden);
+    messages::AtomicFile second(file, messages::Draft::hidden);
+    const messages::AtomicFile abandoned(file, messages::Draft::visible);
     first.write("the first ");
     second.write("the second");
     abandoned.write("never seen");
     first.write("writer");
     CHECK_FALSE(std::filesystem::exists(file));
+    const auto is_seen = [](const auto& entry) { return !entry.path().filename().native().starts_with('.'); };
+    CHECK(std::ranges::count_if(std::filesystem::directory_iterator(directory.path()), is_seen) == 1);
     CHECK(first.publish(messages::IfPresent::keep));
     CHECK_FALSE(second.publish(messages::IfPresent::keep));
   }
