@@ -82,11 +82,10 @@ int Body::cast(int op, DType to) { return dtype(op) == to ? op : add({.dtype = t
 
 int Body::compute(Prim prim, std::vector<std::int32_t> operands) {
   const DType type = dtype(operands.back());
-  const bool can_fail = prim >= Prim::floor_div && prim <= Prim::fmod && !ir::is_floating(type);
   return add({.dtype = is_comparison(prim) ? DType::bool_ : type,
               .prim = prim,
               .operands = std::move(operands),
-              .mask = can_fail ? mask_ : std::nullopt});
+              .mask = can_fail(prim, type) ? mask_ : std::nullopt});
 }
 
 int Body::reduce(ir::Reducer reducer, int op, Index position) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/owners.hpp"
+#include "kernels/lowering/body.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -33,6 +34,13 @@ std::optional<std::int64_t> points_if_small(const ir::Kernel& kernel) {
   return points <= most_points_of_member ? std::optional(static_cast<std::int64_t>(points)) : std::nullopt;
 }
 
+bool may_raise(const ir::Nest& nest) {
+  return std::ranges::any_of(nest.body, [](const ir::Instr& instr) {
+    return instr.kind == ir::InstrKind::check ||
+           (instr.kind == ir::InstrKind::compute && can_fail(instr.prim, instr.dtype));
+  });
+}
+
 /// Steps that need nothing but what earlier waves gave, and this wave's views.
 struct Wave {
   std::vector<std::size_t> views, large, small;
@@ -59,6 +67,10 @@ class Stretch {
       const Uses& uses = uses_[roots_[step.operands[i]]];
       number = std::max(number, kernel.buffers[i].written ? uses.writable : uses.readable);
     }
+    const bool updates_input =
+        std::ranges::count(kernel.buffers, true, &ir::KernelBuffer::written) > std::ssize(step.results);
+    if (updates_input) number = std::max(number, past_errors_);
+    if (std::ranges::any_of(kernel.nests, may_raise)) past_errors_ = std::max(past_errors_, number + 1);
     for (std::size_t i = 0; i < step.operands.size(); ++i) {
       Uses& uses = uses_[roots_[step.operands[i]]];
       uses.writable = std::max(uses.writable, number + 1);
@@ -88,6 +100,8 @@ class Stretch {
   /// The first wave in which a value exists.
   std::map<ValueId, std::size_t> defined_;
   std::map<ValueId, Uses> uses_;
+  /// The first wave after all kernels that may raise. An error must stop the updates that follow it.
+  std::size_t past_errors_ = 0;
   std::vector<Wave> waves_;
 };
 

@@ -5,7 +5,7 @@
 
 namespace fxfarm::kernels {
 
-/// Sets `Step::joins_next`, and reorders the steps around each batch. Other steps keep their order.
+/// Sets `Step::joins_next`, and reorders the run of views and loop nests that a batch comes from.
 void form_batches(Draft& draft);
 
 }  // namespace fxfarm::kernels

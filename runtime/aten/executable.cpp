@@ -195,7 +195,17 @@ Values Executable::call(std::span<const IValue> arguments) const {
   Values inputs(arguments.begin(), arguments.end());
   if (preparations_) preparations_->append(arguments, inputs);
   Symbols symbols(artifact_.symbols.size());
-  Values results = forward_.run(std::move(inputs), symbols, Misfit::reject);
+  Values results;
+  try {
+    results = forward_.run(std::move(inputs), symbols, Misfit::reject);
+  } catch (...) {
+    // Any of them may have been updated in place by now, which autograd must not overlook.
+    for (const ir::Mutation& mutation : convention.mutations) {
+      const at::Tensor& target = arguments[mutation.input].toTensor();
+      if (mutation.bumps_version && !target.is_inference()) target.unsafeGetTensorImpl()->bump_version();
+    }
+    throw;
+  }
 
   // A result gets a history of its own, which an input or another result with the same value must not share.
   const std::size_t without_history = convention.needs_autograd ? 0 : convention.mutations.size();

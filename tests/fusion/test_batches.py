@@ -78,3 +78,33 @@ def test_a_failure_in_a_batch_is_raised_and_forgotten(culprit):
     rows[culprit][5] = 9
     with running_batches():
         torch.testing.assert_close(compiled(tables, rows), look_up(tables, rows))
+
+
+@pytest.mark.parametrize("risk", [lambda table, rows: table[rows], lambda table, rows: 7 // (rows - 10)])
+def test_an_error_stops_the_updates_that_follow_it(risk):
+    def count(table, rows, counters):
+        found = risk(table, rows)
+        for counter in counters:
+            counter.add_(1)
+        return found
+
+    table, counters = torch.randn(10, 128), [torch.zeros(64, 64) for _ in range(MEMBERS)]
+    compiled = compile_afresh(count)
+    with pytest.raises((IndexError, RuntimeError), match=r"out of range|division by zero"):
+        compiled(table, torch.full((64,), 10), counters)
+    assert not torch.stack(counters).any()
+    with running_batches():
+        compiled(table, torch.full((64,), 9), counters)
+    assert (torch.stack(counters) == 1).all()
+
+
+def test_autograd_notices_an_update_that_came_before_an_error():
+    def update_and_look_up(rows, table):
+        return table[rows.add_(10).flip(0)]
+
+    rows, weight = torch.zeros(4, dtype=torch.int64), torch.ones(4, requires_grad=True)
+    loss = (weight * rows).sum()
+    with pytest.raises(IndexError):
+        compile_afresh(update_and_look_up)(rows, torch.randn(10))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
