@@ -74,6 +74,8 @@ def test_pip_with_a_git_url_and_an_isolated_build(tmp_path):
 @pytest.mark.timeout(3600)
 def test_the_sanitizers_and_the_fuzzer(tmp_path):
     """On the one suite that reads hostile input, and on the generator that the build runs."""
+    install = "source scripts/setup.sh && install_packages clang-19 libclang-rt-19-dev"
+    subprocess.run(["bash", "-c", install], cwd=ROOT, check=True)
     stand_ins = {
         "--build --preset asan": "--build --preset asan --target test_fuzz fuzzer fxfarm_routines",
         "ctest --preset asan": "ctest --preset asan --tests-regex fuzz",
