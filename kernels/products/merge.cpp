@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <list>
-#include <numeric>
 
+#include "ir/owners.hpp"
 #include "kernels/products/binding.hpp"
 #include "kernels/products/epilogue.hpp"
 
@@ -23,17 +23,12 @@ class Merger {
  public:
   explicit Merger(Draft& draft)
       : draft_(draft),
+        roots_(ir::memory_owners(draft.plan)),
         steps_(std::move_iterator(draft.plan.steps.begin()), std::move_iterator(draft.plan.steps.end())),
-        roots_(draft.plan.types.size()),
         readers_(roots_.size()) {
-    std::iota(roots_.begin(), roots_.end(), 0);
     for (const ir::Step& step : steps_) {
-      const std::vector<ValueId> operands = operands_of(step);
-      if (step.kind == StepKind::view || step.view) {
-        for (const ValueId result : step.results) roots_[result] = roots_[operands.at(0)];
-      }
       if (step.kind == StepKind::view) continue;
-      for (const ValueId operand : operands) readers_[roots_[operand]] += defines(step, operand) ? 0 : 1;
+      for (const ValueId operand : operands_of(step)) readers_[roots_[operand]] += defines(step, operand) ? 0 : 1;
     }
     for (const ValueId output : ir::values_in(draft.plan.outputs)) ++readers_[roots_[output]];
   }
@@ -158,9 +153,10 @@ class Merger {
   }
 
   Draft& draft_;
-  Steps steps_;
-  /// By value: the tensor whose memory it is in, and for such a tensor how often steps and outputs name it.
+  /// By value, the tensor whose memory it is in. It is found before the steps leave the plan.
   std::vector<ValueId> roots_;
+  Steps steps_;
+  /// For each root, how often steps and outputs name it.
   std::vector<int> readers_;
 };
 
