@@ -7,10 +7,10 @@
 
 #include <atomic>
 #include <cstring>
-#include <list>
 
 #include "ir/error.hpp"
 #include "runtime/aten/autograd.hpp"
+#include "runtime/aten/preparations.hpp"
 #include "runtime/validate.hpp"
 
 namespace fxfarm::runtime {
@@ -73,68 +73,6 @@ at::Tensor view_of(at::Tensor base, const Layout& layout) {
 
 }  // namespace
 
-/// The results of the `prepare` plan, for each set of weights that is still alive. One graph serves many modules.
-class Executable::Preparations {
- public:
-  explicit Preparations(const Executable& owner)
-      : artifact_(owner.artifact_), executor_(*artifact_.prepare, artifact_, owner.library_) {}
-
-  void append(std::span<const IValue> arguments, Values& inputs) {
-    const std::scoped_lock lock(mutex_);
-    auto found = std::ranges::find_if(entries_, [&](const Entry& entry) { return is_current(entry, arguments); });
-    if (found == entries_.end()) {
-      std::erase_if(entries_, [](const Entry& entry) { return std::ranges::any_of(entry.weights, &Weight::is_stale); });
-      found = entries_.insert(entries_.end(), prepare(arguments));
-    }
-    inputs.insert(inputs.end(), found->results.begin(), found->results.end());
-  }
-
- private:
-  struct Weight {
-    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
-    const char* address;
-    c10::VariableVersion counter;
-    std::uint32_t version;
-
-    bool is_stale() const { return storage.expired() || (counter.enabled() && counter.current_version() != version); }
-    bool is(const at::Tensor& tensor) const {
-      return storage._unsafe_get_target() == tensor.storage().unsafeGetStorageImpl() &&
-             address == tensor.const_data_ptr() && !is_stale() && version == version_of(tensor);
-    }
-  };
-  struct Entry {
-    std::vector<Weight> weights;
-    Values results;
-  };
-
-  static std::uint32_t version_of(const at::Tensor& tensor) { return tensor.is_inference() ? 0 : tensor._version(); }
-
-  bool is_current(const Entry& entry, std::span<const IValue> arguments) const {
-    return std::ranges::equal(entry.weights, artifact_.prepare_inputs, [&](const Weight& weight, std::int32_t input) {
-      return weight.is(arguments[input].toTensor());
-    });
-  }
-
-  Entry prepare(std::span<const IValue> arguments) const {
-    Entry entry;
-    Values inputs;
-    for (const std::int32_t input : artifact_.prepare_inputs) {
-      const at::Tensor& weight = arguments[input].toTensor();
-      entry.weights.push_back({weight.storage().getWeakStorageImpl(), static_cast<const char*>(weight.const_data_ptr()),
-                               weight.unsafeGetTensorImpl()->version_counter(), version_of(weight)});
-      inputs.emplace_back(weight);
-    }
-    Symbols symbols(artifact_.symbols.size());
-    entry.results = executor_.run(std::move(inputs), symbols, Misfit::reject);
-    return entry;
-  }
-
-  const ir::Artifact& artifact_;
-  Executor executor_;
-  std::mutex mutex_;
-  std::list<Entry> entries_;
-};
-
 std::shared_ptr<Executable> Executable::load(ir::Artifact artifact) {
   validate(artifact);
   return std::shared_ptr<Executable>(new Executable(std::move(artifact)));
@@ -144,7 +82,7 @@ Executable::Executable(ir::Artifact artifact)
     : artifact_(std::move(artifact)), library_(artifact_), forward_(artifact_.forward, artifact_, library_) {
   artifact_.library = {};
   if (artifact_.backward) backward_.emplace(*artifact_.backward, artifact_, library_);
-  if (artifact_.prepare) preparations_ = std::make_unique<Preparations>(*this);
+  if (artifact_.prepare) preparations_ = std::make_unique<Preparations>(artifact_, library_);
   ++live_executables;
 }
 

@@ -9,6 +9,8 @@
 
 namespace fxfarm::runtime {
 
+class Preparations;
+
 class Executable : public std::enable_shared_from_this<Executable> {
  public:
   /// Throws an `invalid` error on an artifact that is not valid.
@@ -24,8 +26,6 @@ class Executable : public std::enable_shared_from_this<Executable> {
   Values call(std::span<const c10::IValue> arguments) const;
 
  private:
-  class Preparations;
-
   explicit Executable(ir::Artifact artifact);
   void write_back(std::span<const c10::IValue> arguments, std::span<c10::IValue> results) const;
   c10::IValue output(std::size_t index, std::span<const c10::IValue> arguments, const Values& results,

@@ -1,0 +1,32 @@
+// The results of the `prepare` plan, for each set of weights that is still alive. One graph serves many modules.
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "runtime/aten/executor.hpp"
+
+namespace fxfarm::runtime {
+
+class Preparations {
+ public:
+  /// The artifact must have a `prepare` plan. It and the library must outlive this.
+  Preparations(const ir::Artifact& artifact, const Library& library);
+  ~Preparations();
+
+  /// Adds to the inputs of the forward plan what is prepared from the weights among the arguments.
+  void append(std::span<const c10::IValue> arguments, Values& inputs);
+
+ private:
+  struct Entry;
+
+  bool is_current(const Entry& entry, std::span<const c10::IValue> arguments) const;
+  Entry prepare(std::span<const c10::IValue> arguments) const;
+
+  const ir::Artifact& artifact_;
+  Executor executor_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;
+};
+
+}  // namespace fxfarm::runtime
