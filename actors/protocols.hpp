@@ -29,6 +29,7 @@ using ClientActor = caf::typed_actor<
     // Programs in answers are verified. A client's `Failed` arrives as an error of its kind.
     caf::replies_to<messages::RunPasses>::with<messages::PassesDone>,
     caf::replies_to<messages::Trace>::with<messages::Traced>,
+    caf::replies_to<messages::CheckReads>::with<messages::ReadsChecked>,
     // Sets what the heartbeats say that the job waits for.
     caf::reacts_to<messages::Heartbeat>>;
 
@@ -48,6 +49,8 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::RunPasses)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::PassesDone)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Trace)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Traced)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::CheckReads)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::ReadsChecked)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Heartbeat)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::StageTask)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::StageResult)

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <set>
 
 #include "cache/admin.hpp"
 #include "cache/explain.hpp"
@@ -100,6 +101,14 @@ bool export_entry(const Records& records, const std::string& key, BundleWriter& 
   return true;
 }
 
+/// Without these no lookup would find an entry whose passes read something.
+std::set<std::string> keys_that_lead_to(const Records& records, const std::string& key) {
+  std::set<std::string> keys;
+  const Entry entry = records.read<Entry>(Kind::entry, key).content.value_or(Entry{});
+  for (const messages::Variant& variant : entry.variants) keys.insert(variant.via.begin(), variant.via.end());
+  return keys;
+}
+
 /// The bundle's variants come first, and those that the store had stay behind them.
 std::string merged_entry(const Records& records, const BundledRecord& record) {
   auto entry = messages::decode<Entry>(record.content.data);
@@ -114,12 +123,16 @@ std::string merged_entry(const Records& records, const BundledRecord& record) {
 BundleCounts export_bundle(const Records& records, const std::vector<std::string>& keys, const fs::path& file) try {
   BundleWriter bundle(file);
   BundleCounts counts;
+  std::set<std::string> steps;
   for (const std::string& start : keys) {
-    if (!export_entry(records, full_key(records, start), bundle)) {
+    const std::string key = full_key(records, start);
+    if (!export_entry(records, key, bundle)) {
       throw ir::Error(ir::ErrorKind::invalid, fmt::format("the key {} has no entry that can be read", start));
     }
     ++counts.entries;
+    steps.merge(keys_that_lead_to(records, key));
   }
+  for (const std::string& key : steps) ++(export_entry(records, key, bundle) ? counts.entries : counts.skipped);
   if (keys.empty()) {
     for (const std::string& key : records.ids(Kind::entry)) {
       ++(export_entry(records, key, bundle) ? counts.entries : counts.skipped);

@@ -85,6 +85,8 @@ std::optional<Difference> difference_at(const KeyField& field, const FieldIndex&
   const std::optional<std::string> before = from.value_at(field);
   const std::optional<std::string> after = to.value_at(field);
   if (before == after) return std::nullopt;
+  // A lookup stops at the first read that differs, and so knows nothing of the later ones.
+  if (is_read(field) && !(before && after)) return std::nullopt;
   const std::string& subject = field.subject;
   if (comes_and_goes(subject) && !from.subjects.contains(subject)) return Difference{subject, "", subject + ": added"};
   if (comes_and_goes(subject) && !to.subjects.contains(subject)) return Difference{subject, "", subject + ": removed"};
@@ -159,8 +161,9 @@ std::vector<Difference> differences(const Description& from, const Description& 
   }
   if (std::ranges::any_of(found, is_of_the_call)) drop("graph", "content");
   if (std::ranges::any_of(found, adds_or_removes_pass)) drop("passes");
-  if (found.empty() && from.fields != to.fields)
-    found.push_back({"key", "order", "the key's fields are in another order"});
+  const auto [left, right] = std::ranges::mismatch(from.fields, to.fields);
+  const bool only_reads = std::all_of(left, from.fields.end(), is_read) && std::all_of(right, to.fields.end(), is_read);
+  if (found.empty() && !only_reads) found.push_back({"key", "order", "the key's fields are in another order"});
   return found;
 }
 

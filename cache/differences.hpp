@@ -21,7 +21,7 @@ struct Difference {
   bool is_of_a_pass() const { return subject == "passes" || subject.starts_with("pass "); }
 };
 
-/// Causes come before their consequences. Empty only for equal keys.
+/// Causes come before their consequences. Empty only for keys that are equal but for reads that one of them lacks.
 std::vector<Difference> differences(const messages::Description& from, const messages::Description& to);
 std::vector<std::string> lines_of(std::span<const Difference> differences);
 

@@ -58,6 +58,11 @@ void note_miss(const Records& records, const Key& key, const Diagnosis& diagnosi
   if (diagnosis.miss.cause == Cause::damaged) records.count(Counter::damaged);
 }
 
+void keep_description(const Records& records, const Lookup& lookup) {
+  const std::string description = messages::encode(describe(*lookup.key, *lookup.program));
+  records.store().put({records.sealed(Kind::description, lookup.key->digest, description)});
+}
+
 void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& outcome) {
   const Key& key = *lookup.key;
   Entry entry = records.read<Entry>(Kind::entry, key.digest).content.value_or(Entry{});
@@ -73,7 +78,9 @@ void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& o
   std::vector<Store::Record> writes;
   if (outcome.artifact) writes.push_back(records.sealed(Kind::artifact, outcome.variant.artifact, *outcome.artifact));
   writes.push_back(records.sealed(Kind::entry, key.digest, messages::encode(entry)));
-  std::ranges::move(join_families(records, key.digest, key.fields), std::back_inserter(writes));
+  if (outcome.variant.checks.empty()) {  // A miss is compared with results, and not with the steps to one.
+    std::ranges::move(join_families(records, key.digest, key.fields), std::back_inserter(writes));
+  }
   records.store().put(writes);
   records.store().remove(replaced);
 }

@@ -26,6 +26,7 @@ Diagnosis diagnose(const Records& records, const Lookup& lookup, std::optional<M
 /// Counts the miss, and keeps it for `explain`.
 void note_miss(const Records& records, const Key& key, const Diagnosis& diagnosis);
 
+void keep_description(const Records& records, const Lookup& lookup);
 /// The entry is written after the artifact that it names, so a reader finds a whole outcome or none.
 void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& outcome);
 

@@ -44,6 +44,7 @@ std::optional<Neighbour> nearest_in(const Records& records, std::span<const KeyL
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (!descriptions[i].content) continue;
     std::vector<Difference> found = differences(*descriptions[i].content, description);
+    if (found.empty()) continue;
     if (!best || found.size() < best->differences.size()) best = {keys[i], std::move(found)};
   }
   return best;

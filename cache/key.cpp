@@ -16,6 +16,7 @@ using messages::KeyField;
 
 /// 128 bits of the key, which no two kernels share.
 constexpr std::size_t symbol_digits = 32;
+constexpr std::string_view read_subject = "reads of pass ";
 
 std::string text_of(bool value) { return value ? "on" : "off"; }
 std::string text_of(std::int32_t value) { return std::to_string(value); }
@@ -214,6 +215,17 @@ Key make_key(std::int32_t level, const ir::Program& program, const messages::Com
   key.digest = digest_of_fields(key.fields, [](const KeyField&) { return true; });
   return key;
 }
+
+Key with_reads(Key key, std::span<const messages::Read> reads) {
+  for (const messages::Read& read : reads) {
+    key.fields.push_back(
+        {fmt::format("{}{} ({})", read_subject, read.pass, text_of(read.stage)), read.what, read.digest, true});
+  }
+  key.digest = digest_of_fields(key.fields, [](const KeyField&) { return true; });
+  return key;
+}
+
+bool is_read(const KeyField& field) { return field.subject.starts_with(read_subject); }
 
 std::string kernel_key(const ir::Kernel& kernel, ir::Target target, std::string_view build) {
   messages::Writer out;

@@ -29,6 +29,10 @@ struct Key {
 Key make_key(std::int32_t level, const ir::Program& program, const messages::CompileRequest& request,
              const Compiler& compiler, ir::PreGradTiming timing);
 
+/// The key with a further field for each read.
+Key with_reads(Key key, std::span<const messages::Read> reads);
+bool is_read(const messages::KeyField& field);
+
 /// The third level's key.
 std::string kernel_key(const ir::Kernel& kernel, ir::Target target, std::string_view build);
 /// The symbol that the kernel's object defines. It depends on the key alone, so any library can link that object.

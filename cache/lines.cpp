@@ -133,15 +133,19 @@ void Lines::publish(Publish request, std::function<void(Published)> answer) {
   const auto shared = std::make_shared<const Publish>(std::move(request));
   const auto finish = [this, shared, answer = std::move(answer)](const Failure& failure) {
     const LineId id = line_of(shared->lookup);
-    if (const auto own = tickets_.find(shared->lookup.asker.job); own != tickets_.end()) close(TicketPtr(own->second));
+    const auto own = tickets_.find(shared->lookup.asker.job);
+    if (own != tickets_.end() && line_of(own->second->lookup) == id) close(TicketPtr(own->second));
     serve_line(id, shared->outcome, failure);
     advance(id);
     answer({failure});
   };
   if (!shared->keep) return finish(std::nullopt);
   const std::string& name_space = shared->lookup.asker.name_space;
-  calls_.call(
-      name_space, [shared](const Records& records) { keep_outcome(records, shared->lookup, shared->outcome); }, finish);
+  const auto keep = [shared](const Records& records) {
+    if (shared->is_new_key) keep_description(records, shared->lookup);
+    keep_outcome(records, shared->lookup, shared->outcome);
+  };
+  calls_.call(name_space, keep, finish);
 }
 
 void Lines::serve_line(const LineId& id, const Outcome& outcome, const Failure& store_failure) {

@@ -11,7 +11,7 @@
 namespace fxfarm::cache {
 
 /// The label under which a miss or a bypass is counted.
-FXFARM_ENUM(Cause, cold, changed, guards, damaged, evicted, audit, off, no_uuid, store);
+FXFARM_ENUM(Cause, cold, changed, guards, damaged, evicted, audit, off, no_uuid, store, untracked);
 
 struct Miss {
   Cause cause = Cause::cold;
@@ -55,12 +55,14 @@ struct Found {
   std::optional<std::string> store_failure;
 };
 
-/// Hands an outcome to the waiters and ends the job's lease. Answered by `Published`.
+/// Hands an outcome to the waiters and ends the job's lease on that key. Answered by `Published`.
 struct Publish {
   Lookup lookup;
   Outcome outcome;
   /// Whether it also goes into the store.
   bool keep = true;
+  /// No lookup has missed this key, so `explain` has no description of it yet.
+  bool is_new_key = false;
 };
 
 struct Published {

@@ -2,6 +2,7 @@
 
 #include <fmt/chrono.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 
@@ -59,9 +60,17 @@ std::vector<std::string> conditions_of(const Variant& variant) {
   return conditions;
 }
 
+std::vector<std::string> checks_of(const Variant& variant) {
+  std::vector<std::string> names;
+  for (const messages::Read& read : variant.checks) names.push_back(read.what);
+  return names;
+}
+
 std::string outcome_of(const Variant& variant) {
   if (variant.failure) return "cannot be compiled: " + variant.failure->message;
   if (variant.opaque) return "is cached at level 2, because of " + *variant.opaque;
+  if (variant.uncacheable) return "is not cached: " + *variant.uncacheable;
+  if (!variant.checks.empty()) return fmt::format("depends on: {}", fmt::join(checks_of(variant), ", "));
   return fmt::format("{}, {} kernels", size_text(variant.artifact_bytes), variant.kernels);
 }
 
@@ -125,7 +134,9 @@ Json json_of(const EntryInfo& info) {
                                 {"bytes", variant.artifact_bytes},
                                 {"kernels", variant.kernels},
                                 {"failure", variant.failure ? Json(variant.failure->message) : Json()},
-                                {"opaque", json_of(variant.opaque)}});
+                                {"opaque", json_of(variant.opaque)},
+                                {"checks", checks_of(variant)},
+                                {"uncacheable", json_of(variant.uncacheable)}});
   }
   for (const messages::KeyField& field : info.fields) {
     json["fields"].push_back({{"subject", field.subject}, {"name", field.name}, {"value", field.value}});

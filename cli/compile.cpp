@@ -87,8 +87,24 @@ void override_settings(messages::CompileRequest& request, const Flags& flags) {
   }
 }
 
+/// What the passes found when the request was saved. What they did not read gets no digest, which matches no client's.
+messages::ReadsChecked recorded_reads(const SavedRequest& saved, const messages::CheckReads& question) {
+  std::vector<messages::Read> known;
+  for (const auto& [stage, done] : saved.passes) std::ranges::copy(done.manifest.reads, std::back_inserter(known));
+  if (saved.traced && saved.traced->manifest)
+    std::ranges::copy(saved.traced->manifest->reads, std::back_inserter(known));
+  messages::ReadsChecked answer;
+  for (const messages::Read& read : question.reads) {
+    const auto found = std::ranges::find_if(known, [&](const messages::Read& each) { return each.is_of(read); });
+    answer.digests.push_back(found == known.end() ? "" : found->digest);
+  }
+  return answer;
+}
+
 /// What the client that saved the request answered. Only its own verdict on the graph may be cached.
 Message recorded_answer(const SavedRequest& saved, const Message& question) {
+  if (question.is<messages::CheckReads>())
+    return Message::of(recorded_reads(saved, question.as<messages::CheckReads>()));
   const bool traces = question.is<messages::Trace>();
   const ir::Stage stage = traces ? ir::Stage::frontend : question.as<messages::RunPasses>().stage;
   const std::string need = traces ? "the client's tracer" : fmt::format("the Python {} passes", ir::name_of(stage));

@@ -42,6 +42,42 @@ struct CompileRequest {
   FXFARM_FIELDS(CompileRequest, program, state, options, target, torch_build, client_build, passes, opaque, label);
 };
 
+/// Something outside the graph that a Python pass has read.
+struct Read {
+  ir::Stage stage = ir::Stage::post_grad;
+  std::string pass;
+  /// Such as "variable RANK". Only the client interprets it.
+  std::string what;
+  /// Of what was found there, and never the value itself.
+  std::string digest;
+  FXFARM_FIELDS(Read, stage, pass, what, digest);
+
+  /// Whether both are of the same thing, whatever they found.
+  bool is_of(const Read& other) const { return stage == other.stage && pass == other.pass && what == other.what; }
+};
+
+/// All that the passes of a job have read so far.
+struct Manifest {
+  /// In order, since what a pass finds may decide what it reads next.
+  std::vector<Read> reads;
+  /// Why no list can be whole, as when a pass has started a process. The result is then not cached.
+  std::optional<std::string> incomplete;
+  FXFARM_FIELDS(Manifest, reads, incomplete);
+};
+
+/// Coordinator: an earlier compile of this key read these. Answer `ReadsChecked` with what your passes would find.
+struct CheckReads {
+  /// Without digests.
+  std::vector<Read> reads;
+  FXFARM_FIELDS(CheckReads, reads);
+};
+
+struct ReadsChecked {
+  /// One for each read.
+  std::vector<std::string> digests;
+  FXFARM_FIELDS(ReadsChecked, digests);
+};
+
 /// Coordinator: run your passes of this stage, and answer `PassesDone`.
 struct RunPasses {
   ir::Stage stage = ir::Stage::pre_grad;
@@ -58,7 +94,8 @@ struct PassesDone {
   std::vector<ir::PassRun> runs;
   /// For each run, a digest of the graph that it left. `audit` compares them.
   std::vector<std::string> digests;
-  FXFARM_FIELDS(PassesDone, program, opaque, runs, digests);
+  Manifest manifest;
+  FXFARM_FIELDS(PassesDone, program, opaque, runs, digests, manifest);
 };
 
 /// Coordinator: trace with AOTAutograd, and answer `Traced`.
@@ -70,7 +107,9 @@ struct Trace {
 
 struct Traced {
   ir::Program program;
-  FXFARM_FIELDS(Traced, program);
+  /// Tracing runs the functions that pre-grad passes have inserted.
+  std::optional<Manifest> manifest;
+  FXFARM_FIELDS(Traced, program, manifest);
 };
 
 /// Either side, once a second while a job is open. The coordinator's says what the job waits for.

@@ -28,7 +28,9 @@ constexpr std::size_t spare_losses = 2;
 constexpr std::size_t max_retries = 1200;
 constexpr double longest_retry_pause = 5;
 
-bool is_question(const Message& message) { return message.is<RunPasses>() || message.is<Trace>(); }
+bool is_question(const Message& message) {
+  return message.is<RunPasses>() || message.is<Trace>() || message.is<CheckReads>();
+}
 
 }  // namespace
 

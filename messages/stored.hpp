@@ -30,8 +30,8 @@ struct PassDigest {
   FXFARM_FIELDS(PassDigest, stage, name, digest);
 };
 
-/// The outcome of one compile, for the sizes that its ranges and guards allow. It has one of `artifact`, `failure`
-/// and `opaque`.
+/// The outcome of one compile, for the sizes that its ranges and guards allow. It has one of `artifact`, `failure`,
+/// `opaque`, `checks` and `uncacheable`.
 struct Variant {
   std::vector<ir::Symbol> symbols;
   std::vector<ir::Expr> guards;
@@ -43,7 +43,14 @@ struct Variant {
   std::int64_t artifact_bytes = 0;
   std::int32_t kernels = 0;
   std::vector<PassDigest> passes;
-  FXFARM_FIELDS(Variant, symbols, guards, artifact, failure, opaque, artifact_bytes, kernels, passes);
+  /// What the passes read next, without digests. The outcome is under the key that has the client's digests added.
+  std::vector<Read> checks;
+  /// The keys of the `checks` that lead here.
+  std::vector<std::string> via;
+  /// As `Manifest::incomplete`. Each job compiles by itself, and need not wait for another.
+  std::optional<std::string> uncacheable;
+  FXFARM_FIELDS(Variant, symbols, guards, artifact, failure, opaque, artifact_bytes, kernels, passes, checks, via,
+                uncacheable);
 };
 
 struct Entry {

@@ -165,7 +165,7 @@ class Coordinator : public CoordinatorActor::base {
   /// For a job that has just ended.
   static bool is_late(const Message& message) {
     return message.is<messages::Heartbeat>() || message.is<Failed>() || message.is<messages::PassesDone>() ||
-           message.is<messages::Traced>();
+           message.is<messages::Traced>() || message.is<messages::ReadsChecked>();
   }
 
   void defer(const Received& received) {

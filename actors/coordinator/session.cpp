@@ -28,6 +28,7 @@ class Session : public SessionActor::base {
   behavior_type make_behavior() override {
     return {[this](const messages::RunPasses& question) { return ask<messages::PassesDone>(Message::of(question)); },
             [this](const messages::Trace& question) { return ask<messages::Traced>(Message::of(question)); },
+            [this](const messages::CheckReads& question) { return ask<messages::ReadsChecked>(Message::of(question)); },
             [this](messages::Heartbeat& heartbeat) { heartbeat_ = std::move(heartbeat); },
             [this](const Message& message) {
               try {
@@ -91,7 +92,7 @@ class Session : public SessionActor::base {
         return;
       }
       auto answer = message.as<Answer>();
-      check(answer.program);
+      if constexpr (requires { answer.program; }) check(answer.program);
       promise.deliver(std::move(answer));
     };
     tell(std::move(question));

@@ -55,31 +55,54 @@ Future<void> Job::arbitrate() {
 }
 
 Future<cache::Outcome> Job::through_level(std::int32_t level) {
-  cache::Lookup lookup;
-  cache::Found found{.miss = {Cause::store, ""}};
-  {
-    const Waiting waiting(job_, "cache", "coordinator", "the cache, or the same compile by another client");
-    lookup = lookup_at(level);
-    if (job_.may_read()) found = co_await job_.ports.ask(lookup);
+  cache::Trail trail(lookup_at(level));
+  cache::Found found = co_await look_up(trail);
+  if (found.outcome && found.outcome->variant.uncacheable) {
+    found = {.miss = {Cause::untracked, "when it was last compiled, " + *found.outcome->variant.uncacheable}};
   }
-  job_.note_store_failure(found.store_failure);
   if (!found.outcome) {
     report(found.miss.cause == Cause::store ? CacheResult::bypass : CacheResult::miss, found.miss);
-    co_return co_await lead(std::move(lookup));
+    co_return co_await lead(trail);
   }
 
   job_.reply.cache = found.waited ? CacheResult::joined : CacheResult::hit;
   job_.reply.reason.reset();
   job_.reply.kernels_reused = found.outcome->variant.kernels;
   if (job_.request.options.audit && !found.outcome->variant.opaque) {
-    co_return co_await audit(std::move(lookup), std::move(*found.outcome));
+    co_return co_await audit(trail, std::move(*found.outcome));
   }
   co_return std::move(*found.outcome);
 }
 
+/// Follows the trail to an outcome or a miss.
+Future<cache::Found> Job::look_up(cache::Trail& trail) {
+  const Waiting waiting(job_, "cache", "coordinator", "the cache, or the same compile by another client");
+  bool waited = false;
+  while (job_.may_read()) {
+    job_.reply.key = trail.end().key->digest;
+    cache::Found found = co_await job_.ports.ask(trail.end());
+    job_.note_store_failure(found.store_failure);
+    found.waited = waited = waited || found.waited;
+    if (!found.outcome || found.outcome->variant.checks.empty()) co_return found;
+    std::vector<messages::Read> step = co_await check(found.outcome->variant.checks);
+    trail.follow(std::move(step));
+  }
+  co_return cache::Found{.miss = {Cause::store, ""}};
+}
+
+Future<std::vector<messages::Read>> Job::check(std::vector<messages::Read> reads) {
+  messages::CheckReads question{reads};
+  const messages::ReadsChecked answer = co_await job_.ports.ask(std::move(question));
+  if (answer.digests.size() != reads.size()) {
+    throw ir::Error(ir::ErrorKind::invalid, "ReadsChecked must have one digest for each read");
+  }
+  for (std::size_t i = 0; i < reads.size(); ++i) reads[i].digest = answer.digests[i];
+  co_return reads;
+}
+
 /// Compiles what missed, and tells the waiters whatever holds for them too.
-Future<cache::Outcome> Job::lead(cache::Lookup lookup) {
-  cache::Outcome outcome{.variant = {.symbols = lookup.program->symbols}};
+Future<cache::Outcome> Job::lead(cache::Trail& trail) {
+  cache::Outcome outcome{.variant = {.symbols = trail.end().program->symbols}};
   try {
     co_await stages_.run_python_pre_grad();
     outcome.variant.opaque = stages_.opaque();
@@ -88,23 +111,27 @@ Future<cache::Outcome> Job::lead(cache::Lookup lookup) {
     if (stages_.client_failed() || !is_deterministic(error.kind())) throw;
     outcome.variant.failure = {error.kind(), error.what()};
   }
+  settle_key(trail, outcome);
   // Of the failures, only a verdict on the graph is kept: a crash may be the fault of a machine.
   const bool keep = !outcome.variant.failure || outcome.variant.failure->kind == ir::ErrorKind::unsupported;
-  co_await publish(std::move(lookup), outcome, keep);
+  co_await publish(trail, outcome, keep);
   co_return outcome;
 }
 
-Future<cache::Outcome> Job::audit(cache::Lookup lookup, cache::Outcome stored) {
+Future<cache::Outcome> Job::audit(cache::Trail& trail, cache::Outcome stored) {
   co_await stages_.run_python_pre_grad();
-  const cache::Outcome pointer{.variant = {.symbols = lookup.program->symbols, .opaque = stages_.opaque()}};
+  const cache::Outcome pointer{.variant = {.symbols = trail.end().program->symbols, .opaque = stages_.opaque()}};
   cache::Outcome fresh = co_await compile(KernelSource::workers);
+  // Ids are of the key too, so the artifacts are compared under the stored one's.
+  fresh.variant.artifact = cache::artifact_id(job_.reply.key, *fresh.artifact);
   if (const auto difference = cache::audit_difference(stored.variant, fresh.variant)) {
     report(CacheResult::miss, {Cause::audit, "audit: " + *difference});
     job_.reply.warnings.push_back("audit: " + *difference +
                                   ". The fresh result is used. A pass's UUID must cover all that the pass reads.");
+    settle_key(trail, fresh);
     // If the pass now adds a custom op, the first level may only point to the second.
     const cache::Outcome& replacement = pointer.variant.opaque ? pointer : fresh;
-    co_await publish(std::move(lookup), replacement, true);
+    co_await publish(trail, replacement, true);
   }
   co_return fresh;
 }
@@ -116,20 +143,34 @@ Future<cache::Outcome> Job::compile(KernelSource kernels) {
   cache::Outcome outcome{.artifact = std::make_shared<std::string>(messages::encode(artifact))};
   outcome.variant = {.symbols = artifact.symbols,
                      .guards = artifact.guards,
-                     .artifact = cache::artifact_id(job_.reply.key, *outcome.artifact),
                      .artifact_bytes = std::ssize(*outcome.artifact),
                      .kernels = static_cast<std::int32_t>(artifact.kernels.size()),
                      .passes = stages_.pass_digests()};
   co_return outcome;
 }
 
+/// Only once the passes have run is it known what they read, and so where their result belongs.
+void Job::settle_key(cache::Trail& trail, cache::Outcome& outcome) {
+  trail.complete(stages_.manifest().reads);
+  job_.reply.key = trail.end().key->digest;
+  if (outcome.artifact) outcome.variant.artifact = cache::artifact_id(job_.reply.key, *outcome.artifact);
+}
+
 /// The reply waits for this write, so that whoever starts after it finds the entry, and a full store is reported.
-Future<void> Job::publish(cache::Lookup lookup, cache::Outcome outcome, bool keep) {
+Future<void> Job::publish(const cache::Trail& trail, cache::Outcome outcome, bool keep) {
+  if (const auto& why = stages_.manifest().incomplete; why && !outcome.variant.opaque) {
+    report(CacheResult::bypass, {Cause::untracked, *why});
+    job_.reply.warnings.push_back(*why + ", so its result is not cached. Do that before the pass runs.");
+    outcome = {.variant = {.symbols = trail.end().program->symbols, .uncacheable = why}};
+  }
   if (job_.asker.read_only) co_return;
   const Waiting waiting(job_, "cache", "coordinator", "the cache, to store the result");
-  cache::Publish request{std::move(lookup), std::move(outcome), keep && job_.may_write()};
-  const cache::Published published = co_await job_.ports.ask(std::move(request));
-  job_.note_store_failure(published.store_failure);
+  std::vector<cache::Publish> requests = trail.publications(std::move(outcome), keep);
+  for (cache::Publish& request : requests) {
+    request.keep &= job_.may_write();
+    const cache::Published published = co_await job_.ports.ask(std::move(request));
+    job_.note_store_failure(published.store_failure);
+  }
 }
 
 cache::Lookup Job::lookup_at(std::int32_t level) {

@@ -3,6 +3,7 @@
 
 #include "actors/job/library.hpp"
 #include "actors/job/stages.hpp"
+#include "cache/trail.hpp"
 
 namespace fxfarm::actors {
 
@@ -21,10 +22,13 @@ class Job {
  private:
   Future<void> arbitrate();
   Future<cache::Outcome> through_level(std::int32_t level);
-  Future<cache::Outcome> lead(cache::Lookup lookup);
-  Future<cache::Outcome> audit(cache::Lookup lookup, cache::Outcome stored);
+  Future<cache::Found> look_up(cache::Trail& trail);
+  Future<std::vector<messages::Read>> check(std::vector<messages::Read> reads);
+  Future<cache::Outcome> lead(cache::Trail& trail);
+  Future<cache::Outcome> audit(cache::Trail& trail, cache::Outcome stored);
   Future<cache::Outcome> compile(KernelSource kernels);
-  Future<void> publish(cache::Lookup lookup, cache::Outcome outcome, bool keep);
+  void settle_key(cache::Trail& trail, cache::Outcome& outcome);
+  Future<void> publish(const cache::Trail& trail, cache::Outcome outcome, bool keep);
   cache::Lookup lookup_at(std::int32_t level);
   void report(messages::CacheResult result, cache::Miss miss);
   messages::Compiled finish(const cache::Outcome& outcome);

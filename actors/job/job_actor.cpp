@@ -82,6 +82,9 @@ class JobShell final : public JobActor::base, private JobPorts {
   Future<messages::Traced> ask(messages::Trace message) override {
     return answer_of<messages::Traced>(context_.client, std::move(message));
   }
+  Future<messages::ReadsChecked> ask(messages::CheckReads message) override {
+    return answer_of<messages::ReadsChecked>(context_.client, std::move(message));
+  }
   void tell(messages::Heartbeat message) override { send(context_.client, std::move(message)); }
 
   Future<messages::StageResult> ask(messages::StageTask task) override {

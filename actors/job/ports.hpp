@@ -16,6 +16,7 @@ class JobPorts {
   // The client.
   virtual Future<messages::PassesDone> ask(messages::RunPasses request) = 0;
   virtual Future<messages::Traced> ask(messages::Trace request) = 0;
+  virtual Future<messages::ReadsChecked> ask(messages::CheckReads request) = 0;
   virtual void tell(messages::Heartbeat waiting_for) = 0;
 
   // The workers.

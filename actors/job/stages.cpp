@@ -131,6 +131,7 @@ Future<void> Stages::trace_in_client() {
     messages::Traced traced = co_await job_.ports.ask(std::move(request));
     require_level(traced.program, ir::Level::joint, "the client's tracer");
     replace_program(std::move(traced.program));
+    if (traced.manifest) manifest_ = std::move(*traced.manifest);
   } catch (const ir::Error& error) {
     client_failed_ = error.kind() != ir::ErrorKind::unsupported;
     throw;
@@ -155,6 +156,7 @@ Future<void> Stages::run_python_passes(Stage stage) {
   }
 
   if (done.program) replace_program(std::move(*done.program));
+  manifest_ = std::move(done.manifest);
   // After tracing, a custom op is only called by name: no formula of it is baked into the graph.
   if (stage == Stage::pre_grad && !opaque_) opaque_ = std::move(done.opaque);
   for (std::size_t i = 0; i < done.runs.size(); ++i) {

@@ -22,6 +22,7 @@ class Stages {
   /// What hides behaviour in Python, until the graph has been traced.
   const std::optional<std::string>& opaque() const { return opaque_; }
   const std::vector<messages::PassDigest>& pass_digests() const { return pass_digests_; }
+  const messages::Manifest& manifest() const { return manifest_; }
   /// Whether a step failed in the client's own Python, which says nothing about the same graph from another client.
   bool client_failed() const { return client_failed_; }
 
@@ -44,6 +45,7 @@ class Stages {
   bool farm_changed_client_graph_ = false;
   bool client_failed_ = false;
   std::vector<messages::PassDigest> pass_digests_;
+  messages::Manifest manifest_;
   kernels::Planned planned_;
 };
 

@@ -35,6 +35,8 @@ struct Script {
   std::vector<ir::Expr> guards;
   std::string pass_digest = "digest";
   std::optional<std::string> pass_adds;
+  /// What the client's passes read.
+  messages::Manifest manifest;
   cache::Asker asker = {.name_space = "team"};
 };
 
@@ -83,13 +85,23 @@ class Client final : public actors::JobPorts {
 
   Future<messages::PassesDone> ask(messages::RunPasses request) override {
     steps.push_back(fmt::format("python {}", ir::name_of(request.stage)));
-    return ready(messages::PassesDone{{}, script_.pass_adds, {{request.stage, "mine"}}, {script_.pass_digest}});
+    return ready(messages::PassesDone{
+        {}, script_.pass_adds, {{request.stage, "mine"}}, {script_.pass_digest}, script_.manifest});
   }
   Future<messages::Traced> ask(messages::Trace) override {
     steps.emplace_back("trace");
     if (script_.slow_trace) co_await gate_.future();
     if (script_.trace_fails) throw ir::Error(*script_.trace_fails, "the trace failed");
     co_return messages::Traced{traced()};
+  }
+  Future<messages::ReadsChecked> ask(messages::CheckReads request) override {
+    messages::ReadsChecked answer;
+    for (const messages::Read& read : request.reads) {
+      steps.push_back("check " + read.what);
+      const auto own = std::ranges::find(script_.manifest.reads, read.what, &messages::Read::what);
+      answer.digests.push_back(own == script_.manifest.reads.end() ? "absent" : own->digest);
+    }
+    return ready(answer);
   }
   void tell(messages::Heartbeat) override {}
 
@@ -234,6 +246,74 @@ TEST_CASE_METHOD(Farm, "a late pass that adds a custom op moves its graph to the
   const Client& same = start(request, {.pass_adds = "my.op"});
   CHECK((result(same) == CacheResult::hit && same.steps == Steps{"python pre_grad", "trace"}));
   CHECK(result(start(request, {.traced_op = "aten.cos.default", .pass_adds = "my.op"})) == CacheResult::miss);
+}
+
+Script reading(const std::vector<std::pair<std::string, std::string>>& found, Script script = {}) {
+  for (const auto& [what, digest] : found) script.manifest.reads.push_back({Stage::joint, "mine", what, digest});
+  return script;
+}
+
+TEST_CASE_METHOD(Farm, "each set of values that passes read has an entry, without the reads of the others") {
+  const CompileRequest request = with_passes({Stage::joint});
+  const Script a = reading({{"mode", "a"}, {"file a", "1"}});
+  const Script b = reading({{"mode", "b"}, {"file b", "1"}});
+  const Client& cold = start(request, a);
+  CHECK(start(request, b).reply->reason == "reads of pass mine (joint): mode changed");
+  const Client& warm = start(request, a);
+  CHECK((result(warm) == CacheResult::hit && warm.reply->key == cold.reply->key));
+  CHECK(start(request, b).steps == Steps{"check mode", "check file b"});
+  CHECK(start(request, reading({{"mode", "a"}, {"file a", "2"}})).reply->reason ==
+        "reads of pass mine (joint): file a changed");
+}
+
+TEST_CASE_METHOD(Farm, "many reads are checked in a few steps, and each of them counts") {
+  const CompileRequest request = with_passes({Stage::joint});
+  Script script;
+  for (int i = 0; i < 20; ++i) script = reading({{fmt::format("variable {}", i), "1"}}, script);
+  start(request, script);
+  CHECK((result(start(request, script)) == CacheResult::hit && stat("entries") == 6));
+  script.manifest.reads.back().digest = "2";
+  CHECK(result(start(request, script)) == CacheResult::miss);
+}
+
+TEST_CASE_METHOD(Farm, "waiters that read other values compile beside each other, and the rest join") {
+  const CompileRequest request = with_passes({Stage::joint});
+  const auto rank = [&](const std::string& value) -> Client& {
+    return start(request, reading({{"RANK", value}}, {.slow_trace = true}));
+  };
+  Client &zero = rank("0"), &one = rank("1"), &two = rank("2"), &zero_again = rank("0"), &two_again = rank("2");
+  zero.resume();
+  CHECK(result(zero_again) == CacheResult::joined);
+  CHECK((one.steps.back() == "trace" && two.steps.back() == "trace" && two_again.steps == Steps{"check RANK"}));
+  two.resume();
+  one.resume();
+  CHECK((result(one) == CacheResult::miss && result(two_again) == CacheResult::joined));
+  CHECK((two_again.reply->key == two.reply->key && two.reply->key != one.reply->key && first.lines.idle()));
+}
+
+TEST_CASE_METHOD(Farm, "a result is stored under what was read, if that changed since the lookup") {
+  const CompileRequest request = with_passes({Stage::joint});
+  const Client& cold = start(request, reading({{"file", "1"}}));
+  cache::Trail trail({{"job", "team"}, std::make_shared<cache::Key>(key_of(request)), {}});
+  trail.follow(reading({{"file", "2"}}).manifest.reads);
+  trail.follow(reading({{"only with 2", "1"}}).manifest.reads);
+  trail.complete(reading({{"file", "1"}}).manifest.reads);
+  CHECK(trail.end().key->digest == cold.reply->key);
+}
+
+TEST_CASE_METHOD(Farm, "a compile whose reads are not all known serves nobody, and holds up nobody after it") {
+  const CompileRequest request = with_passes({Stage::joint});
+  const Script script{.slow_trace = true, .manifest = {.incomplete = "it started a process"}};
+  Client &leader = start(request, script), &second_in_line = start(request, script), &third = start(request, script);
+  leader.resume();
+  third.resume();
+  second_in_line.resume();
+  for (const Client* client : {&leader, &second_in_line, &third}) {
+    CHECK((result(*client) == CacheResult::bypass && client->reply->reason == "it started a process"));
+  }
+  CHECK(stat("artifacts") == 0);
+  CHECK(result(start(request)) == CacheResult::miss);
+  CHECK(result(start(request)) == CacheResult::hit);
 }
 
 TEST_CASE_METHOD(Farm, "a key holds a variant for each set of guards, and a waiter checks them") {
