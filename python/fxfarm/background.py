@@ -1,4 +1,4 @@
-"""The option `background`: calls run eagerly until the farm's code arrives.
+"""The option `background`: calls run op by op, with their passes, until the farm's code arrives.
 
 A thread waits for the farm, and does nothing else. Tracing and passes change PyTorch's global state, so when the farm
 asks for them the job is dropped, which frees its lease. The next call works out the answer, and starts the job again.
@@ -10,7 +10,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import torch
@@ -18,13 +18,15 @@ from torch._dynamo.convert_frame import compile_lock
 from torch._guards import TracingContext, tracing
 
 from fxfarm import _runtime, artifact, outcome
+from fxfarm.capture.graph import example_value
 from fxfarm.capture.state import ambient_state
-from fxfarm.errors import Error, UnsupportedError, with_type
+from fxfarm.errors import Error, PassError, UnsupportedError, with_type
 from fxfarm.ir import Struct
 from fxfarm.ir.symbols import fold
 from fxfarm.job import Job, pack
 from fxfarm.passes import selection
-from fxfarm.reporting import warn_once
+from fxfarm.reporting import log, warn_once
+from fxfarm.uncompiled import Uncompiled
 
 # Sizes whose guards have been checked. Serving sees few distinct ones.
 _REMEMBERED_SIZES = 1024
@@ -42,16 +44,18 @@ def compile_in_background(job: Job) -> outcome.Compiled:
         job.request  # noqa: B018 (it is made now, while PyTorch's state is that of the call)
     except Exception:
         return outcome.conclude(job, job.run_and_guard)
-    if job.passes:
-        names = ", ".join(each.name for each in job.passes)
-        warn_once(f"until a background compile ends, calls run without these passes: {names}")
+    if job.passes_at("pre_grad"):
+        job.run_passes("pre_grad")  # The first call needs them, and Dynamo can still guard on what they ask.
     return _Switch(job)
 
 
 class _Switch:
     def __init__(self, job: Job) -> None:
         self._job: Job | None = job
-        self._run: outcome.Compiled = job.subject.gm.forward
+        self._uncompiled = Uncompiled(job)
+        self._run: outcome.Compiled = self._uncompiled
+        # AOTAutograd's gradients are not always eager's.
+        self._must_wait = self._uncompiled.needs_trace and _needs_gradients(job)
         self._context = _lasting_context(job)
         self._layouts = _layouts(job)
         self._answers: dict[tuple[str, bytes], tuple[str, Struct]] = {}
@@ -63,7 +67,20 @@ class _Switch:
                 self._advance()
             finally:
                 compile_lock.release()
+        while self._job and not self._can_run_uncompiled(args):
+            with compile_lock:
+                wait([self._future] if self._pid == os.getpid() else [])
+                self._advance()
         return self._run(*args)
+
+    def _can_run_uncompiled(self, args: tuple[Any, ...]) -> bool:
+        try:
+            if not self._must_wait:
+                self._uncompiled.code_for(args)
+        except PassError:  # If the fault is the pass's own, the compile meets it too.
+            log.debug("the passes need the farm", exc_info=True)
+            self._must_wait = True
+        return not self._must_wait
 
     def _start(self, job: Job) -> None:
         self._future: Future[Struct] = Future()
@@ -90,9 +107,9 @@ class _Switch:
         elif isinstance(question := self._future.exception(), _Question):
             self._answer(job, *question.args)
         else:
-            eager, self._run = self._run, outcome.conclude(job, self._future.result)
+            self._run = outcome.conclude(job, self._future.result)
             if isinstance(self._run, _runtime.CompiledGraph) and len(job.subject.symbols):
-                self._run = _guarded(job, self._future.result(), self._run, eager)
+                self._run = _guarded(job, self._future.result(), self._run, self._uncompiled)
             self._job = None
             self._answers.clear()
             self._context.tensor_to_context.clear()  # Its weak references would make `torch.utils.swap_tensors` fail.
@@ -124,6 +141,11 @@ def _lasting_context(job: Job) -> TracingContext:
     if dynamos := TracingContext.try_get():
         context.tensor_to_context.update(dynamos.tensor_to_context)
     return context
+
+
+def _needs_gradients(job: Job) -> bool:
+    values = (example_value(node) for node in job.subject.gm.graph.nodes if node.op != "placeholder")
+    return any(isinstance(each, torch.Tensor) and each.requires_grad for each in values)
 
 
 def _layouts(job: Job) -> list[Any]:

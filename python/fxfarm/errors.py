@@ -2,7 +2,7 @@
 
 
 class Error(RuntimeError):
-    """A compile failed. Unless the option `strict` is set, the graph then runs eagerly."""
+    """A compile failed. Unless the option `strict` is set, the graph then runs op by op."""
 
     kind = "internal"
 
@@ -23,6 +23,10 @@ class UnsupportedError(Error):
     """The graph is valid, but fxfarm cannot compile it."""
 
     kind = "unsupported"
+
+
+class MistracedError(UnsupportedError):
+    """AOTAutograd traces the graph, but not to what eager computes. So that trace must not run in a fall-back either."""
 
 
 class NotOnCpuError(UnsupportedError):

@@ -9,16 +9,14 @@ from torch._inductor.custom_graph_pass import CustomGraphModulePass, CustomGraph
 from fxfarm.job import Job
 from fxfarm.passes import inductor
 from fxfarm.passes.selection import Selected
+from fxfarm.uncompiled import Uncompiled, no_farm_for
 
 
-def run_eagerly(job: Job) -> tuple[Callable[..., Any], list[str]]:
-    """The graph itself, after its pre-grad passes, and the names of the passes that cannot run on it."""
-    if (passes := job.passes_at("pre_grad")) and "pre_grad" not in job.passes_done:
-        from fxfarm.passes.stages import run_pre_grad
-
-        run_pre_grad(passes, job.subject, for_farm=False)
-    skipped = [each.name for each in job.passes if each.stage != "pre_grad"]
-    return job.subject.gm.forward, [*skipped, *(job.settings["farm_passes"] or ())]
+def run_eagerly(job: Job) -> Uncompiled:
+    """The graph, op by op and with all its passes. Inside the backend they run now, and else when it is called."""
+    uncompiled = Uncompiled(job)
+    uncompiled.prepare(job.subject)
+    return uncompiled
 
 
 class _Forwarded(CustomInferenceAwareGraphPass):
@@ -39,6 +37,8 @@ class _Forwarded(CustomInferenceAwareGraphPass):
 def compile_with_inductor(job: Job) -> Callable[..., Any]:
     from torch._inductor.compile_fx import compile_fx
 
+    if job.farm_passes:
+        raise no_farm_for(job.farm_passes, job.function)
     slots: dict[str, list[CustomGraphPass | CustomGraphModulePass]] = {slot: [] for slot in inductor.SLOTS}
     last_slots = {stage: slot for slot, stage in inductor.SLOTS.items()}
     for each in job.passes:

@@ -70,6 +70,10 @@ class Job:
         return without(self.all_passes, self.settings["disable_passes"] or ())
 
     @property
+    def farm_passes(self) -> list[str]:
+        return [name for name in self.settings["farm_passes"] or () if name not in (self.settings["disable_passes"] or ())]
+
+    @property
     def pre_grad_without_uuid(self) -> list[str]:
         return [each.name for each in self.passes_at("pre_grad") if each.uuid is None]
 

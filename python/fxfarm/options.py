@@ -26,6 +26,8 @@ class Settings:
     given: dict[str, Any]
     #: Only Inductor heeds it, when a graph goes there.
     mode: str | None = None
+    #: Set if PyTorch's settings have overruled the option `cache`.
+    cache_off_because: str | None = None
 
     def __getitem__(self, name: str) -> Any:
         return self.options.get(name)
@@ -41,7 +43,10 @@ def resolve(options: Mapping[str, Any] | None = None, mode: str | None = None) -
         if text := os.environ.get(variable, "").strip():
             texts[name] = _checked(name, text, variable)
     texts |= {name: _text_of(name, value) for name, value in given.items() if name not in inductor.SLOTS}
-    return Settings(msgpack.unpackb(_runtime.encode_options(texts)), given, mode)
+    encoded = msgpack.unpackb(_runtime.encode_options(texts))
+    if torch.compiler.config.force_disable_caches:
+        return Settings(encoded | {"cache": "off"}, given, mode, "PyTorch's force_disable_caches is set")
+    return Settings(encoded, given, mode)
 
 
 def _checked(name: str, text: str, variable: str) -> str:

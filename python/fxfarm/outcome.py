@@ -14,6 +14,7 @@ from fxfarm.ir import Struct
 from fxfarm.job import Job
 from fxfarm.overlap import Recompiler
 from fxfarm.reporting import PassRun, Report, log, record, warn_once
+from fxfarm.uncompiled import Uncompiled
 
 Compiled = Callable[..., Any]
 
@@ -28,7 +29,7 @@ def conclude(job: Job, get_answer: Callable[[], Struct], may_fall_back: bool = T
     try:
         answer = get_answer()
         with job.timing("load"):
-            recompiler = Recompiler(job.subject.original or job.subject.gm, job.compile_again)
+            recompiler = Recompiler(job.subject.original or job.subject.gm, job.compile_again, Uncompiled(job))
             compiled = _runtime.load(answer["artifact"], on_overlap=recompiler)
     except _NEVER_HIDDEN:
         raise
@@ -51,10 +52,11 @@ def conclude(job: Job, get_answer: Callable[[], Struct], may_fall_back: bool = T
 
 
 def _fields_of(job: Job, answer: Struct, compiled: _runtime.CompiledGraph) -> dict[str, Any]:
-    copied = ("key", "reason", "tracer", "declined", "pre_grad_timing", "kernels_built", "kernels_reused", "seconds")
+    copied = ("key", "tracer", "declined", "pre_grad_timing", "kernels_built", "kernels_reused", "seconds")
     return {name: answer[name] for name in copied if name in answer} | {
         "cache": answer.get("cache", "miss"),
         "compiled_by": "farm" if job.settings["url"] and not job.moved_because else "embedded",
+        "reason": job.settings.cache_off_because or answer.get("reason"),
         "aten_calls": compiled.aten_calls,
         "honoured_hints": compiled.honoured_hints,
         "passes": tuple(map(_pass_run, answer.get("passes", ()))),
@@ -69,17 +71,20 @@ def _pass_run(run: Struct) -> PassRun:
 def _fall_back(job: Job, error: Exception, advice: str | None) -> Compiled:
     cause = str(error) if isinstance(error, Error) else with_type(error)
     key = digest(job.subject.gm.code.encode())
-    if isinstance(error, NotOnCpuError):
-        compiled_by, instead = "inductor", "goes to Inductor"
-        compiled, skipped = fallbacks.compile_with_inductor(job), job.settings["farm_passes"]
-    else:
-        compiled_by, instead = "eager", "runs eagerly"
-        compiled, skipped = fallbacks.run_eagerly(job)
-    if skipped:
-        cause += f"; these passes did not run: {', '.join(skipped)}"
+    runs = list(job.passes_done.get("pre_grad", {}).get("runs", ()))
+    try:
+        if isinstance(error, NotOnCpuError):
+            compiled_by, instead, compiled = "inductor", "goes to Inductor", fallbacks.compile_with_inductor(job)
+        else:
+            compiled_by, instead, compiled = "eager", "runs eagerly", fallbacks.run_eagerly(job)
+            runs += compiled.runs
+    except PassError as failure:
+        failure.args = (f"{failure}\nfxfarm does not compile that graph: {cause}",)
+        raise
     warn_once(f"a graph of {job.function} {instead}: {cause}" + (f"\n{advice}" if advice else ""), topic=cause)
     timing = "late" if job.is_late else "early"
-    report = _report(job, key=key, cache="bypass", compiled_by=compiled_by, reason=cause, pre_grad_timing=timing)
+    fields = {"compiled_by": compiled_by, "pre_grad_timing": timing, "passes": tuple(map(_pass_run, runs))}
+    report = _report(job, key=key, cache="bypass", reason=cause, **fields)
     _publish(job, report, {})
     return compiled
 

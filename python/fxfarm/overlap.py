@@ -10,6 +10,7 @@ import torch
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from fxfarm.errors import FxfarmWarning
+from fxfarm.uncompiled import Uncompiled
 
 _state = threading.local()
 
@@ -35,9 +36,10 @@ class Recompiler:
     #: Past this many placements, as with a window that slides over a buffer, compiling each costs more than it saves.
     LIMIT = 32
 
-    def __init__(self, gm: Any, compile_function: Callable[[Any], Any]) -> None:
+    def __init__(self, gm: Any, compile_function: Callable[[Any], Any], uncompiled: Uncompiled) -> None:
         self._gm = gm
         self._compile = compile_function
+        self._uncompiled = uncompiled
         self._variants: dict[Hashable, Any] = {}
 
     def __call__(self, *args: Any) -> Any:
@@ -46,7 +48,9 @@ class Recompiler:
         key = _placement(args)
         if key not in self._variants:
             if len(self._variants) >= self.LIMIT:
-                return self._run_eagerly(args, f"they have lain in more than {self.LIMIT} ways")
+                if not self._uncompiled.needs_trace:
+                    return self._run_eagerly(args, f"they have lain in more than {self.LIMIT} ways")
+                del self._variants[next(iter(self._variants))]  # The passes need a trace of each placement anyway.
             self._variants[key] = self._compile(self._fresh_function())
         _state.recompiling = True
         try:
@@ -67,4 +71,4 @@ class Recompiler:
     def _run_eagerly(self, args: tuple[Any, ...], cause: str) -> Any:
         message = f"fxfarm runs a graph eagerly, since it writes to inputs that overlap and {cause}"
         warnings.warn(message, FxfarmWarning, stacklevel=2)
-        return self._gm(*args)
+        return self._uncompiled(*args)

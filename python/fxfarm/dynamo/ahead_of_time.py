@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import msgpack
 from torch._dynamo.aot_compile_types import SerializableCallable
+from torch._dynamo.symbolic_convert import tls as translator
+from torch._guards import TracingContext
 
 from fxfarm import _runtime, outcome
 from fxfarm.capture.identity import client_build, torch_build
@@ -15,7 +17,10 @@ _VERSION = 1
 
 
 def is_ahead_of_time(gm: Any) -> bool:
-    return hasattr(gm, "_backend_id")
+    """`caching_precompile` gives graphs the same mark, but then Dynamo calls the backend, for a frame or to specialise."""
+    tx = getattr(translator, "current_tx", None)
+    is_for_frame = tx is not None and tx.output.tracing_context is TracingContext.try_get()
+    return hasattr(gm, "_backend_id") and not is_for_frame and "specialization" not in gm.meta
 
 
 def _identity() -> dict[str, Any]:

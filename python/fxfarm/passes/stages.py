@@ -86,12 +86,6 @@ def run_on_program(passes: list[Selected], program: Struct, subject: Subject) ->
     symbols, known = subject.symbols, program.get("symbols", [])
     symbols.adopt(known)
     modules = {part: decode_aten_graph(program, part, subject) for part in ("graph", "backward") if program.get(part)}
-    for gm in (nested for outer in modules.values() for nested in _with_nested(outer)):
-        add_tensor_meta(gm)
-
-    def refresh(gm: GraphModule, before: Before) -> None:
-        update_values(gm, before, subject.fake_mode)
-        add_tensor_meta(gm)
 
     def encode() -> Struct:
         graphs = {part: encode_graph(gm, symbols) for part, gm in modules.items()}
@@ -100,7 +94,29 @@ def run_on_program(passes: list[Selected], program: Struct, subject: Subject) ->
         return program | graphs | {"guards": guards, "symbols": known + symbols.export_symbols()[len(known) :]}
 
     is_inference = not program.get("convention", {}).get("needs_autograd")
-    return _run(passes, list(modules.values()), subject, refresh, encode, is_inference)
+    return _run_at_aten_level(passes, list(modules.values()), subject, encode, is_inference)
+
+
+def run_on_modules(passes: list[Selected], modules: list[GraphModule], subject: Subject, is_inference: bool) -> list[Struct]:
+    """For traced graphs that run as they are, and need not fit the IR. Returns the `PassRun`s."""
+    return _run_at_aten_level(passes, modules, subject, None, is_inference)["runs"]
+
+
+def _run_at_aten_level(
+    passes: list[Selected],
+    modules: list[GraphModule],
+    subject: Subject,
+    encode: Callable[[], Struct] | None,
+    is_inference: bool,
+) -> Struct:
+    for gm in (nested for outer in modules for nested in _with_nested(outer)):
+        add_tensor_meta(gm)
+
+    def refresh(gm: GraphModule, before: Before) -> None:
+        update_values(gm, before, subject.fake_mode)
+        add_tensor_meta(gm)
+
+    return _run(passes, modules, subject, refresh, encode, is_inference)
 
 
 def _run(
@@ -115,7 +131,7 @@ def _run(
     with V.set_fake_mode(subject.fake_mode), selection.pinning_changes_of(passes):
         for each in passes:
             run: Struct = {"stage": each.stage, "name": each.name, "seconds": 0.0, "changed": False}
-            counts, guards = _count_ops(modules), subject.symbols.export_guards()
+            counts, guards = _count_ops(modules), encode and subject.symbols.export_guards()
             for gm in [nested for outer in modules for nested in _with_nested(outer)]:
                 _apply(each, gm, refresh, is_inference, run)
             # A pass that looked at a symbolic size and then left the graph alone has made an assumption too.
@@ -123,8 +139,8 @@ def _run(
                 with _blaming(each):
                     done["program"] = encode()
                     _runtime.verify(msgpack.packb(done["program"]))
-                counts.subtract(_count_ops(modules))
-                run["op_changes"] = {op: -surplus for op, surplus in counts.items() if surplus}
+            counts.subtract(_count_ops(modules))
+            run["op_changes"] = {op: -surplus for op, surplus in counts.items() if surplus}
             done["runs"].append(run)
             done["digests"].append(digest(*(graph_digest(gm).encode() for gm in modules)))
     return done

@@ -12,7 +12,7 @@ from torch._prims_common import compute_elementwise_output_logical_to_physical_p
 from torch.overrides import TorchFunctionMode
 
 from fxfarm.capture.graph import example_value, graph_modules
-from fxfarm.errors import UnsupportedError
+from fxfarm.errors import MistracedError
 from fxfarm.tracing.graph import is_backward
 
 
@@ -94,7 +94,7 @@ def refuse_writes_through_gaps(module: Any, traced: Any) -> None:
             step <= window and (length - window) % step == 0
         )
         if not (covers_all or is_backward(node)) and _calls(module, "unfold"):
-            raise UnsupportedError("the graph writes through an unfold whose windows leave elements out")
+            raise MistracedError("the graph writes through an unfold whose windows leave elements out")
 
 
 def refuse_lost_offsets(module: Any, inputs: Sequence[Any], written: Sequence[int]) -> None:
@@ -106,4 +106,4 @@ def refuse_lost_offsets(module: Any, inputs: Sequence[Any], written: Sequence[in
     scattered = (example_value(node.args[0]) for node in _calls(module, "as_strided_scatter") if node.args)
     moved = (*(inputs[index] for index in written), *scattered)
     if any(isinstance(each, torch.Tensor) and each.storage_offset() != 0 for each in moved):
-        raise UnsupportedError("the graph gives as_strided an offset, and writes to a tensor that has one of its own")
+        raise MistracedError("the graph gives as_strided an offset, and writes to a tensor that has one of its own")

@@ -1,0 +1,113 @@
+"""Runs joint and post-grad passes without a farm, on the graphs that AOTAutograd makes and can run itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import RestartAnalysis
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import default_partition
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+
+from fxfarm import tracing
+from fxfarm.capture.prepare import inline_constants
+from fxfarm.capture.subject import Subject
+from fxfarm.errors import MistracedError, PassError, with_type
+from fxfarm.ir import Struct
+from fxfarm.ir.origins import hints_of
+from fxfarm.passes import stages
+from fxfarm.passes.selection import Selected
+from fxfarm.reporting import log
+from fxfarm.tracing.backward_hints import complete_backward_hints, hinting_bodies
+from fxfarm.tracing.corrections import corrections
+from fxfarm.tracing.graph import is_backward
+
+
+class UntraceableError(Exception):
+    """Its message is the cause."""
+
+
+@dataclass
+class Traced:
+    #: Takes what the subject's graph takes.
+    run: Callable[..., Any] = field(init=False)
+    runs: list[Struct] = field(default_factory=list)
+    writes_inputs: bool = False
+
+    @property
+    def changed(self) -> bool:
+        return any(run["changed"] for run in self.runs)
+
+
+def run_passes(passes: list[Selected], subject: Subject) -> Traced:
+    inline_constants(subject.gm)
+    try:
+        traced = _trace(passes, subject)
+    except (PassError, RestartAnalysis):
+        raise
+    except Exception as error:
+        raise UntraceableError(with_type(error)) from error
+    if traced.changed:
+        _refuse_a_wrong_trace(subject)
+    return traced
+
+
+def _trace(passes: list[Selected], subject: Subject) -> Traced:
+    traced = Traced()
+
+    def run_stage(stage: str, *modules: GraphModule, is_inference: bool) -> None:
+        own = [each for each in passes if each.stage == stage]
+        traced.runs += stages.run_on_modules(own, list(modules), subject, is_inference)
+
+    def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
+        _settle_backward_hints(joint)
+        run_stage("joint", joint, is_inference=False)
+        forward, backward = default_partition(joint, inputs, **settings)
+        run_stage("post_grad", forward, backward, is_inference=False)
+        return forward, backward
+
+    def forward_code(gm: GraphModule, _: Any) -> Callable[..., Any]:
+        traced.writes_inputs = bool(TracingContext.get().fw_metadata.mutated_inp_runtime_indices)
+        return make_boxed_func(gm)
+
+    def inference_code(gm: GraphModule, inputs: Any) -> Callable[..., Any]:
+        run_stage("joint", gm, is_inference=True)
+        run_stage("post_grad", gm, is_inference=True)
+        return forward_code(gm, inputs)
+
+    backend = aot_autograd(
+        fw_compiler=forward_code,
+        bw_compiler=lambda gm, _: make_boxed_func(gm),
+        inference_compiler=inference_code,
+        partition_fn=partition,
+    )
+    with (
+        # Keeps a random op whose result is unused, since it advances the generator.
+        torch._inductor.config.patch(fallback_random=True, enable_auto_functionalized_v2=False),
+        # Its cache knows nothing of the passes.
+        torch._functorch.config.patch(force_autograd_cache=False, donated_buffer=False),
+        corrections(subject.gm),
+        hinting_bodies(subject.gm),
+    ):
+        traced.run = backend(subject.gm, subject.inputs)
+    return traced
+
+
+def _settle_backward_hints(joint: GraphModule) -> None:
+    complete_backward_hints(joint)
+    for node in joint.graph.nodes:
+        if "custom" in node.meta:
+            node.meta["custom"] = hints_of(node, is_backward(node))
+
+
+def _refuse_a_wrong_trace(subject: Subject) -> None:
+    """The client's tracer knows which graphs AOTAutograd gets wrong. That it refuses others is no obstacle here."""
+    try:
+        tracing.trace(subject.gm, subject.inputs, subject.symbols)
+    except MistracedError as error:
+        raise UntraceableError(str(error)) from error
+    except Exception:
+        log.debug("the client's tracer refuses the graph", exc_info=True)

@@ -1,0 +1,151 @@
+"""Runs a graph op by op, with all of the user's Python passes.
+
+Joint and post-grad passes need a traced graph, which AOTAutograd gives. If they leave it as it is, Dynamo's graph runs,
+since nothing is closer to eager.
+"""
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._dynamo.convert_frame import compile_lock
+from torch._guards import TracingContext, tracing
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from fxfarm.capture.prepare import copy_of
+from fxfarm.capture.subject import Subject
+from fxfarm.errors import PassError
+from fxfarm.ir import Struct
+from fxfarm.job import Job
+from fxfarm.passes.selection import Selected
+
+# Each holds a few graphs. Dynamo's own limit is 8.
+_KEPT_VARIANTS = 32
+
+
+class _Variant(NamedTuple):
+    run: Callable[..., Any]
+    #: A traced graph that writes to inputs holds only for the way in which they overlapped.
+    minds_overlap: bool = False
+
+
+class Uncompiled:
+    """Takes the arguments of the job's graph. It is cheap to make, and keeps none of the job's tensors alive.
+
+    Without `prepare`, the passes run at the first call with each set of sizes.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._function = job.function
+        self._gm = job.subject.gm
+        has_run = job.subject.original is not None
+        self._passes = [each for each in job.passes if each.stage != "pre_grad" or not has_run]
+        self._farm_passes = job.farm_passes
+        self._general = None if self._passes or self._farm_passes else _Variant(self._gm.forward)
+        self._variants: dict[Hashable, _Variant] = {}
+        #: The `PassRun`s so far.
+        self.runs: list[Struct] = []
+
+    @property
+    def needs_trace(self) -> bool:
+        return bool(self._farm_passes) or any(each.stage != "pre_grad" for each in self._passes)
+
+    def prepare(self, subject: Subject) -> None:
+        """Runs the passes once for all sizes, if Dynamo is compiling `subject` and so can still take guards."""
+        context = TracingContext.try_get()
+        if self._general or context is None or context.fake_mode is not subject.fake_mode:
+            return
+        variant = self._build(subject)
+        self._passes = [each for each in self._passes if each.stage != "pre_grad"]  # They have edited `_gm`.
+        if not (variant.minds_overlap and _overlaps(subject.inputs)):
+            self._general = variant
+
+    def __call__(self, *args: Any) -> Any:
+        return self.code_for(args)(*args)
+
+    def code_for(self, args: Sequence[Any]) -> Callable[..., Any]:
+        """Raises a `PassError` if there is no way to run the passes."""
+        if self._general and not (self._general.minds_overlap and _overlaps(args)):
+            return self._general.run
+        key = _signature(args)
+        with compile_lock:
+            if key not in self._variants:
+                if len(self._variants) == _KEPT_VARIANTS:
+                    del self._variants[next(iter(self._variants))]
+                self._variants[key] = self._build_for(args)
+            return self._variants[key].run
+
+    def _build_for(self, args: Sequence[Any]) -> _Variant:
+        gm = copy_of(self._gm)
+        gm.meta.pop("dynamo_compile_id", None)  # AOTAutograd would look for Dynamo's sources of the inputs.
+        for node in gm.graph.nodes:
+            for key in ("example_value", "val", "unbacked_bindings"):
+                node.meta.pop(key, None)
+        with tracing(TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True))):
+            variant = self._build(Subject.of(gm, args))
+        if variant.minds_overlap and any(a != b for a, b in _overlaps(args)):
+            raise self._refusal("it writes to inputs that have separate storages over the same memory")
+        return variant
+
+    def _build(self, subject: Subject) -> _Variant:
+        from fxfarm.passes import stages, traced  # Late, since a hit needs neither.
+
+        if self._farm_passes:
+            raise no_farm_for(self._farm_passes, self._function)
+        if first := [each for each in self._passes if each.stage == "pre_grad"]:
+            self.runs += stages.run_pre_grad(first, subject, for_farm=False)["runs"]
+        if not self.needs_trace:
+            return _Variant(subject.gm.forward)
+        try:
+            result = traced.run_passes(self._later_passes(), subject)
+        except traced.UntraceableError as error:
+            raise self._refusal(str(error)) from error
+        self.runs += result.runs
+        return _Variant(result.run, result.writes_inputs) if result.changed else _Variant(subject.gm.forward)
+
+    def _later_passes(self) -> list[Selected]:
+        return [each for each in self._passes if each.stage != "pre_grad"]
+
+    def _refusal(self, cause: str) -> PassError:
+        names = ", ".join(f"'{each.name}'" for each in self._later_passes())
+        return PassError(
+            f"the passes {names} cannot run on a graph of {self._function}, which cannot be traced: {cause}. "
+            "Name them in the option disable_passes to run it without them"
+        )
+
+
+def no_farm_for(farm_passes: Sequence[str], function: str) -> PassError:
+    names = ", ".join(f"'{name}'" for name in farm_passes)
+    return PassError(
+        f"the plug-in passes {names} cannot run on a graph of {function}, since the farm does not compile it. "
+        "Name them in the option disable_passes to run it without them"
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout is torch.strided and not value.is_nested
+
+
+def _overlaps(args: Sequence[Any]) -> list[tuple[int, int]]:
+    """The two storages of each pair of neighbours in memory that intersect."""
+    storages = (each.untyped_storage() for each in args if _is_plain(each) and each.numel())
+    extents = sorted((each.data_ptr(), each.data_ptr() + each.nbytes(), each._cdata) for each in storages)
+    return [(a, b) for (_, end, a), (start, _, b) in itertools.pairwise(extents) if start < end]
+
+
+def _signature(args: Sequence[Any]) -> Hashable:
+    """All that a trace for fixed sizes relies on, beside Dynamo's guards."""
+    firsts: dict[int, int] = {}
+    parts: list[Hashable] = [any(a != b for a, b in _overlaps(args))]
+    for index, value in enumerate(args):
+        if _is_plain(value):
+            storage = value.untyped_storage()
+            place = (firsts.setdefault(storage._cdata, index), storage.nbytes(), value.storage_offset())
+            parts.append((value.shape, value.stride(), place))
+        elif isinstance(value, torch.Tensor):
+            parts.append(repr(value.shape) if not value.is_nested else None)
+        elif isinstance(value, int | float):
+            parts.append(value)
+    return tuple(parts)
