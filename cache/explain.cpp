@@ -28,6 +28,10 @@ std::vector<KeyList> read_families(const Records& records, const std::vector<std
 struct Neighbour {
   std::string key;
   std::vector<Difference> differences;
+  /// How many of the reads it has too.
+  std::ptrdiff_t shared_reads = 0;
+
+  auto distance() const { return std::pair(differences.size(), -shared_reads); }
 };
 
 /// The member that differs least, and the newest of those.
@@ -43,9 +47,11 @@ std::optional<Neighbour> nearest_in(const Records& records, std::span<const KeyL
   const auto descriptions = records.read_all<Description>(Kind::description, keys, Use::inspection);
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (!descriptions[i].content) continue;
-    std::vector<Difference> found = differences(*descriptions[i].content, description);
-    if (found.empty()) continue;
-    if (!best || found.size() < best->differences.size()) best = {keys[i], std::move(found)};
+    const Description& other = *descriptions[i].content;
+    const auto shared = std::ranges::mismatch(other.fields, description.fields).in1;
+    Neighbour neighbour{keys[i], differences(other, description), std::count_if(other.fields.begin(), shared, is_read)};
+    if (!neighbour.differences.empty() && (!best || neighbour.distance() < best->distance()))
+      best = std::move(neighbour);
   }
   return best;
 }
@@ -61,7 +67,7 @@ std::string in_a_line(std::span<const std::string> differences) {
 
 Explained explain(const Records& records, const std::string& key, const Description& description) {
   const std::vector<KeyList> lists = read_families(records, families_of(description.fields));
-  std::optional<Neighbour> nearest = nearest_in(records, std::span(lists).first(2), key, description);
+  std::optional<Neighbour> nearest = nearest_in(records, std::span(lists).first(lists.size() - 1), key, description);
   if (!nearest) {
     // Other ops on the same inputs are an edit of this program only if nothing else differs, or an early pass does.
     nearest = nearest_in(records, std::span(lists).last(1), key, description);

@@ -245,7 +245,11 @@ std::vector<std::string> families_of(std::span<const KeyField> fields) {
       return field.subject == "cache" || (field.subject.starts_with(subject) && field.name == name);
     });
   };
-  return {family("graph", "content"), family("graph", "ops"), family("input ", "size")};
+  std::vector<std::string> families{family("graph", "content"), family("graph", "ops"), family("input ", "size")};
+  if (std::ranges::any_of(fields, is_read)) {
+    families.insert(families.begin(), digest_of_fields(fields, std::not_fn(is_read)));
+  }
+  return families;
 }
 
 }  // namespace fxfarm::cache

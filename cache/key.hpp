@@ -38,8 +38,8 @@ std::string kernel_key(const ir::Kernel& kernel, ir::Target target, std::string_
 /// The symbol that the kernel's object defines. It depends on the key alone, so any library can link that object.
 std::string kernel_symbol(std::string_view kernel_key);
 
-/// Digests under which keys that are alike find each other, closest likeness first: of the whole graph, of its op
-/// names, and of its inputs.
+/// Digests under which keys that are alike find each other, closest likeness first: of all but the reads if there
+/// are any, of the whole graph, of its op names, and of its inputs.
 std::vector<std::string> families_of(std::span<const messages::KeyField> fields);
 
 }  // namespace fxfarm::cache

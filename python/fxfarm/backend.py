@@ -43,7 +43,9 @@ def backend(
             digest = epoch.name
     else:
         compiled = outcome.conclude(job, job.run_and_guard)
-    guards.guard_surroundings(epoch, digest, own_passes)
+    if job.manifest.incomplete:
+        digest = epoch.name
+    guards.guard_surroundings(epoch, digest, own_passes, job.manifest.test_for_later())
     weights = job.subject.weights
     return (lambda *args: compiled(*args, *weights)) if weights else compiled
 

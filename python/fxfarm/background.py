@@ -94,6 +94,8 @@ class _Switch:
             future.set_exception(error)
 
     def _recall(self, name: str, message: Struct) -> tuple[str, Struct]:
+        if name == "CheckReads" and (job := self._job):  # It changes no state.
+            return job.answer(name, message)
         if (name, pack(message)) not in self._answers:
             raise _Question(name, message)
         return self._answers[name, pack(message)]

@@ -17,6 +17,7 @@ from fxfarm.capture.subject import Subject
 from fxfarm.errors import Error, error_of_kind
 from fxfarm.ir import Struct
 from fxfarm.options import Settings
+from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected, pinning_changes_of, without
 from fxfarm.reporting import log, warn_once
 
@@ -69,9 +70,15 @@ class Job:
     def passes(self) -> list[Selected]:
         return without(self.all_passes, self.settings["disable_passes"] or ())
 
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        return Manifest(self.passes)
+
     @property
     def farm_passes(self) -> list[str]:
-        return [name for name in self.settings["farm_passes"] or () if name not in (self.settings["disable_passes"] or ())]
+        return [
+            name for name in self.settings["farm_passes"] or () if name not in (self.settings["disable_passes"] or ())
+        ]
 
     @property
     def pre_grad_without_uuid(self) -> list[str]:
@@ -144,7 +151,8 @@ class Job:
                 message = msgpack.unpackb(body)
                 if name == "Compiled":
                     return message
-                self.questions["frontend" if name == "Trace" else message.get("stage", "pre_grad")] = body
+                if name != "CheckReads":
+                    self.questions["frontend" if name == "Trace" else message.get("stage", "pre_grad")] = body
                 try:
                     reply_name, reply = answer(name, message)
                 except Error as error:
@@ -180,6 +188,9 @@ class Job:
             return "PassesDone", self.run_passes(message.get("stage", "pre_grad"), message.get("program"))
         if name == "Trace":
             return "Traced", self._trace(message.get("program"))
+        if name == "CheckReads":
+            digests = self.manifest.check(message.get("reads", ()), self.subject.original or self.subject.gm)
+            return "ReadsChecked", {"digests": digests}
         raise Error(f"the farm sent a {name}, which has no place in a compile")
 
     # A hit needs none of the modules below, so they are imported late.
@@ -189,9 +200,12 @@ class Job:
 
         passes = self.passes_at(stage)
         if program is not None:
-            self.passes_done[stage] = stages.run_on_program(passes, program, self.subject)
-        elif stage not in self.passes_done:  # They edit the one graph that the client holds.
-            self.passes_done[stage] = stages.run_pre_grad(passes, self.subject, late=self.is_late)
+            done = stages.run_on_program(passes, program, self.subject, self.manifest)
+        elif (done := self.passes_done.get(stage)) is None:  # They edit the one graph that the client holds.
+            done = stages.run_pre_grad(passes, self.subject, self.manifest, late=self.is_late)
+        # The graph that early passes leave is in the key. But they may also hand what they read to later passes.
+        is_keyed = not self.is_late and passes == self.passes and stage == "pre_grad"
+        self.passes_done[stage] = done | {"manifest": {} if is_keyed else self.manifest.encode()}
         return self.passes_done[stage]
 
     def _trace(self, program: Struct | None) -> Struct:
@@ -201,6 +215,18 @@ class Job:
         subject = self.subject
         gm = subject.gm if program is None else decode_dynamo_graph(program, subject)
         inline_constants(gm)
-        with pinning_changes_of(self.passes_at("pre_grad")):
+        inserters = self._inserters_of_python()
+        with pinning_changes_of(self.passes_at("pre_grad")), contextlib.ExitStack() as stack:
+            if inserters:
+                stack.enter_context(self.manifest.recording(inserters[-1]))
             self.traced = {"program": tracing.trace(gm, subject.inputs, subject.symbols)}
+        if inserters:
+            self.traced["manifest"] = self.manifest.encode()
         return self.traced
+
+    def _inserters_of_python(self) -> list[Selected]:
+        """The pre-grad passes whose functions and custom ops run in the trace, although no later level keys that."""
+        capture, runs = self.subject.capture, self.passes_done.get("pre_grad", {}).get("runs", ())
+        if capture.opaque or not any(target.opaque for target in capture.targets.values()):
+            return []
+        return [each for each, run in zip(self.passes_at("pre_grad"), runs, strict=True) if run["changed"]]

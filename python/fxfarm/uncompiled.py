@@ -42,6 +42,7 @@ class Uncompiled:
         self._gm = job.subject.gm
         has_run = job.subject.original is not None
         self._passes = [each for each in job.passes if each.stage != "pre_grad" or not has_run]
+        self._manifest = job.manifest
         self._farm_passes = job.farm_passes
         self._general = None if self._passes or self._farm_passes else _Variant(self._gm.forward)
         self._variants: dict[Hashable, _Variant] = {}
@@ -95,11 +96,11 @@ class Uncompiled:
         if self._farm_passes:
             raise no_farm_for(self._farm_passes, self._function)
         if first := [each for each in self._passes if each.stage == "pre_grad"]:
-            self.runs += stages.run_pre_grad(first, subject, for_farm=False)["runs"]
+            self.runs += stages.run_pre_grad(first, subject, self._manifest, for_farm=False)["runs"]
         if not self.needs_trace:
             return _Variant(subject.gm.forward)
         try:
-            result = traced.run_passes(self._later_passes(), subject)
+            result = traced.run_passes(self._later_passes(), subject, self._manifest)
         except traced.UntraceableError as error:
             raise self._refusal(str(error)) from error
         self.runs += result.runs

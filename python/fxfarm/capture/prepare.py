@@ -152,9 +152,14 @@ def inline_constants(gm: GraphModule) -> None:
 
 def copy_of(gm: GraphModule) -> GraphModule:
     """With nested graphs of its own, and the same tensors and fake values."""
-    graph = Graph()
-    graph.output(graph.graph_copy(gm.graph, {}))
+    graph, copies = Graph(), dict[Node, Node]()
+    graph.output(graph.graph_copy(gm.graph, copies))
+    for node in gm.graph.find_nodes(op="placeholder"):
+        copies[node]._dynamo_source = getattr(node, "_dynamo_source", None)
     copy = _LazyGraphModule(gm, graph)
+    for name in ("_param_name_to_source", "_source_to_user_stacks"):
+        if hasattr(gm, name):
+            setattr(copy, name, getattr(gm, name))
     copy.meta.update(gm.meta)
     for name, nested in gm.named_children():
         if isinstance(nested, GraphModule):

@@ -4,13 +4,17 @@ An epoch is the time between two changes of the set of passes. A frame is guarde
 the epoch began, so going back to an earlier set finds its code in Dynamo's cache. If their state has changed since
 then, the digest does not describe the code, and the frame is guarded on the epoch itself. A fresh digest would make
 frames invalidate each other for ever once a pass reaches something that keeps changing, such as a step counter.
+
+What the passes have read of variables and files is checked once in each later epoch.
 """
 
 import contextvars
 import dataclasses
+import functools
 import itertools
 import operator
 import threading
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,6 +45,7 @@ class _Compile(NamedTuple):
     guarded_on: str
     #: The digest of the passes in `options=`, which Dynamo tells apart by itself.
     own_passes: str
+    reads_hold: Callable[[], bool] | None
 
 
 class _Thread(threading.local):
@@ -53,6 +58,8 @@ _thread = _Thread()
 _epoch_numbers = itertools.count()
 #: For each code object, a `_Compile` by Dynamo's id of it, oldest first.
 _compiled_with = ExactWeakKeyDictionary()
+#: Holds each frame's `reads_hold`, where a guard can name it.
+tests_of_reads = types.SimpleNamespace()
 
 
 def current_epoch(digest_now: Callable[[], str] = selection.current_digest) -> Epoch:
@@ -77,19 +84,35 @@ def epoch_and_hints() -> str:
     return current_epoch().name + region.text if region else current_epoch().name
 
 
-def guard_surroundings(epoch: Epoch, digest: str, own_passes: str) -> None:
+def guard_surroundings(epoch: Epoch, digest: str, own_passes: str, reads_are_same: Callable[[], bool] | None) -> None:
     """Call it last in the backend, with the epoch and the digest of the passes as they were at its start."""
     tx, compiling = getattr(translator, "current_tx", None), CompileContext.try_get()
     if tx is None or compiling is None:
         return
     compiling.fxfarm_epoch = epoch
     guard, value = (passes_and_hints, digest) if digest == epoch.digest else (epoch_and_hints, epoch.name)
-    source = CallFunctionNoArgsSource(AttrSource(tx.import_source(__name__), guard.__name__))
-    install_guard(source.make_guard(GuardBuilder.EQUALS_MATCH))
+    module = tx.import_source(__name__)
+    _guard_on_result(AttrSource(module, guard.__name__))
+    if reads_hold := reads_are_same and _once_an_epoch(reads_are_same, epoch):
+        name = f"frame_{len(vars(tests_of_reads))}"
+        setattr(tests_of_reads, name, reads_hold)
+        _guard_on_result(AttrSource(AttrSource(module, "tests_of_reads"), name))
     if tx.f_code not in _compiled_with:
         _compiled_with[tx.f_code] = {}
     _compiled_with[tx.f_code].pop(compiling.compile_id, None)  # Ids start again when Dynamo is reset.
-    _compiled_with[tx.f_code][compiling.compile_id] = _Compile(value, own_passes)
+    _compiled_with[tx.f_code][compiling.compile_id] = _Compile(value, own_passes, reads_hold)
+
+
+def _guard_on_result(function: AttrSource) -> None:
+    install_guard(CallFunctionNoArgsSource(function).make_guard(GuardBuilder.EQUALS_MATCH))
+
+
+def _once_an_epoch(test: Callable[[], bool], first: Epoch) -> Callable[[], bool]:
+    @functools.cache
+    def holds_in(epoch_name: str) -> bool:
+        return epoch_name == first.name or test()
+
+    return lambda: holds_in(current_epoch().name)
 
 
 def compiling_function(gm: Any) -> str:
@@ -109,8 +132,15 @@ def _excusing_other_passes(compute_cache_size: Callable[..., Any]) -> Callable[.
         epoch = current_epoch()
         # This call's options are not known here. A frame that keeps recompiling has those of its latest compile.
         own_passes = next(reversed(compiles.values())).own_passes
-        alike = (None, _Compile(epoch.digest, own_passes), _Compile(epoch.name, own_passes))
-        counted = [each for each in entries if compiles.get(each.compile_id) in alike]
+
+        def is_alike(other: _Compile | None) -> bool:
+            return other is None or (
+                other.guarded_on in (epoch.digest, epoch.name)
+                and other.own_passes == own_passes
+                and (other.reads_hold is None or other.reads_hold())
+            )
+
+        counted = [each for each in entries if is_alike(compiles.get(each.compile_id))]
         excused = len(entries) - len(counted)
         size = compute_cache_size(frame, counted, total - excused)
         size.fxfarm_excused = excused

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from fxfarm.capture.identity import short_digest
 from fxfarm.errors import UsageError
-from fxfarm.passes.reach import ANY_DICT, Place, Summary, describe, home_of
+from fxfarm.passes.reach import ANY_DICT, Home, Place, Summary, describe, home_of
 
 # Deeper than this, `explain` names the enclosing field.
 _NAMED_DEPTH = 4
@@ -20,6 +20,8 @@ _MAX_DEPTH = 64
 
 #: What a pass may read of Dynamo's nodes, though it is not part of a graph's key: `node.name`, and keys of `node.meta`.
 _LABELS = ("name", "nn_module_stack", "source_fn_stack", "stack_trace")
+#: Other ways to the names of nodes and inputs.
+_SHOW_NAMES = frozenset({"code", "python_code", "format_node", "print_readable", "grapharg", "_dynamo_source"})
 #: Lists those that the pass's code names.
 LABELS_FIELD = "labels of nodes"
 
@@ -42,8 +44,8 @@ _pins: dict[int, dict[str, Pin]] = {}
 
 
 class _Walk:
-    def __init__(self, fn: Any) -> None:
-        self.home = home_of(fn)
+    def __init__(self, fn: Any, home: Home | None = None) -> None:
+        self.home = home or home_of(fn)
         self.states: dict[tuple[int, frozenset[str] | None], State] = {}
 
     def state(self, value: Any, names: frozenset[str] | None = None, depth: int = 0) -> State:
@@ -81,7 +83,8 @@ def fields_of(fn: Any) -> dict[str, str]:
     reached = _reached(state)
     if orders := _orders_of_dicts(reached):
         fields["order of a dict"] = short_digest(repr(orders))
-    if labels := {label for each in reached for label in _LABELS if label in each.summary.names}:
+    names = {name for each in reached for name in each.summary.names}
+    if labels := names.intersection(_LABELS) | ({"name"} if names & _SHOW_NAMES else set()):
         fields[LABELS_FIELD] = " ".join(sorted(labels))
     return dict(sorted(fields.items()))
 
@@ -120,6 +123,15 @@ def _flatten(state: State, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
 
 def states_reached_by(fn: Any) -> list[State]:
     return _reached(_Walk(fn).state(fn))
+
+
+def has_pins(states: Iterable[State]) -> bool:
+    """Whether a pass has left something in them."""
+    return any(place.key in _pins.get(id(place.owner), ()) for each in states for place, _ in each.parts.values())
+
+
+def digest_of_module(module: Any, home: Home) -> str:
+    return _Walk(module, home).state(module).digest
 
 
 def digest_of_data(value: Any, what: str) -> str:

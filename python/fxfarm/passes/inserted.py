@@ -5,7 +5,7 @@ A graph with only such calls hits at the first cache level, so that a late pass 
 
 import dis
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ import torch.nn.functional as F
 
 from fxfarm.capture.targets import is_pytorch_code
 from fxfarm.passes.fingerprint import State, states_reached_by
+from fxfarm.passes.reach import with_inner_code
 
 # PyTorch's identity and Python's fix what these do.
 _PLAIN_MODULES = ("torch", "torch.nn.functional", "torch.ops.aten", "math", "operator", "_operator", "builtins")
@@ -25,7 +26,7 @@ class Coverage:
         whole = [state.value for fn in keyed_passes for state in states_reached_by(fn) if state.summary.whole]
         self._ops = {op for op in whole if isinstance(op, torch._ops.OpOverload)}
         functions = (fn for fn in whole if with_functions and isinstance(fn, types.FunctionType))
-        self._codes = {code for fn in functions for code in _with_inner_code(fn.__code__)}
+        self._codes = {code for fn in functions for code in with_inner_code(fn.__code__)}
 
     def __call__(self, target: Any) -> bool:
         if isinstance(target, torch._ops.OpOverloadPacket):
@@ -50,16 +51,9 @@ class Coverage:
         return not state.summary.opaque
 
 
-def _with_inner_code(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _with_inner_code(constant)
-
-
 def _names_only_plain_calls(code: types.CodeType) -> bool:
     """False if it may reach custom ops by name, import a library, or call what a user has put in place of PyTorch's."""
-    codes = list(_with_inner_code(code))
+    codes = list(with_inner_code(code))
     names = {name for each in codes for name in each.co_names}
     if "ops" in names or any(step.opname == "IMPORT_NAME" for each in codes for step in dis.get_instructions(each)):
         return False

@@ -10,8 +10,10 @@ import datetime
 import dis
 import enum
 import functools
+import gc
 import importlib
 import importlib.util
+import io
 import itertools
 import numbers
 import operator
@@ -24,7 +26,7 @@ import threading
 import types
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping, MappingView
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from typing import Any, NamedTuple
 
 import torch
@@ -33,6 +35,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from fxfarm.capture.identity import short_digest
 from fxfarm.ir.values import constant_bytes
+from fxfarm.passes.reads.things import FILE, Thing, find
 
 _STDLIB_FOLDER = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
@@ -52,6 +55,7 @@ _TRACED_KEYS = (
     "ADInplaceOrView",
     "Functionalize",
 )
+_CACHED_FUNCTION: Any = type(functools.cache(len))
 _SEQUENCES = (list, tuple, collections.deque)
 _RECORDS = (
     types.SimpleNamespace,
@@ -102,6 +106,8 @@ class Summary(NamedTuple):
     loops: frozenset[str] = frozenset()
     #: For the same: the names and strings in its code.
     names: frozenset[str] = frozenset()
+    #: For the same: its strings, with those in tuples and sets.
+    texts: frozenset[str] = frozenset()
     #: For a function, class, module or op: whether its text and places hold all that tracing it uses.
     whole: bool = False
 
@@ -125,13 +131,18 @@ def home_of(fn: Any) -> Home:
     return Home(package, path.parents[path.stem == "__init__"])
 
 
-def _portable_text(value: Any, home: Home) -> str:
+def moves_with(value: Any, home: Home) -> bool:
     """A path in or above the pass's own folder is one that moves with the checkout, as if made from `__file__`."""
-    if home.folder and isinstance(value, str | pathlib.PurePath) and os.path.isabs(value):
-        path = pathlib.PurePath(value)
-        if path.name and home.folder.name and (path.is_relative_to(home.folder) or home.folder.is_relative_to(path)):
-            return f"{type(value).__name__} at {os.path.relpath(path, home.folder)}"
-    return repr(value)
+    if not (home.folder and home.folder.name and isinstance(value, str | pathlib.PurePath) and os.path.isabs(value)):
+        return False
+    path = pathlib.PurePath(value)
+    return bool(path.name) and (path.is_relative_to(home.folder) or home.folder.is_relative_to(path))
+
+
+def _portable_text(value: Any, home: Home) -> str:
+    return (
+        f"{type(value).__name__} at {os.path.relpath(value, home.folder)}" if moves_with(value, home) else repr(value)
+    )
 
 
 def describe(value: Any, names: frozenset[str] | None, home: Home) -> Summary:
@@ -147,10 +158,12 @@ def describe(value: Any, names: frozenset[str] | None, home: Home) -> Summary:
         return _class(value, home)
     if isinstance(value, (*_SEQUENCES, dict, set, frozenset, types.MappingProxyType)):
         return _container(value, home)
+    if isinstance(value, _CACHED_FUNCTION):
+        return _cached_function(value, home)
     return _special(value) or _instance(value, home)
 
 
-def _is_users(module_name: str | None, home: Home) -> bool:
+def is_users(module_name: str | None, home: Home) -> bool:
     top = (module_name or "").partition(".")[0]
     if top in _KEYED_PACKAGES:
         return False
@@ -172,6 +185,7 @@ class _Code(NamedTuple):
     #: The namespace and name of each custom op that it spells out as `ops.namespace.name`.
     ops: frozenset[tuple[str, str]]
     loops: frozenset[str]
+    texts: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -203,7 +217,15 @@ def _read_code(code: types.CodeType) -> _Code:
         frozenset(imports).union(*(each.imports for each in nested)),
         frozenset(op for op in ops if op[0] not in _BUILT_IN_NAMESPACES).union(*(each.ops for each in nested)),
         frozenset(_looped_names(instructions)).union(*(each.loops for each in nested)),
+        frozenset(_texts_in(code.co_consts)).union(*(each.texts for each in nested)),
     )
+
+
+def with_inner_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from with_inner_code(constant)
 
 
 def _looped_names(instructions: list[dis.Instruction]) -> Iterator[str]:
@@ -216,6 +238,14 @@ def _looped_names(instructions: list[dis.Instruction]) -> Iterator[str]:
             yield last.argval
         else:
             yield owner.argval if owner.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_DEREF") else ANY_DICT
+
+
+def _texts_in(constants: Iterable[Any]) -> Iterator[str]:
+    for const in constants:
+        if isinstance(const, tuple | frozenset):
+            yield from _texts_in(const)
+        elif isinstance(const, str | bytes):
+            yield const if isinstance(const, str) else const.decode(errors="replace")
 
 
 def _constant_text(const: Any) -> str:
@@ -240,15 +270,15 @@ def _function(fn: types.FunctionType, home: Home) -> Summary:
     defaults = dict(zip(reversed(parameters), reversed(fn.__defaults__ or ()), strict=False))
     places += [_place(fn.__code__, "default", *item) for item in (defaults | (fn.__kwdefaults__ or {})).items()]
     scope = fn.__globals__
-    if not _is_users(scope.get("__name__"), home):
+    if not is_users(scope.get("__name__"), home):
         return Summary(code.digest, tuple(places), fn)
     places += [_place(fn.__code__, "op", op.name(), op) for op in _custom_ops_named(code)]
     named = [name for name in sorted(code.globals) if name in scope and not _UNPORTABLE.fullmatch(name)]
     places += [_place(scope, "global", name, scope[name], code.names) for name in named]
     for name, level in sorted(code.imports):
-        if module := _import_users("." * level + name, scope.get("__package__"), home):
+        if module := import_users("." * level + name, scope.get("__package__"), home):
             places.append(_place(fn.__code__, "import", name, module, code.names))
-    return Summary(code.digest, tuple(places), fn, loops=code.loops, names=code.names, whole=True)
+    return Summary(code.digest, tuple(places), fn, loops=code.loops, names=code.names, texts=code.texts, whole=True)
 
 
 def _custom_ops_named(code: _Code) -> Iterator[Any]:
@@ -274,7 +304,7 @@ def _op(op: Any) -> Summary:
     )
 
 
-def _import_users(name: str, anchor: str | None, home: Home) -> types.ModuleType | None:
+def import_users(name: str, anchor: str | None, home: Home) -> types.ModuleType | None:
     """A module that a function imports when it runs. On a hit it never does, so the module is imported here."""
     try:
         name = importlib.util.resolve_name(name, anchor)
@@ -294,7 +324,7 @@ def _origin(top: str) -> str | None:
 
 def _module(module: types.ModuleType, names: frozenset[str] | None, home: Home) -> Summary:
     scope = vars(module)
-    if not _is_users(module.__name__, home):
+    if not is_users(module.__name__, home):
         return Summary(f"module {module.__name__} {scope.get('__version__', '')}".strip())
     is_handed_on = names is None or _HANDED_ON in names
     used = [name for name in sorted(scope) if name in (names or ()) or (is_handed_on and not name.startswith("_"))]
@@ -303,7 +333,7 @@ def _module(module: types.ModuleType, names: frozenset[str] | None, home: Home) 
 
 
 def _class(cls: type, home: Home) -> Summary:
-    if not _is_users(cls.__module__, home):
+    if not is_users(cls.__module__, home):
         return Summary(f"class {cls.__module__}.{cls.__qualname__}")
     # A dataclass's generated methods and field objects follow from its attributes, and hold addresses.
     generated = ("__dataclass_fields__", "__repr__") if dataclasses.is_dataclass(cls) else ()
@@ -319,7 +349,7 @@ def _attributes(owner: Any, attributes: Mapping[Any, Any]) -> list[Place]:
 
 def _container(value: Any, home: Home) -> Summary:
     kind = type(value).__name__
-    places = _own_parts(value) if _is_users(type(value).__module__, home) else []
+    places = _own_parts(value) if is_users(type(value).__module__, home) else []
     if isinstance(value, _SEQUENCES):
         if len(value) >= _LONG_LIST and not places and {*map(type, value)} <= {int, float, str}:
             return Summary(short_digest(repr(value)))
@@ -351,6 +381,19 @@ def _key_text(key: Any, home: Home) -> str:
     return " ".join([summary.text, *plain])
 
 
+def _cached_function(fn: Any, home: Home) -> Summary:
+    """What it holds may have been read from anywhere, before any pass ran. Only the collector can list that."""
+    places = [_place(fn, "its", "__wrapped__", fn.__wrapped__)]
+    if is_users(getattr(fn, "__module__", None), home):
+        info, held = fn.cache_info(), gc.get_referents(fn)[1:]
+        # A bounded cache has a key, a result and a type for each call, and then the dict of the keys.
+        count = 0 if info.maxsize is None else 3 * info.currsize
+        results = dict(zip(map(id, held[:count:3]), held[1:count:3], strict=True))
+        pairs = [(key, results.get(id(key), result)) for key, result in held[count].items()]
+        places.append(_place(fn, "its", "results", pairs))
+    return Summary(type(fn).__name__, tuple(places))
+
+
 def _special(value: Any) -> Summary | None:
     if isinstance(value, torch._ops.OpOverload):
         return _op(value)
@@ -360,6 +403,9 @@ def _special(value: Any) -> Summary | None:
         return Summary("op", tuple(_place(value, "overload", name, getattr(value, name)) for name in value.overloads()))
     if isinstance(value, torch._ops.OpOverloadPacket | torch._ops.HigherOrderOperator):
         return Summary(str(value))
+    if isinstance(value, io.IOBase) and not value.closed and value.readable() and not value.writable():
+        name = getattr(value, "name", None)  # A file that was opened before the pass ran.
+        return Summary(f"file {find(Thing(FILE, name)).digest}") if isinstance(name, str) else None
     if isinstance(value, re.Pattern):
         return Summary(short_digest(repr((value.pattern, value.flags))))
     if isinstance(value, torch.Tensor):
@@ -392,7 +438,6 @@ _WRAPPERS: tuple[tuple[type, tuple[str, ...]], ...] = (
     (types.MethodType, ("__func__", "__self__")),
     (functools.partial, ("func", "args", "keywords")),
     (functools.cached_property, ("func",)),
-    (type(functools.cache(len)), ("__wrapped__",)),
     (staticmethod, ("__func__",)),
     (classmethod, ("__func__",)),
     (functools.partialmethod, ("func", "args", "keywords")),
@@ -416,7 +461,7 @@ def _tensor(tensor: Any) -> Summary:
 def _instance(value: Any, home: Home) -> Summary:
     cls = type(value)
     is_record = dataclasses.is_dataclass(cls) or isinstance(value, _RECORDS)
-    is_known = _is_users(cls.__module__, home) or cls.__module__.startswith(_TRANSPARENT_MODULES)
+    is_known = is_users(cls.__module__, home) or cls.__module__.startswith(_TRANSPARENT_MODULES)
     if is_record or is_known or _is_only_data(value):
         return Summary("object", tuple(_own_parts(value)), value)
     name = getattr(value, "__name__", "") if callable(value) else ""  # As for `torch.Tensor.sin` or `numpy.sin`.

@@ -43,14 +43,19 @@ class Selected:
         """The `ClientPass`, for a compile of Dynamo's graph `gm`."""
         identity = {"stage": self.stage, "name": self.name, "uuid": self.uuid}
         fields = {} if self.uuid is None else self.fingerprint
-        if self.stage == "pre_grad" and (kinds := fields.get(fingerprint.LABELS_FIELD)):
-            fields = fields | {fingerprint.LABELS_FIELD: _digest_of_labels(gm, kinds.split())}
+        kinds = fields.get(fingerprint.LABELS_FIELD, "").split()
+        if kinds := [
+            kind for kind in kinds if self.stage == "pre_grad" or kind == "stack_trace"
+        ]:  # It outlives tracing.
+            fields = fields | {fingerprint.LABELS_FIELD: _digest_of_labels(gm, kinds)}
         return {"identity": identity, "fingerprint": fields}
 
 
 def _digest_of_labels(gm: GraphModule, kinds: list[str]) -> str:
     def label(node: Node, kind: str) -> object:
-        value = node.name if kind == "name" else node.meta.get(kind)
+        if kind == "name":
+            return node.target if node.op == "placeholder" else None, node.name
+        value = node.meta.get(kind)
         if kind == "nn_module_stack" and value:
             value = list(value.values())  # Its keys are addresses.
         if not isinstance(value, list):

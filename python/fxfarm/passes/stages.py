@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -22,15 +23,22 @@ from fxfarm.passes import fingerprint, selection
 from fxfarm.passes.decoding import decode_aten_graph
 from fxfarm.passes.edits import Before, graph_digest
 from fxfarm.passes.inserted import Coverage
+from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected
 from fxfarm.passes.values import add_tensor_meta, run_on_fakes, update_values
 
 
-def call_pass(selected: Selected, graph: Graph, is_inference: bool) -> None:
+def call_pass(
+    selected: Selected, graph: Graph, is_inference: bool, manifest: Manifest, named: GraphModule | None = None
+) -> None:
+    """`named` is the graph whose names are to be keyed if the pass looks at them."""
     fn = selected.source.fn
     outer = selection.running.set((*selection.running.get(), fn))
     try:
-        with fingerprint.pinning_changes([fn] if selected.fingerprint else []):
+        with (
+            fingerprint.pinning_changes([fn] if selected.fingerprint else []),
+            manifest.recording(selected, named and (graph, named)),
+        ):
             if isinstance(fn, CustomInferenceAwareGraphPass):
                 result = fn(graph, is_inference)
             else:
@@ -47,7 +55,9 @@ def call_pass(selected: Selected, graph: Graph, is_inference: bool) -> None:
         raise PassError(f"the {selected.stage} pass '{selected.name}' returned a new graph: it must edit its argument")
 
 
-def run_pre_grad(passes: list[Selected], subject: Subject, for_farm: bool = True, late: bool = False) -> Struct:
+def run_pre_grad(
+    passes: list[Selected], subject: Subject, manifest: Manifest, for_farm: bool = True, late: bool = False
+) -> Struct:
     """Edits the subject's graph, and returns `PassesDone`. A graph that will run eagerly need not fit the IR."""
     subject.original = copy_of(subject.gm)
     for gm in _with_nested(subject.gm):
@@ -63,7 +73,10 @@ def run_pre_grad(passes: list[Selected], subject: Subject, for_farm: bool = True
         return subject.encode(Coverage(keyed, with_functions=late))[0]
 
     try:
-        done = _run(passes, [subject.gm], subject, refresh, encode if for_farm else None, is_inference=False)
+        call = functools.partial(
+            call_pass, is_inference=False, manifest=manifest, named=subject.original if late else None
+        )
+        done = _run(passes, [subject.gm], subject, call, refresh, encode if for_farm else None)
     except PassError:
         _cut_forward_references(subject.gm)
         raise
@@ -79,7 +92,7 @@ def _cut_forward_references(gm: GraphModule) -> None:
         seen.add(node)
 
 
-def run_on_program(passes: list[Selected], program: Struct, subject: Subject) -> Struct:
+def run_on_program(passes: list[Selected], program: Struct, subject: Subject, manifest: Manifest) -> Struct:
     """Runs joint or post-grad passes on each graph of `program`, and returns `PassesDone`."""
     from fxfarm.tracing.graph import encode_graph
 
@@ -94,18 +107,21 @@ def run_on_program(passes: list[Selected], program: Struct, subject: Subject) ->
         return program | graphs | {"guards": guards, "symbols": known + symbols.export_symbols()[len(known) :]}
 
     is_inference = not program.get("convention", {}).get("needs_autograd")
-    return _run_at_aten_level(passes, list(modules.values()), subject, encode, is_inference)
+    return _run_at_aten_level(passes, list(modules.values()), subject, manifest, encode, is_inference)
 
 
-def run_on_modules(passes: list[Selected], modules: list[GraphModule], subject: Subject, is_inference: bool) -> list[Struct]:
+def run_on_modules(
+    passes: list[Selected], modules: list[GraphModule], subject: Subject, manifest: Manifest, is_inference: bool
+) -> list[Struct]:
     """For traced graphs that run as they are, and need not fit the IR. Returns the `PassRun`s."""
-    return _run_at_aten_level(passes, modules, subject, None, is_inference)["runs"]
+    return _run_at_aten_level(passes, modules, subject, manifest, None, is_inference)["runs"]
 
 
 def _run_at_aten_level(
     passes: list[Selected],
     modules: list[GraphModule],
     subject: Subject,
+    manifest: Manifest,
     encode: Callable[[], Struct] | None,
     is_inference: bool,
 ) -> Struct:
@@ -116,16 +132,17 @@ def _run_at_aten_level(
         update_values(gm, before, subject.fake_mode)
         add_tensor_meta(gm)
 
-    return _run(passes, modules, subject, refresh, encode, is_inference)
+    call = functools.partial(call_pass, is_inference=is_inference, manifest=manifest)
+    return _run(passes, modules, subject, call, refresh, encode)
 
 
 def _run(
     passes: list[Selected],
     modules: list[GraphModule],
     subject: Subject,
+    call: Callable[[Selected, Graph], None],
     refresh: Callable[[GraphModule, Before], None],
     encode: Callable[[], Struct] | None,
-    is_inference: bool,
 ) -> Struct:
     done: Struct = {"runs": [], "digests": []}
     with V.set_fake_mode(subject.fake_mode), selection.pinning_changes_of(passes):
@@ -133,7 +150,7 @@ def _run(
             run: Struct = {"stage": each.stage, "name": each.name, "seconds": 0.0, "changed": False}
             counts, guards = _count_ops(modules), encode and subject.symbols.export_guards()
             for gm in [nested for outer in modules for nested in _with_nested(outer)]:
-                _apply(each, gm, refresh, is_inference, run)
+                _apply(each, gm, call, refresh, run)
             # A pass that looked at a symbolic size and then left the graph alone has made an assumption too.
             if encode and (run["changed"] or subject.symbols.export_guards() != guards):
                 with _blaming(each):
@@ -147,12 +164,16 @@ def _run(
 
 
 def _apply(
-    each: Selected, gm: GraphModule, refresh: Callable[[GraphModule, Before], None], is_inference: bool, run: Struct
+    each: Selected,
+    gm: GraphModule,
+    call: Callable[[Selected, Graph], None],
+    refresh: Callable[[GraphModule, Before], None],
+    run: Struct,
 ) -> None:
     before = Before(gm)
     matches = counters["inductor"]["pattern_matcher_count"]
     start = time.perf_counter()
-    call_pass(each, gm.graph, is_inference)
+    call(each, gm.graph)
     run["seconds"] += time.perf_counter() - start
     with _blaming(each):
         if before.is_as_it_was():

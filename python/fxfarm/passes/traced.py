@@ -19,6 +19,7 @@ from fxfarm.errors import MistracedError, PassError, with_type
 from fxfarm.ir import Struct
 from fxfarm.ir.origins import hints_of
 from fxfarm.passes import stages
+from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected
 from fxfarm.reporting import log
 from fxfarm.tracing.backward_hints import complete_backward_hints, hinting_bodies
@@ -42,10 +43,10 @@ class Traced:
         return any(run["changed"] for run in self.runs)
 
 
-def run_passes(passes: list[Selected], subject: Subject) -> Traced:
+def run_passes(passes: list[Selected], subject: Subject, manifest: Manifest) -> Traced:
     inline_constants(subject.gm)
     try:
-        traced = _trace(passes, subject)
+        traced = _trace(passes, subject, manifest)
     except (PassError, RestartAnalysis):
         raise
     except Exception as error:
@@ -55,12 +56,12 @@ def run_passes(passes: list[Selected], subject: Subject) -> Traced:
     return traced
 
 
-def _trace(passes: list[Selected], subject: Subject) -> Traced:
+def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Traced:
     traced = Traced()
 
     def run_stage(stage: str, *modules: GraphModule, is_inference: bool) -> None:
         own = [each for each in passes if each.stage == stage]
-        traced.runs += stages.run_on_modules(own, list(modules), subject, is_inference)
+        traced.runs += stages.run_on_modules(own, list(modules), subject, manifest, is_inference)
 
     def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
         _settle_backward_hints(joint)

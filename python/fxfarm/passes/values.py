@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import maybe_get_fake_mode
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false, statically_known_true
@@ -61,7 +61,7 @@ class FakeRunner(Interpreter):
 
 
 def fake_mode_of(values: list[Any], default: Any) -> Any:
-    return next((value.fake_mode for value in values if isinstance(value, FakeTensor)), default)
+    return next(filter(None, map(maybe_get_fake_mode, values)), default)
 
 
 def run_on_fakes(gm: GraphModule, default_mode: Any) -> None:

@@ -1,0 +1,87 @@
+"""Names a file that a pass read in a way that finds the right one from another checkout.
+
+A path that the pass made from `__file__` moves with it, and one that is spelled out does not. Nothing says which kind a
+path is, so it gets both names unless the pass shows signs of only one.
+"""
+
+import os
+import pathlib
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, unquote_to_bytes
+
+from fxfarm.passes import reach
+from fxfarm.passes.fingerprint import State
+from fxfarm.passes.reads.things import ABSOLUTE_PATH
+
+_HOME = "pass"
+# Code that names one of these can find out where it is.
+_LOCATORS = frozenset({"__file__", "__path__", "__spec__", "getfile", "getsourcefile", "resources", "get_data"})
+
+
+def escape(name: str) -> str:
+    """Readable, and reversible for any bytes."""
+    return "".join(c if c.isprintable() and c not in "%<>" else quote(os.fsencode(c)) for c in name)
+
+
+def unescape(text: str) -> str:
+    return os.fsdecode(unquote_to_bytes(text))
+
+
+class Namer:
+    def __init__(self, home: reach.Home, states: list[State], has_read_a_path: bool) -> None:
+        self._home = home
+        self._anchors = set(_anchors(states, home))
+        self._spells_path = has_read_a_path or any(map(_holds_path, _keyed_texts(states, home)))
+
+    def names_of(self, path: str) -> list[str]:
+        """Such as "/etc/rules.json", "rules.json" and "<pass>/../rules.json"."""
+        if not os.path.isabs(path):
+            return [escape(path)]
+        anchors = self._anchors or (() if self._spells_path else (_HOME,))
+        ways = ((anchor, _way_to(path, _folder_of(anchor, self._home))) for anchor in sorted(anchors))
+        relative = [f"<{escape(anchor)}>/{escape(way)}" for anchor, way in ways if way]
+        return relative if relative and self._anchors and not self._spells_path else [escape(path), *relative]
+
+
+def resolve(name: str, home: reach.Home) -> str:
+    if not name.startswith("<"):
+        return unescape(name)
+    anchor, _, rest = name[1:].partition(">")
+    folder = _folder_of(unescape(anchor), home)
+    return folder + unescape(rest) if folder else ""
+
+
+def _way_to(path: str, folder: str | None) -> str | None:
+    if not folder or os.path.commonpath((path, folder)) == os.sep:
+        return None
+    return path.removeprefix(folder + os.sep) if path.startswith(folder + os.sep) else os.path.relpath(path, folder)
+
+
+def _folder_of(anchor: str, home: reach.Home) -> str | None:
+    if anchor == _HOME:
+        return home.folder and str(home.folder)
+    file = getattr(sys.modules.get(anchor), "__file__", None)
+    return file and os.path.dirname(os.path.abspath(file))
+
+
+def _anchors(states: Iterable[State], home: reach.Home) -> Iterator[str]:
+    """The modules whose place the pass may know."""
+    for state in states:
+        if reach.moves_with(state.value, home):
+            yield _HOME
+        elif isinstance(state.value, types.FunctionType) and not _LOCATORS.isdisjoint(state.summary.names):
+            module = state.value.__globals__.get("__name__", "")
+            yield _HOME if module.partition(".")[0] == home.package else module
+
+
+def _keyed_texts(states: Iterable[State], home: reach.Home) -> Iterator[str]:
+    for state in states:
+        yield from state.summary.texts
+        if isinstance(state.value, str | pathlib.PurePath) and not reach.moves_with(state.value, home):
+            yield str(state.value)
+
+
+def _holds_path(text: str) -> bool:
+    return ABSOLUTE_PATH.search(text.encode(errors="replace")) is not None
