@@ -147,13 +147,12 @@ def call_until_switched(call):
 def test_background_calls_are_eager_until_the_code_arrives(tracer):
     scale = Scale(2)
     run = compiled(lambda x: x.sin(), dynamic=True, background=True, tracer=tracer, cache_tag=fresh_tag())
-    with fxfarm.register_pass("post_grad", scale), pytest.warns(fxfarm.FxfarmWarning, match="without these passes"):
-        fxfarm.reporting._warned.clear()
+    with fxfarm.register_pass("post_grad", scale):
         eager, switched = call_until_switched(lambda: run(X))
         assert_close(run(X[1:, :3].clone()), X[1:, :3].sin() * 2)
-    assert_close(eager, [X.sin()] * max(len(eager), 1))
+    assert_close(eager, [X.sin() * 2] * max(len(eager), 1))
     assert_close(switched, X.sin() * 2)
-    assert (scale.runs, last_report().cache, last_report().compiled_by) == (1, "miss", "embedded")
+    assert (scale.runs, last_report().cache, last_report().compiled_by) == (2, "miss", "embedded")
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

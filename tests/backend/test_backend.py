@@ -174,9 +174,8 @@ def test_a_graph_that_cannot_be_compiled_runs_eagerly():
         fxfarm.register_pass("joint", Scale(3), name="later"),
     ):
         (warning,) = warnings_of(compile_twice)
-    assert_close(results, [X.sin() * 2] * 2)
+    assert_close(results, [X.sin() * 6] * 2)
     assert "does not know the dtype" in warning
-    assert warning.endswith("these passes did not run: later")
     assert (last_report().compiled_by, last_report().cache, last_report().tracer) == ("eager", "bypass", None)
     with pytest.raises(RuntimeError, match="does not know the dtype"):
         compiled(uncompilable)(X)

@@ -6,6 +6,7 @@ import logging
 import operator
 import os
 import subprocess
+import sys
 import threading
 import warnings
 
@@ -166,8 +167,9 @@ def test_a_constant_uuid_gives_no_stale_hit(client, farm_variables, stage, place
 
 
 def with_rank(stage, **options):
+    sys.rank = int(os.environ["RANK"])  # No fingerprint holds the globals of a library.
     fxfarm.register_pass(stage, lambda graph: None, uuid="1", name="innocent")
-    fxfarm.register_pass(stage, lambda graph: scale_by(graph, int(os.environ["RANK"])), uuid="1", name="by_rank")
+    fxfarm.register_pass(stage, lambda graph: scale_by(graph, sys.rank), uuid="1", name="by_rank")
     return observe(**options)
 
 
