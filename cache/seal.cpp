@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <memory>
 
-#include "cache/stores/files.hpp"
 #include "ir/words.hpp"
 #include "messages/atomic_file.hpp"
 #include "messages/hash.hpp"
+#include "messages/private_files.hpp"
 #include "messages/stored.hpp"
 #include "messages/user_files.hpp"
 #include "messages/wire.hpp"
@@ -68,31 +68,41 @@ std::optional<std::string> secret_in(std::string bytes) {
 }
 
 void make_secret(const fs::path& file, IfPresent if_present) {
-  fs::create_directories(file.parent_path());
-  messages::write_file(file, messages::random_token() + "\n", if_present,
-                       fs::perms::owner_read | fs::perms::owner_write);
+  messages::make_private_directories(file.parent_path());
+  messages::write_file(file, messages::random_token() + "\n", if_present, messages::private_file);
 }
 
-std::optional<std::string> read_or_make_secret(const fs::path& file) {
-  if (!fs::exists(file)) make_secret(file, IfPresent::keep);
-  return secret_in(read_file(file).value_or(""));
+std::string operators_secret(const fs::path& file) {
+  std::string cause = "it must hold 64 hex digits";
+  try {
+    if (!fs::exists(file)) make_secret(file, IfPresent::keep);
+    if (auto secret = secret_in(messages::read_key(file))) return *secret;
+  } catch (const std::system_error& error) {
+    cause = error.code().message();
+  }
+  throw ir::Error(ir::ErrorKind::usage, fmt::format("the signing key {}: {}", file.string(), cause));
+}
+
+/// Not even the home's owner is trusted with it: anyone may have made /tmp/fxfarm first.
+std::optional<std::string> own_secret(const fs::path& file) try {
+  return secret_in(messages::read_key(file, geteuid()));
+} catch (const ir::Error&) {
+  return std::nullopt;
 }
 
 }  // namespace
 
 std::string signing_key(const Settings& settings) {
-  const bool is_operators = !settings.keys.empty();
-  const fs::path file = (is_operators ? settings.keys : settings.home) / "signing.key";
-  std::string cause = "it must hold 64 hex digits";
+  if (!settings.keys.empty()) return operators_secret(settings.keys / "signing.key");
+  const fs::path file = settings.home / "signing.key";
+  std::string passing = messages::raw_digest({messages::random_token()});
   try {
-    if (auto secret = read_or_make_secret(file)) return *secret;
-    if (!is_operators) make_secret(file, IfPresent::replace);
-    if (auto secret = read_or_make_secret(file)) return *secret;
-  } catch (const std::system_error& error) {
-    cause = error.code().message();
+    if (!fs::exists(file)) make_secret(file, IfPresent::keep);
+    if (!own_secret(file)) make_secret(file, IfPresent::replace);
+  } catch (const std::system_error&) {
+    return passing;
   }
-  if (is_operators) throw ir::Error(ir::ErrorKind::usage, fmt::format("the signing key {}: {}", file.string(), cause));
-  return messages::raw_digest({messages::random_token()});
+  return own_secret(file).value_or(passing);
 }
 
 std::string seal(std::string_view name, std::string_view content, std::string_view secret) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cache/seal.hpp"
+#include "messages/private_files.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -14,8 +15,7 @@ const std::string no_answer = "it does not answer";
 }  // namespace
 
 OpenStore::OpenStore(const Settings& settings) : store(open_store(settings)), secret(signing_key(settings)) {
-  std::error_code reported_by_the_first_write;
-  if (settings.redis.empty()) std::filesystem::create_directories(settings.home, reported_by_the_first_write);
+  if (settings.redis.empty()) messages::prepare_home(settings.home);
 }
 
 std::string OpenStore::failure_text(std::string_view cause) const {

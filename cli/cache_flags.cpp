@@ -9,6 +9,7 @@
 #include "cache/stores/redis_url.hpp"
 #include "ir/error.hpp"
 #include "ir/words.hpp"
+#include "messages/private_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -60,6 +61,8 @@ std::vector<Argument> CacheFlags::store_arguments() {
       Argument{"--redis", &redis_, "The Redis that holds the cache, in place of a directory in FXFARM_HOME",
                "FXFARM_REDIS"}
           .checked_by(check_redis_url),
+      Argument{"--redis-password-file", &password_file_, "Holds its password, in place of the URL",
+               "FXFARM_REDIS_PASSWORD_FILE"},
       Argument{"--cache-size", &size_, "The limit of the cache directory (default: 4G)", "FXFARM_CACHE_SIZE"}
           .checked_by(bytes_in),
       Argument{"--cache-expiry", &expiry_, "How long Redis keeps what is not used (default: 30d)",
@@ -78,6 +81,8 @@ void CacheFlags::add_to(Command& command) {
 
 cache::Settings CacheFlags::settings(const std::filesystem::path& home, const std::filesystem::path& keys) const {
   cache::Settings settings{.home = home, .keys = keys, .redis = redis_};
+  if (names_redis() && !password_file_.empty())
+    settings.redis = cache::with_password(redis_, messages::read_password(password_file_));
   if (!size_.empty()) settings.max_bytes = bytes_in(size_);
   if (!expiry_.empty()) settings.expiry = time_in(expiry_);
   if (!lease_deadline_.empty()) settings.lease_deadline = time_in(lease_deadline_);

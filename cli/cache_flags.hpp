@@ -8,7 +8,7 @@ namespace fxfarm::cli {
 
 class CacheFlags {
  public:
-  /// `--redis`, `--cache-size` and `--cache-expiry`. They refer to this object.
+  /// `--redis`, its password, `--cache-size` and `--cache-expiry`. They refer to this object.
   std::vector<Argument> store_arguments();
   /// Those, and `--lease-deadline`: for a coordinator.
   void add_to(Command& command);
@@ -18,6 +18,7 @@ class CacheFlags {
 
  private:
   std::string redis_;
+  std::string password_file_;
   std::string size_;
   std::string expiry_;
   std::string lease_deadline_;

@@ -6,6 +6,7 @@
 
 #include "ir/error.hpp"
 #include "messages/toml_file.hpp"
+#include "messages/user_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -37,7 +38,7 @@ void add(std::map<std::string, ConfigEntry>& entries, std::string_view key, cons
 }  // namespace
 
 std::map<std::string, ConfigEntry> read_config(const std::string& path, const std::string& command) {
-  const toml::table file = messages::read_toml(path);
+  const toml::table file = messages::parse_toml(messages::contents_of(path), path);
   std::map<std::string, ConfigEntry> entries;
   for (const auto& [key, node] : file) {
     if (!node.is_table()) {

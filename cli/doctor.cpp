@@ -5,15 +5,16 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
-#include <fstream>
 #include <set>
 
 #include "cli/farm_choice.hpp"
 #include "cli/input.hpp"
 #include "cli/json.hpp"
 #include "ir/text.hpp"
+#include "messages/atomic_file.hpp"
 #include "messages/client.hpp"
 #include "messages/node.hpp"
+#include "messages/private_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -75,11 +76,12 @@ std::string check_variables(ir::Options& options) {
 std::string check_home() {
   const std::filesystem::path home = messages::default_home();
   const std::filesystem::path probe = home / fmt::format("doctor-{}", getpid());
-  std::error_code error;
-  std::filesystem::create_directories(home, error);
-  if (error || !(std::ofstream(probe) << "probe" << std::flush)) {
+  try {
+    messages::make_private_directories(home);
+    messages::write_file(probe, "probe", messages::IfPresent::replace, messages::private_file);
+  } catch (const std::system_error& error) {
     fail(fmt::format("cannot write to {}: {}; set FXFARM_HOME to another directory", home.string(),
-                     error ? error.message() : std::strerror(errno)));
+                     error.code().message()));
   }
   std::filesystem::remove(probe);
   return fmt::format("{}, with {} MiB free", home.string(), std::filesystem::space(home).available >> 20U);

@@ -48,6 +48,7 @@ void issue(const Settings& settings, const Grant& grant) {
   const fs::path file =
       settings.out.empty() ? fs::path(settings.directory) / (grant.name + ".key") : fs::path(settings.out);
   if (settings.if_missing && (keys.has(grant.name) || fs::exists(file))) return;
+  if (settings.out == "-") return fmt::print("{}", keys.issue(grant, std::nullopt));
   keys.issue(grant, file);
   fmt::print("{}: credentials of the {} '{}'\n", file.string(), ir::name_of(grant.role), grant.name);
 }
@@ -83,7 +84,8 @@ int keygen(const Settings& settings) {
   }
   const bool is_new = KeyDirectory::initialise(settings.directory);
   cache::signing_key({.keys = settings.directory});
-  if (is_new) fmt::print("{0}: the farm's keys, for `fxfarm serve --keys {0}`\n", settings.directory);
+  if (is_new && settings.out != "-")
+    fmt::print("{0}: the farm's keys, for `fxfarm serve --keys {0}`\n", settings.directory);
   if (!grant.name.empty()) {
     issue(settings, grant);
   } else if (is_new) {
@@ -108,7 +110,7 @@ Command keygen_command() {
                         {"--name", &settings->name, "Issue a key of this name"},
                         {"--role", &settings->role, "client, read-only or worker"},
                         {"--namespace", &settings->name_space, "Whose cache entries a client shares"},
-                        {"--out", &settings->out, "Where its credentials go (default: DIR/NAME.key)"},
+                        {"--out", &settings->out, "Where its credentials go (default: DIR/NAME.key); - prints them"},
                         {"--if-missing", &settings->if_missing, "Do nothing if that key was issued before"},
                         {"--revoke", &settings->revoke, "Revoke the key of this name; it takes effect at once"},
                         {"--list", &settings->list, "List the keys that may connect"},

@@ -18,6 +18,7 @@
 #include "ir/error.hpp"
 #include "messages/file_identity.hpp"
 #include "messages/hash.hpp"
+#include "messages/private_files.hpp"
 #include "messages/user_files.hpp"
 
 namespace fxfarm::messages {
@@ -100,8 +101,7 @@ fs::path socket_directory() {
 }
 
 fs::path socket_of(const EmbeddedFarm& farm) {
-  std::error_code ignored;  // A farm without a home still compiles, and says that its store fails.
-  if (fs::create_directories(farm.home, ignored)) fs::permissions(farm.home, fs::perms::owner_all, ignored);
+  prepare_home(farm.home);  // A farm without a home still compiles, and says that its store fails.
   std::string code = build_of(farm.program);
   for (const fs::path& plugin : farm.plugins) code += hash_of_file(plugin);
   return socket_directory() / fmt::format("{}-{}.sock", prefix_of(farm.home), digest(code).substr(0, name_digits));

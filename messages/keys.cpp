@@ -9,6 +9,7 @@
 #include "ir/words.hpp"
 #include "messages/atomic_file.hpp"
 #include "messages/hash.hpp"
+#include "messages/private_files.hpp"
 #include "messages/toml_file.hpp"
 
 namespace fxfarm::messages {
@@ -35,7 +36,7 @@ std::string public_key_of(const std::string& secret) {
 
 class KeyFile {
  public:
-  explicit KeyFile(fs::path path) : path_(std::move(path)), fields_(read_toml(path_)) {
+  explicit KeyFile(fs::path path) : path_(std::move(path)), fields_(parse_toml(read_key(path_), path_)) {
     if (field("version").value<std::int64_t>() != key_file_version)
       fail("version", fmt::format("is not the number {}, which this fxfarm reads", key_file_version));
   }
@@ -79,21 +80,27 @@ class KeyFile {
   toml::table fields_;
 };
 
-/// The file appears whole, and if it holds a secret only its owner can read it. Gives false if there is one already.
-bool create_key_file(const fs::path& file, std::string_view title, const std::map<std::string, std::string>& fields) {
+std::string key_file_text(std::string_view title, const std::map<std::string, std::string>& fields) {
   std::string text = fmt::format("# fxfarm {}\nversion = {}\n", title, key_file_version);
   for (const auto& [name, value] : fields) text += fmt::format("{} = \"{}\"\n", name, value);
+  return text;
+}
 
-  std::error_code ignored;
-  fs::create_directories(file.parent_path(), ignored);
-  fs::perms permissions = fs::perms::owner_read | fs::perms::owner_write;
-  // A coordinator that runs as another user than `keygen` must be able to read who is allowed.
-  if (!fields.contains("secret_key")) permissions |= fs::perms::group_read | fs::perms::others_read;
-  try {
-    return write_file(file, text, IfPresent::keep, permissions);
-  } catch (const std::system_error& error) {
-    reject(file, error.code().message());
-  }
+/// The file appears whole. Gives false if there is one already.
+bool create(const fs::path& file, std::string_view text, fs::perms permissions = private_file) try {
+  if (fs::exists(file)) return false;
+  make_private_directories(file.parent_path());
+  return write_file(file, text, IfPresent::keep, permissions);
+} catch (const std::system_error& error) {
+  reject(file, error.code().message());
+}
+
+/// A coordinator that runs as another user than `keygen` must be able to read who is allowed.
+fs::perms permissions_for_entry(const fs::path& allowed) {
+  std::error_code missing;
+  const bool is_shared = fs::exists(allowed, missing) &&
+                         (owner_of(allowed) != geteuid() || fs::status(allowed).permissions() != fs::perms::owner_all);
+  return is_shared ? private_file | fs::perms::group_read | fs::perms::others_read : private_file;
 }
 
 std::map<std::string, std::string> new_key_pair() {
@@ -133,12 +140,26 @@ Credentials read_credentials(const fs::path& file) {
 }
 
 bool KeyDirectory::initialise(const fs::path& directory) {
-  return create_key_file(directory / "server.key", "server key: for coordinators only", new_key_pair());
+  const bool is_new =
+      create(directory / "server.key", key_file_text("server key: for coordinators only", new_key_pair()));
+  // It may be an empty one that the user made under a loose umask. A sticky one, such as /tmp, is meant to be shared.
+  if (is_new && (fs::status(directory).permissions() & fs::perms::sticky_bit) == fs::perms::none) {
+    std::error_code refused_on_opening;
+    fs::permissions(directory, fs::perms::group_write | fs::perms::others_write, fs::perm_options::remove,
+                    refused_on_opening);
+  }
+  for (const char* password : {page_password, redis_password}) create(directory / password, random_token() + "\n");
+  return is_new;
 }
 
-KeyDirectory::KeyDirectory(fs::path directory) : allowed_(std::move(directory)) {
-  std::tie(public_key_, secret_key_) = KeyFile(allowed_ / "server.key").key_pair();
-  allowed_ /= "allowed";
+KeyDirectory::KeyDirectory(fs::path directory, std::function<void(const std::string&)> on_ignored)
+    : directory_(std::move(directory)), allowed_(directory_ / "allowed"), on_ignored_(std::move(on_ignored)) {
+  check_directories();
+  std::tie(public_key_, secret_key_) = KeyFile(directory_ / "server.key").key_pair();
+}
+
+void KeyDirectory::check_directories() const {
+  for (const fs::path& directory : {directory_, allowed_}) check_key_directory(directory, owner_of(directory_));
 }
 
 std::optional<Grant> KeyDirectory::find(const std::string& key) {
@@ -165,12 +186,19 @@ void KeyDirectory::refresh() {
   modified_ = modified;
   fresh_until_ = now + reread_interval;
   grants_.clear();
-  for (fs::directory_iterator file(allowed_, error), end; file != end; file.increment(error)) {
+  const auto attempt = [this](const auto& step) {
     try {
-      if (file->path().extension() == ".pub") grants_.insert(read_grant(*file));
-    } catch (const ir::Error&) {
-      continue;  // A damaged entry admits nobody, and must not lock the others out. `keygen --list` names it.
+      step();
+      return true;
+    } catch (const ir::Error& fault) {
+      if (ignored_.insert(fault.what()).second && on_ignored_) on_ignored_(fault.what());
+      return false;
     }
+  };
+  if (!attempt([this] { check_directories(); })) return;
+  for (fs::directory_iterator file(allowed_, error), end; file != end; file.increment(error)) {
+    // A bad entry admits nobody, and must not lock the others out.
+    if (file->path().extension() == ".pub") attempt([&] { grants_.insert(read_grant(*file)); });
   }
 }
 
@@ -181,17 +209,19 @@ fs::path KeyDirectory::entry(const std::string& name) const {
 
 bool KeyDirectory::has(const std::string& name) const { return fs::exists(entry(name)); }
 
-void KeyDirectory::issue(const Grant& grant, const fs::path& file) const {
+std::string KeyDirectory::issue(const Grant& grant, const std::optional<fs::path>& file) const {
   check_name("namespace", grant.name_space);
   if (has(grant.name)) reject(entry(grant.name), "a key of this name exists; revoke it first");
   const std::string role(ir::name_of(grant.role));
   auto fields = new_key_pair();
   fields["server_key"] = to_hex(public_key_);
-  if (!create_key_file(file, role + " credentials: keep them secret", fields)) {
-    reject(file, "it exists already; remove it, or choose another with --out");
-  }
-  create_key_file(entry(grant.name), "allowed key: delete this file to revoke it",
-                  {{"public_key", fields["public_key"]}, {"role", role}, {"namespace", grant.name_space}});
+  std::string credentials = key_file_text(role + " credentials: keep them secret", fields);
+  if (file && !create(*file, credentials)) reject(*file, "it exists already; remove it, or choose another with --out");
+  create(entry(grant.name),
+         key_file_text("allowed key: delete this file to revoke it",
+                       {{"public_key", fields["public_key"]}, {"role", role}, {"namespace", grant.name_space}}),
+         permissions_for_entry(allowed_));
+  return credentials;
 }
 
 void KeyDirectory::revoke(const std::string& name) const {

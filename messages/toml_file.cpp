@@ -7,9 +7,9 @@
 
 namespace fxfarm::messages {
 
-toml::table read_toml(const std::filesystem::path& file) {
+toml::table parse_toml(std::string bytes, const std::filesystem::path& file) {
   constexpr std::string_view no_break_space = "\xC2\xA0";  // What is copied from a web page has them.
-  std::string text = plain_text(contents_of(file));
+  std::string text = plain_text(std::move(bytes));
   for (std::size_t at = 0; (at = text.find(no_break_space, at)) != std::string::npos;) {
     text.replace(at, no_break_space.size(), " ");
   }

@@ -9,7 +9,7 @@
 namespace fxfarm::messages {
 
 /// A mistake is a `usage` error that gives the file and the line.
-toml::table read_toml(const std::filesystem::path& file);
+toml::table parse_toml(std::string bytes, const std::filesystem::path& file);
 /// "file:line"
 std::string place_of(const toml::node& node);
 

@@ -8,12 +8,12 @@
 #include "cache/stores/store.hpp"
 #include "ir/error.hpp"
 #include "messages/atomic_file.hpp"
+#include "messages/private_files.hpp"
 
 namespace fxfarm::cache {
 namespace {
 
 namespace fs = std::filesystem;
-using messages::write_file;
 using Clock = fs::file_time_type::clock;
 
 /// Measuring the store means visiting every file, so it is done once for each such part of the limit that is written.
@@ -23,6 +23,10 @@ constexpr std::uint64_t parts_of_limit = 8;
 constexpr auto abandoned_after = std::chrono::hours(1);
 /// A lease that ends later than this was dated by a wrong clock, and would block its key for as long.
 constexpr auto longest_lease = std::chrono::minutes(1);
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  messages::write_file(path, bytes, messages::IfPresent::replace, messages::private_file);
+}
 
 bool is_live_lease(fs::file_time_type end) { return end > Clock::now() && end < Clock::now() + longest_lease; }
 
@@ -161,7 +165,7 @@ class DirectoryStore final : public Store {
   fs::path prepared(const std::string& name) const {
     fs::path path = root_;
     for (const fs::path& part : fs::path(name)) {
-      fs::create_directory(path);
+      messages::make_private_directory(path);
       path /= part;
     }
     return path;

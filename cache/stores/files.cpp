@@ -38,7 +38,8 @@ std::optional<std::string> read_file(const fs::path& path) {
   return bytes;
 }
 
-FileLock::FileLock(const fs::path& path) : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+FileLock::FileLock(const fs::path& path)
+    : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
   if (descriptor_ < 0) fail();
   while (::flock(descriptor_, LOCK_EX) != 0) {
     if (const int code = errno; code != EINTR) {

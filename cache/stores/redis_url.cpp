@@ -101,13 +101,24 @@ void read_hosts(std::string_view place, bool sentinels, RedisUrl& url) {
   if (!place.empty()) url.login.database = database(place);
 }
 
-}  // namespace
-
-RedisUrl parse_redis_url(std::string_view text) {
+std::string_view trimmed(std::string_view text) {
   constexpr std::string_view spaces = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
-  text = text.substr(0, text.find_last_not_of(spaces) + 1);
+  return text.substr(0, text.find_last_not_of(spaces) + 1);
+}
 
+}  // namespace
+
+std::string with_password(std::string_view url, std::string_view password) {
+  std::string text(trimmed(url));
+  if (!text.ends_with('?') && !text.ends_with('&')) text += text.find('?') == std::string::npos ? '?' : '&';
+  text += "password=";
+  for (const unsigned char c : password) text += fmt::format("%{:02x}", c);
+  return text;
+}
+
+RedisUrl parse_redis_url(std::string_view text) {
+  text = trimmed(text);
   const std::string_view scheme = take_until(text, "://");
   if (scheme == "rediss") fail("asks for TLS, which this hiredis lacks; use a tunnel or a unix socket");
   const bool sentinels = scheme == "redis+sentinel";

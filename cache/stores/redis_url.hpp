@@ -36,5 +36,7 @@ struct RedisUrl {
 ///     redis+unix://[[USER]:PASSWORD@]/PATH[?db=DB]
 ///     redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...]/MASTER[/DB][?sentinel_password=PASSWORD]
 RedisUrl parse_redis_url(std::string_view text);
+/// The URL with this password, in place of any that it has.
+std::string with_password(std::string_view url, std::string_view password);
 
 }  // namespace fxfarm::cache

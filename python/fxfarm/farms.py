@@ -15,6 +15,18 @@ def home() -> Path:
     return Path(_runtime.default_home())
 
 
+def private_folder(name: str) -> Path:
+    """A folder in the home that only this user can enter. It is made if need be."""
+    folder = home() / name
+    for each in [*reversed(folder.parents), folder]:
+        if not each.is_dir():
+            each.mkdir(0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.geteuid():
+        raise PermissionError(f"{folder} belongs to another user")
+    folder.chmod(0o700)
+    return folder
+
+
 def remote(settings: Settings) -> _runtime.Connection:
     key_file = settings["key_file"]
     return _remote(tuple(settings["url"]), os.path.abspath(os.path.expanduser(key_file)) if key_file else "")

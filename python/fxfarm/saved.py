@@ -22,9 +22,10 @@ def _contents(job: Job) -> bytes:
     return pack({"fxfarm_request": _VERSION, **saved, "questions": job.questions, "failed": job.own_failure})
 
 
-def _write(folder: Path, name: str, contents: bytes) -> Path:
+def _write(folder: Path, name: str, contents: bytes, mode: int = 0o666) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     path, partial = folder / f"{name[:16]}.fxreq", folder / f".{name[:16]}.{os.getpid()}"
+    partial.touch(mode)
     partial.write_bytes(contents)
     return partial.replace(path)
 
@@ -40,9 +41,10 @@ def save_failure(job: Job) -> str | None:
     """The file's path, quoted for a shell. There is none if the graph could not even be put in a request."""
     if not job.has_request:
         return None
-    folder, contents = farms.home() / "failures", _contents(job)
+    contents = _contents(job)
     try:
-        path = _write(folder, digest(contents), contents)
+        folder = farms.private_folder("failures")
+        path = _write(folder, digest(contents), contents, 0o600)
         for old in sorted(folder.glob("*.fxreq"), key=os.path.getmtime)[:-_KEPT_FAILURES]:
             old.unlink(missing_ok=True)
     except OSError as error:
