@@ -1,6 +1,7 @@
 pkg_check_modules(HTTPLIB REQUIRED IMPORTED_TARGET cpp-httplib)
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
-fxfarm_folder(cli USES actors PRIVATE PkgConfig::HTTPLIB PkgConfig::TOML)
+fxfarm_folder(cli USES actors PRIVATE PkgConfig::HTTPLIB PkgConfig::SODIUM PkgConfig::TOML)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_DEFINITIONS FXFARM_VERSION="${PROJECT_VERSION}")
 
 add_executable(fxfarm main.cpp)

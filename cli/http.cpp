@@ -13,8 +13,11 @@
 namespace fxfarm::cli {
 namespace {
 
+constexpr int unauthorized = 401;
+constexpr int forbidden = 403;
 constexpr int service_unavailable = 503;
 constexpr std::size_t threads = 4;
+constexpr const char* html = "text/html; charset=utf-8";
 constexpr const char* plain_text = "text/plain; charset=utf-8";
 
 std::string readiness(const messages::Status& status) {
@@ -23,12 +26,39 @@ std::string readiness(const messages::Status& status) {
   return "ready\n";
 }
 
-void route(httplib::Server& server, const char* path, const char* type, std::function<std::string()> content) {
-  server.Get(path, [type, content = std::move(content)](const httplib::Request&, httplib::Response& response) {
+messages::Status without_names(messages::Status status) {
+  for (auto* workers : {&status.workers, &status.workers_of_other_builds}) {
+    for (messages::WorkerReport& worker : *workers) {
+      worker.host.clear();
+      worker.plugins.clear();
+    }
+  }
+  return status;
+}
+
+HttpCaller caller_of(const httplib::Request& request) {
+  return {request.get_header_value("Authorization"),
+          {request.local_addr, request.local_port},
+          {request.remote_addr, request.remote_port}};
+}
+
+void refuse_other_hosts(httplib::Server& server, const HttpAccess& access) {
+  server.set_pre_routing_handler([&access](const httplib::Request& request, httplib::Response& response) {
+    if (access.answers_to(request.get_header_value("Host"))) return httplib::Server::HandlerResponse::Unhandled;
+    response.status = forbidden;
+    response.set_content("this farm does not answer to that name; give it to `fxfarm serve --http-host`\n", plain_text);
+    return httplib::Server::HandlerResponse::Handled;
+  });
+}
+
+void route(httplib::Server& server, const char* path, const char* type,
+           std::function<std::string(const HttpCaller&)> content) {
+  server.Get(path, [type, content = std::move(content)](const httplib::Request& request, httplib::Response& response) {
     try {
-      response.set_content(content(), type);
+      response.set_content(content(caller_of(request)), type);
     } catch (const ir::Error& error) {
-      response.status = service_unavailable;
+      response.status = error.kind() == ir::ErrorKind::refused ? unauthorized : service_unavailable;
+      if (response.status == unauthorized) response.set_header("WWW-Authenticate", "Basic realm=\"fxfarm\"");
       response.set_content(fmt::format("{}\n", error.what()), plain_text);
     }
   });
@@ -52,12 +82,16 @@ void check_http_address(const std::string& address) {
 }
 
 struct HttpServer::Running {
+  HttpAccess access;
   httplib::Server server;
   std::thread thread;
 };
 
-HttpServer::HttpServer(const std::string& address, actors::CoordinatorNode& node)
-    : running_(std::make_unique<Running>()) {
+HttpServer::HttpServer(const std::string& address, HttpAccess rules, actors::CoordinatorNode& node)
+    : running_(std::make_unique<Running>(std::move(rules))) {
+  auto [host, port] = host_and_port(address);
+  HttpAccess& access = running_->access;
+  access.hosts.push_back(host);
   httplib::Server& server = running_->server;
   server.new_task_queue = [] { return new httplib::ThreadPool(threads); };
   server.set_payload_max_length(0);
@@ -69,17 +103,27 @@ HttpServer::HttpServer(const std::string& address, actors::CoordinatorNode& node
   });
   server.set_default_headers(
       {{"Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:"},
+       {"Cache-Control", "no-store"},
        {"X-Content-Type-Options", "nosniff"}});
-  route(server, "/", "text/html; charset=utf-8", [&node] { return status_page(node.overview()); });
-  route(server, "/healthz", plain_text, [&node] {
+  refuse_other_hosts(server, access);
+  route(server, "/", html, [&](const HttpCaller& caller) {
+    return access.knows(caller) ? status_page(node.overview()) : counts_page(node.overview());
+  });
+  route(server, "/details", html, [&](const HttpCaller& caller) {
+    access.require(caller);
+    return status_page(node.overview());
+  });
+  route(server, "/healthz", plain_text, [&node](const HttpCaller&) {
     node.status();
     return "ok\n";
   });
-  route(server, "/readyz", plain_text, [&node] { return readiness(node.status()); });
-  route(server, "/metrics", "text/plain; version=0.0.4; charset=utf-8", [&node] { return node.metrics(); });
-  route(server, "/status", "application/json", [&node] { return status_json(node.status()); });
+  route(server, "/readyz", plain_text, [&node](const HttpCaller&) { return readiness(node.status()); });
+  route(server, "/metrics", "text/plain; version=0.0.4; charset=utf-8",
+        [&node](const HttpCaller&) { return node.metrics(); });
+  route(server, "/status", "application/json", [&](const HttpCaller& caller) {
+    return status_json(access.knows(caller) ? node.status() : without_names(node.status()));
+  });
 
-  auto [host, port] = host_and_port(address);
   port = port == 0 ? server.bind_to_any_port(host) : (server.bind_to_port(host, port) ? port : -1);
   if (port < 0) throw ir::Error(ir::ErrorKind::unavailable, "cannot listen for HTTP on " + address);
   address_ = fmt::format("{}:{}", address.substr(0, address.rfind(':')), port);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "actors/coordinator/node.hpp"
+#include "cli/http_access.hpp"
 
 namespace fxfarm::cli {
 
@@ -14,7 +15,7 @@ void check_http_address(const std::string& address);
 class HttpServer {
  public:
   /// `address` is HOST:PORT, where port 0 picks a free one.
-  HttpServer(const std::string& address, actors::CoordinatorNode& node);
+  HttpServer(const std::string& address, HttpAccess rules, actors::CoordinatorNode& node);
   ~HttpServer();
   const std::string& address() const { return address_; }
 

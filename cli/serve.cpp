@@ -28,7 +28,7 @@ struct Settings {
   std::string home;
   std::string keys;
   std::string http;
-  bool insecure = false;
+  std::vector<std::string> http_hosts;
 };
 
 /// A directory that only this user can enter, for as long as the object lives.
@@ -52,7 +52,7 @@ class PrivateDirectory {
 
 void check_listening(const Settings& settings) {
   const std::string& url = settings.node.listen;
-  if (!messages::is_local_url(url) && settings.keys.empty() && !settings.insecure) {
+  if (!messages::is_local_url(url) && settings.keys.empty() && !settings.node.insecure) {
     throw ir::Error(
         ir::ErrorKind::usage,
         fmt::format("{} is open to other machines, and whoever can join a farm can run code on its clients. "
@@ -80,7 +80,7 @@ int serve(Settings settings) {
   settings.node.cache = settings.cache.settings(home, settings.keys);
   actors::CoordinatorNode node(settings.node, post_stopped);
   std::optional<HttpServer> http;
-  if (!settings.http.empty()) http.emplace(settings.http, node);
+  if (!settings.http.empty()) http.emplace(settings.http, HttpAccess{settings.http_hosts, settings.keys}, node);
   actors::log(actors::LogLevel::info, "listening",
               {{"url", node.url()}, {"http", http ? http->address() : ""}, {"build", own_build()}});
 
@@ -109,8 +109,12 @@ Command serve_command() {
            Argument{"--http", &settings->http, "HOST:PORT for the status page, /healthz, /readyz and /metrics",
                     "FXFARM_HTTP"}
                .checked_by(check_http_address),
+           Argument{"--http-host", &settings->http_hosts, "A further name that it answers to; may be repeated",
+                    "FXFARM_HTTP_HOSTS"}
+               .checked_by(check_host_name),
            {"--keys", &settings->keys, "A directory from `fxfarm keygen`", "FXFARM_KEYS"},
-           {"--insecure", &settings->insecure, "Listen beyond loopback without keys", "FXFARM_INSECURE"},
+           {"--insecure", &settings->node.insecure, "Without keys, admit anyone, and not only this user",
+            "FXFARM_INSECURE"},
            {"--home", &settings->home, "Holds all local state", "FXFARM_HOME"},
            log_level_argument(settings->slot)},
       .run = [settings] { return serve(*settings); },

@@ -124,15 +124,22 @@ Rows job_rows(const std::deque<actors::FinishedJob>& jobs) {
   return rows;
 }
 
-}  // namespace
-
-std::string status_page(const actors::Overview& overview) {
+std::string summary(const actors::Overview& overview) {
   const messages::Status& status = overview.status;
   return fmt::format("{}<h1>fxfarm</h1><small>build {}, up {} s{}</small>\n", head, status.build, status.uptime_seconds,
                      status.draining ? ", draining" : "") +
          cards(status) + charts(overview.history.minutes) +
-         table("Workers", {"Worker", "State", "Tasks", "Roles"}, worker_rows(status)) +
-         table("Reasons for a miss", {"Jobs", "Reason", ""}, commonest_first(overview.miss_reasons)) +
+         table("Reasons for a miss", {"Jobs", "Reason", ""}, commonest_first(overview.miss_reasons));
+}
+
+}  // namespace
+
+std::string counts_page(const actors::Overview& overview) {
+  return summary(overview) + "<p><a href=details>Workers and recent compiles</a> need credentials.</p>\n";
+}
+
+std::string status_page(const actors::Overview& overview) {
+  return summary(overview) + table("Workers", {"Worker", "State", "Tasks", "Roles"}, worker_rows(overview.status)) +
          table("Recent compiles", {"UTC", "Job", "Namespace", "Outcome", "Time", "Key", "Function and reason"},
                job_rows(overview.history.jobs));
 }

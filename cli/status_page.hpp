@@ -8,5 +8,7 @@
 namespace fxfarm::cli {
 
 std::string status_page(const actors::Overview& overview);
+/// For anyone: nothing on it names a namespace, a program or a host.
+std::string counts_page(const actors::Overview& overview);
 
 }  // namespace fxfarm::cli

@@ -7,10 +7,12 @@
 #include <atomic>
 #include <cstring>
 #include <thread>
+#include <utility>
 #include <zmq_addon.hpp>
 
 #include "messages/client.hpp"
 #include "messages/hash.hpp"
+#include "messages/peer_user.hpp"
 #include "messages/url.hpp"
 
 namespace fxfarm::messages {
@@ -35,17 +37,54 @@ constexpr std::int64_t bytes_a_place = 256 << 10;
 /// What ZeroMQ reads ahead on each connection to a listener.
 constexpr int max_waiting_messages = 64;
 constexpr std::chrono::milliseconds look_for_room_after{1};
+/// ZeroMQ must not connect again by itself, to a peer whom nobody has checked. To turn that off would silence its
+/// report of the failure too.
+constexpr std::chrono::milliseconds never_reconnect = std::chrono::days(10);
+
+struct SocketEvent {
+  std::uint16_t kind = 0;
+  /// For a new connection, its descriptor.
+  std::int32_t value = 0;
+};
 
 bool receive_frames(zmq::socket_t& socket, Frames& frames) {
   frames.clear();
   return zmq::recv_multipart(socket, std::back_inserter(frames), zmq::recv_flags::dontwait).has_value();
 }
 
+std::optional<SocketEvent> next_event(zmq::socket_t& monitor) {
+  Frames frames;
+  if (!receive_frames(monitor, frames)) return std::nullopt;
+  SocketEvent event;
+  std::memcpy(&event.kind, frames[0].data(), sizeof event.kind);
+  std::memcpy(&event.value, frames[0].data<char>() + sizeof event.kind, sizeof event.value);
+  return event;
+}
+
+/// A socket, and a second one that gives its events.
+struct Monitored {
+  zmq::socket_t socket;
+  zmq::socket_t monitor;
+
+  Monitored(zmq::socket_t socket, zmq::socket_t monitor) : socket(std::move(socket)), monitor(std::move(monitor)) {}
+  Monitored(Monitored&&) = default;
+  /// ZeroMQ's I/O thread would block for good on an event for a monitor that has gone.
+  ~Monitored() {
+    if (socket) zmq_socket_monitor(socket.handle(), nullptr, 0);
+  }
+};
+
 Header read_header(std::span<const zmq::message_t> frames) {
   if (frames.size() != 2 || frames[0].size() > max_header_bytes) {
     throw ir::Error(ir::ErrorKind::invalid, "a message is two frames: a short header and a body");
   }
   return decode<Header>(frames[0].to_string_view());
+}
+
+std::int64_t job_in(std::span<const zmq::message_t> frames) try {
+  return read_header(frames).job;
+} catch (const ir::Error&) {
+  return 0;
 }
 
 void check_version(const Header& header) {
@@ -74,6 +113,16 @@ Lost loss_of(PeerId peer, std::uint16_t event, bool has_key) {
   }
 }
 
+/// For a connection that was dialled without a key.
+std::optional<std::string> reason_to_distrust(int descriptor) {
+  // Only `serve --insecure` listens there, and its URL tells the user as much.
+  if (leaves_loopback(descriptor)) return std::nullopt;
+  const std::optional<uid_t> user = PeerUsers().of(descriptor);
+  if (user == geteuid()) return std::nullopt;
+  return fmt::format("it is run by {}, and only your own farm is trusted without a key file",
+                     user ? fmt::format("another user (uid {})", *user) : "an unknown user");
+}
+
 }  // namespace
 
 class Transport::Loop {
@@ -86,26 +135,33 @@ class Transport::Loop {
     close(wake_);
   }
 
-  std::string listen(std::string url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes) {
+  std::string listen(std::string url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes,
+                     Keyless keyless) {
     // ZeroMQ binds to addresses and interfaces, but not to names.
     if (url.starts_with("tcp://localhost:")) url = "tcp://127.0.0.1" + url.substr(url.rfind(':'));
-    zmq::socket_t socket = make_socket(zmq::socket_type::router, url);
+    const Door door = keys ? Door::key : (keyless == Keyless::own_user ? Door::own_user : Door::open);
+    Listener listener{make_socket(zmq::socket_type::router, url, door == Door::own_user ? ZMQ_EVENT_ACCEPTED : 0),
+                      door};
+    zmq::socket_t& socket = listener.socket;
     socket.set(zmq::sockopt::router_mandatory, true);
     socket.set(zmq::sockopt::maxmsgsize, max_frame_bytes);
     socket.set(zmq::sockopt::backlog, listen_backlog);
     socket.set(zmq::sockopt::rcvhwm, max_waiting_messages);
     socket.set(zmq::sockopt::tcp_keepalive, 1);
     socket.set(zmq::sockopt::linger, linger_ms);
-    const bool keyed = keys != nullptr;
-    if (keyed) {
-      keys_ = std::move(keys);
+    if (!gatekeeper_) {
       gatekeeper_ = zmq::socket_t(context_, zmq::socket_type::rep);
       gatekeeper_.bind(zap_endpoint);
+    }
+    // With a domain, the gatekeeper is asked about peers without keys too.
+    if (door == Door::own_user) socket.set(zmq::sockopt::zap_domain, "own user");
+    if (door == Door::key) {
+      keys_ = std::move(keys);
       socket.set(zmq::sockopt::curve_server, true);
       socket.set(zmq::sockopt::curve_secretkey, zmq::buffer(keys_->secret_key()));
     }
     socket.bind(url);
-    listeners_.push_back({std::move(socket), keyed});
+    listeners_.push_back(std::move(listener));
     return listeners_.back().socket.get(zmq::sockopt::last_endpoint);
   }
 
@@ -137,18 +193,16 @@ class Transport::Loop {
 
   void dial(PeerId peer, const std::string& url, const std::optional<Credentials>& credentials) {
     try {
-      Dialled link{make_socket(zmq::socket_type::dealer, url), make_socket(zmq::socket_type::pair, ""),
-                   credentials.has_value()};
+      constexpr int failures = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
+                               ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
+      const int progress = credentials ? 0 : ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+      Dialled link{make_socket(zmq::socket_type::dealer, url, failures | progress), credentials.has_value()};
+      link.socket.set(zmq::sockopt::reconnect_ivl, static_cast<int>(never_reconnect.count()));
       if (credentials) {
         link.socket.set(zmq::sockopt::curve_serverkey, zmq::buffer(credentials->server_key));
         link.socket.set(zmq::sockopt::curve_publickey, zmq::buffer(credentials->public_key));
         link.socket.set(zmq::sockopt::curve_secretkey, zmq::buffer(credentials->secret_key));
       }
-      const std::string monitor = fmt::format("inproc://monitor-{}", peer);
-      constexpr int failures = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
-                               ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
-      if (zmq_socket_monitor(link.socket.handle(), monitor.c_str(), failures) != 0) throw zmq::error_t();
-      link.monitor.connect(monitor);
       link.socket.connect(url);
       dialled_.emplace(peer, std::move(link));
     } catch (const zmq::error_t& error) {
@@ -159,7 +213,11 @@ class Transport::Loop {
   void send(PeerId peer, std::int64_t job, const Message& message) {
     if (const auto link = dialled_.find(peer); link != dialled_.end()) {
       // A full queue means a silent peer, which the owner's heartbeats find.
-      send_frames(link->second.socket, job, message);
+      if (link->second.is_trusted) {
+        send_frames(link->second.socket, job, message);
+      } else {
+        link->second.held_back.emplace_back(job, message);
+      }
       return;
     }
     const auto caller = callers_.find(peer);
@@ -169,9 +227,9 @@ class Transport::Loop {
   }
 
  private:
-  struct Listener {
-    zmq::socket_t socket;
-    bool keyed = false;
+  enum class Door { key, own_user, open };
+  struct Listener : Monitored {
+    Door door = Door::own_user;
     std::map<std::string, PeerId> peers;
   };
   struct Caller {
@@ -179,26 +237,25 @@ class Transport::Loop {
     std::string address;
     Clock::time_point heard;
   };
-  struct Dialled {
-    zmq::socket_t socket;
-    zmq::socket_t monitor;
+  struct Dialled : Monitored {
     bool has_key = false;
-
-    Dialled(zmq::socket_t socket, zmq::socket_t monitor, bool has_key)
-        : socket(std::move(socket)), monitor(std::move(monitor)), has_key(has_key) {}
-    Dialled(Dialled&&) = default;
-    /// ZeroMQ's I/O thread would block for good on an event for a monitor that has gone.
-    ~Dialled() {
-      if (socket) zmq_socket_monitor(socket.handle(), nullptr, 0);
-    }
+    /// With a key, the handshake itself proves who the peer is.
+    bool is_trusted = has_key;
+    int descriptor = -1;
+    std::vector<std::pair<std::int64_t, Message>> held_back;
   };
 
-  zmq::socket_t make_socket(zmq::socket_type type, const std::string& url) {
-    zmq::socket_t socket(context_, type);
-    socket.set(zmq::sockopt::linger, 0);
-    socket.set(zmq::sockopt::sndhwm, max_queued_messages);
-    socket.set(zmq::sockopt::ipv6, url.starts_with("tcp://["));
-    return socket;
+  Monitored make_socket(zmq::socket_type type, const std::string& url, int events) {
+    Monitored made({context_, type}, {context_, zmq::socket_type::pair});
+    made.socket.set(zmq::sockopt::linger, 0);
+    made.socket.set(zmq::sockopt::sndhwm, max_queued_messages);
+    made.socket.set(zmq::sockopt::ipv6, url.starts_with("tcp://["));
+    made.monitor.set(zmq::sockopt::linger, 0);
+    made.monitor.set(zmq::sockopt::rcvhwm, 0);  // A full one would block ZeroMQ's I/O thread.
+    const std::string address = fmt::format("inproc://monitor-{}", ++monitors_);
+    if (zmq_socket_monitor(made.socket.handle(), address.c_str(), events) != 0) throw zmq::error_t();
+    made.monitor.connect(address);
+    return made;
   }
 
   void run() {
@@ -224,7 +281,8 @@ class Transport::Loop {
       items.push_back({socket.handle(), 0, ZMQ_POLLIN, 0});
       actions.push_back(std::move(action));
     };
-    if (gatekeeper_) watch(gatekeeper_, [this] { judge_key(); });
+    if (gatekeeper_) watch(gatekeeper_, [this] { answer_gatekeeper(); });
+    for (Listener& listener : listeners_) watch(listener.monitor, [this] { note_connections(); });
     auto pause = std::chrono::ceil<std::chrono::milliseconds>(next_tick_ - Clock::now());
     if (has_room()) {
       for (Listener& listener : listeners_) watch(listener.socket, [this, &listener] { read_listener(listener); });
@@ -232,7 +290,7 @@ class Transport::Loop {
       pause = std::min(pause, look_for_room_after);
     }
     for (auto& [peer, link] : dialled_) {
-      watch(link.socket, [this, id = peer] { read_dialled(id); });
+      if (link.is_trusted) watch(link.socket, [this, id = peer] { read_dialled(id); });
       watch(link.monitor, [this, id = peer] { read_monitor(id); });
     }
     zmq::poll(items, std::max(pause, std::chrono::milliseconds(0)));
@@ -252,21 +310,55 @@ class Transport::Loop {
     for (const auto& item : work) item();
   }
 
-  /// Answers a request of ZeroMQ's authentication protocol, RFC 27.
-  void judge_key() {
+  /// ZeroMQ's one I/O thread reports a connection before it starts the handshake.
+  void note_connections() {
+    std::vector<int> descriptors;
+    for (Listener& listener : listeners_) {
+      while (const auto event = next_event(listener.monitor)) descriptors.push_back(event->value);
+    }
+    PeerUsers users;
+    for (const int descriptor : descriptors) admissions_.note(descriptor, users.of(descriptor));
+  }
+
+  /// Answers a request of ZeroMQ's authentication protocol, RFC 27. Each message of the connection will carry
+  /// `identity`.
+  void answer_gatekeeper() {
     constexpr std::size_t request_id = 1;
+    constexpr std::size_t peer_address = 3;
     constexpr std::size_t public_key = 6;
     Frames request;
     if (!receive_frames(gatekeeper_, request)) return;
-    const std::string key = request.size() > public_key ? to_hex(request[public_key].to_string_view()) : "";
-    const bool allowed = keys_->find(key).has_value();
-    if (!allowed && events_.denied) events_.denied(key);
+    std::string identity;
+    bool allowed = false;
+    if (request.size() > public_key) {
+      identity = to_hex(request[public_key].to_string_view());
+      allowed = keys_->find(identity).has_value();
+      if (!allowed && events_.denied) events_.denied(identity);
+    } else {
+      // The request does not say which connection it is for, so the verdict waits for a message.
+      note_connections();
+      identity = std::to_string(admissions_.ticket());
+      // Where ZeroMQ found no address it notes no descriptor, and the peer could name one of its choice.
+      allowed = !request[peer_address].empty();
+    }
     const std::string_view verdict = allowed ? "200" : "400";
     const std::array<zmq::const_buffer, 6> reply{
         zmq::str_buffer("1.0"), zmq::buffer(request[request_id].to_string_view()),
         zmq::buffer(verdict),   zmq::const_buffer(),
-        zmq::buffer(key),       zmq::const_buffer()};
+        zmq::buffer(identity),  zmq::const_buffer()};
     zmq::send_multipart(gatekeeper_, reply);
+  }
+
+  /// Tells another user why not.
+  bool admits(Listener& listener, Frames& frames) {
+    using enum Admissions::Verdict;
+    if (listener.door != Door::own_user) return true;
+    const auto verdict = admissions_.judge(frames.back().get(ZMQ_SRCFD), std::stoll(frames.back().gets("User-Id")));
+    if (verdict == own_user || verdict == closed) return verdict == own_user;
+    if (verdict == new_stranger && events_.denied) events_.denied("");
+    const Failed refusal{ir::ErrorKind::refused, "a farm without keys admits only the user who runs it"};
+    send_to({&listener, frames[0].to_string()}, job_in(std::span(frames).subspan(1)), Message::of(refusal));
+    return false;
   }
 
   bool has_room() const { return *unhandled_ < most_unhandled_messages; }
@@ -282,6 +374,7 @@ class Transport::Loop {
     Frames frames;
     for (int turn = 0; turn < messages_a_turn && (turn == 0 || has_room()); ++turn) {
       if (!receive_frames(listener.socket, frames)) return;
+      if (!admits(listener, frames)) continue;
       const PeerId peer = caller_at(listener, frames[0].to_string());
       Header header;
       try {
@@ -291,7 +384,7 @@ class Transport::Loop {
         send(peer, header.job, Message::of(Failed{error.kind(), error.what()}));
         continue;
       }
-      const char* key = listener.keyed ? frames[2].gets("User-Id") : "";
+      const char* key = listener.door == Door::key ? frames[2].gets("User-Id") : "";
       events_.received(
           {peer, key, header.job, {std::move(header.type), frames[2].to_string()}, take_room(frames[2].size())});
     }
@@ -299,7 +392,8 @@ class Transport::Loop {
 
   void read_dialled(PeerId peer) {
     Frames frames;
-    while (dialled_.contains(peer) && receive_frames(dialled_.at(peer).socket, frames)) {
+    while (dialled_.contains(peer) && dialled_.at(peer).is_trusted &&
+           receive_frames(dialled_.at(peer).socket, frames)) {
       Header header;
       try {
         header = read_header(frames);
@@ -313,12 +407,23 @@ class Transport::Loop {
 
   void read_monitor(PeerId peer) {
     read_dialled(peer);  // its last words
-    Frames frames;
-    const auto link = dialled_.find(peer);
-    if (link == dialled_.end() || !receive_frames(link->second.monitor, frames)) return;
-    std::uint16_t event = 0;
-    std::memcpy(&event, frames[0].data(), sizeof event);
-    lose(loss_of(peer, event, link->second.has_key));
+    const auto found = dialled_.find(peer);
+    if (found == dialled_.end()) return;
+    Dialled& link = found->second;
+    std::optional<SocketEvent> event = next_event(link.monitor);
+    if (!event) return;
+    if (event->kind == ZMQ_EVENT_CONNECTED) {
+      link.descriptor = event->value;
+      return;
+    }
+    if (event->kind != ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return lose(loss_of(peer, event->kind, link.has_key));
+    const std::optional<std::string> distrust = reason_to_distrust(link.descriptor);
+    // ZeroMQ reports a loss before it closes the descriptor. If it reports none, that was still this connection's.
+    event = next_event(link.monitor);
+    if (event) return lose(loss_of(peer, event->kind, link.has_key));
+    if (distrust) return lose({peer, ir::ErrorKind::refused, *distrust});
+    link.is_trusted = true;
+    for (const auto& [job, message] : std::exchange(link.held_back, {})) send_frames(link.socket, job, message);
   }
 
   void lose(Lost lost) {
@@ -358,6 +463,8 @@ class Transport::Loop {
   zmq::context_t context_;
   zmq::socket_t gatekeeper_;
   std::shared_ptr<KeyDirectory> keys_;
+  Admissions admissions_;
+  std::int64_t monitors_ = 0;
   std::vector<Listener> listeners_;
   std::map<PeerId, Caller> callers_;
   std::map<PeerId, Dialled> dialled_;
@@ -377,11 +484,11 @@ class Transport::Loop {
 Transport::Transport() : loop_(std::make_unique<Loop>()) {}
 Transport::~Transport() { stop(); }
 
-std::string Transport::listen(const std::string& url, std::shared_ptr<KeyDirectory> keys,
-                              std::int64_t max_frame_bytes) {
+std::string Transport::listen(const std::string& url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes,
+                              Keyless keyless) {
   check_url(url);
   try {
-    return loop_->listen(url, std::move(keys), max_frame_bytes);
+    return loop_->listen(url, std::move(keys), max_frame_bytes, keyless);
   } catch (const zmq::error_t& error) {
     throw ir::Error(ir::ErrorKind::unavailable, fmt::format("cannot listen on {}: {}", url, error.what()));
   }

@@ -32,12 +32,15 @@ struct Received {
 
 struct Lost {
   PeerId peer = 0;
-  /// `refused` for a wrong key or version, and otherwise `unavailable`.
+  /// `refused` for a wrong key, user or version, and otherwise `unavailable`.
   ir::ErrorKind kind = ir::ErrorKind::unavailable;
   std::string cause;
   /// The job of the message that could not be sent, if that is how the loss showed.
   std::int64_t undelivered = 0;
 };
+
+/// Whom a listener without keys admits.
+enum class Keyless { own_user, anyone };
 
 /// The sending half of a transport.
 using Send = std::function<void(PeerId peer, std::int64_t job, Message message)>;
@@ -49,7 +52,7 @@ class Transport {
     std::function<void(Received)> received;
     /// A dialled peer's loss shows at once, and that of a listener's peer at the next message to it.
     std::function<void(Lost)> lost;
-    /// A listener turned this public key away. Optional.
+    /// A listener turned away this public key, or with an empty one, another user. Optional.
     std::function<void(const std::string& key)> denied;
     /// Called first, and then after each pause that it asks for, or sooner after `wake`.
     std::function<std::chrono::milliseconds()> tick;
@@ -59,12 +62,14 @@ class Transport {
   ~Transport();
 
   /// Only before `start`. With `keys`, only their holders get in. Gives the URL, with the port if it was `*` or 0.
-  std::string listen(const std::string& url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes);
+  std::string listen(const std::string& url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes,
+                     Keyless keyless = Keyless::own_user);
   void start(Events events);
   /// Sends what is queued, and ends the thread.
   void stop();
 
-  /// Tries once: after `lost`, dial again.
+  /// Tries once: after `lost`, dial again. Without credentials, a peer on loopback or a unix socket must be this
+  /// user's: nothing is sent to another, and nothing read from it.
   PeerId dial(const std::string& url, const std::optional<Credentials>& credentials);
   void hang_up(PeerId peer);
   /// A message to a peer that is gone is dropped.

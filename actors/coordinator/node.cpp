@@ -23,6 +23,8 @@ void declare_counters(Metrics& metrics) {
   metrics.count("failures", {"kind", "internal"}, 0);
 }
 
+void log_unusable_key(const std::string& cause) { log(LogLevel::warning, "allowed keys ignored", {{"cause", cause}}); }
+
 }  // namespace
 
 struct CoordinatorNode::Parts {
@@ -35,17 +37,20 @@ struct CoordinatorNode::Parts {
                  activity,
                  *jobs,
                  settings.local_workers} {
-    const auto keys =
-        settings.cache.keys.empty() ? nullptr : std::make_shared<messages::KeyDirectory>(settings.cache.keys);
+    const auto keys = settings.cache.keys.empty()
+                          ? nullptr
+                          : std::make_shared<messages::KeyDirectory>(settings.cache.keys, log_unusable_key);
     // ZeroMQ drops what is over its limit in silence, so it is set higher: a modest excess then gets an answer.
     const std::int64_t frame_bytes = 2 * settings.limits.message_bytes();
-    url = transport.listen(settings.listen, keys, frame_bytes);
+    url = transport.listen(settings.listen, keys, frame_bytes,
+                           settings.insecure ? messages::Keyless::anyone : messages::Keyless::own_user);
     if (!settings.listen_locally.empty()) transport.listen(settings.listen_locally, nullptr, frame_bytes);
     coordinator = spawn_coordinator(system, services, {keys, settings.stoppable, std::move(on_stopped)});
     declare_counters(*metrics);
     messages::Transport::Events events = events_for(coordinator);
     events.denied = [this](const std::string& key) {
       metrics->count("denied_connections");
+      if (key.empty()) return log(LogLevel::info, "another user denied");
       log(LogLevel::info, "unknown key denied", {{"public_key", key}});
     };
     transport.start(std::move(events));

@@ -16,13 +16,15 @@ namespace fxfarm::actors {
 struct CoordinatorSettings {
   std::string build;
   std::string listen;
-  /// A second socket, without keys, for its own workers. It must lie in a private directory.
+  /// A second socket, without keys, for its own workers.
   std::string listen_locally;
   std::size_t local_workers = 0;
   /// Its `keys` guard `listen` too.
   cache::Settings cache;
   Limits limits;
   bool stoppable = false;
+  /// Without keys, `listen` admits anyone, and not only this user.
+  bool insecure = false;
 };
 
 struct Overview {

@@ -6,6 +6,7 @@ with Farm(tmp_path) as farm:
     compiled = farm.client(coordinator).compile(chain_request())
 """
 
+import base64
 import contextlib
 import itertools
 import json
@@ -48,6 +49,19 @@ def fxfarm(*arguments, env=None):
     environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
     command = [PROGRAM, *map(str, arguments)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
+
+
+def http_get(url, password=None, headers=()):
+    """The HTTP status and text."""
+    request = urllib.request.Request(url, headers=dict(headers))
+    if password is not None:
+        request.add_header("Authorization", "Basic " + base64.b64encode(f"me:{password}".encode()).decode())
+    try:
+        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60)
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read().decode()
 
 
 @contextlib.contextmanager
@@ -110,15 +124,8 @@ class Coordinator(Node):
         listening = self.await_event("listening")
         self.url, self.page = listening["url"], f"http://{listening['http']}"
 
-    def get(self, path):
-        """The HTTP status and text."""
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            response = opener.open(self.page + path, timeout=60)
-        except urllib.error.HTTPError as error:
-            response = error
-        with response:
-            return response.status, response.read().decode()
+    def get(self, path, **how):
+        return http_get(self.page + path, **how)
 
     def status(self):
         return json.loads(self.get("/status")[1])

@@ -24,6 +24,7 @@ class Peer:
     def __init__(self, url, key_file=None):
         self.socket = zmq.Context.instance().socket(zmq.DEALER)
         self.socket.linger = 0
+        self.socket.ipv6 = url.startswith("tcp://[")
         if key_file:
             keys = tomllib.loads(Path(key_file).read_text())
             self.socket.curve_serverkey = bytes.fromhex(keys["server_key"])

@@ -1,6 +1,8 @@
 // A real `Connection` against scripted coordinators, over real sockets.
 #include "messages/connection.hpp"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <catch2/catch.hpp>
 #include <condition_variable>
@@ -9,6 +11,7 @@
 
 #include "messages/client.hpp"
 #include "messages/node.hpp"
+#include "messages/peer_user.hpp"
 #include "messages/transport.hpp"
 #include "messages/url.hpp"
 
@@ -124,6 +127,21 @@ TEST_CASE("URLs are checked, and only loopback and unix sockets count as local")
        {"tcp://0.0.0.0:1", "tcp://*:1", "tcp://[::]:1", "tcp://127.0.0.1.example:1", "tcp://eth0:1"}) {
     CHECK_FALSE(is_local_url(url));
   }
+}
+
+TEST_CASE("a message is judged by its own connection, and not by a later one with the same descriptor") {
+  using enum Admissions::Verdict;
+  Admissions admissions;
+  admissions.note(7, geteuid() + 1);
+  admissions.note(8, std::nullopt);
+  const std::int64_t early = admissions.ticket();
+  CHECK(admissions.judge(7, early) == new_stranger);
+  CHECK(admissions.judge(7, early) == stranger);
+  CHECK(admissions.judge(8, early) == new_stranger);
+  admissions.note(7, geteuid());
+  CHECK(admissions.judge(7, early) == closed);
+  CHECK(admissions.judge(7, admissions.ticket()) == own_user);
+  CHECK(admissions.judge(9, admissions.ticket()) == closed);
 }
 
 TEST_CASE("a listener holds a bounded number of unhandled messages, and a flood shuts nobody out") {

@@ -1,0 +1,56 @@
+// Which user of this machine holds the other end of a connection. Without keys, that is all that tells who it is.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace fxfarm::messages {
+
+struct TcpEnd {
+  /// In digits.
+  std::string address;
+  int port = 0;
+};
+
+/// Asks the kernel. Its table of TCP sockets takes milliseconds to read, so one object reads it at most once, and knows
+/// only the connections that were open then.
+class PeerUsers {
+ public:
+  /// Nothing if the other end is on another host, or has been closed.
+  std::optional<uid_t> of(const TcpEnd& local, const TcpEnd& remote);
+  /// For a connected TCP or unix socket.
+  std::optional<uid_t> of(int descriptor);
+
+ private:
+  std::optional<std::map<std::string, uid_t>> owners_;
+};
+
+/// Whether it is a TCP connection that does not run over loopback.
+bool leaves_loopback(int descriptor);
+
+/// The connections that listeners without keys have accepted. A message names its connection only by a descriptor,
+/// which a later connection may have taken over. So each connection is also given a ticket during its handshake.
+class Admissions {
+ public:
+  /// A stranger is new at its first message.
+  enum class Verdict { own_user, new_stranger, stranger, closed };
+
+  void note(int descriptor, std::optional<uid_t> user);
+  /// For a connection that has been noted, and is still open.
+  std::int64_t ticket() const { return noted_; }
+  Verdict judge(int descriptor, std::int64_t ticket);
+
+ private:
+  struct Connection {
+    std::int64_t number = 0;
+    Verdict verdict = Verdict::closed;
+  };
+  std::map<int, Connection> latest_;
+  std::int64_t noted_ = 0;
+};
+
+}  // namespace fxfarm::messages
