@@ -1,6 +1,7 @@
 #include "cache/seal.hpp"
 
 #include <fmt/format.h>
+#include <sodium.h>
 #include <zstd.h>
 
 #include <algorithm>
@@ -24,18 +25,59 @@ constexpr std::string_view magic = "FXFC";
 /// Enough to tell a coordinator with another signing key from damage.
 constexpr std::size_t signer_bytes = 4;
 constexpr std::size_t header_bytes = magic.size() + 1 + signer_bytes;
+/// The same structs, signed but in the clear. Bundles have it, and so do records from before there was encryption.
+constexpr std::uint8_t clear_version = 1;
+constexpr std::size_t nonce_bytes = crypto_aead_xchacha20poly1305_ietf_NPUBBYTES;
+constexpr std::size_t tag_bytes = crypto_aead_xchacha20poly1305_ietf_ABYTES;
 /// The quickest level, since a reply waits for it.
 constexpr int compression_level = 1;
 
 [[noreturn]] void reject(const std::string& cause) { throw ir::Error(ir::ErrorKind::invalid, cause); }
 
-std::string header_for(std::string_view secret) {
-  return std::string(magic) + static_cast<char>(messages::stored_version) +
+[[noreturn]] void reject_signature() { reject("is damaged or forged: its signature does not match"); }
+
+const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
+
+std::string header_for(std::uint8_t version, std::string_view secret) {
+  return std::string(magic) + static_cast<char>(version) +
          messages::raw_digest({"signer"}, secret).substr(0, signer_bytes);
 }
 
 std::string signature(std::string_view header, std::string_view name, std::string_view body, std::string_view secret) {
   return messages::raw_digest({header, messages::raw_digest({name}), body}, secret);
+}
+
+std::string_view verified(std::string_view header, std::string_view name, std::string_view rest,
+                          std::string_view secret) {
+  const std::string_view body = rest.substr(messages::digest_bytes);
+  if (!messages::equal_in_constant_time(rest.substr(0, messages::digest_bytes),
+                                        signature(header, name, body, secret))) {
+    reject_signature();
+  }
+  return body;
+}
+
+std::string cipher_key(std::string_view secret) { return messages::raw_digest({"cipher"}, secret); }
+
+/// Gives a nonce, the hidden body, and a tag that also covers `context`.
+std::string encrypted(std::string_view context, std::string_view body, std::string_view secret) {
+  std::string result = messages::random_bytes(nonce_bytes);
+  result.resize(nonce_bytes + body.size() + tag_bytes);
+  crypto_aead_xchacha20poly1305_ietf_encrypt(reinterpret_cast<unsigned char*>(&result[nonce_bytes]), nullptr,
+                                             bytes_of(body), body.size(), bytes_of(context), context.size(), nullptr,
+                                             bytes_of(result), bytes_of(cipher_key(secret)));
+  return result;
+}
+
+std::string decrypted(std::string_view context, std::string_view rest, std::string_view secret) {
+  const std::string_view hidden = rest.substr(nonce_bytes);
+  std::string body(hidden.size() - tag_bytes, '\0');
+  if (crypto_aead_xchacha20poly1305_ietf_decrypt(reinterpret_cast<unsigned char*>(body.data()), nullptr, nullptr,
+                                                 bytes_of(hidden), hidden.size(), bytes_of(context), context.size(),
+                                                 bytes_of(rest), bytes_of(cipher_key(secret))) != 0) {
+    reject_signature();
+  }
+  return body;
 }
 
 std::string compress(std::string_view content) {
@@ -106,25 +148,26 @@ std::string signing_key(const Settings& settings) {
 }
 
 std::string seal(std::string_view name, std::string_view content, std::string_view secret) {
-  const std::string header = header_for(secret);
+  const std::string header = header_for(secret.empty() ? clear_version : messages::stored_version, secret);
   const std::string body = compress(content);
-  return header + signature(header, name, body, secret) + body;
+  if (secret.empty()) return header + signature(header, name, body, secret) + body;
+  return header + encrypted(header + std::string(name), body, secret);
 }
 
 std::string unseal(std::string_view name, std::string_view sealed, std::string_view secret) {
   if (!magic.starts_with(sealed.substr(0, magic.size()))) reject("is not in fxfarm's format");
-  if (sealed.size() < header_bytes + messages::digest_bytes) reject("is truncated");
-  if (const auto version = static_cast<std::uint8_t>(sealed[magic.size()]); version != messages::stored_version) {
-    reject(fmt::format("has format version {}, and this fxfarm reads version {}", version, messages::stored_version));
+  // A signature and the shortest zstd frame are longer than this too.
+  if (sealed.size() < header_bytes + nonce_bytes + tag_bytes) reject("is truncated");
+  const auto version = static_cast<std::uint8_t>(sealed[magic.size()]);
+  if (version != clear_version && version != messages::stored_version) {
+    reject(fmt::format("has format version {}, and this fxfarm reads versions {} to {}", version, clear_version,
+                       messages::stored_version));
   }
-  const std::string_view header = sealed.substr(0, header_bytes);
-  const std::string_view body = sealed.substr(header_bytes + messages::digest_bytes);
-  if (header != header_for(secret)) reject("is signed with another key (coordinators must share their signing.key)");
-  if (!messages::equal_in_constant_time(sealed.substr(header_bytes, messages::digest_bytes),
-                                        signature(header, name, body, secret))) {
-    reject("is damaged or forged: its signature does not match");
-  }
-  return decompress(body);
+  const std::string header = header_for(version, secret);
+  if (!sealed.starts_with(header)) reject("is signed with another key (coordinators must share their signing.key)");
+  const std::string_view rest = sealed.substr(header_bytes);
+  if (version == clear_version) return decompress(verified(header, name, rest, secret));
+  return decompress(decrypted(header + std::string(name), rest, secret));
 }
 
 }  // namespace fxfarm::cache

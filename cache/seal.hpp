@@ -1,4 +1,4 @@
-// The envelope around every record: compressed, versioned, and signed together with the record's name.
+// The envelope around every record: compressed, versioned, encrypted, and signed together with the record's name.
 #pragma once
 
 #include <string>
@@ -9,10 +9,11 @@
 namespace fxfarm::cache {
 
 /// The secret in "signing.key" of `settings.keys`, or else of `settings.home`. It is made if it is missing. A file in
-/// `settings.keys` that cannot be read or made is a `usage` error. One in the home is only a cache, and is replaced.
+/// `settings.keys` that cannot be read or made, or that others can write, is a `usage` error. One in the home is only a
+/// cache, and is replaced.
 std::string signing_key(const Settings& settings);
 
-/// With an empty secret the signature is a checksum.
+/// With an empty secret, as in a bundle, nothing is hidden and the signature is a checksum.
 std::string seal(std::string_view name, std::string_view content, std::string_view secret);
 
 /// Reads nothing before the signature is checked. A failure is an `invalid` error whose text goes on from "the

@@ -9,8 +9,8 @@
 
 namespace fxfarm::messages {
 
-/// Of the envelope and of every record below. A record of another version is a miss.
-inline constexpr std::uint8_t stored_version = 1;
+/// Of the envelope and of every record below. A record of a later version is a miss.
+inline constexpr std::uint8_t stored_version = 2;
 
 /// One named part of a key, such as "input 0", "size", "[8, 64]".
 struct KeyField {

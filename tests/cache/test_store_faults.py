@@ -24,7 +24,7 @@ DAMAGE = {
     "truncated": lambda content: b"",
     "signature does not match": flip_a_bit,
     "damaged or forged": lambda content: content[:-1],
-    "has format version 2": lambda content: content[:4] + b"\2" + content[5:],
+    "has format version 3": lambda content: content[:4] + b"\3" + content[5:],
     "is not in fxfarm's format": lambda content: b"\x80\x04pickle",
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import ctypes.util
 import hashlib
 import json
 
@@ -53,9 +54,16 @@ def open_record(store, name, keys):
         return hashlib.blake2b(content, digest_size=32, key=key).digest()
 
     secret, sealed = blake((keys / "signing.key").read_bytes().strip()), store.read(name)
-    header, signature, body = sealed[:9], sealed[9:41], sealed[41:]
-    assert header == b"FXFC\1" + blake(b"signer", secret)[:4]
-    assert signature == blake(header + blake(name.encode()) + body, secret)
+    header, nonce, hidden = sealed[:9], sealed[9:33], sealed[33:]
+    assert header == b"FXFC\2" + blake(b"signer", secret)[:4]
+    body = ctypes.create_string_buffer(len(hidden) - 16)
+    texts = [each for text in (hidden, header + name.encode()) for each in (text, ctypes.c_ulonglong(len(text)))]
+    decrypt = ctypes.CDLL(ctypes.util.find_library("sodium")).crypto_aead_xchacha20poly1305_ietf_decrypt
+    assert decrypt(body, None, None, *texts, nonce, blake(b"cipher", secret)) == 0
+    return unzstd(body.raw)
+
+
+def unzstd(body):
     content = ctypes.create_string_buffer(1 << 20)
     sizes = ctypes.c_size_t(len(content)), ctypes.c_size_t(len(body))
     size = ctypes.CDLL("libzstd.so.1").ZSTD_decompress(content, sizes[0], body, sizes[1])

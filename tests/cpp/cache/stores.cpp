@@ -163,8 +163,8 @@ TEST_CASE("an envelope opens only whole, under its own name and with its own key
   CHECK(cache::unseal("a/entry/1", sealed, secret) == content);
   CHECK_THROWS_WITH(cache::unseal("a/entry/2", sealed, secret), Contains("signature does not match"));
   CHECK_THROWS_WITH(cache::unseal("a/entry/1", sealed, std::string(32, 't')), Contains("another key"));
-  CHECK_THROWS_WITH(cache::unseal("a/entry/1", sealed.substr(0, 4) + '\2' + sealed.substr(5), secret),
-                    Contains("format version 2"));
+  CHECK_THROWS_WITH(cache::unseal("a/entry/1", sealed.substr(0, 4) + '\3' + sealed.substr(5), secret),
+                    Contains("format version 3"));
   for (std::size_t i = 0; i < sealed.size(); ++i) {
     std::string flipped = sealed;
     flipped[i] ^= 1;
