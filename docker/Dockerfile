@@ -7,7 +7,9 @@ RUN apt-get update \
   | xargs apt-get install -y --no-install-recommends
 COPY . /src
 ARG CMAKE_OPTIONS=""
-RUN cd /src \
+ENV CCACHE_DIR=/ccache
+# The cache outlives a build, so the next one compiles only what has changed.
+RUN --mount=type=cache,target=/ccache cd /src \
  && cmake -B build/cmake -G Ninja $CMAKE_OPTIONS \
  && cmake --build build/cmake --target fxfarm \
  && install -s build/cmake/bin/fxfarm /usr/local/bin/fxfarm
@@ -19,7 +21,8 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/*
 # A new volume takes its owner from the directory that it covers.
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/fxfarm fxfarm \
- && install -d -o fxfarm -g fxfarm -m 700 /var/lib/fxfarm /keys /worker-key
+ && install -d -o fxfarm -g fxfarm -m 700 /var/lib/fxfarm /keys /worker-key \
+ && install -d -o fxfarm -g fxfarm -m 755 /redis-key
 COPY --from=build /usr/local/bin/fxfarm /usr/local/bin/fxfarm
 ENV FXFARM_HOME=/var/lib/fxfarm
 USER 10001:10001

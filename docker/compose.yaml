@@ -17,7 +17,8 @@ x-fxfarm: &fxfarm
 x-checks: &checks {interval: 10s, timeout: 6s, retries: 3, start_period: 10s}
 
 services:
-  # Makes the keys once. Workers get a volume of their own, since they must not see the signing key.
+  # Makes the keys once. Workers and Redis get volumes of their own, since they must not see the signing key. Redis runs
+  # as another user, so its config is open to read, and holds only a hash. Its health check runs as root.
   keys:
     <<: *fxfarm
     restart: "no"
@@ -27,23 +28,30 @@ services:
         fxfarm keygen /keys --if-missing --name client
         fxfarm keygen /keys --if-missing --name health --role read-only --namespace health
         fxfarm keygen /keys --if-missing --name worker --role worker --out /worker-key/worker.key
-    volumes: ["keys:/keys", "worker-key:/worker-key"]
+        install -m 600 /keys/redis.password /redis-key/
+        hash=$$(tr -d '\n' < /keys/redis.password | sha256sum | cut -c 1-64)
+        echo "user default on #$$hash ~* &* +@all" > /redis-key/redis.conf
+    volumes: ["keys:/keys", "worker-key:/worker-key", "redis-key:/redis-key"]
 
   redis:
     image: redis:7.0-alpine
-    command: [redis-server, --dir, /data, --protected-mode, "no", --maxmemory, 2gb, --maxmemory-policy, allkeys-lru]
+    command: [redis-server, /redis-key/redis.conf, --dir, /data, --maxmemory, 2gb, --maxmemory-policy, allkeys-lru]
     restart: unless-stopped
     networks: [store]
-    volumes: ["cache:/data"]
+    volumes: ["cache:/data", "redis-key:/redis-key:ro"]
+    depends_on:
+      keys: {condition: service_completed_successfully}
     healthcheck:
       <<: *checks
-      test: [CMD, redis-cli, ping]
+      test: [CMD-SHELL, 'REDISCLI_AUTH=$$(cat /redis-key/redis.password) redis-cli ping | grep -q PONG']
 
   coordinator:
     <<: *fxfarm
     command: [serve, --listen, "tcp://0.0.0.0:7450", --http, "0.0.0.0:7451", --keys, /keys, --workers, "0"]
     environment:
       FXFARM_REDIS: redis://redis:6379
+      FXFARM_REDIS_PASSWORD_FILE: /keys/redis.password
+      FXFARM_HTTP_HOSTS: coordinator
     ports: ["127.0.0.1:7450:7450", "127.0.0.1:7451:7451"]
     networks: [default, store]
     volumes: ["keys:/keys"]
@@ -75,4 +83,5 @@ networks:
 volumes:
   keys:
   worker-key:
+  redis-key:
   cache:

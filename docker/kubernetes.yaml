@@ -1,6 +1,7 @@
 # Redis, two coordinators and a pool of workers. Push the image where the cluster can pull it, and then:
 #   fxfarm keygen keys
-#   kubectl create secret generic fxfarm-server --from-file=keys/server.key --from-file=keys/signing.key
+#   kubectl create secret generic fxfarm-server --from-file=keys/server.key --from-file=keys/signing.key --from-file=keys/page.password
+#   kubectl create secret generic fxfarm-redis --from-file=keys/redis.password
 #   kubectl create secret generic fxfarm-allowed --from-file=keys/allowed
 #   kubectl create secret generic fxfarm-worker --from-file=keys/worker.key
 #   kubectl apply -f docker/kubernetes.yaml
@@ -27,10 +28,23 @@ spec:
       containers:
         - name: redis
           image: redis:7.0-alpine
-          args: [redis-server, --dir, /data, --protected-mode, "no", --maxmemory, 2gb, --maxmemory-policy, allkeys-lru]
+          # The config comes on standard input, so that the password shows in no list of processes.
+          args:
+            - sh
+            - -ec
+            - |
+              exec redis-server - <<END
+              requirepass $(cat /redis-key/redis.password)
+              dir /data
+              maxmemory 2gb
+              maxmemory-policy allkeys-lru
+              END
           resources: {requests: {cpu: 250m, memory: 3Gi}}
-          readinessProbe: {exec: {command: [redis-cli, ping]}}
-          volumeMounts: [{name: cache, mountPath: /data}]
+          readinessProbe:
+            exec: {command: [sh, -c, "REDISCLI_AUTH=$(cat /redis-key/redis.password) redis-cli ping | grep -q PONG"]}
+          volumeMounts: [{name: cache, mountPath: /data}, {name: redis-key, mountPath: /redis-key}]
+      volumes:
+        - {name: redis-key, secret: {secretName: fxfarm-redis, defaultMode: 0440}}
   volumeClaimTemplates:
     - metadata: {name: cache}
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 5Gi}}}
@@ -73,7 +87,10 @@ spec:
         - name: coordinator
           image: fxfarm:0.1.0
           args: [serve, --listen, "tcp://0.0.0.0:7450", --http, "0.0.0.0:7451", --keys, /keys, --workers, "0"]
-          env: [{name: FXFARM_REDIS, value: "redis://fxfarm-redis:6379"}]
+          env:
+            - {name: FXFARM_REDIS, value: "redis://fxfarm-redis:6379"}
+            - {name: FXFARM_REDIS_PASSWORD_FILE, value: /redis-key/redis.password}
+            - {name: FXFARM_HTTP_HOSTS, value: "fxfarm,fxfarm-0.fxfarm,fxfarm-1.fxfarm"}
           ports: [{name: farm, containerPort: 7450}, {name: http, containerPort: 7451}]
           resources: {requests: {cpu: "1", memory: 1Gi}}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
@@ -82,10 +99,13 @@ spec:
           volumeMounts:
             - {name: server, mountPath: /keys/server.key, subPath: server.key}
             - {name: server, mountPath: /keys/signing.key, subPath: signing.key}
+            - {name: server, mountPath: /keys/page.password, subPath: page.password}
+            - {name: redis-key, mountPath: /redis-key}
             # A whole directory, so that a change of the secret revokes a key without a restart.
             - {name: allowed, mountPath: /keys/allowed}
       volumes:
         - {name: server, secret: {secretName: fxfarm-server, defaultMode: 0440}}
+        - {name: redis-key, secret: {secretName: fxfarm-redis, defaultMode: 0440}}
         - {name: allowed, secret: {secretName: fxfarm-allowed}}
 ---
 apiVersion: apps/v1
