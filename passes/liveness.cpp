@@ -2,12 +2,21 @@
 
 #include <algorithm>
 
+#include "ir/raising.hpp"
+
 namespace fxfarm::passes {
 namespace {
 
 bool has_effect(const ir::Node& node) {
   return node.effect != ir::Effect::pure || std::ranges::any_of(node.regions, [](const ir::Graph& region) {
            return std::ranges::any_of(region.nodes, has_effect);
+         });
+}
+
+bool raises_somewhere(const ir::Graph& graph, const ir::Node& node) {
+  return ir::may_raise(graph, node) || std::ranges::any_of(node.regions, [](const ir::Graph& region) {
+           return std::ranges::any_of(region.nodes,
+                                      [&](const ir::Node& inner) { return raises_somewhere(region, inner); });
          });
 }
 
@@ -45,6 +54,15 @@ std::vector<bool> pinned_nodes(const ir::Graph& graph, const std::vector<ir::Sym
     }
   }
   return pinned;
+}
+
+std::vector<bool> required_nodes(const ir::Graph& graph, const std::vector<ir::Symbol>& symbols) {
+  std::vector<bool> required = pinned_nodes(graph, symbols);
+  for (std::size_t n = 0; n < graph.nodes.size(); ++n) {
+    const ir::Node& node = graph.nodes[n];
+    if (node.origin.phase != ir::Phase::backward && raises_somewhere(graph, node)) required[n] = true;
+  }
+  return required;
 }
 
 void mark_ancestors(const ir::Graph& graph, const std::vector<ir::ValueId>& values, std::vector<bool>& needed) {

@@ -11,6 +11,9 @@ namespace fxfarm::passes {
 /// data-dependent symbol, and so gives that its value.
 std::vector<bool> pinned_nodes(const ir::Graph& graph, const std::vector<ir::Symbol>& symbols);
 
+/// The pinned nodes, and those of the forward pass that may raise. Unlike the pinned ones, these may be repeated.
+std::vector<bool> required_nodes(const ir::Graph& graph, const std::vector<ir::Symbol>& symbols);
+
 /// Extends `needed`, which marks nodes, by all that those and `values` depend on.
 void mark_ancestors(const ir::Graph& graph, const std::vector<ir::ValueId>& values, std::vector<bool>& needed);
 

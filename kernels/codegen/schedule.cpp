@@ -5,6 +5,7 @@
 
 #include "kernels/codegen/builder.hpp"
 #include "kernels/codegen/prefetch.hpp"
+#include "kernels/failures.hpp"
 
 namespace fxfarm::kernels::codegen {
 namespace {
@@ -27,10 +28,18 @@ void add(Instrs& instrs, int k) {
   if (!contains(instrs, k)) instrs.insert(std::ranges::upper_bound(instrs, k), k);
 }
 
+/// Whether the instruction works on doubles along `loop`. A sum of widened floats does not count, and nor does what is
+/// made of it outside the sweeps: the rest of such a nest would lose half its lanes for one addition.
+bool needs_double_lanes(const Dataflow& flow, int k, int loop) {
+  const ir::Instr& instr = flow[k];
+  if (instr.dtype != DType::float64 || (flow.varies(k) & only(loop)) == 0) return false;
+  if (flow.reduction_loops() == 0) return true;
+  return flow.is_in_sweep(k) && (instr.kind != InstrKind::compute || instr.prim != ir::Prim::cast);
+}
+
 /// Narrower types ride along in part of a register, and indices may take two.
 int register_lanes(const Dataflow& flow, const Instrs& live, int loop, ir::Target target) {
-  const bool doubles = std::ranges::any_of(
-      live, [&](int k) { return flow[k].dtype == DType::float64 && (flow.varies(k) & only(loop)) != 0; });
+  const bool doubles = std::ranges::any_of(live, [&](int k) { return needs_double_lanes(flow, k, loop); });
   const auto extent = static_cast<std::uint64_t>(likely_extent(flow, loop));
   return static_cast<int>(std::min<std::uint64_t>(ir::vector_bytes(target) / (doubles ? 8 : 4), std::bit_ceil(extent)));
 }
@@ -167,8 +176,10 @@ void plan_columns(const Dataflow& flow, Schedule& schedule) {
 }  // namespace
 
 Instrs effects_of(const Dataflow& flow) {
-  Instrs effects = flow.all(InstrKind::store);
-  for (const int k : flow.all(InstrKind::check)) add(effects, k);
+  Instrs effects;
+  for (int k = 0; k < flow.size(); ++k) {
+    if (has_effect(flow[k])) effects.push_back(k);
+  }
   return effects;
 }
 

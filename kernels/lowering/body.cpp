@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/ops.hpp"
+#include "kernels/failures.hpp"
 #include "kernels/lowering/rules.hpp"
 #include "kernels/lowering/views.hpp"
 

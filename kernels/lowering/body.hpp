@@ -9,11 +9,6 @@
 
 namespace fxfarm::kernels {
 
-/// An integer division fails its kernel if the divisor is zero.
-inline bool can_fail(ir::Prim prim, ir::DType dtype) {
-  return prim >= ir::Prim::floor_div && prim <= ir::Prim::fmod && !ir::is_floating(dtype);
-}
-
 /// Each function that adds an instruction returns its number.
 class Body {
  public:

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/ops.hpp"
+#include "ir/raising.hpp"
 #include "kernels/lowering/rules.hpp"
 #include "kernels/lowering/views.hpp"
 
@@ -27,6 +28,8 @@ struct Readers {
   bool overlapped = false;
   /// Some reader cannot compute the elements itself.
   bool need_stage = false;
+  /// Some reader may leave elements out, were it to compute them itself.
+  bool partial = false;
 };
 
 /// Of computing one element, with all that is inlined into it.
@@ -88,7 +91,8 @@ class Assigner {
     const ir::Node& node = graph_.nodes[at];
     Role& role = roles_.of_node[at];
     // A fill is left over where only its shape was used.
-    if ((role == Role::inlined || ir::kind_of(node) == ir::OpKind::fill) && !is_read(node.results[0])) {
+    if ((role == Role::inlined || ir::kind_of(node) == ir::OpKind::fill) && !is_read(node.results[0]) &&
+        !ir::may_raise(graph_, node)) {
       role = Role::unused;
     } else if (role == Role::call) {
       for (const ir::ValueId operand : ir::operands_of(node)) roles_.in_memory[roles_.base[operand]] = true;
@@ -112,6 +116,24 @@ class Assigner {
         (is_padding(node) && readers_[node.results[0]].overlapped && !roles_.in_memory[node.results[0]]);
     readers.need_stage |= !may_share_kernel(node, graph_.nodes[roles_.producer[base]]) ||
                           (operand != base && !map_view(graph_.type(operand), graph_.type(base), sizes));
+    readers.partial |= !is_computed_whole(node) || !reads_all_of(graph_, node, operand, sizes) || !shows_base(operand);
+  }
+
+  bool is_computed_whole(const ir::Node& node) const {
+    const ir::ValueId value = node.results[0];
+    return !readers_[value].partial || roles_.in_memory[value] || ir::kind_of(node) == ir::OpKind::reduction ||
+           ir::may_raise(graph_, node);
+  }
+
+  /// Whether the views that lead to `value` leave out no element of its base.
+  bool shows_base(ir::ValueId value) const {
+    while (value != roles_.base[value]) {
+      const ir::Node& view = graph_.nodes[roles_.producer[value]];
+      const ir::ValueId source = view.args[0].value();
+      if (!shows_all(view, graph_.type(value), graph_.type(source), roles_.sizes)) return false;
+      value = source;
+    }
+    return true;
   }
 
   Cost cost_of(const ir::Node& node) const {
@@ -146,6 +168,8 @@ class Assigner {
     const ir::ValueId value = node.results[0];
     const Readers& readers = readers_[value];
     if (roles_.in_memory[value] || readers.need_stage || ir::kind_of(node) == ir::OpKind::reduction) return true;
+    // Eager meets a bad index or a zero divisor wherever it lies.
+    if ((readers.count == 0 || readers.partial) && ir::may_raise(graph_, node)) return true;
     if (readers.overlapped && !is_padding(node) && ir::kind_of(node) != ir::OpKind::fill) return true;
     const Cost& cost = costs_[value] = cost_of(node);
     if (readers.count == 1 && !readers.broadcast) return cost.ops > max_inlined_ops;

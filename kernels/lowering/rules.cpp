@@ -5,6 +5,8 @@
 #include <limits>
 
 #include "ir/ops.hpp"
+#include "ir/raising.hpp"
+#include "kernels/lowering/views.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -69,6 +71,14 @@ std::vector<ir::ValueId> data_operands(const ir::Graph& graph, const ir::Node& n
 bool reads_once(const ir::Node& node) {
   return ir::kind_of(node) == OpKind::reduction || node.op == "aten.cat.default" ||
          node.op == "aten.constant_pad_nd.default" || node.op.ends_with("_scatter.default");
+}
+
+bool reads_all_of(const ir::Graph& graph, const ir::Node& node, ir::ValueId operand, const Sizes& sizes) {
+  const OpKind kind = ir::kind_of(node);
+  if (kind == OpKind::reduction || node.op == "aten.cat.default" || node.op == "aten.flip.default") return true;
+  // The movements that may raise pick from their first argument, by the others.
+  const bool is_index = ir::may_raise(graph, node) && node.args[0] != ir::Arg(ir::Ref{operand});
+  return (kind == OpKind::pointwise || is_index) && broadcasts_all(graph.type(operand), result_of(graph, node), sizes);
 }
 
 int lower(Body& body, const ir::Node& node, const Point& point) { return find_rule(node)->lower(body, node, point); }

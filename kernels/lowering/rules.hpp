@@ -19,6 +19,8 @@ bool can_lower(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes)
 std::vector<ir::ValueId> data_operands(const ir::Graph& graph, const ir::Node& node);
 /// Whether the node reads each element of an operand at most once, however large its result is.
 bool reads_once(const ir::Node& node);
+/// Whether computing all of the node's result provably reads each element of one of its data operands.
+bool reads_all_of(const ir::Graph& graph, const ir::Node& node, ir::ValueId operand, const Sizes& sizes);
 
 /// What a node iterates over: its result, or the input of a reduction.
 struct Domain {

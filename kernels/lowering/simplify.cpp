@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/failures.hpp"
+
 namespace fxfarm::kernels {
 namespace {
 
@@ -67,12 +69,11 @@ class Folder {
   const Sizes& sizes_;
 };
 
-/// A check stays even if nothing reads its index, since eager would raise.
 void drop_unused(std::vector<Op>& ops) {
   std::vector<bool> used(ops.size());
   for (auto at = std::ssize(ops) - 1; at >= 0; --at) {
     const Op& op = ops[at];
-    if (!used[at] && !op.is(InstrKind::store) && !op.is(InstrKind::check)) continue;
+    if (!used[at] && !has_effect(op.instr)) continue;
     used[at] = true;
     for (const int operand : op.instr.operands) used[operand] = true;
     if (op.instr.mask) used[*op.instr.mask] = true;

@@ -93,6 +93,17 @@ bool is_transparent_view(const ir::Graph& graph, const ir::Node& node, const Siz
   return is_described_view(graph, node, sizes) && node.op != "aten.as_strided.default";
 }
 
+bool shows_all(const ir::Node& node, const ir::Type& view, const ir::Type& source, const Sizes& sizes) {
+  if (node.op == "aten.expand.default") return broadcasts_all(source, view, sizes);
+  return node.op != "aten.unfold.default" && view.numel() == source.numel();
+}
+
+bool broadcasts_all(const ir::Type& source, const ir::Type& wide, const Sizes& sizes) {
+  return std::ranges::all_of(wide.sizes, [&](const Expr& size) {
+    return std::ranges::find(source.sizes, size) != source.sizes.end() || sizes.at_most(1, size);
+  });
+}
+
 std::optional<ViewMap> map_view(const ir::Type& view, const ir::Type& base, const Sizes& sizes) {
   std::vector<Run> runs;
   for (int dim = 0; dim < view.rank(); ++dim) {

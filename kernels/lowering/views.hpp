@@ -14,6 +14,11 @@ bool is_described_view(const ir::Graph& graph, const ir::Node& node, const Sizes
 /// A described view that stays within its argument's elements, which `as_strided` need not.
 bool is_transparent_view(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes);
 
+/// Whether `view`, a result of the transparent view `node`, provably has each element of its argument `source`.
+bool shows_all(const ir::Node& node, const ir::Type& view, const ir::Type& source, const Sizes& sizes);
+/// Whether broadcasting `source` to the sizes of `wide` provably keeps each element.
+bool broadcasts_all(const ir::Type& source, const ir::Type& wide, const Sizes& sizes);
+
 /// One digit of a view's coordinate, which moves along one dimension of the base.
 struct Digit {
   int view_dim = 0;

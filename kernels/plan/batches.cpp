@@ -4,7 +4,7 @@
 #include <map>
 
 #include "ir/owners.hpp"
-#include "kernels/lowering/body.hpp"
+#include "kernels/failures.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -34,12 +34,7 @@ std::optional<std::int64_t> points_if_small(const ir::Kernel& kernel) {
   return points <= most_points_of_member ? std::optional(static_cast<std::int64_t>(points)) : std::nullopt;
 }
 
-bool may_raise(const ir::Nest& nest) {
-  return std::ranges::any_of(nest.body, [](const ir::Instr& instr) {
-    return instr.kind == ir::InstrKind::check ||
-           (instr.kind == ir::InstrKind::compute && can_fail(instr.prim, instr.dtype));
-  });
-}
+bool may_raise(const ir::Nest& nest) { return std::ranges::any_of(nest.body, may_fail); }
 
 /// Steps that need nothing but what earlier waves gave, and this wave's views.
 struct Wave {

@@ -26,8 +26,7 @@ std::span<const ValueId> tangents(const ir::Program& joint) {
 Directions find_directions(const ir::Program& joint) {
   const ir::Graph& graph = joint.graph;
   const std::size_t count = graph.nodes.size();
-  const std::vector<bool> pinned = pinned_nodes(graph, joint.symbols);
-  std::vector<bool> live = pinned;
+  std::vector<bool> live = required_nodes(graph, joint.symbols);
   mark_ancestors(graph, ir::values_in(graph.outputs), live);
 
   // Nodes that a custom pass added have no phase, so whatever follows from a backward node counts as one.

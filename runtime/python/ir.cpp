@@ -1,6 +1,7 @@
 #include <pybind11/stl.h>
 
 #include "ir/options.hpp"
+#include "ir/raising.hpp"
 #include "ir/target.hpp"
 #include "ir/verify.hpp"
 #include "messages/codec.hpp"
@@ -33,6 +34,9 @@ void bind_ir(py::module_& module) {
   module.def("option_table", option_table);
   module.def("encode_options", encode_options, "The encoded `Options` with these values, given as text.");
   module.def("host_target", [] { return ir::name_of(ir::host_target()); });
+  module.def(
+      "raising_ops", [] { return std::vector(ir::raising_ops().begin(), ir::raising_ops().end()); },
+      "The names of the ATen ops that raise for some contents of their tensors.");
   module.def(
       "canonical",
       [](std::string_view exprs) {
