@@ -1,7 +1,9 @@
 // Random ops. Each draws from PyTorch's generator exactly as eager does.
+#include <algorithm>
 #include <cmath>
+#include <limits>
+#include <numeric>
 
-#include "frontend/aliasing.hpp"
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
 
@@ -29,22 +31,45 @@ Tensor randint(const Expr& low, const Expr& high, const Shape& sizes, MaybeDType
   return drawn_in_shape("aten.randint.low", {low, high, sizes}, dtype.value_or(DType::int64));
 }
 
-Tensor randint_like(Tensor x, const Expr& low, const Expr& high, MaybeDType dtype) {
-  decline_if(!is_contiguous(x), "the tensor is not contiguous");
-  return randint(low, high, x.sizes(), dtype.value_or(x.dtype()));
+Tensor randint_like(Tensor x, const Expr& low, const Expr& high, MaybeDType wanted) {
+  const DType dtype = wanted.value_or(x.dtype());
+  ArgList args = with_options({x, low, high}, dtype);
+  args.push_back(format_arg(Format::preserve_format));
+  return drawn("aten.randint_like.low_dtype", std::move(args), like(x, dtype));
 }
 
+/// Laid out like `x`, and drawn in the order of memory as `bernoulli_` draws. The pure op goes by the indices.
 Tensor bernoulli(Tensor x, double p) {
-  return drawn("aten.bernoulli.p", {x, p, Arg()}, Type::contiguous(x.dtype(), x.sizes()));
+  const NoGrad no_grad;
+  if (is_contiguous(x)) return drawn("aten.bernoulli.p", {x, p, Arg()}, Type::contiguous(x.dtype(), x.sizes()));
+  const Shape strides = like(x, x.dtype()).strides;
+  const auto stride_of = [&](std::int64_t dim) { return tracing().sizes.sample(strides[dim]); };
+  Ints order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), stride_of);
+  Shape sizes;
+  Ints back(x.rank());
+  for (const std::int64_t dim : order) {
+    back[dim] = std::ssize(sizes);
+    sizes.push_back(x.size(dim));
+  }
+  return permute(bernoulli(empty(sizes, x.dtype()), p), back);
 }
 
-/// Which number goes where depends on the layout, so the functional op stands for the in-place one only on plain ones.
+/// (x, parameters…, generator). The op draws in place on a copy of `x`.
 Tensor redrawn(std::string_view op, ArgList args) {
   const Tensor x = Tensor::of(args.front());
-  decline_if(!is_contiguous(x) || x.requires_grad(), "the tensor is not contiguous, or requires a gradient");
   args.emplace_back();
-  return overwrite(x, drawn(op, std::move(args), Type::contiguous(x.dtype(), x.sizes())));
+  return drawn(op, std::move(args), like(x, x.dtype()));
 }
+
+/// `normal_` has one method for contiguous tensors and one for the rest, and a copy would close the gaps.
+Tensor normal(Tensor x, double mean, double deviation) {
+  if (is_contiguous(x->object)) return redrawn("aten.normal_functional.default", {x, mean, deviation});
+  return drawn("fxfarm.normal_singly.default", {x, mean, deviation}, like(x, x.dtype()));
+}
+
+Tensor all_dropped(Tensor x) { return x * scalar_tensor(0, x.dtype()); }
 
 bool drops_nothing(Tensor x, double p, bool training) { return !training || p == 0 || is_empty(x); }
 
@@ -59,8 +84,8 @@ Tensor one_for_each_channel(Tensor x) {
 template <int unbatched>
 Tensor channel_dropout(Tensor x, double p, bool training) {
   if (drops_nothing(x, p, training)) return x;
-  decline_if(p == 1, "all is dropped");
   decline_if(unbatched > 0 && x.rank() != unbatched && x.rank() != unbatched + 1, "the rank does not suit it");
+  if (p == 1) return all_dropped(x);
   if (x.rank() == unbatched) return squeeze(channel_dropout<0>(unsqueeze(x, 0), p, training), 0);
   return x * (bernoulli(one_for_each_channel(x), 1 - p) / (1 - p));
 }
@@ -69,7 +94,7 @@ Tensor channel_dropout(Tensor x, double p, bool training) {
 template <bool by_channel>
 Tensor alpha_dropout(Tensor x, double p, bool training) {
   if (drops_nothing(x, p, training)) return x;
-  decline_if(p == 1 || !is_contiguous(x), "all is dropped, or the tensor is not contiguous");
+  if (p == 1) return all_dropped(x);
   constexpr double limit = 1.7580993408473766;
   const double scale = 1 / std::sqrt((limit * limit * p + 1) * (1 - p));
   const Tensor kept = bernoulli(by_channel ? one_for_each_channel(x) : x, 1 - p);
@@ -99,11 +124,23 @@ Tensor coin_flips(Tensor chances) {
       .derive(chances, zeros_like);
 }
 
+/// What eager multiplies the kept elements by: a one of the tensor's dtype, divided by their share.
+double kept_factor(double p, DType dtype) {
+  if (dtype == DType::float64) return 1 / (1 - p);
+  const float factor = 1 / static_cast<float>(1 - p);
+  if (dtype == DType::float32) return factor;
+  constexpr int bfloat16_digits = 8, float16_digits = 11;
+  constexpr double max_float16 = 65504;
+  const int shift = (dtype == DType::bfloat16 ? bfloat16_digits : float16_digits) - 1 - std::ilogb(factor);
+  const double rounded = std::ldexp(std::nearbyint(std::ldexp(factor, shift)), -shift);
+  return dtype == DType::float16 && rounded > max_float16 ? std::numeric_limits<double>::infinity() : rounded;
+}
+
 Tensor dropout_op(Tensor x, double p) {
   const Tensors results = emit_all("aten.native_dropout.default", {x, p, true},
                                    {like(x, x.dtype()), like(x, DType::bool_)}, ir::Effect::random);
   return results[0].derive(x, [=](Tensor g) {
-    return pointwise("aten.native_dropout_backward.default", {g, results[1], 1 / (1 - p)}, g.dtype());
+    return pointwise("aten.native_dropout_backward.default", {g, results[1], kept_factor(p, g.dtype())}, g.dtype());
   });
 }
 
@@ -111,7 +148,7 @@ Tensor dropout_op(Tensor x, double p) {
 
 Tensor dropout(Tensor x, double p, bool training) {
   if (drops_nothing(x, p, training)) return x;
-  return p == 1 ? x * scalar_tensor(0, x.dtype()) : dropout_op(x, p);
+  return p == 1 ? all_dropped(x) : dropout_op(x, p);
 }
 
 void add_random_rules(Rules& rules) {
@@ -144,8 +181,7 @@ void add_random_rules(Rules& rules) {
   });
   rules.add("torch.normal", "mean, std, size, *, dtype=None",
             [](double mean, double deviation, Sizes sizes, MaybeDType dtype) {
-              return redrawn("aten.normal_functional.default",
-                             {empty(sizes, dtype.value_or(default_dtype())), mean, deviation});
+              return normal(empty(sizes, dtype.value_or(default_dtype())), mean, deviation);
             });
   rules.add("multinomial", "input, num_samples, replacement=False", multinomial);
   rules.add("bernoulli", "input", coin_flips);
@@ -156,15 +192,14 @@ void add_random_rules(Rules& rules) {
   rules.add("torch.randn_like", like_self, [](Tensor x, MaybeDType dtype, Format format) {
     return drawn_like("aten.randn_like.default", x, dtype, format);
   });
-  rules.add("method.bernoulli_", "input, p=0.5",
-            [](Tensor x, double p) { return redrawn("aten.bernoulli.p", {x, p}); });
-  rules.add("method.uniform_", "input, from=0, to=1",
-            [](Tensor x, double low, double high) { return redrawn("aten.uniform.default", {x, low, high}); });
-  rules.add("method.normal_", "input, mean=0, std=1", [](Tensor x, double mean, double deviation) {
-    return redrawn("aten.normal_functional.default", {x, mean, deviation});
-  });
-  rules.add("method.exponential_", "input, lambd=1",
-            [](Tensor x, double rate) { return redrawn("aten.exponential.default", {x, rate}); });
+  rules.add("", "input, p=0.5", bernoulli).in_place("method.bernoulli_");
+  rules.add("", "input, mean=0, std=1", normal).in_place("method.normal_");
+  rules
+      .add("", "input, from=0, to=1",
+           [](Tensor x, double low, double high) { return redrawn("aten.uniform.default", {x, low, high}); })
+      .in_place("method.uniform_");
+  rules.add("", "input, lambd=1", [](Tensor x, double rate) { return redrawn("aten.exponential.default", {x, rate}); })
+      .in_place("method.exponential_");
 }
 
 }  // namespace fxfarm::frontend

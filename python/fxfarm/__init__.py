@@ -3,6 +3,7 @@
 from fxfarm import torch_check as _torch_check  # noqa: F401  (before anything loads the extension)
 
 # isort: split
+from fxfarm import operators as _operators  # noqa: F401  (plans call them by name)
 from fxfarm.capture.identity import hash_files
 from fxfarm.dynamo import guards as _guards
 from fxfarm.dynamo import hints as _hints

@@ -21,7 +21,6 @@ from fxfarm.ir.origins import hints_of
 from fxfarm.passes import stages
 from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected
-from fxfarm.passes.unused_outputs import UnusedOutputs
 from fxfarm.reporting import log
 from fxfarm.tracing.backward_hints import complete_backward_hints, hinting_bodies
 from fxfarm.tracing.corrections import corrections
@@ -58,8 +57,7 @@ def run_passes(passes: list[Selected], subject: Subject, manifest: Manifest) -> 
 
 
 def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Traced:
-    traced, unused = Traced(), UnusedOutputs()
-    metadata = []
+    traced = Traced()
 
     def run_stage(stage: str, *modules: GraphModule, is_inference: bool) -> None:
         own = [each for each in passes if each.stage == stage]
@@ -73,7 +71,7 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
         return forward, backward
 
     def forward_code(gm: GraphModule, _: Any) -> Callable[..., Any]:
-        metadata.append(TracingContext.get().fw_metadata)
+        traced.writes_inputs = bool(TracingContext.get().fw_metadata.mutated_inp_runtime_indices)
         return make_boxed_func(gm)
 
     def inference_code(gm: GraphModule, inputs: Any) -> Callable[..., Any]:
@@ -83,7 +81,7 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
 
     backend = aot_autograd(
         fw_compiler=forward_code,
-        bw_compiler=lambda gm, _: make_boxed_func(unused.backward(gm, metadata[0])),
+        bw_compiler=lambda gm, _: make_boxed_func(gm),
         inference_compiler=inference_code,
         partition_fn=partition,
     )
@@ -95,8 +93,7 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
         corrections(subject.gm),
         hinting_bodies(subject.gm),
     ):
-        traced.run = unused.forward(backend(subject.gm, subject.inputs))
-    traced.writes_inputs = bool(metadata[0].mutated_inp_runtime_indices)
+        traced.run = backend(subject.gm, subject.inputs)
     return traced
 
 

@@ -2,17 +2,19 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch._guards import detect_fake_mode
-from torch._prims_common import compute_elementwise_output_logical_to_physical_perm, invert_perm, suggest_memory_format
+from torch._prims_common import suggest_memory_format
 from torch.overrides import TorchFunctionMode
 
+from fxfarm import _runtime
 from fxfarm.capture.graph import example_value, graph_modules
 from fxfarm.errors import MistracedError
+from fxfarm.tracing.draws import drawing_as_eager
 from fxfarm.tracing.graph import is_backward
 
 
@@ -28,24 +30,7 @@ def _roll(input: Any, shifts: Any, dims: Any = ()) -> Any:
     return input
 
 
-def _in_memory_order(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Eager draws noise in the order of memory, and the trace of `function` would in the order of the indices."""
-
-    def corrected(input: Any, *args: Any, **kwargs: Any) -> Any:
-        if input.is_contiguous() or any(isinstance(each, torch.Tensor) for each in (*args, *kwargs.values())):
-            return function(input, *args, **kwargs)
-        order = compute_elementwise_output_logical_to_physical_perm(input)[0]
-        permuted = input.permute(order)
-        result = function(permuted, *args, **kwargs)
-        return input if result is permuted else result.permute(invert_perm(order))
-
-    return corrected
-
-
-_NOISES = (F.alpha_dropout, torch.alpha_dropout, torch.alpha_dropout_, torch.dropout_, torch.Tensor.bernoulli_)
-_CORRECTIONS: dict[Any, Callable[..., Any]] = {torch.roll: _roll, torch.Tensor.roll: _roll} | {
-    function: _in_memory_order(function) for function in (F.dropout, *_NOISES)
-}
+_CORRECTIONS: dict[Any, Callable[..., Any]] = {torch.roll: _roll, torch.Tensor.roll: _roll}
 
 
 class _Corrected(TorchFunctionMode):
@@ -53,12 +38,6 @@ class _Corrected(TorchFunctionMode):
         self, func: Callable[..., Any], _types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         return _CORRECTIONS.get(func, func)(*args, **(kwargs or {}))
-
-
-def _needs_correction(node: Any) -> bool:
-    if node.target is F.dropout:
-        return any(node.args[3:]) or bool(node.kwargs.get("inplace"))
-    return node.target in ("roll", "bernoulli_", torch.roll, *_NOISES)
 
 
 def _nodes_of(module: Any) -> Iterator[Any]:
@@ -70,12 +49,33 @@ def _calls(module: Any, *names: str) -> list[Any]:
     return [node for node in calls if getattr(node.target, "__name__", str(node.target)).partition(".")[0] in names]
 
 
+@functools.cache
+def _raising_ops() -> frozenset[Any]:
+    packets = (getattr(torch.ops.aten, name) for name in _runtime.raising_ops())
+    return frozenset(getattr(packet, overload) for packet in packets for overload in packet.overloads())
+
+
+def _refuse_recurrent_dropout(module: Any) -> None:
+    """PyTorch's trace of a recurrent network leaves out the dropout between its layers."""
+    for node in _calls(module, "lstm", "gru", "rnn_tanh", "rnn_relu"):
+        plain = [arg for arg in node.args if isinstance(arg, int | float)]
+        given = dict(zip(("has_biases", "num_layers", "dropout", "train"), plain, strict=False)) | node.kwargs
+        if given.get("dropout") and given.get("train") and given.get("num_layers") != 1:
+            raise MistracedError("the graph has a recurrent network with dropout between its layers")
+
+
 @contextlib.contextmanager
 def corrections(module: Any) -> Iterator[None]:
     """What to trace under."""
+    _refuse_recurrent_dropout(module)
     with contextlib.ExitStack() as stack:
-        if any(map(_needs_correction, _nodes_of(module))):  # A mode slows every call.
+        if _calls(module, "roll"):  # A mode slows every call.
             stack.enter_context(_Corrected())
+        stack.enter_context(drawing_as_eager(calls_native_dropout=bool(_calls(module, "native_dropout"))))
+        # An op that may raise stays, though its result is unused.
+        kept = torch.fx.node._side_effectful_functions
+        stack.callback(kept.difference_update, _raising_ops() - kept)
+        kept.update(_raising_ops())
         # Tracing `x[n]`, a loop's gradient or that of `x[mask] = y` meets sizes that depend on data, although Dynamo
         # saw none. Without `fullgraph` they are not allowed.
         if shape_env := getattr(detect_fake_mode(), "shape_env", None):

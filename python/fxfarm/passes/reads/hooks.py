@@ -12,7 +12,6 @@ import importlib.util
 import multiprocessing.pool
 import multiprocessing.process
 import os
-import queue
 import socket
 import sys
 import threading
@@ -20,7 +19,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any
 
-import torch
 from torch._dynamo.eval_frame import skip_code
 
 from fxfarm.passes.reads import things
@@ -79,10 +77,11 @@ def _in_this_thread(watch: Watch) -> Iterator[None]:
 
 
 def _current() -> Watch | None:
+    """A thread that the pass did not start or hand work to counts only while it is in one of the pass's functions."""
     if is_busy():
         return None
     own = _thread.watch or getattr(threading.current_thread(), "_fxfarm_watch", None)
-    return own if own in _watches else next((each for each in tuple(_watches) if each.claims_thread()), None)
+    return own if own in _watches else next((each for each in tuple(_watches) if each.is_on_stack()), None)
 
 
 def _tell(handler: Handler, *args: Any) -> None:
@@ -211,14 +210,10 @@ _CALLS: tuple[tuple[Any, tuple[str, ...], Handler], ...] = (
     (os, ("access",), _reading(things.PRESENCE)),
     (os, ("readlink",), _reading(things.LINK)),
     (os, ("getcwd", "getcwdb"), lambda watch: watch.read(Thing(things.DIRECTORY))),
-    (torch, ("from_file",), _reading(things.FILE)),
-    (torch.UntypedStorage, ("from_file",), _reading(things.FILE)),  # As safetensors does.
-    (torch._C, ("import_ir_module",), lambda watch, _, path, *rest: _reading(things.FILE)(watch, path)),
     (socket.socket, ("recv", "recv_into", "recvfrom"), _losing_track(_SOCKET)),
     (multiprocessing.process.BaseProcess, ("start",), _losing_track(_PROCESS)),
     (multiprocessing.pool.Pool, ("_check_running",), _losing_track("used a pool of multiprocessing")),
     (ProcessPoolExecutor, ("submit",), _losing_track("used a pool of processes")),
-    (queue.Queue, ("put",), lambda watch, *_: watch.queues_work()),
     (threading.Thread, ("start",), _starting_thread),
 )
 
@@ -257,7 +252,7 @@ def replacing(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[Non
 
 def _telling_first(handler: Handler, original: Any) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
-        _tell(handler, *args, *(kwargs[name] for name in ("path", "filename") if name in kwargs))
+        _tell(handler, *args, *([kwargs["path"]] if "path" in kwargs else []))
         return original(*args, **kwargs)
 
     return call

@@ -49,9 +49,6 @@ class _Name(str):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
-        return str, (str(self),)
-
     def __hash__(self) -> int:
         self._note("lookup")
         return str.__hash__(self)
@@ -116,5 +113,4 @@ def _may_hold_names(watch: Watch) -> bool:
 def _may_read_unseen(watch: Watch) -> bool:
     names = {name for state in watch.states for name in state.summary.names}
     has_pattern = any(isinstance(state.value, re.Pattern) for state in watch.states)
-    may_search_text = "placeholder" in names and _may_hold_names(watch)  # As with `node.target in text`.
-    return "target" in names and (has_pattern or may_search_text or not names.isdisjoint(_UNSEEN_READERS))
+    return "target" in names and (has_pattern or "placeholder" in names or not names.isdisjoint(_UNSEEN_READERS))

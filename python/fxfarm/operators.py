@@ -1,0 +1,18 @@
+"""Ops that plans call where ATen has no pure one."""
+
+import torch
+
+_library = torch.library.Library("fxfarm", "FRAGMENT")
+_library.define("normal_singly(Tensor like, float mean, float std) -> Tensor", tags=[torch.Tag.nondeterministic_seeded])
+
+
+def _normal_singly(like: torch.Tensor, mean: float, std: float) -> torch.Tensor:
+    """What `normal_` writes to a tensor that is not contiguous. For a contiguous one it has another method, and that is
+    what ATen's pure form takes whenever copying its argument closes the gaps."""
+    result = torch.empty_like(like)
+    with_gaps = result.new_empty_strided(result.shape, [2 * stride for stride in result.stride()])
+    return result.copy_(with_gaps.normal_(mean, std))
+
+
+_library.impl("normal_singly", _normal_singly, "CompositeExplicitAutograd")
+torch.library.register_fake("fxfarm::normal_singly", lambda like, mean, std: torch.empty_like(like), lib=_library)
