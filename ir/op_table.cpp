@@ -242,6 +242,7 @@ constexpr OpInfo table[] = {
     {"aten.var.correction", "TI*n*b", compound},
     {"aten.std.correction", "TI*n*b", compound},
     {"aten.var_mean.correction", "TI*n*b", compound},
+    {"aten.std_mean.correction", "TI*n*b", compound},
     {"aten.linalg_vector_norm.default", "TnI*b?", compound},
     {"aten._softmax.default", "Tib", compound},
     {"aten._safe_softmax.default", "Ti?", compound},

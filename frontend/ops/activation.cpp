@@ -64,8 +64,8 @@ Tensor prelu(Tensor x, Tensor weight) {
 }
 
 Tensor glu(Tensor x, std::int64_t dim) {
-  const Tensors halves = chunk(x, 2, dim);
-  return halves.at(0) * sigmoid(halves.at(1));
+  const Tensors halves = chunk(to(x, ir::math_type(x.dtype())), 2, dim);
+  return to(halves.at(0) * sigmoid(halves.at(1)), x.dtype());
 }
 
 Tensor softmax_op(std::string_view op, const ArgList& args, std::string_view backward_op) {
@@ -104,7 +104,7 @@ Tensor relu(Tensor x) {
 Tensor log_sigmoid(Tensor x) {
   const Type type = Type::contiguous(x.dtype(), x.sizes());
   const Tensors results = emit_all("aten.log_sigmoid_forward.default", {x}, {type, type});
-  return results[0].derive(x, [=](Tensor g) { return g * sigmoid(-x); });
+  return results[0].derive(x, [=](Tensor g) { return g * sigmoid(-to(x, ir::math_type(x.dtype()))); });
 }
 
 void add_activation_rules(Rules& rules) {

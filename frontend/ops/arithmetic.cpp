@@ -40,6 +40,13 @@ Tensor divide(const Operand& a, const Operand& b, const std::optional<std::strin
 /// Python's `number / tensor` multiplies by the reciprocal, which rounds differently from `torch.div`.
 Tensor python_divide(const Operand& a, const Operand& b) { return a.is_tensor() ? a / b : reciprocal(b.tensor()) * a; }
 
+/// `torch.mul` rounds a number that comes first to the tensor's dtype. Python's `number * tensor` puts it second.
+Tensor multiply(const Operand& a, const Operand& b) {
+  return binary("aten.mul.Tensor", a, b).derive(a, [=](Tensor g) { return g * b; }).derive(b, [=](Tensor g) {
+    return g * a;
+  });
+}
+
 Tensor modulo(std::string_view op, const Operand& a, const Operand& b, const char* rounding) {
   return binary(op, a, b).derive(a, unchanged).derive(b, [=](Tensor g) { return -g * divide(a, b, rounding); });
 }
@@ -70,7 +77,7 @@ Tensor addcmul(Tensor x, Tensor a, Tensor b, const Scalar& value) {
 Tensor addcdiv(Tensor x, Tensor a, Tensor b, const Scalar& value) {
   return pointwise("aten.addcdiv.default", {x, a, b, value}, floating(common_dtype({x, a, b})))
       .derive(x, unchanged)
-      .derive(a, [=](Tensor g) { return g * python_divide(value, b); })
+      .derive(a, [=](Tensor g) { return g * (value / b); })
       .derive(b, [=](Tensor g) { return -g * (scaled(a, value) / (b * b)); });
 }
 
@@ -99,7 +106,7 @@ Tensor logaddexp(Tensor a, Tensor b) {
 
 Tensor hypot(Tensor a, Tensor b) {
   const Tensor y = binary("aten.hypot.default", a, b);
-  return y.derive(a, [=](Tensor g) { return g * a / y; }).derive(b, [=](Tensor g) { return g * b / y; });
+  return y.derive(a, [=](Tensor g) { return g * (a / y); }).derive(b, [=](Tensor g) { return g * (b / y); });
 }
 
 Tensor copysign(Tensor x, const Operand& model) {
@@ -145,12 +152,7 @@ Tensor operator+(const Operand& a, const Operand& b) { return add(a, b, 1); }
 
 Tensor operator-(const Operand& a, const Operand& b) { return sub(a, b, 1); }
 
-Tensor operator*(const Operand& a, const Operand& b) {
-  if (!a.is_tensor() && b.is_tensor()) return b * a;
-  return binary("aten.mul.Tensor", a, b).derive(a, [=](Tensor g) { return g * b; }).derive(b, [=](Tensor g) {
-    return g * a;
-  });
-}
+Tensor operator*(const Operand& a, const Operand& b) { return a.is_tensor() ? multiply(a, b) : multiply(b, a); }
 
 Tensor operator/(const Operand& a, const Operand& b) {
   return floating_binary("aten.div.Tensor", a, b).derive(a, [=](Tensor g) { return g / b; }).derive(b, [=](Tensor g) {
@@ -187,8 +189,8 @@ void add_arithmetic_rules(Rules& rules) {
   rules.add("sub subtract operator.sub", "input, other, *, alpha=1", sub).in_place("sub_ subtract_ operator.isub");
   rules.add("torch.rsub", "input, other, *, alpha=1",
             [](Tensor a, In b, const Scalar& alpha) { return sub(b, a, alpha); });
-  rules.add("mul multiply operator.mul", "input, other", [](In a, In b) { return a * b; })
-      .in_place("mul_ multiply_ operator.imul");
+  rules.add("mul multiply", "input, other", multiply).in_place("mul_ multiply_");
+  rules.add("operator.mul", "input, other", [](In a, In b) { return a * b; }).in_place("operator.imul");
   rules.add("div divide true_divide", "input, other, *, rounding_mode=None", divide)
       .in_place("div_ divide_ true_divide_ operator.itruediv");
   rules.add("operator.truediv", "input, other", python_divide);

@@ -108,7 +108,8 @@ Tensor sinc(Tensor x) {
     const Tensor angle = x * std::numbers::pi;
     const Tensor slope = angle * cos(angle);
     const Tensor numerator = slope - sin(angle);
-    return where(eq(x, 0), 0, g * (numerator / (x * angle)));
+    const Tensor denominator = x * x * std::numbers::pi;
+    return where(eq(denominator, 0), 0, g * (numerator / denominator));
   });
 }
 

@@ -125,7 +125,9 @@ Tensor weight_norm(Tensor direction, Tensor length, std::int64_t dim) {
     if (dim == -1 || d != direction.dim(dim)) others.push_back(d);
   }
   decline_if(others.empty(), "the weight has one dimension");
-  return direction * (length / vector_norm(direction, 2, others, dim != -1));
+  const Tensor wide = to(direction, ir::math_type(direction.dtype()));
+  return to(wide * (to(length, wide.dtype()) / vector_norm(wide, 2, others, dim != -1)),
+            common_dtype({direction, length}));
 }
 
 }  // namespace

@@ -19,29 +19,29 @@ Tensor variance_gradient(Tensor g, Tensor x, const Ints& dims, double correction
   return scaled_gradient * (x - mean(x, dims, true));
 }
 
-Tensor spread(std::string_view op, Tensor x, const Ints& dims, double correction, bool keepdim) {
+enum class Spread : bool { variance, deviation };
+
+/// Gives the variance or the standard deviation, and then the mean if that is wanted.
+Tensors spread(Spread kind, bool with_mean, Tensor x, const Ints& dims, double correction, bool keepdim) {
   decline_if(std::abs(correction) > INT32_MAX || std::isnan(correction), "the correction is out of range");
-  return emit(op, {x, optional_dims(dims), correction, keepdim}, reduced_type(x, dims, keepdim, x.dtype()));
-}
-
-Tensor variance(Tensor x, const Ints& dims, double correction, bool keepdim) {
-  return spread("aten.var.correction", x, dims, correction, keepdim).derive(x, [=](Tensor g) {
-    return variance_gradient(g, x, dims, correction);
+  const std::string op = std::string(kind == Spread::variance ? "aten.var" : "aten.std") + (with_mean ? "_mean" : "");
+  const std::vector<Type> types(with_mean ? 2 : 1, reduced_type(x, dims, keepdim, x.dtype()));
+  const Tensors results = emit_all(op + ".correction", {x, optional_dims(dims), correction, keepdim}, types);
+  const Tensor y = results[0];
+  y.derive(x, [=](Tensor g) {
+    return variance_gradient(kind == Spread::variance ? g : where(eq(y, 0), 0, g / (y * 2)), x, dims, correction);
   });
-}
-
-Tensor deviation(Tensor x, const Ints& dims, double correction, bool keepdim) {
-  const Tensor y = spread("aten.std.correction", x, dims, correction, keepdim);
-  return y.derive(x, [=](Tensor g) { return variance_gradient(where(eq(y, 0), 0, g / (y * 2)), x, dims, correction); });
+  if (with_mean) {
+    results[1].derive(x, [=](Tensor g) { return expand(unreduced(g, x, dims), x.sizes()) / reduced_count(x, dims); });
+  }
+  return results;
 }
 
 /// Adds both of PyTorch's ways to give the correction.
-template <auto statistic, bool with_mean>
+template <Spread kind, bool with_mean>
 void add_spread_rules(Rules& rules, std::string_view name) {
   static constexpr auto run = [](Tensor x, const Ints& dims, std::optional<double> correction, bool keepdim) {
-    Tensors results{statistic(x, dims, correction.value_or(1), keepdim)};
-    if (with_mean) results.push_back(mean(x, dims, keepdim));
-    return results;
+    return spread(kind, with_mean, x, dims, correction.value_or(1), keepdim);
   };
   rules.add(name, "input, dim=None, *, correction=None, keepdim=False", run);
   rules.add(
@@ -138,10 +138,10 @@ Tensor vector_norm(Tensor x, double order, const Ints& dims, bool keepdim, Maybe
 }
 
 void add_statistics_rules(Rules& rules) {
-  add_spread_rules<variance, false>(rules, "var");
-  add_spread_rules<deviation, false>(rules, "std");
-  add_spread_rules<variance, true>(rules, "torch.var_mean");
-  add_spread_rules<deviation, true>(rules, "torch.std_mean");
+  add_spread_rules<Spread::variance, false>(rules, "var");
+  add_spread_rules<Spread::deviation, false>(rules, "std");
+  add_spread_rules<Spread::variance, true>(rules, "torch.var_mean");
+  add_spread_rules<Spread::deviation, true>(rules, "torch.std_mean");
   rules.add("logsumexp torch._C._special.special_logsumexp", "input, dim, keepdim=False", logsumexp);
   rules.add("norm", "input, p=None, dim=None, keepdim=False, *, dtype=None", norm);
   rules.add("torch._C._linalg.linalg_vector_norm", "x, ord=2, dim=None, keepdim=False, *, dtype=None", vector_norm);

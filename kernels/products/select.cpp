@@ -34,6 +34,9 @@ bool replace_plain(ProductRewriter& rewriter, const ir::Node& node) {
 bool replace_with_addend(ProductRewriter& rewriter, const ir::Node& node) {
   const ir::Arg &beta = node.args[3], &alpha = node.args[4];
   if (beta.get<ir::Expr>() != nullptr || alpha.get<ir::Expr>() != nullptr) return false;
+  // Whether a NaN in the product counts under a factor of zero depends on the library and the sizes, so ATen decides.
+  const auto vanishes = [](const ir::Arg& factor) { return static_cast<float>(factor.real()) == 0; };
+  if (vanishes(alpha) || (vanishes(beta) && beta.real() != 0)) return false;
   const ir::Type type = rewriter.type(ir::Ref{node.results[0]});
   ir::Ref sums;
   if (!replace_product(rewriter, node.args[1], node.args[2], type, [&] { return sums.id = rewriter.declare(type); })) {

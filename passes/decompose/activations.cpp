@@ -73,9 +73,13 @@ Results silu_backward(const Call& c) {
   return {c.real(0) * s * (1 + x * (1 - s))};
 }
 
+/// Eager rounds each step in float16, though not in bfloat16.
 Results sigmoid_backward(const Call& c) {
-  const Tensor y = c.promoted(1);
-  return {c.promoted(0) * (1 - y) * y};
+  const auto operand = [&](std::size_t i) {
+    return c.result().dtype == ir::DType::float16 ? c.rounded(i) : c.promoted(i);
+  };
+  const Tensor y = operand(1);
+  return {operand(0) * (1 - y) * y};
 }
 
 Results tanh_backward(const Call& c) {

@@ -11,9 +11,10 @@ using ir::DType;
 /// Each further product adds a rounding error. Up to here they stay within those of eager's pow.
 constexpr int max_multiplied_power = 4;
 
+/// Eager hands it to `sub` too, which rounds a number to the result's dtype first.
 Results rsub(const Call& c) {
   require(c.result().dtype != DType::bool_);
-  return {c.promoted(1) - c.promoted(0) * c.promoted(2)};
+  return {emit(c.emitter(), "aten.sub.Tensor", {c.arg(1), c.arg(0), c.arg(2)}, c.result())};
 }
 
 Results reciprocal(const Call& c) { return {1 / c.promoted(0)}; }
@@ -22,8 +23,11 @@ Results reciprocal(const Call& c) { return {1 / c.promoted(0)}; }
 Results power(const Call& c) {
   const DType dtype = c.result().dtype;
   require(dtype != DType::bool_ && c.arg(1).is_constant());
-  const Tensor x = c.promoted(0);
   const double exponent = c.arg(1).real();
+  // Eager rounds each product of a bfloat16 in these two, and leaves the roots of a float16 to pow after all.
+  const bool rounds_steps = dtype == DType::bfloat16 && (exponent == 3 || exponent == -2);
+  require(dtype != DType::float16 || std::abs(exponent) != 0.5);
+  const Tensor x = rounds_steps ? c.rounded(0) : c.promoted(0);
   if (exponent == 0) return {full(c.emitter(), c.result(), 1)};
   if (exponent >= 1 && exponent <= max_multiplied_power && exponent == std::floor(exponent)) {
     Tensor product = x;

@@ -34,6 +34,8 @@ class Call {
   Tensor real(std::size_t i) const;
   /// A tensor converted to the result's dtype and then to its math type, or a number that the result's dtype holds.
   Tensor promoted(std::size_t i) const;
+  /// A tensor converted to the result's dtype, for a formula that eager rounds after each step.
+  Tensor rounded(std::size_t i) const { return cast(raw(i), result().dtype); }
   /// A real number, for arithmetic that needs no node.
   ir::Expr number(std::size_t i) const;
   /// A dimension of `x`, as a list. It is empty for a 0-d tensor.

@@ -13,11 +13,12 @@ struct Moments {
   Tensor variance;
 };
 
-/// In two sweeps: the mean of squares less the squared mean would cancel.
-Moments moments(const Tensor& x, const Dims& dims) {
-  const Tensor centre = mean(x, dims, Keep::dims);
+/// In two sweeps: the mean of squares less the squared mean would cancel. The variance may be wider than `x`.
+Moments moments(const Tensor& x, const Dims& dims, std::optional<ir::DType> variance_dtype = {}) {
+  const Tensor centre = centre_of(x, dims);
   const Tensor centred = x - centre;
-  return {centre, centred, mean(centred * centred, dims, Keep::dims)};
+  const Tensor deviation = cast(centred, variance_dtype.value_or(x.dtype()));
+  return {centre, centred, mean(deviation * deviation, dims, Keep::dims)};
 }
 
 /// Argument `i`, in the dtype that `x` is computed in and in the given shape.
@@ -148,13 +149,18 @@ Results batch_norm_by_running(const Call& c, std::size_t eps) {
           full(c.emitter(), c.result(2), 0)};
 }
 
+bool has_memory_format(const ir::Type& type) {
+  return ir::is_contiguous(type) || (ir::is_dense(type) && type.rank() >= 4 && type.strides[1] == 1);
+}
+
 /// Result, mean, rstd and, beyond the op's own results, the biased variance.
 Results batch_norm_by_batch(const Call& c, std::size_t eps) {
   const Tensor x = c.real(0);
-  const Moments m = moments(x, batch_dims(x));
+  // For other layouts eager sums the squares in float64, where they do not overflow.
+  const Moments m = moments(x, batch_dims(x), has_memory_format(c.raw(0).type()) ? x.dtype() : ir::DType::float64);
   // Eager gives a constant channel an rstd of zero when eps is zero.
   require(c.number(eps) != ir::Expr::real(0));
-  const Tensor rstd = rsqrt(m.variance + c.raw(eps));
+  const Tensor rstd = cast(rsqrt(m.variance + c.raw(eps)), x.dtype());
   return {batch_affine(c, m.centred, rstd), m.mean, rstd, m.variance};
 }
 

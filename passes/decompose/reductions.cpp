@@ -43,24 +43,32 @@ Results mean_dims(const Call& c) {
   return {mean(x, ir::reduced_dims(c.arg(1), x.rank()), keep_if(c.arg(2)))};
 }
 
-/// (x, dims, correction, keepdim). The second sum takes out the rounding error of the mean, which would otherwise
-/// swamp the variance of values that lie close together far from zero.
+/// (x, dims, correction, keepdim). Like eager's it is computed in float64, where no square of a float32 overflows or
+/// vanishes. The sum of the deviations takes out the rounding of the mean, which would otherwise swamp the variance of
+/// values that lie close together far from zero.
 Results variance_and_mean(const Call& c) {
-  const Tensor x = c.real(0);
+  const Tensor x = cast(c.real(0), ir::DType::float64);
   const Dims dims = ir::reduced_dims(c.arg(1), x.rank());
   const Keep keep = keep_if(c.arg(3));
   const ir::Expr count = x.count(dims);
   const ir::Expr freedom = count - (c.has(2) ? c.number(2) : ir::Expr::real(1));
   require(ir::Expr::apply(ir::Fn::le, {freedom, 0}) != 1);
-  const Tensor centre = mean(x, dims, Keep::dims);
+  const Tensor centre = c.raw(0).dtype() == x.dtype() ? centre_of(x, dims) : mean(x, dims, Keep::dims);
   const Tensor deviation = x - centre;
   const Tensor drift = sum(deviation, dims, keep);
-  const Tensor squares = at_least(sum(deviation * deviation, dims, keep) - drift * (drift / count), 0);
+  const Tensor excess = at_most(drift * (drift / count), std::numeric_limits<double>::max());
+  const Tensor squares = at_least(sum(deviation * deviation, dims, keep) - excess, 0);
   return {squares / ir::max(freedom, ir::Expr::real(0)), centre};
 }
 
 Results variance(const Call& c) { return {variance_and_mean(c)[0]}; }
-Results deviation(const Call& c) { return {sqrt(variance_and_mean(c)[0])}; }
+
+Results deviation_and_mean(const Call& c) {
+  const Results both = variance_and_mean(c);
+  return {sqrt(both[0]), both[1]};
+}
+
+Results deviation(const Call& c) { return {deviation_and_mean(c)[0]}; }
 
 /// (x, order, dims, keepdim, dtype)
 Results vector_norm(const Call& c) {
@@ -122,8 +130,8 @@ Results log_softmax_backward(const Call& c) {
 
 Results mse_loss(const Call& c) {
   require(ir::is_floating(c.result().dtype));
-  const Tensor error = c.promoted(0) - c.promoted(1);
-  const Tensor loss = error * error;
+  const Tensor error = c.rounded(0) - c.rounded(1);
+  const Tensor loss = cast(error * error, ir::math_type(error.dtype()));
   if (c.arg(2).integer() == none) return {loss};
   return {c.arg(2).integer() == mean_of_all ? mean(loss, all_dims(loss), Keep::no)
                                             : sum(loss, all_dims(loss), Keep::no)};
@@ -131,8 +139,9 @@ Results mse_loss(const Call& c) {
 
 Results mse_loss_backward(const Call& c) {
   const ir::Expr count = c.arg(3).integer() == mean_of_all ? c.raw(1).type().numel() : 1;
-  const Tensor error = c.promoted(1) - c.promoted(2);
-  return {error * ir::Expr::apply(ir::Fn::truediv, {2, count}) * c.promoted(0)};
+  const Tensor error = c.rounded(1) - c.rounded(2);
+  const ir::Expr factor = ir::Expr::apply(ir::Fn::truediv, {2, count});
+  return {error * full(c.emitter(), ir::Type::contiguous(error.dtype(), {}), factor) * c.rounded(0)};
 }
 
 /// (scores, target, weight, reduction, ignore_index) -> loss, total weight. Only for batches without class weights.
@@ -175,6 +184,7 @@ constexpr Decomposition table[] = {
     {"aten.var.correction", variance},
     {"aten.std.correction", deviation},
     {"aten.var_mean.correction", variance_and_mean},
+    {"aten.std_mean.correction", deviation_and_mean},
     {"aten.linalg_vector_norm.default", vector_norm},
     {"aten._softmax.default", softmax},
     {"aten._safe_softmax.default", safe_softmax},

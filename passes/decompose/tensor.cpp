@@ -1,6 +1,7 @@
 #include "passes/decompose/tensor.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 namespace fxfarm::passes::decompositions {
@@ -141,6 +142,14 @@ Tensor unequal(const Tensor& a, const Tensor& b) { return pointwise("aten.ne.Ten
 
 Tensor sum(const Tensor& x, const Dims& dims, Keep keep) { return reduce("aten.sum.dim_IntList", x, dims, keep, true); }
 Tensor amax(const Tensor& x, const Dims& dims, Keep keep) { return reduce("aten.amax.default", x, dims, keep, false); }
+
+Tensor centre_of(const Tensor& x, const Dims& dims) {
+  if (x.dtype() != DType::float64) return cast(mean(cast(x, DType::float64), dims, Keep::dims), x.dtype());
+  // There is no wider type, so a second sweep finds the error of the first.
+  const Tensor rough = sum(x * ir::Expr::apply(ir::Fn::truediv, {1, x.count(dims)}), dims, Keep::dims);
+  const Tensor error = mean(x - rough, dims, Keep::dims);
+  return where(abs(error) < std::numeric_limits<double>::infinity(), rough + error, rough);
+}
 
 Tensor view(const Tensor& x, const Shape& sizes) {
   Type type = x.type();

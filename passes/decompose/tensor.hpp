@@ -90,6 +90,10 @@ Tensor sum(const Tensor& x, const Dims& dims, Keep keep);
 Tensor amax(const Tensor& x, const Dims& dims, Keep keep);
 inline Tensor mean(const Tensor& x, const Dims& dims, Keep keep) { return sum(x, dims, keep) / x.count(dims); }
 
+/// The mean that a variance is taken around. It keeps `dims`, does not overflow, and is exact for equal elements, which
+/// then have no deviation at all.
+Tensor centre_of(const Tensor& x, const Dims& dims);
+
 /// A view that adds or drops dimensions of size 1 or splits dimensions; of a contiguous tensor, any reshape.
 Tensor view(const Tensor& x, const ir::Shape& sizes);
 Tensor unsqueeze(const Tensor& x, int dim);

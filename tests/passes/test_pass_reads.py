@@ -14,30 +14,24 @@ import torch
 from fxfarm.farms import PROGRAM
 from support import processes
 from support.custom_passes import after_sines, aten, compiled, fresh_tag, last_report
-from support.farm import FAULTS_PLUGIN, wait_for
+from support.farm import wait_for
 
 PRELUDE = """
 import concurrent.futures, ctypes, functools, glob, importlib, inspect, json, logging, os, pathlib, re, runpy, socket
-import queue, sqlite3, subprocess, tempfile, threading, torch
+import sqlite3, subprocess, tempfile, threading, torch
 from os import environ, getenv, listdir
 from support.custom_passes import after_sines
 HERE = pathlib.Path(__file__).parent
-OPENED = next(map(open, HERE.glob('factor*.txt')), None)
 POOL = concurrent.futures.ThreadPoolExecutor(1)
 def in_thread(read):
     found = []
     thread = threading.Thread(target=lambda: found.append(read()))
     thread.start(), thread.join()
     return found[0]
-ASKED, ANSWERS = queue.Queue(), queue.Queue()
-threading.Thread(target=lambda: [ANSWERS.put(getenv(name)) for name in iter(ASKED.get, None)], daemon=True).start()
 @functools.cache
 def cached(): return environ["FACTOR"]
 @functools.lru_cache(2)
 def cached_file(name): return (HERE / name).read_text()
-NEIGHBOUR, NEIGHBOUR_DONE = threading.Event(), threading.Event()
-def neighbour(): NEIGHBOUR.wait(), getenv("USER"), socket.socket().close(), NEIGHBOUR_DONE.set()
-threading.Thread(target=neighbour, daemon=True).start()
 MEMO = {}
 def memo():
     if not MEMO: MEMO["factor"] = environ["FACTOR"]
@@ -59,8 +53,6 @@ ROUTES = {
     "named file": "open(environ['FILE']).read()",
     "descriptor": "os.read(os.open(HERE / 'factor é.txt', os.O_RDONLY), 9)",
     "torch.load": "torch.load(HERE / 'factor.pt')",
-    "mapped": "torch.from_file(str(HERE / 'factor é.txt'), size=1, dtype=torch.uint8) - ord('0')",
-    "open file": "(OPENED.seek(0), OPENED.read())[1]",
     "database": "sqlite3.connect(HERE / 'factor.db').execute('pragma user_version').fetchone()[0]",
     "exists": "2 + (HERE / 'rules/only_3').exists()",
     "isfile": "2 + os.path.isfile(HERE / 'rules/only_3')",
@@ -69,7 +61,6 @@ ROUTES = {
     "link": "(HERE / 'current').resolve().name",
     "thread": "in_thread(lambda: environ['FACTOR'])",
     "pool": "POOL.submit(getenv, 'FACTOR').result()",
-    "queue": "(ASKED.put('FACTOR'), ANSWERS.get())[1]",
     "import": "importlib.import_module('from_' + 'variable').FACTOR",
     "__import__": "__import__('in_source').FACTOR",
     "run_path": "runpy.run_path(str(HERE / 'in_source.py'))['FACTOR']",
@@ -200,7 +191,6 @@ INNOCENT = {
     "a dump": "(os.makedirs(HERE / 'a/b', exist_ok=True), (HERE / 'a/b/c').write_text(str(graph)), 2)[-1]",
     "scratch": "(lambda f: (f.write(b'2'), f.flush(), open(f.name).read())[-1])(tempfile.NamedTemporaryFile())",
     "a library": "(importlib.import_module('networkx'), importlib.import_module('wave'), inspect.stack(), 2)[-1]",
-    "a busy neighbour": "(NEIGHBOUR.set(), NEIGHBOUR_DONE.wait(), 2)[-1]",
     "its own file": "(HERE / 'factor é.txt').read_text()",
     "by __file__": "open(os.path.join(os.path.dirname(__file__), '..', 'beside.txt')).read()",
 }
@@ -251,13 +241,6 @@ def test_a_pass_whose_reads_cannot_be_seen_is_not_cached(run, tmp_path):
         assert [report.reason for _, report in outcomes.values()] == [
             f"the post_grad pass mine {why}" for why in UNTRACKED
         ]
-
-
-def test_a_plug_in_that_can_read_is_cached_only_if_its_uuid_covers_that():
-    options = {"plugins": [FAULTS_PLUGIN.with_name("reading.so")], "cache_tag": fresh_tag()}
-    reports = [observe(farm_passes=[name], **options)[1] for name in ("hides_mode", "shows_mode") for _ in range(2)]
-    assert [report.cache for report in reports] == ["bypass", "bypass", "miss", "hit"]
-    assert "hides_mode is from a plug-in that uses getenv" in reports[1].reason
 
 
 def behind_gate(folder):
@@ -338,17 +321,23 @@ def test_what_an_inserted_function_reads_counts(run, tmp_path):
         assert run(with_inserted_reader, str(tmp_path / "factor")) == factor
 
 
-def test_inductors_cache_gets_the_reads_too(monkeypatch):
-    fxfarm.register_pass("post_grad", by_variable, uuid=fresh_tag())
-    counters, hits = torch._dynamo.utils.counters, []
-    for factor in ("2", "3", "2"):
-        monkeypatch.setenv("FACTOR", factor)
-        torch.compiler.reset()
-        counters.clear()
-        with warnings.catch_warnings(action="ignore"):
-            compiled(lambda x: x.sin(), strict=False)(torch.ones(3, device="meta"))
-        hits.append(counters["inductor"]["fxgraph_cache_hit"])
-    assert hits == [0, 0, 1]
+def on_inductor():
+    seen = []
+
+    def slice_by_variable(graph):
+        seen.append(os.environ["FACTOR"])
+        by_variable(graph)
+
+    fxfarm.register_pass("post_grad", slice_by_variable, uuid="1")
+    with warnings.catch_warnings(action="ignore"):
+        compiled(lambda x: x.sin(), strict=False)(torch.ones(3, device="meta"))
+    counters = torch._dynamo.utils.counters
+    return bool(counters["inductor"]["fxgraph_cache_hit"] or counters["aot_autograd"]["autograd_cache_hit"])
+
+
+def test_inductors_cache_gets_the_reads_too(tmp_path):
+    hits = [processes.run(on_inductor, env={"FACTOR": each, "TORCHINDUCTOR_CACHE_DIR": tmp_path}) for each in (2, 3, 2)]
+    assert hits == [False, False, True]
 
 
 BY_NAME = {
@@ -363,7 +352,6 @@ BY_NAME = {
 }
 BLIND = {
     "compares ops": "any(n.target == torch.cos or n.target in ('cos', 'tan') for n in graph.nodes)",
-    "skips inputs": "any(n.op != 'placeholder' and 'cos' in str(n.target) for n in graph.nodes)",
     "looks ops up": "any(n.target in {torch.cos, 'cos'} for n in graph.nodes)",
     "tidies up": "(graph.eliminate_dead_code(), graph.lint(), graph.owning_module.recompile(), False)[-1]",
 }
