@@ -43,7 +43,10 @@ struct StageResult {
   std::map<std::string, double> seconds;
   /// For each stage in `seconds`, the worker that ran it. The coordinator fills in this and the like fields below.
   std::map<std::string, std::string> workers;
-  FXFARM_FIELDS(StageResult, program, declined, unfinished, artifact, kernels, sources, runs, seconds, workers);
+  /// Why the result may depend on more than the task: a plug-in that can read files or variables has run.
+  std::optional<std::string> uncacheable;
+  FXFARM_FIELDS(StageResult, program, declined, unfinished, artifact, kernels, sources, runs, seconds, workers,
+                uncacheable);
 };
 
 struct NamedKernel {

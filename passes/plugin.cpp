@@ -5,6 +5,7 @@
 
 #include "ir/error.hpp"
 #include "passes/headers_digest.hpp"
+#include "passes/plugin_imports.hpp"
 
 namespace fxfarm::passes {
 
@@ -31,6 +32,7 @@ void load_plugin(const std::string& path, const std::string& file_hash, Registry
     for (Pass& pass : passes) {
       pass.uuid += "+" + file_hash;
       pass.built_in = false;
+      pass.reader = pass.uuid_covers_reads ? std::nullopt : imported_reader(library);
       handles.push_back(registry.add(std::move(pass)));
     }
   } catch (const std::exception& error) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,11 @@ struct Pass {
   std::vector<std::string> after;
   /// Runs unless `disable_passes` names it. Other passes run only if `farm_passes` names them.
   bool built_in = false;
+  /// Says that `uuid` holds all that the pass gets from variables, files and the like. Without it, the pass is not
+  /// cached if its plug-in can read those.
+  bool uuid_covers_reads = false;
+  /// Set by the loader: a function with which the plug-in can read what `uuid` does not cover.
+  std::optional<std::string> reader;
 };
 
 /// The ordered passes of one compile. Later changes to the registry do not affect it.

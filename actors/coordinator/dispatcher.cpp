@@ -38,6 +38,7 @@ void prepend(const StageResult& earlier, StageResult& later) {
   later.runs.insert(later.runs.begin(), earlier.runs.begin(), earlier.runs.end());
   later.seconds.insert(earlier.seconds.begin(), earlier.seconds.end());
   later.workers.insert(earlier.workers.begin(), earlier.workers.end());
+  if (earlier.uncacheable) later.uncacheable = earlier.uncacheable;
 }
 
 class Dispatcher : public WorkersActor::base {

@@ -160,7 +160,7 @@ void Job::settle_key(cache::Trail& trail, cache::Outcome& outcome) {
 Future<void> Job::publish(const cache::Trail& trail, cache::Outcome outcome, bool keep) {
   if (const auto& why = stages_.manifest().incomplete; why && !outcome.variant.opaque) {
     report(CacheResult::bypass, {Cause::untracked, *why});
-    job_.reply.warnings.push_back(*why + ", so its result is not cached. Do that before the pass runs.");
+    job_.reply.warnings.push_back(*why + ", so its result is not cached.");
     outcome = {.variant = {.symbols = trail.end().program->symbols, .uncacheable = why}};
   }
   if (job_.asker.read_only) co_return;

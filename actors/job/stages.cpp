@@ -106,6 +106,7 @@ Future<void> Stages::run_on_workers(Stage last) {
   messages::StageResult result = co_await job_.ports.ask(std::move(task));
 
   book_stages(job_, result);
+  if (!manifest_.incomplete) manifest_.incomplete = std::move(result.uncacheable);
   for (const ir::PassRun& run : result.runs) {
     farm_changed_client_graph_ |= run.stage == Stage::pre_grad && run.changed;
     job_.reply.passes.push_back(run);
@@ -131,7 +132,7 @@ Future<void> Stages::trace_in_client() {
     messages::Traced traced = co_await job_.ports.ask(std::move(request));
     require_level(traced.program, ir::Level::joint, "the client's tracer");
     replace_program(std::move(traced.program));
-    if (traced.manifest) manifest_ = std::move(*traced.manifest);
+    if (traced.manifest) replace_manifest(std::move(*traced.manifest));
   } catch (const ir::Error& error) {
     client_failed_ = error.kind() != ir::ErrorKind::unsupported;
     throw;
@@ -156,13 +157,19 @@ Future<void> Stages::run_python_passes(Stage stage) {
   }
 
   if (done.program) replace_program(std::move(*done.program));
-  manifest_ = std::move(done.manifest);
+  replace_manifest(std::move(done.manifest));
   // After tracing, a custom op is only called by name: no formula of it is baked into the graph.
   if (stage == Stage::pre_grad && !opaque_) opaque_ = std::move(done.opaque);
   for (std::size_t i = 0; i < done.runs.size(); ++i) {
     if (i < done.digests.size()) pass_digests_.push_back({stage, done.runs[i].name, done.digests[i]});
     job_.reply.passes.push_back(std::move(done.runs[i]));
   }
+}
+
+/// The client knows nothing of the farm's passes.
+void Stages::replace_manifest(messages::Manifest manifest) {
+  manifest_.reads = std::move(manifest.reads);
+  if (!manifest_.incomplete) manifest_.incomplete = std::move(manifest.incomplete);
 }
 
 void Stages::replace_program(ir::Program program) { program_ = std::make_shared<ir::Program>(std::move(program)); }

@@ -34,6 +34,7 @@ class Stages {
   Future<void> trace_in_client();
   Future<void> run_through(ir::Stage last);
   Future<void> run_on_workers(ir::Stage last);
+  void replace_manifest(messages::Manifest manifest);
   void replace_program(ir::Program program);
 
   JobState& job_;

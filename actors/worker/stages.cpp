@@ -1,4 +1,6 @@
 // An actor for each stage, and the runner that takes a task from one to the next.
+#include <fmt/format.h>
+
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
 
@@ -17,6 +19,11 @@ using messages::Message;
 void run_passes(Stage stage, StageWork& work) {
   for (ir::PassRun& run : passes::run_stage(stage, work.task.program, work.passes, work.task.options)) {
     work.result.runs.push_back(std::move(run));
+  }
+  for (const auto& pass : work.passes) {
+    if (pass->stage != stage || !pass->reader) continue;
+    work.result.uncacheable = fmt::format(
+        "the pass {} is from a plug-in that uses {}, and does not set uuid_covers_reads", pass->name, *pass->reader);
   }
 }
 

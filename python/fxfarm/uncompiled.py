@@ -12,8 +12,10 @@ import torch
 from torch._dynamo.convert_frame import compile_lock
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from fxfarm.capture.graph import example_value
 from fxfarm.capture.prepare import copy_of
 from fxfarm.capture.subject import Subject
 from fxfarm.errors import PassError
@@ -46,6 +48,8 @@ class Uncompiled:
         self._farm_passes = job.farm_passes
         self._general = None if self._passes or self._farm_passes else _Variant(self._gm.forward)
         self._variants: dict[Hashable, _Variant] = {}
+        #: The inputs that hold floats which a variant takes for constants.
+        self._fixed_floats = [] if self._general else _float_inputs(self._gm, only_constant=True)
         #: The `PassRun`s so far.
         self.runs: list[Struct] = []
 
@@ -70,22 +74,32 @@ class Uncompiled:
         """Raises a `PassError` if there is no way to run the passes."""
         if self._general and not (self._general.minds_overlap and _overlaps(args)):
             return self._general.run
-        key = _signature(args)
         with compile_lock:
-            if key not in self._variants:
-                if len(self._variants) == _KEPT_VARIANTS:
-                    del self._variants[next(iter(self._variants))]
-                self._variants[key] = self._build_for(args)
-            return self._variants[key].run
+            try:
+                return self._variant_for(args).run
+            except PassError:
+                if self._fixed_floats == (every := _float_inputs(self._gm, only_constant=False)):
+                    raise
+                self._fixed_floats = every  # Tracing may need their values, as of `alpha`.
+                return self._variant_for(args).run
 
-    def _build_for(self, args: Sequence[Any]) -> _Variant:
-        gm = copy_of(self._gm)
-        gm.meta.pop("dynamo_compile_id", None)  # AOTAutograd would look for Dynamo's sources of the inputs.
-        for node in gm.graph.nodes:
-            for key in ("example_value", "val", "unbacked_bindings"):
-                node.meta.pop(key, None)
+    def _variant_for(self, args: Sequence[Any]) -> _Variant:
+        floats = {index: args[index].item() for index in self._fixed_floats}
+        key = (_signature(args), repr(floats))
+        if key not in self._variants:
+            if len(self._variants) == _KEPT_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+            self._variants[key] = self._build_for(args, floats)
+        return self._variants[key]
+
+    def _build_for(self, args: Sequence[Any], floats: dict[int, float]) -> _Variant:
+        gm = _for_fixed_sizes(self._gm, floats)
         with tracing(TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True))):
-            variant = self._build(Subject.of(gm, args))
+            try:
+                subject = Subject.of(gm, args)
+            except ValueError as error:
+                raise self._refusal(str(error)) from error
+            variant = self._build(subject)
         if variant.minds_overlap and any(a != b for a, b in _overlaps(args)):
             raise self._refusal("it writes to inputs that have separate storages over the same memory")
         return variant
@@ -110,7 +124,7 @@ class Uncompiled:
         return [each for each in self._passes if each.stage != "pre_grad"]
 
     def _refusal(self, cause: str) -> PassError:
-        names = ", ".join(f"'{each.name}'" for each in self._later_passes())
+        names = ", ".join(f"'{each.name}'" for each in self._later_passes() or self._passes)
         return PassError(
             f"the passes {names} cannot run on a graph of {self._function}, which cannot be traced: {cause}. "
             "Name them in the option disable_passes to run it without them"
@@ -123,6 +137,33 @@ def no_farm_for(farm_passes: Sequence[str], function: str) -> PassError:
         f"the plug-in passes {names} cannot run on a graph of {function}, since the farm does not compile it. "
         "Name them in the option disable_passes to run it without them"
     )
+
+
+def _float_inputs(gm: GraphModule, only_constant: bool) -> list[int]:
+    """Dynamo passes a float in a tensor, also one that it then guards to be constant."""
+
+    def is_float(user: Node) -> bool:
+        value = example_value(user)
+        if user.target != "item" or not isinstance(value, torch.SymFloat) or value.node.hint is None:
+            return False
+        return value.node.expr.is_number or not only_constant
+
+    return [index for index, node in enumerate(gm.graph.find_nodes(op="placeholder")) if any(map(is_float, node.users))]
+
+
+def _for_fixed_sizes(gm: GraphModule, floats: dict[int, float]) -> GraphModule:
+    """A copy without Dynamo's symbols."""
+    copy = copy_of(gm)
+    copy.meta.pop("dynamo_compile_id", None)  # AOTAutograd would guard on Dynamo's sources of the inputs.
+    inputs = copy.graph.find_nodes(op="placeholder")
+    for index, value in floats.items():
+        for user in [user for user in inputs[index].users if user.target == "item"]:
+            user.replace_all_uses_with(value)
+            copy.graph.erase_node(user)
+    for node in copy.graph.nodes:
+        for key in ("example_value", "val", "unbacked_bindings"):
+            node.meta.pop(key, None)
+    return copy
 
 
 def _is_plain(value: Any) -> bool:

@@ -201,3 +201,16 @@ def test_hash_files_sees_contents_and_relative_names(tmp_path):
     assert len({uuid, fxfarm.hash_files(moved), fxfarm.hash_files(first)}) == 3
     with pytest.raises(FileNotFoundError, match="absent"):
         fxfarm.hash_files(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("call", ["get_rank", "get_world_size"])
+def test_the_place_in_a_distributed_job_counts_for_a_pass_that_asks(call):
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    asks, blind = (load(f"def run(graph): return {code}").run for code in (f"torch.distributed.{call}()", "torch.pi"))
+    seen = []
+    for rank in (0, 1):
+        torch.distributed.init_process_group("fake", store=FakeStore(), rank=rank, world_size=rank + 1)
+        seen.append((fields_of(asks), fields_of(blind)))
+        torch.distributed.destroy_process_group()
+    assert (seen[0][0] == seen[1][0], seen[0][1] == seen[1][1]) == (False, True)

@@ -14,7 +14,7 @@ import torch
 from fxfarm.farms import PROGRAM
 from support import processes
 from support.custom_passes import after_sines, aten, compiled, fresh_tag, last_report
-from support.farm import wait_for
+from support.farm import FAULTS_PLUGIN, wait_for
 
 PRELUDE = """
 import concurrent.futures, ctypes, functools, glob, importlib, inspect, json, logging, os, pathlib, re, runpy, socket
@@ -22,6 +22,7 @@ import sqlite3, subprocess, tempfile, threading, torch
 from os import environ, getenv, listdir
 from support.custom_passes import after_sines
 HERE = pathlib.Path(__file__).parent
+OPENED = next(map(open, HERE.glob('factor*.txt')), None)
 POOL = concurrent.futures.ThreadPoolExecutor(1)
 def in_thread(read):
     found = []
@@ -53,6 +54,8 @@ ROUTES = {
     "named file": "open(environ['FILE']).read()",
     "descriptor": "os.read(os.open(HERE / 'factor é.txt', os.O_RDONLY), 9)",
     "torch.load": "torch.load(HERE / 'factor.pt')",
+    "mapped": "torch.from_file(str(HERE / 'factor é.txt'), size=1, dtype=torch.uint8) - ord('0')",
+    "open file": "(OPENED.seek(0), OPENED.read())[1]",
     "database": "sqlite3.connect(HERE / 'factor.db').execute('pragma user_version').fetchone()[0]",
     "exists": "2 + (HERE / 'rules/only_3').exists()",
     "isfile": "2 + os.path.isfile(HERE / 'rules/only_3')",
@@ -243,6 +246,13 @@ def test_a_pass_whose_reads_cannot_be_seen_is_not_cached(run, tmp_path):
         ]
 
 
+def test_a_plug_in_that_can_read_is_cached_only_if_its_uuid_covers_that():
+    options = {"plugins": [FAULTS_PLUGIN.with_name("reading.so")], "cache_tag": fresh_tag()}
+    reports = [observe(farm_passes=[name], **options)[1] for name in ("hides_mode", "shows_mode") for _ in range(2)]
+    assert [report.cache for report in reports] == ["bypass", "bypass", "miss", "hit"]
+    assert "hides_mode is from a plug-in that uses getenv" in reports[1].reason
+
+
 def behind_gate(folder):
     def by_rank(graph):
         factor = int(os.environ["RANK"])
@@ -321,23 +331,17 @@ def test_what_an_inserted_function_reads_counts(run, tmp_path):
         assert run(with_inserted_reader, str(tmp_path / "factor")) == factor
 
 
-def on_inductor():
-    seen = []
-
-    def slice_by_variable(graph):
-        seen.append(os.environ["FACTOR"])
-        by_variable(graph)
-
-    fxfarm.register_pass("post_grad", slice_by_variable, uuid="1")
-    with warnings.catch_warnings(action="ignore"):
-        compiled(lambda x: x.sin(), strict=False)(torch.ones(3, device="meta"))
-    counters = torch._dynamo.utils.counters
-    return bool(counters["inductor"]["fxgraph_cache_hit"] or counters["aot_autograd"]["autograd_cache_hit"])
-
-
-def test_inductors_cache_gets_the_reads_too(tmp_path):
-    hits = [processes.run(on_inductor, env={"FACTOR": each, "TORCHINDUCTOR_CACHE_DIR": tmp_path}) for each in (2, 3, 2)]
-    assert hits == [False, False, True]
+def test_inductors_cache_gets_the_reads_too(monkeypatch):
+    fxfarm.register_pass("post_grad", by_variable, uuid=fresh_tag())
+    counters, hits = torch._dynamo.utils.counters, []
+    for factor in ("2", "3", "2"):
+        monkeypatch.setenv("FACTOR", factor)
+        torch.compiler.reset()
+        counters.clear()
+        with warnings.catch_warnings(action="ignore"):
+            compiled(lambda x: x.sin(), strict=False)(torch.ones(3, device="meta"))
+        hits.append(counters["inductor"]["fxgraph_cache_hit"])
+    assert hits == [0, 0, 1]
 
 
 BY_NAME = {

@@ -54,6 +54,21 @@ def test_a_fall_back_runs_passes_on_the_backward_graph_with_its_hints():
     assert (spy.hints("cos"), spy.hints("sin")) == ([{"side": "forward"}], [{"side": "backward"}])
 
 
+def test_a_fall_back_gives_no_gradient_for_an_unused_output():
+    def function(a, idle, written):
+        written.mul_(a)
+        return a.argmax(), a.sqrt(), a.sin()[1:] + unsupported(a)[1:], idle * 3
+
+    fxfarm.register_pass("joint", Scale(2))
+    a, idle = (torch.tensor([0.0, 1.0], requires_grad=True) for _ in range(2))
+    run = compiled(function, strict=False)
+    run(a, idle, torch.full((2,), torch.inf))[2].sum().backward()
+    assert_close((a.grad, idle.grad), (a.cos() * a, None))
+    assert_close(
+        torch.autograd.grad(run(a, idle, torch.ones(2))[3].sum(), (a, idle), allow_unused=True), (None, idle * 0 + 3)
+    )
+
+
 def test_a_tensor_subclass_gets_every_stage():
     register_all()
     result = compiled(lambda x: x.sin(), strict=False)(TwoTensor(X, X + 1))
@@ -140,6 +155,18 @@ def test_background_calls_have_every_stage_from_the_first(requires_grad, tracer)
             assert_close(run(x, rows / 2), x.sin() * 15 * rows)
 
 
+def test_passes_run_for_sizes_that_background_code_does_not_fit():
+    norm = torch.nn.LayerNorm(4)
+
+    def function(x, rate):
+        return torch.add(x, norm(x).sin(), alpha=rate)
+
+    fxfarm.register_pass("post_grad", Scale(2))
+    run, x = compiled(function, True, background=True, tracer="client"), X.clone().requires_grad_()
+    for rate in (1.0, 0.5, 0.25):
+        assert_close(run(x, rate), x + norm(x).sin() * 2 * rate)
+
+
 def with_precompile():
     """Gives the factors of the calls, and who compiled the last."""
     torch._dynamo.config.caching_precompile = True
@@ -187,6 +214,7 @@ def test_force_disable_caches_neither_reads_nor_writes(config):
         assert compile_sine(**options).cache == afterwards
 
 
+@pytest.mark.slow
 def test_the_variable_disables_caches_too():
     variables = {"TORCHINDUCTOR_FORCE_DISABLE_CACHES": 1}
     assert processes.run(compile_sine, env=variables, new_interpreter=True).cache == "bypass"

@@ -6,8 +6,12 @@ place that changed is pinned: as long as it holds what the run left there, it re
 
 import collections
 import contextlib
-from collections.abc import Iterable, Iterator
+import socket
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+
+import torch
 
 from fxfarm.capture.identity import short_digest
 from fxfarm.errors import UsageError
@@ -22,6 +26,13 @@ _MAX_DEPTH = 64
 _LABELS = ("name", "nn_module_stack", "source_fn_stack", "stack_trace")
 #: Other ways to the names of nodes and inputs.
 _SHOW_NAMES = frozenset({"code", "python_code", "format_node", "print_readable", "grapharg", "_dynamo_source"})
+#: What tells the processes of a job apart, by the names with which code asks for it.
+_FACTS: dict[str, Callable[[], object]] = {
+    "get_rank": lambda: torch.distributed.get_rank() if _is_distributed() else None,
+    "get_world_size": lambda: torch.distributed.get_world_size() if _is_distributed() else None,
+    "gethostname": socket.gethostname,
+    "argv": lambda: sys.argv[1:],
+}
 #: Lists those that the pass's code names.
 LABELS_FIELD = "labels of nodes"
 
@@ -84,9 +95,14 @@ def fields_of(fn: Any) -> dict[str, str]:
     if orders := _orders_of_dicts(reached):
         fields["order of a dict"] = short_digest(repr(orders))
     names = {name for each in reached for name in each.summary.names}
+    fields |= {f"result of {name}": short_digest(repr(_FACTS[name]())) for name in names.intersection(_FACTS)}
     if labels := names.intersection(_LABELS) | ({"name"} if names & _SHOW_NAMES else set()):
         fields[LABELS_FIELD] = " ".join(sorted(labels))
     return dict(sorted(fields.items()))
+
+
+def _is_distributed() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
 def _reached(root: State) -> list[State]:

@@ -21,6 +21,7 @@ from fxfarm.ir.origins import hints_of
 from fxfarm.passes import stages
 from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected
+from fxfarm.passes.unused_outputs import UnusedOutputs
 from fxfarm.reporting import log
 from fxfarm.tracing.backward_hints import complete_backward_hints, hinting_bodies
 from fxfarm.tracing.corrections import corrections
@@ -57,7 +58,8 @@ def run_passes(passes: list[Selected], subject: Subject, manifest: Manifest) -> 
 
 
 def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Traced:
-    traced = Traced()
+    traced, unused = Traced(), UnusedOutputs()
+    metadata = []
 
     def run_stage(stage: str, *modules: GraphModule, is_inference: bool) -> None:
         own = [each for each in passes if each.stage == stage]
@@ -71,7 +73,7 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
         return forward, backward
 
     def forward_code(gm: GraphModule, _: Any) -> Callable[..., Any]:
-        traced.writes_inputs = bool(TracingContext.get().fw_metadata.mutated_inp_runtime_indices)
+        metadata.append(TracingContext.get().fw_metadata)
         return make_boxed_func(gm)
 
     def inference_code(gm: GraphModule, inputs: Any) -> Callable[..., Any]:
@@ -81,7 +83,7 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
 
     backend = aot_autograd(
         fw_compiler=forward_code,
-        bw_compiler=lambda gm, _: make_boxed_func(gm),
+        bw_compiler=lambda gm, _: make_boxed_func(unused.backward(gm, metadata[0])),
         inference_compiler=inference_code,
         partition_fn=partition,
     )
@@ -93,7 +95,8 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
         corrections(subject.gm),
         hinting_bodies(subject.gm),
     ):
-        traced.run = backend(subject.gm, subject.inputs)
+        traced.run = unused.forward(backend(subject.gm, subject.inputs))
+    traced.writes_inputs = bool(metadata[0].mutated_inp_runtime_indices)
     return traced
 
 

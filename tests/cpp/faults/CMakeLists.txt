@@ -1,6 +1,8 @@
-# The Python tests load it into real workers, so it is built with the product.
-add_library(faults MODULE faults.cpp)
-target_include_directories(faults PRIVATE $<TARGET_PROPERTY:fxfarm_passes,INCLUDE_DIRECTORIES>)
-target_compile_options(faults PRIVATE -O0)
-set_target_properties(faults PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-add_dependencies(product faults)
+# The Python tests load these into real workers, so they are built with the product.
+foreach(plugin faults reading)
+  add_library(${plugin} MODULE ${plugin}.cpp)
+  target_include_directories(${plugin} PRIVATE $<TARGET_PROPERTY:fxfarm_passes,INCLUDE_DIRECTORIES>)
+  target_compile_options(${plugin} PRIVATE -O0)
+  set_target_properties(${plugin} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  add_dependencies(product ${plugin})
+endforeach()

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any
 
+import torch
 from torch._dynamo.eval_frame import skip_code
 
 from fxfarm.passes.reads import things
@@ -210,6 +211,9 @@ _CALLS: tuple[tuple[Any, tuple[str, ...], Handler], ...] = (
     (os, ("access",), _reading(things.PRESENCE)),
     (os, ("readlink",), _reading(things.LINK)),
     (os, ("getcwd", "getcwdb"), lambda watch: watch.read(Thing(things.DIRECTORY))),
+    (torch, ("from_file",), _reading(things.FILE)),
+    (torch.UntypedStorage, ("from_file",), _reading(things.FILE)),  # As safetensors does.
+    (torch._C, ("import_ir_module",), lambda watch, _, path, *rest: _reading(things.FILE)(watch, path)),
     (socket.socket, ("recv", "recv_into", "recvfrom"), _losing_track(_SOCKET)),
     (multiprocessing.process.BaseProcess, ("start",), _losing_track(_PROCESS)),
     (multiprocessing.pool.Pool, ("_check_running",), _losing_track("used a pool of multiprocessing")),
@@ -252,7 +256,7 @@ def replacing(owner: Any, name: str, wrap: Callable[[Any], Any]) -> Iterator[Non
 
 def _telling_first(handler: Handler, original: Any) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
-        _tell(handler, *args, *([kwargs["path"]] if "path" in kwargs else []))
+        _tell(handler, *args, *(kwargs[name] for name in ("path", "filename") if name in kwargs))
         return original(*args, **kwargs)
 
     return call

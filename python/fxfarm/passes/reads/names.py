@@ -49,6 +49,9 @@ class _Name(str):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return str, (str(self),)
+
     def __hash__(self) -> int:
         self._note("lookup")
         return str.__hash__(self)

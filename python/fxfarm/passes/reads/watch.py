@@ -173,7 +173,8 @@ class Watch:
         for frame in _frames():
             module = frame.f_globals.get("__name__") or ""
             top = module.partition(".")[0]
-            if module.startswith(_OWN_PACKAGE):
+            is_generated = module not in sys.modules and frame.f_code.co_filename.startswith("<")
+            if module.startswith(_OWN_PACKAGE) or is_generated:  # The latter is the business of whoever runs it.
                 continue
             if module == _CALLER_OF_PASSES or reach.is_users(module, self.home):
                 break
