@@ -63,6 +63,8 @@ class _Forwarded(CustomInferenceAwareGraphPass):
 def compile_with_inductor(job: Job) -> Callable[..., Any]:
     if job.farm_passes:
         raise no_farm_for(job.farm_passes, job.function)
+    # `caching_precompile` would save the code under this id, and another process would load it whatever its passes.
+    vars(job.subject.gm).pop("_backend_id", None)
     while True:
         attempt = _Attempt(job.manifest)
         attempt.is_cacheable &= all(each.uuid or each.stage == "pre_grad" for each in job.passes)

@@ -18,7 +18,7 @@ from support.farm import FAULTS_PLUGIN, wait_for
 
 PRELUDE = """
 import concurrent.futures, ctypes, functools, glob, importlib, inspect, json, logging, os, pathlib, re, runpy, socket
-import sqlite3, subprocess, tempfile, threading, torch
+import queue, sqlite3, subprocess, tempfile, threading, torch
 from os import environ, getenv, listdir
 from support.custom_passes import after_sines
 HERE = pathlib.Path(__file__).parent
@@ -29,10 +29,15 @@ def in_thread(read):
     thread = threading.Thread(target=lambda: found.append(read()))
     thread.start(), thread.join()
     return found[0]
+ASKED, ANSWERS = queue.Queue(), queue.Queue()
+threading.Thread(target=lambda: [ANSWERS.put(getenv(name)) for name in iter(ASKED.get, None)], daemon=True).start()
 @functools.cache
 def cached(): return environ["FACTOR"]
 @functools.lru_cache(2)
 def cached_file(name): return (HERE / name).read_text()
+NEIGHBOUR, NEIGHBOUR_DONE = threading.Event(), threading.Event()
+def neighbour(): NEIGHBOUR.wait(), getenv("USER"), socket.socket().close(), NEIGHBOUR_DONE.set()
+threading.Thread(target=neighbour, daemon=True).start()
 MEMO = {}
 def memo():
     if not MEMO: MEMO["factor"] = environ["FACTOR"]
@@ -64,6 +69,7 @@ ROUTES = {
     "link": "(HERE / 'current').resolve().name",
     "thread": "in_thread(lambda: environ['FACTOR'])",
     "pool": "POOL.submit(getenv, 'FACTOR').result()",
+    "queue": "(ASKED.put('FACTOR'), ANSWERS.get())[1]",
     "import": "importlib.import_module('from_' + 'variable').FACTOR",
     "__import__": "__import__('in_source').FACTOR",
     "run_path": "runpy.run_path(str(HERE / 'in_source.py'))['FACTOR']",
@@ -194,6 +200,7 @@ INNOCENT = {
     "a dump": "(os.makedirs(HERE / 'a/b', exist_ok=True), (HERE / 'a/b/c').write_text(str(graph)), 2)[-1]",
     "scratch": "(lambda f: (f.write(b'2'), f.flush(), open(f.name).read())[-1])(tempfile.NamedTemporaryFile())",
     "a library": "(importlib.import_module('networkx'), importlib.import_module('wave'), inspect.stack(), 2)[-1]",
+    "a busy neighbour": "(NEIGHBOUR.set(), NEIGHBOUR_DONE.wait(), 2)[-1]",
     "its own file": "(HERE / 'factor é.txt').read_text()",
     "by __file__": "open(os.path.join(os.path.dirname(__file__), '..', 'beside.txt')).read()",
 }
@@ -356,6 +363,7 @@ BY_NAME = {
 }
 BLIND = {
     "compares ops": "any(n.target == torch.cos or n.target in ('cos', 'tan') for n in graph.nodes)",
+    "skips inputs": "any(n.op != 'placeholder' and 'cos' in str(n.target) for n in graph.nodes)",
     "looks ops up": "any(n.target in {torch.cos, 'cos'} for n in graph.nodes)",
     "tidies up": "(graph.eliminate_dead_code(), graph.lint(), graph.owning_module.recompile(), False)[-1]",
 }

@@ -1,5 +1,6 @@
 """A user's passes run wherever the graph does: in a fall-back, in the background, and under PyTorch's cache settings."""
 
+import os
 import warnings
 
 import fxfarm
@@ -172,7 +173,7 @@ def with_precompile():
     torch._dynamo.config.caching_precompile = True
     run, x = compiled(lambda x: x.sin()), torch.ones(())
     results = [run(x)]
-    with fxfarm.register_pass("post_grad", Scale(2)):
+    with fxfarm.register_pass("post_grad", lambda graph: Scale(int(os.environ["FACTOR"]))(graph), uuid="1"):
         results += [run(x), compiled(lambda x: x.sin() + unsupported(x), strict=False)(x[None])]
     results.append(run(x))
     torch._dynamo.precompile_context.PrecompileContext.save_to_dynamo_cache()
@@ -180,8 +181,9 @@ def with_precompile():
 
 
 def test_caching_precompile_keeps_passes_and_fall_backs(tmp_path):
-    for _ in range(2):
-        assert processes.run(with_precompile, env={"TORCHINDUCTOR_CACHE_DIR": tmp_path}) == ([1, 2, 2, 1], "eager")
+    for factor in (2, 3):
+        variables = {"TORCHINDUCTOR_CACHE_DIR": tmp_path, "FACTOR": factor}
+        assert processes.run(with_precompile, env=variables) == ([1, factor, factor, 1], "eager")
 
 
 def sine(x):

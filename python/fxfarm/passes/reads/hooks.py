@@ -12,6 +12,7 @@ import importlib.util
 import multiprocessing.pool
 import multiprocessing.process
 import os
+import queue
 import socket
 import sys
 import threading
@@ -78,11 +79,10 @@ def _in_this_thread(watch: Watch) -> Iterator[None]:
 
 
 def _current() -> Watch | None:
-    """A thread that the pass did not start or hand work to counts only while it is in one of the pass's functions."""
     if is_busy():
         return None
     own = _thread.watch or getattr(threading.current_thread(), "_fxfarm_watch", None)
-    return own if own in _watches else next((each for each in tuple(_watches) if each.is_on_stack()), None)
+    return own if own in _watches else next((each for each in tuple(_watches) if each.claims_thread()), None)
 
 
 def _tell(handler: Handler, *args: Any) -> None:
@@ -218,6 +218,7 @@ _CALLS: tuple[tuple[Any, tuple[str, ...], Handler], ...] = (
     (multiprocessing.process.BaseProcess, ("start",), _losing_track(_PROCESS)),
     (multiprocessing.pool.Pool, ("_check_running",), _losing_track("used a pool of multiprocessing")),
     (ProcessPoolExecutor, ("submit",), _losing_track("used a pool of processes")),
+    (queue.Queue, ("put",), lambda watch, *_: watch.queues_work()),
     (threading.Thread, ("start",), _starting_thread),
 )
 

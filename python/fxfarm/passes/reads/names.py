@@ -116,4 +116,5 @@ def _may_hold_names(watch: Watch) -> bool:
 def _may_read_unseen(watch: Watch) -> bool:
     names = {name for state in watch.states for name in state.summary.names}
     has_pattern = any(isinstance(state.value, re.Pattern) for state in watch.states)
-    return "target" in names and (has_pattern or "placeholder" in names or not names.isdisjoint(_UNSEEN_READERS))
+    may_search_text = "placeholder" in names and _may_hold_names(watch)  # As with `node.target in text`.
+    return "target" in names and (has_pattern or may_search_text or not names.isdisjoint(_UNSEEN_READERS))

@@ -108,6 +108,7 @@ class Watch:
         self.seen: dict[Thing, Sighting] = {}
         self._writes = writes
         self._has_moved = False
+        self._has_queued_work = False
 
     def read(self, thing: Thing) -> None:
         if thing.kind in things.PATHS and self._has_moved:
@@ -163,9 +164,13 @@ class Watch:
             if find(thing, self.home) != sighting.finding:
                 self.seen[Thing(UNTRACKED, f"read the {thing.kind} {thing.name}, which changed meanwhile")] = sighting
 
-    def is_on_stack(self) -> bool:
-        """Whether this thread is in one of the pass's functions."""
-        return any(frame.f_code in self.codes for frame in _frames())
+    def queues_work(self) -> None:
+        """Any thread may take it."""
+        self._has_queued_work |= self.origin() is not None
+
+    def claims_thread(self) -> bool:
+        """Whether this thread, which the pass did not start, may be working for it."""
+        return self._has_queued_work or any(frame.f_code in self.codes for frame in _frames())
 
     def origin(self) -> _Origin | None:
         """None if the current access is not the pass's, but that of the machinery which it uses."""
