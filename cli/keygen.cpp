@@ -5,6 +5,7 @@
 
 #include "cache/seal.hpp"
 #include "cli/command.hpp"
+#include "cli/ignore_files.hpp"
 #include "cli/json.hpp"
 #include "ir/error.hpp"
 #include "ir/words.hpp"
@@ -50,6 +51,7 @@ void issue(const Settings& settings, const Grant& grant) {
   if (settings.if_missing && (keys.has(grant.name) || fs::exists(file))) return;
   if (settings.out == "-") return fmt::print("{}", keys.issue(grant, std::nullopt));
   keys.issue(grant, file);
+  if (!settings.out.empty()) have_file_ignored(file);
   fmt::print("{}: credentials of the {} '{}'\n", file.string(), ir::name_of(grant.role), grant.name);
 }
 
@@ -84,6 +86,7 @@ int keygen(const Settings& settings) {
   }
   const bool is_new = KeyDirectory::initialise(settings.directory);
   cache::signing_key({.keys = settings.directory});
+  have_key_directory_ignored(settings.directory);
   if (is_new && settings.out != "-")
     fmt::print("{0}: the farm's keys, for `fxfarm serve --keys {0}`\n", settings.directory);
   if (!grant.name.empty()) {

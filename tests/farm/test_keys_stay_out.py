@@ -1,0 +1,95 @@
+"""No documented command leaves a secret where git, a source package or an image takes it."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from support.containers import build_context
+from support.farm import PROGRAM
+from support.manual import ROOT, commands
+
+OPERATIONS = "docs/operations.md"
+
+
+def run(directory, *command):
+    return subprocess.run(command, cwd=directory, check=True, capture_output=True, text=True).stdout
+
+
+def follow_the_manual(directory):
+    for block in ("fxfarm serve", "--revoke"):
+        run(directory, PROGRAM, *commands(OPERATIONS, block)[0][1:])
+
+
+def taken_by_git(directory):
+    run(directory, "git", "add", "-A")
+    return run(directory, "git", "ls-files", "-z").split("\0")[:-1]
+
+
+@pytest.fixture
+def project(tmp_path):
+    run(tmp_path, "git", "init")
+    return tmp_path
+
+
+def test_a_key_directory_changes_nothing_that_git_sees(tmp_path):
+    run(tmp_path, PROGRAM, "keygen", "keys")
+    run(tmp_path, "git", "init")
+    run(tmp_path, PROGRAM, "keygen", "keys", "--name", "alice")
+    assert taken_by_git(tmp_path) == []
+
+
+@pytest.mark.parametrize("where", [".", "a [b]*/#c "])
+def test_in_a_users_project(project, where):
+    own = [".dockerignore", ".gitignore", "Dockerfile", "pyproject.toml", "tls.key"]
+    for name in own[1:]:
+        (project / name).write_text("no end of line")
+    (project / where).mkdir(parents=True, exist_ok=True)
+    follow_the_manual(project / where)
+    run(project / where, PROGRAM, "keygen", "keys", "--name", "odd", "--out", "!an [odd] name ")
+    assert taken_by_git(project) == own
+    in_image = [file for file in build_context(project) if file.parts[0] != ".git" and file.suffix != ".pub"]
+    assert sorted(str(file) for file in in_image if file.name != ".gitignore") == [own[0], *own[2:]]
+
+    ignored = (project / ".gitignore").read_text()
+    assert ignored.startswith("no end of line\n")
+    run(project / where, PROGRAM, "keygen", "keys")
+    assert (project / ".gitignore").read_text() == ignored
+    (project / where / "keys/.gitignore").unlink()  # As for a build back end that does not read it.
+    assert [name for name in taken_by_git(project) if name.endswith((".key", ".password"))] == ["tls.key"]
+
+
+def test_with_the_project_itself_as_the_key_directory(project):
+    (project / "train.py").touch()
+    run(project, PROGRAM, "keygen", ".")
+    assert taken_by_git(project) == [".gitignore", "allowed/client.pub", "allowed/worker.pub", "train.py"]
+
+
+def test_in_this_checkout(project):
+    for name in (".gitignore", ".dockerignore", "pyproject.toml", "README.md", "CMakeLists.txt"):
+        shutil.copy(ROOT / name, project)
+    for name in ("docker", "packaging"):
+        shutil.copytree(ROOT / name, project / name, ignore=shutil.ignore_patterns("*.key", ".env", "__pycache__"))
+    before = taken_by_git(project)
+    follow_the_manual(project)
+    shutil.copy(project / "keys/client.key", project / "docker/me.key")
+    (project / "docker/.env").write_text("FARM_ADDRESS=0.0.0.0\n")
+    assert run(project, "git", "diff") == ""
+    assert taken_by_git(project) == before
+    assert build_context(project) == [Path("CMakeLists.txt")]
+
+    run(project, sys.executable, "-c", "from scikit_build_core.build import build_sdist; build_sdist('dist')")
+    with tarfile.open(next(project.glob("dist/*.tar.gz"))) as package:
+        names = package.getnames()
+    assert any(name.endswith("docker/compose.yaml") for name in names)
+    assert [name for name in names if name.endswith((".key", ".password", ".env"))] == []
+
+
+def test_the_image_is_built_from_the_programs_sources_alone():
+    folders = re.search(r"foreach\(folder (.*)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
+    context = build_context(ROOT)
+    assert {file.parts[0] for file in context} == {*folders, "CMakeLists.txt", "cmake", "scripts"}
+    assert [file for file in context if file.parts[0] == "scripts"] == [Path("scripts/packages.txt")]
