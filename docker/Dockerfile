@@ -1,5 +1,5 @@
 # The farm's image: the fxfarm program and its libraries, with no Python and no PyTorch.
-#   docker build -f docker/Dockerfile -t fxfarm .
+#   DOCKER_BUILDKIT=1 docker build -f docker/Dockerfile -t fxfarm .
 FROM debian:12-slim AS build
 COPY scripts/packages.txt /src/scripts/packages.txt
 RUN apt-get update \

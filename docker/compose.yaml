@@ -1,12 +1,14 @@
 # A whole farm on this machine. From this directory:
-#   docker compose up -d --scale worker=4
-#   docker compose cp coordinator:/keys/client.key .
-#   export FXFARM_URL=tcp://127.0.0.1:7450 FXFARM_KEY_FILE=$PWD/client.key
+#   docker compose up -d --build --scale worker=4
+#   ./key issue me
+#   export FXFARM_URL=tcp://127.0.0.1:7450 FXFARM_KEY_FILE=$PWD/me.key
+# The variables below may be set in a file .env, here. docs/operations.md lists them.
 name: fxfarm
 
 # With no `image`: the services' builds run side by side, and would clash over one tag. They share all layers.
 x-fxfarm: &fxfarm
   build: {context: .., dockerfile: docker/Dockerfile}
+  pull_policy: build  # so that `up` never runs an image of earlier code
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -35,7 +37,13 @@ services:
 
   redis:
     image: redis:7.0-alpine
-    command: [redis-server, /redis-key/redis.conf, --dir, /data, --maxmemory, 2gb, --maxmemory-policy, allkeys-lru]
+    # The log of writes is synced each second. It has the name of a snapshot, so that Redis starts it from one that the
+    # volume holds already, which it would otherwise ignore.
+    command: [
+      redis-server, /redis-key/redis.conf, --dir, /data,
+      --appendonly, "yes", --appendfsync, everysec, --appendfilename, dump.rdb, --save, "",
+      --maxmemory, "${REDIS_MEMORY:-2gb}", --maxmemory-policy, allkeys-lru,
+    ]
     restart: unless-stopped
     networks: [store]
     volumes: ["cache:/data", "redis-key:/redis-key:ro"]
@@ -51,8 +59,10 @@ services:
     environment:
       FXFARM_REDIS: redis://redis:6379
       FXFARM_REDIS_PASSWORD_FILE: /keys/redis.password
-      FXFARM_HTTP_HOSTS: coordinator
-    ports: ["127.0.0.1:7450:7450", "127.0.0.1:7451:7451"]
+      FXFARM_HTTP_HOSTS: coordinator,${PAGE_HOSTS:-localhost}
+    ports:
+      - ${FARM_ADDRESS:-127.0.0.1}:${FARM_PORT:-7450}:7450
+      - ${PAGE_ADDRESS:-127.0.0.1}:${PAGE_PORT:-7451}:7451
     networks: [default, store]
     volumes: ["keys:/keys"]
     depends_on:

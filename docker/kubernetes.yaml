@@ -5,6 +5,7 @@
 #   kubectl create secret generic fxfarm-allowed --from-file=keys/allowed
 #   kubectl create secret generic fxfarm-worker --from-file=keys/worker.key
 #   kubectl apply -f docker/kubernetes.yaml
+# To upgrade, push the new image under a new tag, put that tag below, and apply again: nodes keep a tag that they have.
 # Clients get keys/client.key, and the FXFARM_URL that the workers have below.
 apiVersion: v1
 kind: Service
@@ -28,7 +29,9 @@ spec:
       containers:
         - name: redis
           image: redis:7.0-alpine
-          # The config comes on standard input, so that the password shows in no list of processes.
+          # The config comes on standard input, so that the password shows in no list of processes. The log of
+          # writes has the name of a snapshot, so that Redis starts it from one that the volume holds already. It is
+          # rewritten early enough for the old log and the new one to fit the volume together.
           args:
             - sh
             - -ec
@@ -36,6 +39,11 @@ spec:
               exec redis-server - <<END
               requirepass $(cat /redis-key/redis.password)
               dir /data
+              appendonly yes
+              appendfsync everysec
+              appendfilename dump.rdb
+              auto-aof-rewrite-percentage 40
+              save ""
               maxmemory 2gb
               maxmemory-policy allkeys-lru
               END

@@ -10,13 +10,16 @@ from pathlib import Path
 import pytest
 import yaml
 from support.compose import Project, services_of
-from support.containers import Container, Mount, borrowed_image, farm_image
+from support.containers import REDIS_USER, Container, Mount, borrowed_image, farm_image
+from support.farm import fxfarm
 from support.hosts import Network, hosts_are_possible
-from support.manual import ROOT
-from support.users import OtherUser
+from support.manual import ROOT, blocks, commands
+from support.redis_server import RedisServer
+from support.users import NOBODY, OtherUser
 
 pytestmark = pytest.mark.skipif(not hosts_are_possible(), reason="namespaces need root")
 
+OPERATIONS = "docs/operations.md"
 PROGRAM = "fxfarm.ir 1 joint\ngraph(%x: float32[64]) { %y: float32[64] = aten.sin.default(%x) return %y }"
 
 
@@ -59,6 +62,105 @@ def test_the_compose_farm_compiles_and_its_redis_needs_a_password(compose, netwo
     assert [compile_on(compose.containers["coordinator"], key) for _ in range(2)] == ["miss", "hit"]
     assert_closed_to_strangers(compose.containers["redis"], network.host(), password)
     assert password not in (compose.volumes / "redis-key/redis.conf").read_text()
+
+
+def crash_and_start(redis):
+    redis.node.kill()
+    redis.start()
+
+
+def test_the_cache_outlives_a_crash_of_redis_and_the_keys_a_new_start(compose):
+    compose.up()
+    key = shutil.copy(compose.volumes / "keys/client.key", compose.folder)
+    assert [compile_on(compose.containers["coordinator"], key) for _ in range(2)] == ["miss", "hit"]
+    crash_and_start(compose.containers["redis"])
+    assert compile_on(compose.containers["coordinator"], key) == "hit"
+    compose.down()
+    compose.up()
+    assert compile_on(compose.containers["coordinator"], key) == "hit"
+
+
+def test_volumes_from_before_the_password_keep_their_keys_and_their_cache(compose):
+    keys, cache = compose.volumes / "keys", compose.volumes / "cache"
+    fxfarm("keygen", keys, "--name", "client")
+    for later in [*keys.glob("*.password"), keys / ".gitignore"]:
+        later.unlink()
+    key = shutil.copy(keys / "client.key", compose.folder)
+    cache.mkdir()
+    with RedisServer(f"dir {cache}") as old:
+        imported = fxfarm(
+            "cache", "import", ROOT / "tests/cache/format_1/sin.fxcache", "--redis", old.url, "--keys", keys
+        )
+        assert imported.returncode == 0, imported.stderr
+        old.client.save()
+    subprocess.run(["chown", "-R", "10001:10001", keys], check=True)
+    subprocess.run(["chown", "-R", REDIS_USER, cache], check=True)
+
+    compose.up()
+    coordinator = compose.containers["coordinator"]
+    assert compile_on(coordinator, key) == "miss"
+    crash_and_start(compose.containers["redis"])
+    assert coordinator.run("fxfarm", "cache", "ls", "--keys", "/keys").stdout.count("ops: sin") == 2
+
+
+@pytest.mark.parametrize("page", ["README.md", OPERATIONS])
+def test_the_first_commands(compose, page):
+    (_, folder), up, issue, (_, url, key_file) = commands(page, "docker compose up")
+    services = services_of("compose.yaml")
+    assert (folder, "--build" in up) == ("docker", True)
+    assert {service["pull_policy"] for service in services.values() if "build" in service} == {"build"}
+    published, _, inside = services["coordinator"]["ports"][0].rpartition(":")
+    assert (url, inside) == (f"FXFARM_URL=tcp://{published}", "7450")
+    compose.up("coordinator")
+    key = Path(compose.shell(shlex.join(issue)).stdout.strip())
+    assert key_file == f"FXFARM_KEY_FILE=$PWD/{key.relative_to(compose.folder)}"
+    assert key.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_colleague_and_a_second_machine(farm, tmp_path, compose, network, images):
+    compose.up("coordinator")
+    coordinator = compose.containers["coordinator"]
+    *issuing, revoke = blocks(OPERATIONS, "sh", "./key revoke")[0].splitlines()
+    assert re.search(r"alice +client +vision\n(?s:.*)node2 +worker", compose.shell("\n".join(issuing)).stdout)
+
+    (words,) = commands(OPERATIONS, "workers.yaml", {"//farm:": f"//{coordinator.host.address}:"})
+    services = services_of(words[words.index("-f") + 1], dict(word.split("=") for word in words[:2]))
+    second = farm.enter_context(Project(tmp_path / "second", network, images, services))
+    os.chown(shutil.copy(compose.folder / "node2.key", second.folder), NOBODY, NOBODY)
+    second.up()
+    key = compose.folder / "alice.key"
+    assert compile_on(coordinator, key) == "miss"
+
+    credentials = key.read_text()
+    assert "exists" in compose.shell("./key issue alice").stderr and key.read_text() == credentials
+    for mistake in (
+        "./key issue ../up",
+        "./key issue client",
+        "./key issue bob --role king",
+        "./key issue ''",
+        "./key revoke ''",
+        "./key",
+    ):
+        assert compose.shell(mistake).returncode != 0, mistake
+    assert sorted(file.name for file in compose.folder.iterdir()) == ["alice.key", "key", "node2.key"]
+    assert compose.shell(revoke).returncode == 0
+    assert "revoked" in compile_on(coordinator, key)
+    assert compose.shell("rm alice.key; ./key issue alice --namespace vision").returncode == 0
+    assert compile_on(coordinator, key) == "hit"
+
+
+def test_the_settings(tmp_path, network, images):
+    assert services_of("compose.yaml")["coordinator"]["ports"] == ["127.0.0.1:7450:7450", "127.0.0.1:7451:7451"]
+    chosen = {"FARM_ADDRESS": "0.0.0.0", "FARM_PORT": 1, "PAGE_ADDRESS": "192.0.2.9", "PAGE_PORT": 2}
+    chosen |= {"PAGE_HOSTS": "a.example,b.example", "REDIS_MEMORY": "64mb"}
+    assert [name for name in chosen if f"`{name}`" not in (ROOT / OPERATIONS).read_text()] == []
+    services = services_of("compose.yaml", chosen)
+    assert services["coordinator"]["ports"] == ["0.0.0.0:1:7450", "192.0.2.9:2:7451"]
+    assert services["coordinator"]["environment"]["FXFARM_HTTP_HOSTS"] == "coordinator,a.example,b.example"
+    with Project(tmp_path, network, images, services) as project:
+        project.up("redis")
+        ask = "REDISCLI_AUTH=$(cat /redis-key/redis.password) redis-cli config get maxmemory"
+        assert project.containers["redis"].run("sh", "-c", ask).stdout.split() == ["maxmemory", str(64 << 20)]
 
 
 class Cluster:
@@ -118,12 +220,14 @@ class Cluster:
         )
 
 
-def test_the_kubernetes_farm_compiles_and_its_redis_needs_a_password(farm, tmp_path, network, images):
+def test_the_kubernetes_farm_compiles_and_its_redis_is_private_and_durable(farm, tmp_path, network, images):
     pods = Cluster(tmp_path, network, images).pods
     for pod in pods.values():
         pod.start()
-        farm.callback(pod.node.stop)
+        farm.callback(lambda pod=pod: pod.node.stop())
     pods["fxfarm-worker"].node.await_event("connected")
     assert [compile_on(pods["fxfarm"], tmp_path / "keys/client.key") for _ in range(2)] == ["miss", "hit"]
+    crash_and_start(pods["fxfarm-redis"])
+    assert compile_on(pods["fxfarm"], tmp_path / "keys/client.key") == "hit"
     password = (tmp_path / "keys/redis.password").read_text().strip()
     assert_closed_to_strangers(pods["fxfarm-redis"], network.host(), password)

@@ -7,8 +7,7 @@ import sys
 
 import pytest
 import torch
-import yaml
-from support.manual import ROOT, blocks, commands, run_in_shell
+from support.manual import ROOT, blocks, run_in_shell
 
 INSTALL = "docs/install.md"
 OPERATIONS = "docs/operations.md"
@@ -31,20 +30,6 @@ def test_the_farm_alone(tmp_path):
     finally:
         subprocess.run([program, "stop"], env=bare, check=True)
     assert re.match(r"miss .* 2 kernels built", output)
-
-
-def test_the_containers_commands_fit_the_compose_file():
-    """No engine is needed for this much. tests/rehearse_docker.py starts the services."""
-    (_, folder), up, copy, (_, *variables) = commands(OPERATIONS, "docker compose up")
-    services = yaml.safe_load((ROOT / folder / "compose.yaml").read_text())["services"]
-    assert services[up[-1].partition("=")[0]]["command"] == ["worker"]
-    service, key_file = copy[-2].split(":")
-    keys, name = key_file.removesuffix(".key").rsplit("/", 1)
-    assert f"keys:{keys}" in services[service]["volumes"]
-    assert f"keygen {keys} --if-missing --name {name}\n" in services["keys"]["command"][0]
-    published, _, inside = services[service]["ports"][0].rpartition(":")
-    assert f"tcp://0.0.0.0:{inside}" in services[service]["command"]
-    assert variables == [f"FXFARM_URL=tcp://{published}", f"FXFARM_KEY_FILE=$PWD/{name}.key"]
 
 
 def test_the_new_op_is_one_of_the_tracers():

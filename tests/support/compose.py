@@ -4,7 +4,10 @@ Ports are not published, so clients use a container's address. All containers sh
 """
 
 import contextlib
+import os
 import re
+import shlex
+import shutil
 import subprocess
 
 import yaml
@@ -47,6 +50,10 @@ class Project(contextlib.ExitStack):
         super().__init__()
         self.volumes, self.containers = directory / "volumes", {}
         self.volumes.mkdir(parents=True, exist_ok=True)
+        #: Stands for docker/.
+        self.folder = directory / "docker"
+        self.folder.mkdir()
+        shutil.copy(ROOT / "docker/key", self.folder)
         self._directory, self._images, self._services = directory, images, services
         self._hosts = {name: network.host() for name in services}
         (directory / "hosts").write_text("".join(f"{host.address} {name}\n" for name, host in self._hosts.items()))
@@ -66,6 +73,18 @@ class Project(contextlib.ExitStack):
     def down(self):
         self.close()
         self.containers.clear()
+
+    def shell(self, script):
+        """Runs in `folder`, where `docker compose exec` enters the coordinator."""
+        (tools := self._directory / "tools").mkdir(exist_ok=True)
+        enter = shlex.join(self.containers["coordinator"].command([]))
+        guard = 'test "$1 $2 $3 $4" = "compose exec -T coordinator"'
+        (tools / "docker").write_text(f'#!/bin/sh -e\n{guard}\nshift 4\nexec {enter} "$@"\n')
+        (tools / "docker").chmod(0o755)
+        environment = os.environ | {"PATH": f"{tools}:{os.environ['PATH']}"}
+        return subprocess.run(
+            ["sh", "-ec", script], cwd=self.folder, env=environment, capture_output=True, text=True, umask=0
+        )
 
     def _container(self, name, service):
         image = self._images["fxfarm" if "build" in service else "redis"]
@@ -87,6 +106,8 @@ class Project(contextlib.ExitStack):
         )
 
     def _mount(self, volume, image):
+        if isinstance(volume, dict):
+            return Mount(self.folder / volume["source"], volume["target"], volume["read_only"])
         name, target, *mode = volume.split(":")
         source, covered = self.volumes / name, image.root / target.lstrip("/")
         if not source.exists():
