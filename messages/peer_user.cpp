@@ -31,22 +31,19 @@ std::string listed(const TcpEnd& end) {
                      end.port);
 }
 
-/// By a socket's own end and its peer's.
-std::map<std::string, uid_t> read_owners() {
+std::map<std::string, uid_t> read_owners(const char* file) {
   std::map<std::string, uid_t> owners;
-  for (const char* file : {"/proc/thread-self/net/tcp", "/proc/thread-self/net/tcp6"}) {
-    std::ifstream table(file);
-    for (std::string line; std::getline(table, line);) {
-      std::string skipped;
-      std::string own;
-      std::string peer;
-      uid_t owner = 0;
-      std::uint64_t inode = 0;
-      std::istringstream(line) >> skipped >> own >> peer >> skipped >> skipped >> skipped >> skipped >> owner >>
-          skipped >> inode;
-      // A socket that its process has closed has no inode, and may be listed as root's.
-      if (inode != 0) owners[without(listed_ipv4_prefix, own) + ' ' + without(listed_ipv4_prefix, peer)] = owner;
-    }
+  std::ifstream table(file);
+  for (std::string line; std::getline(table, line);) {
+    std::string skipped;
+    std::string own;
+    std::string peer;
+    uid_t owner = 0;
+    std::uint64_t inode = 0;
+    std::istringstream(line) >> skipped >> own >> peer >> skipped >> skipped >> skipped >> skipped >> owner >>
+        skipped >> inode;
+    // A socket that its process has closed has no inode, and may be listed as root's.
+    if (inode != 0) owners[without(listed_ipv4_prefix, own) + ' ' + without(listed_ipv4_prefix, peer)] = owner;
   }
   return owners;
 }
@@ -66,9 +63,12 @@ std::optional<TcpEnd> end_of(int descriptor, decltype(getsockname)* ask) {
 }  // namespace
 
 std::optional<uid_t> PeerUsers::of(const TcpEnd& local, const TcpEnd& remote) {
-  if (!owners_) owners_ = read_owners();
-  const auto found = owners_->find(listed(remote) + ' ' + listed(local));
-  return found == owners_->end() ? std::nullopt : std::optional(found->second);
+  const std::string peers_socket = listed(remote) + ' ' + listed(local);
+  for (const char* file : {"/proc/thread-self/net/tcp", "/proc/thread-self/net/tcp6"}) {
+    if (!owners_.contains(file)) owners_[file] = read_owners(file);
+    if (owners_[file].contains(peers_socket)) return owners_[file][peers_socket];
+  }
+  return std::nullopt;
 }
 
 std::optional<uid_t> PeerUsers::of(int descriptor) {

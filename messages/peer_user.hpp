@@ -16,8 +16,8 @@ struct TcpEnd {
   int port = 0;
 };
 
-/// Asks the kernel. Its table of TCP sockets takes milliseconds to read, so one object reads it at most once, and knows
-/// only the connections that were open then.
+/// Asks the kernel. Its tables of TCP sockets take milliseconds to read, so one object reads each at most once, and
+/// knows only the connections that were open then.
 class PeerUsers {
  public:
   /// Nothing if the other end is on another host, or has been closed.
@@ -26,7 +26,8 @@ class PeerUsers {
   std::optional<uid_t> of(int descriptor);
 
  private:
-  std::optional<std::map<std::string, uid_t>> owners_;
+  /// By the table's file, and then by a socket's own end and its peer's.
+  std::map<std::string, std::map<std::string, uid_t>> owners_;
 };
 
 /// Whether it is a TCP connection that does not run over loopback.

@@ -20,13 +20,17 @@ def other():
         yield user
 
 
+def skip_without_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+
+
 @pytest.fixture(params=["ipv4", "ipv6", "unix"])
 def address(request, other):
     if request.param == "ipv6":
-        try:
-            socket.create_server(("::1", 0), family=socket.AF_INET6).close()
-        except OSError:
-            pytest.skip("this machine has no IPv6")
+        skip_without_ipv6()
     unix = f"ipc://{other.directory}/{request.node.originalname[-20:]}"
     return {"ipv4": "tcp://127.0.0.1:0", "ipv6": "tcp://[::1]:0", "unix": unix}[request.param]
 
@@ -68,6 +72,12 @@ def test_a_farm_refuses_another_user(farm, address):
     assert (
         coordinator.metrics()["fxfarm_denied_connections_total"] == len(coordinator.events("another user denied")) == 1
     )
+
+
+def test_its_own_user_gets_in_through_an_ipv6_socket_too(farm):
+    skip_without_ipv6()
+    mapped = farm.serve(workers=0).url.replace("127.0.0.1", "[::ffff:127.0.0.1]")
+    assert fxfarm("status", "--url", mapped).returncode == 0
 
 
 def test_clients_and_workers_refuse_another_users_farm(farm, other, address):
