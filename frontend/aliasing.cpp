@@ -1,6 +1,7 @@
 #include "frontend/aliasing.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "frontend/ops.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 void become(Tensor object, Tensor contents) {
   contents->object = object;
   object->newest = contents;
+  contents->earlier_writes = root_of(object)->writes.size();
 }
 
 /// The contents with the layout of the root, so that its views can be taken again. A root with gaps loses them.
@@ -32,6 +34,7 @@ Tensor as_view(Tensor result, Tensor source, View view) {
   view.parent = source->object;
   view.root = root_of(source);
   view.seen = view.root->newest;
+  result->earlier_writes = view.root->writes.size();
   if (view.tie == Tie::tracked && !tracing().grad_enabled) {
     view.tie = Tie::untracked;
     // As in eager, it says that it requires a gradient, and passes none on.
@@ -79,6 +82,7 @@ Tensor overwrite(Tensor target, Tensor contents, bool bump_version) {
   decline_if(tracing().grad_enabled && !recorded && contents.requires_grad(),
              "it gives a history to a view that has none");
   decline_if(recorded && target.requires_grad() && !contents.requires_grad(), "it ends the history of a tensor");
+  const Tensor result = contents;
   {
     const Override grad_mode(tracing().grad_enabled, recorded);
     contents = to(contents, target.dtype());
@@ -89,9 +93,26 @@ Tensor overwrite(Tensor target, Tensor contents, bool bump_version) {
     contents = laid_out_like(root, contents);
   }
   if (!recorded) contents->edge = root->newest->edge;
-  root->version_bumped |= bump_version && tie != Tie::unversioned;
+  root->writes.push_back({tracing().tape.moment(), bump_version && tie != Tie::unversioned});
   become(root, contents);
+  result->written_to = target->object;
+  result->earlier_writes = root->writes.size();
   return target;
+}
+
+Tensor as_saved_at(Moment moment, Tensor x) {
+  const Tensor home = x->written_to ? x->written_to : x->object;
+  const std::span writes = root_of(home)->writes;
+  const std::span later = writes.subspan(std::min(x->earlier_writes, writes.size()));
+  // An op in place keeps a copy of what it overwrites.
+  if (later.empty() || later.front().moment <= moment) return x;
+  decline_if(std::ranges::any_of(later, &Write::bumps_version),
+             "a tensor that it needs has been modified by an inplace operation");
+  const Tensor now = current(home);
+  if (now.type() == x.type()) return now;
+  decline_if(x.type().offset != 0 || repeats_elements(x) || x.dtype() != now.dtype(),
+             "a tensor that it needs has been written to, and has lost its layout");
+  return emit("aten.clone.default", {now, Arg()}, x.type());
 }
 
 }  // namespace fxfarm::frontend

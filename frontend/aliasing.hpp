@@ -22,4 +22,8 @@ Tensor current(Tensor x);
 /// the user's program cannot reach.
 Tensor overwrite(Tensor target, Tensor contents, bool bump_version = true);
 
+/// What eager's backward pass finds in `x`, if the call of that moment has saved it: a later write shows. Declines
+/// where eager may notice the write, and raise.
+Tensor as_saved_at(Moment moment, Tensor x);
+
 }  // namespace fxfarm::frontend

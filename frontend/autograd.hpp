@@ -2,9 +2,12 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <optional>
 #include <vector>
 
 #include "frontend/tensor.hpp"
+#include "ir/parts.hpp"
 
 namespace fxfarm::frontend {
 
@@ -17,13 +20,27 @@ class Tape {
  public:
   Edge new_edge() { return edges_++; }
   /// Names the Dynamo-level call that the following rules belong to. It must outlive the tape.
-  void enter(const ir::Node& call) { call_ = &call; }
+  void enter(const ir::Node& call) {
+    call_ = &call;
+    ++moment_;
+  }
+  /// The number of calls so far.
+  Moment moment() const { return moment_; }
+  /// While a gradient rule runs, the moment of its call.
+  std::optional<Moment> replayed_moment() const { return replayed_; }
   /// Notes which operands of a new node need a rule, and declines if the node before it still lacks one.
   void expect_rules(const ir::Node& node, const Tensors& results);
   void check_complete() const;
   void record(const Tensors& results, const Tensors& operands, GradientRule rule);
-  /// Emits the backward nodes. Gives a gradient or None for each input.
-  Tensors backward(const Tensors& outputs, const Tensors& tangents, const Tensors& inputs);
+
+  struct Gradients {
+    /// A gradient or None for each input.
+    Tensors values;
+    /// As `ir::Convention::gradient_parts`.
+    std::vector<ir::Part> parts;
+  };
+  /// Emits the backward nodes.
+  Gradients backward(const Tensors& outputs, const Tensors& tangents, const Tensors& inputs);
 
  private:
   struct Entry {
@@ -32,17 +49,30 @@ class Tape {
     Tensors operands;
     GradientRule rule;
     const ir::Node* call = nullptr;
+    Moment moment = 0;
   };
+  /// What has reached an edge, summed within each part that it comes from.
+  using Terms = std::map<ir::Part, Tensor>;
+  /// The edges of the forward results that a step can be reached from, sorted.
+  using Reach = std::vector<Edge>;
 
   void run(const Entry& entry);
-  void accumulate(Edge edge, Tensor gradient);
+  /// `ir::no_part` if no gradient has reached the entry.
+  ir::Part part_of(const Entry& entry);
 
   Edge edges_ = 0;
   const ir::Node* call_ = nullptr;
+  Moment moment_ = 0;
   Tensors lacking_rules_;
   std::vector<Entry> entries_;
-  /// By edge, during `backward`.
-  Tensors gradients_;
+
+  // During `backward`.
+  std::optional<Moment> replayed_;
+  /// By edge.
+  std::vector<Terms> terms_;
+  /// By part.
+  std::vector<Reach> reaches_;
+  std::map<Reach, ir::Part> parts_;
 };
 
 /// `Tensor::derive` for an op with several results, or whose gradients come from one backward op.

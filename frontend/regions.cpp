@@ -60,9 +60,23 @@ Tensors custom_gradients(const ir::Graph& backward, const Tensors& gradients, co
     arguments.push_back(emit("aten.clone.default", {gradient, Arg()},
                              {.dtype = gradient.dtype(), .sizes = type.sizes, .strides = type.strides}));
   }
-  for (const Arg& value : saved) arguments.push_back(value);
+  for (const Arg& value : saved) {
+    arguments.push_back(value.is_value() ? Arg(as_saved_at(*tracing().tape.replayed_moment(), Tensor::of(value)))
+                                         : value);
+  }
   const NoGrad no_grad;
   return tensors_in(interpret(backward, arguments, ir::Phase::backward));
+}
+
+/// A result's history is the function's alone: not what its forward graph recorded, nor that of a tensor that it views.
+void cut_history(Tensor result, bool is_in_new_memory) {
+  result->edge = no_edge;
+  const Tensor object = result->object;
+  if (!object->view) return;
+  const Tensor root = root_of(result);
+  object->read_only = root->read_only = "memory of which a custom function has returned a view";
+  object->view =
+      is_in_new_memory ? nullptr : std::make_unique<View>(View{.parent = root, .root = root, .seen = root->newest});
 }
 
 Tensors custom_function(const ir::Node& call, const ArgList& args, ir::Phase phase) {
@@ -78,12 +92,9 @@ Tensors custom_function(const ir::Node& call, const ArgList& args, ir::Phase pha
   const auto results_end = outputs.begin() + std::ssize(call.results);
   const Tensors results = tensors_in({outputs.begin(), results_end});
   for (const Tensor result : results) {
-    decline_if(!result || root_of(result)->id < first_new, "a result is no tensor, or shares memory with an input");
+    decline_if(!result || result->object->id < first_new, "a result is no tensor, or is an input");
     decline_if(std::ranges::count(results, result) > 1, "it returns a tensor twice");
-    // Its history is the function's, so it must not be taken again from the tensor that it views.
-    if (!result->object->view) continue;
-    result->object->read_only = root_of(result)->read_only = "memory of which a custom function has returned a view";
-    result->object->view.reset();
+    cut_history(result, root_of(result)->id >= first_new);
   }
   tracing().tape.enter(call);
   derive_all(results, tensors_in(operands),

@@ -18,7 +18,7 @@ class Describer {
     add_mutations();
     group_outputs();
     for (const Arg& output : outputs_) add_output(output);
-    for (const Tensor base : hidden_) add_result(base, base.requires_grad());
+    for (const Tensor base : hidden_) add_result(base, base);
     ir::Convention& convention = results_.convention;
     convention.hidden_bases = static_cast<std::int32_t>(hidden_.size());
     convention.needs_autograd = !convention.tangents.empty();
@@ -37,8 +37,12 @@ class Describer {
   std::int32_t position() const { return static_cast<std::int32_t>(results_.forward.size()); }
   bool is_input(Tensor object) const { return object->id < std::ssize(inputs_); }
 
-  void add_result(const Arg& result, bool has_tangent) {
-    if (has_tangent) results_.convention.tangents.push_back(position());
+  /// `differentiated` gets a tangent, unless it is None or needs no gradient.
+  void add_result(const Arg& result, Tensor differentiated) {
+    if (differentiated.requires_grad()) {
+      results_.convention.tangents.push_back(position());
+      results_.differentiated.push_back(differentiated);
+    }
     results_.forward.push_back(result);
   }
 
@@ -52,8 +56,9 @@ class Describer {
       const Tensor input = inputs_[i];
       const bool differentiable = input->newest->edge != input->edge;
       decline_if(differentiable && !input.requires_grad(), "a write gives a history to an input that has none");
-      results_.convention.mutations.push_back({input->id, differentiable, input->version_bumped});
-      add_result(input->newest, differentiable);
+      results_.convention.mutations.push_back(
+          {input->id, differentiable, std::ranges::any_of(input->writes, &Write::bumps_version)});
+      add_result(input->newest, differentiable ? input->newest : Tensor());
     }
   }
 
@@ -71,8 +76,9 @@ class Describer {
   void add_output(const Arg& arg) {
     const Tensor x = Tensor::of(arg);
     const ir::Output output = x ? describe_tensor(x) : ir::Output{};
-    const bool is_own = output.alias == ir::Alias::none;
-    add_result(is_own ? arg : Arg(), is_own && output.requires_grad);
+    const bool has_own_history =
+        output.alias != ir::Alias::is_input && output.alias != ir::Alias::is_output && !output.untracked;
+    add_result(output.alias == ir::Alias::none ? arg : Arg(), has_own_history ? x : Tensor());
     results_.convention.outputs.push_back(output);
   }
 
@@ -80,16 +86,15 @@ class Describer {
     const Tensor root = root_of(x);
     const bool requires_grad = x.requires_grad();
     if (is_input(root) && x->object == root) return {ir::Alias::is_input, root->id, requires_grad};
+    const auto index = static_cast<std::int32_t>(results_.convention.outputs.size());
+    if (const std::int32_t first = first_outputs_.try_emplace(x->id, index).first->second; first != index) {
+      return {ir::Alias::is_output, first, requires_grad};
+    }
     const bool untracked = requires_grad && tie_of(x) == Tie::untracked;
     const auto view_of = [&](ir::Alias alias, std::int32_t base) {
       return ir::Output{alias, base, requires_grad, x->object.type(), untracked};
     };
-    if (is_input(root)) {
-      // A layout does not say which of the repeated elements a view came from, and so where its gradient goes.
-      decline_if(requires_grad && std::ranges::count(root.type().strides, ir::Expr(0)) > 0,
-                 "an output is a view of an expanded input");
-      return view_of(ir::Alias::view_of_input, root->id);
-    }
+    if (is_input(root)) return view_of(ir::Alias::view_of_input, root->id);
     decline_if(tracing().nodes[root->producer].op == ir::constant_op, "an output is a constant");
     if (!requires_grad) return {};
     Group& group = groups_[root->id];
@@ -106,6 +111,8 @@ class Describer {
   /// By root.
   std::map<ir::ValueId, Group> groups_;
   Tensors hidden_;
+  /// By tensor, its first place among the outputs.
+  std::map<ir::ValueId, std::int32_t> first_outputs_;
   Results results_;
 };
 

@@ -10,6 +10,8 @@ struct Results {
   ir::Convention convention;
   /// In the order that the convention gives.
   ArgList forward;
+  /// For each tangent, the tensor whose gradient it is.
+  Tensors differentiated;
 };
 
 /// `inputs` are the trace's first values, and `outputs` what the function returns.

@@ -96,6 +96,15 @@ class Scalar : public Operand {
 using Edge = std::int32_t;
 inline constexpr Edge no_edge = -1;
 
+/// Counts the Dynamo-level calls.
+using Moment = std::int32_t;
+
+struct Write {
+  Moment moment = 0;
+  /// False if autograd cannot notice it, as through `.data`.
+  bool bumps_version = true;
+};
+
 /// How autograd ties a view to the tensor that it was taken from.
 enum class Tie {
   tracked,
@@ -126,13 +135,18 @@ struct Value {
   Edge edge = no_edge;
   /// The object whose contents this value is or was.
   Tensor object;
+  /// For the result of an op in place: the object that eager has it in.
+  Tensor written_to;
+  /// How many writes its memory had seen when it was new.
+  std::size_t earlier_writes = 0;
 
   // The rest is kept on objects only.
   Tensor newest;
   std::unique_ptr<View> view;
   /// The view that took this object's place when an op such as `unsqueeze_` changed its shape.
   Tensor successor;
-  bool version_bumped = false;
+  /// To the memory that it owns.
+  std::vector<Write> writes;
   /// Why the object must not be written to, or null.
   const char* read_only = nullptr;
 };

@@ -45,17 +45,17 @@ Tensors add_inputs(const ir::Graph& source, ir::Graph& joint) {
   return inputs;
 }
 
-void add_backward(const Tensors& inputs, const Results& results, ir::Graph& joint) {
+void add_backward(const Tensors& inputs, Results& results, ir::Graph& joint) {
   decline_if(!tracing().state.grad_enabled, "the graph turns gradients on for its outputs");
   for (Value& value : tracing().values) value.read_only = "a tensor of the forward pass";
-  Tensors outputs;
   Tensors tangents;
-  for (const std::int32_t position : results.convention.tangents) {
-    const Tensor output = outputs.emplace_back(Tensor::of(results.forward[position]));
+  for (const Tensor output : results.differentiated) {
     tangents.push_back(tracing().add_value(like(output, output.dtype(), suggested_format(output))));
     joint.inputs.push_back(tangents.back()->id);
   }
-  for (const Tensor gradient : tracing().tape.backward(outputs, tangents, inputs)) joint.outputs.push_back(gradient);
+  Tape::Gradients gradients = tracing().tape.backward(results.differentiated, tangents, inputs);
+  for (const Tensor gradient : gradients.values) joint.outputs.push_back(gradient);
+  results.convention.gradient_parts = std::move(gradients.parts);
 }
 
 ir::Program trace_or_throw(const ir::Program& program, const ir::CallState& state) {

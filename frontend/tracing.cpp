@@ -2,12 +2,21 @@
 
 #include <algorithm>
 
+#include "frontend/aliasing.hpp"
 #include "ir/ops.hpp"
 
 namespace fxfarm::frontend {
 namespace {
 
 thread_local Tracing* active = nullptr;
+
+void read_as_saved(Moment moment, ArgList& args) {
+  for (Arg& arg : args) {
+    ir::each_atom(arg, [&](Arg& atom) {
+      if (atom.is_value()) atom = as_saved_at(moment, Tensor::of(atom));
+    });
+  }
+}
 
 }  // namespace
 
@@ -33,6 +42,10 @@ Tensor Tracing::add_value(Type type) {
 Tensors emit_all(std::string_view op, ArgList args, std::vector<Type> types, ir::Effect effect) {
   Tracing& trace = tracing();
   ir::Node node{.op = std::string(op), .args = std::move(args), .effect = effect, .origin = trace.origin};
+  if (const std::optional<Moment> moment = trace.tape.replayed_moment();
+      moment && ir::kind_of(node) != ir::OpKind::fill) {
+    read_as_saved(*moment, node.args);
+  }
   Tensors results;
   for (Type& type : types) {
     const Tensor result = trace.add_value(std::move(type));

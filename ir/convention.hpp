@@ -29,12 +29,19 @@ struct Overlap {
   FXFARM_FIELDS(Overlap, input, first, byte_distance);
 };
 
-/// An output that autograd must see as a view is rebuilt from its base.
-FXFARM_ENUM(Alias, none, is_input, view_of_input, view_of_result);
+/// An input whose place in its storage the graph counts on. Dynamo does not guard on that, so the runtime does.
+struct StorageOffset {
+  std::int32_t input = 0;
+  std::int64_t elements = 0;
+  FXFARM_FIELDS(StorageOffset, input, elements);
+};
+
+/// An output that autograd must see as a view is rebuilt from its base. `is_output` repeats an earlier output.
+FXFARM_ENUM(Alias, none, is_input, view_of_input, view_of_result, is_output);
 
 struct Output {
   Alias alias = Alias::none;
-  /// The index of an input, or of a forward result.
+  /// The index of an input, of a forward result, or of an output.
   std::int32_t base = 0;
   bool requires_grad = false;
   /// A view's layout, with its offset from the first element of its base. With it the graph may give None for the
@@ -63,14 +70,24 @@ struct Convention {
   std::vector<Output> outputs;
   std::int32_t hidden_bases = 0;
   /// For each tangent, the index of the forward result that it belongs to. Its input type gives its layout.
+  /// A view that is rebuilt from its base may have one too. Without one, its gradient goes to that of the base.
   std::vector<std::int32_t> tangents;
   /// The grad mode that the function leaves behind, if it changes it.
   std::optional<bool> grad_mode_after;
   std::vector<Overlap> overlaps;
-  FXFARM_FIELDS(Convention, needs_autograd, mutations, outputs, hidden_bases, tangents, grad_mode_after, overlaps);
+  std::vector<StorageOffset> storage_offsets;
+  /// For each argument, the part of the backward pass that gives its gradient (see ir/parts.hpp). Empty without parts.
+  std::vector<std::int32_t> gradient_parts;
+  FXFARM_FIELDS(Convention, needs_autograd, mutations, outputs, hidden_bases, tangents, grad_mode_after, overlaps,
+                storage_offsets, gradient_parts);
 
   std::size_t forward_results() const {
     return mutations.size() + outputs.size() + static_cast<std::size_t>(hidden_bases);
+  }
+  /// Whether a forward result is an output that the runtime takes from its base.
+  bool is_rebuilt(std::size_t result) const {
+    const std::size_t output = result - mutations.size();
+    return result >= mutations.size() && output < outputs.size() && outputs[output].alias != Alias::none;
   }
 };
 

@@ -79,13 +79,35 @@ struct KernelEntry {
   FXFARM_FIELDS(KernelEntry, name, symbol, buffers, scalars);
 };
 
+/// Where a gradient goes: to a slot of a later part, or without `part` to an argument.
+struct GradientTarget {
+  std::optional<std::int32_t> part;
+  std::int32_t index = 0;
+  FXFARM_FIELDS(GradientTarget, part, index);
+};
+
+/// One node in autograd's graph (see ir/parts.hpp).
+struct BackwardPart {
+  /// It takes `saved` and then `slots`, and gives a gradient for each target.
+  Plan plan;
+  /// Indices among the saved values of the forward plan.
+  std::vector<std::int32_t> saved;
+  /// The gradients that arrive. For each, the forward result whose gradient it is, or `inner`.
+  std::vector<std::int32_t> slots;
+  std::vector<GradientTarget> targets;
+  FXFARM_FIELDS(BackwardPart, plan, saved, slots, targets);
+
+  static constexpr std::int32_t inner = -1;
+};
+
 struct Artifact {
   Target target = Target::x86_64_v3;
   std::vector<Symbol> symbols;
   std::vector<Expr> guards;
   Convention convention;
   Plan forward;
-  std::optional<Plan> backward;
+  /// In the order in which gradients flow. Empty without autograd.
+  std::vector<BackwardPart> backward;
   std::vector<KernelEntry> kernels;
   /// An ELF shared object that imports nothing. Empty if there are no kernels.
   Bytes library;

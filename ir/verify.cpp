@@ -106,6 +106,10 @@ void check_convention(const Program& program) {
   };
   for (const Mutation& mutation : convention.mutations) check_index(mutation.input, arguments, "input");
   for (const std::int32_t result : convention.tangents) check_index(result, results, "result");
+  for (const StorageOffset& offset : convention.storage_offsets) check_index(offset.input, arguments, "input");
+  if (!convention.gradient_parts.empty() && std::ssize(convention.gradient_parts) != arguments) {
+    fail("the convention must name the part of each argument's gradient, or of none");
+  }
   if (program.backward.has_value() != (!joint && convention.needs_autograd)) {
     fail("a program has a backward graph exactly if it is partitioned and needs autograd");
   }

@@ -6,6 +6,7 @@
 
 #include "ir/error.hpp"
 #include "ir/ops.hpp"
+#include "ir/parts.hpp"
 
 namespace fxfarm::ir {
 namespace {
@@ -145,10 +146,27 @@ void check_regions(const Node& node, std::size_t count, std::size_t inputs) {
   }
 }
 
+void check_junction(const Graph& graph, const Node& node) {
+  check_signature(graph, node, "LIi");
+  const Type& total = only_result(graph, node);
+  const Junction junction(node);
+  if (junction.terms.empty() || junction.terms.size() != junction.sources.size()) {
+    fail("it needs a term, and a source for each");
+  }
+  if (junction.part < 0 || std::ranges::min(junction.sources) < Junction::caller) fail("a part's number is negative");
+  for (const ValueId term : junction.terms) {
+    if (graph.type(term).dtype != total.dtype || graph.type(term).rank() != total.rank()) {
+      fail("a term has another dtype or rank than the sum");
+    }
+  }
+}
+
 void check_own_op(const Graph& graph, const Node& node) {
   if (node.op == constant_op) {
     check_constant(graph, node);
-  } else if (node.op == fused_op) {
+  } else if (node.op == junction_op) {
+    check_junction(graph, node);
+  } else if (node.op == fused_op || node.op == part_op) {
     check_regions(node, 1, node.args.size());
   } else if (node.op == cond_op) {
     if (node.args.empty()) fail("it needs a predicate");

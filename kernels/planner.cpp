@@ -1,6 +1,8 @@
 #include "kernels/planner.hpp"
 
 #include "ir/ops.hpp"
+#include "kernels/backward/parts.hpp"
+#include "kernels/backward/wiring.hpp"
 #include "kernels/frozen/constants.hpp"
 #include "kernels/frozen/fold.hpp"
 #include "kernels/frozen/winograd.hpp"
@@ -80,7 +82,9 @@ void fuse(ir::Program& program, ir::Target target, const ir::Options& options, c
   frozen::fold_into_convolutions(program.graph, sizes, constants());
   choose_layouts(program, sizes);
   fuse_graph(program.graph, sizes, target, constants);
-  if (program.backward) fuse_graph(*program.backward, sizes, target);
+  if (!program.backward) return;
+  separate_parts(*program.backward, program.convention);
+  for (ir::Graph* part : graphs_of_parts(*program.backward)) fuse_graph(*part, sizes, target);
 }
 
 Planned plan(const ir::Program& program, ir::Target target) {
@@ -97,7 +101,8 @@ Planned plan(const ir::Program& program, ir::Target target) {
   frozen::split_off_constants(artifact);
   count_honoured_hints(program.graph, {.partitioned = program.backward.has_value()}, artifact.honoured_hints);
   if (program.backward) {
-    artifact.backward = plan_graph(*program.backward, sizes, catalogue);
+    artifact.backward = plan_backward(*program.backward, convention,
+                                      [&](const ir::Graph& part) { return plan_graph(part, sizes, catalogue); });
     count_honoured_hints(*program.backward, {}, artifact.honoured_hints);
   }
   return planned;

@@ -239,6 +239,7 @@ class ConventionChecker {
       require_tensor_argument(overlap.input);
       require_tensor_argument(overlap.first);
     }
+    for (const ir::StorageOffset& offset : convention_.storage_offsets) require_tensor_argument(offset.input);
     for (const std::int32_t input : artifact_.prepare_inputs) require_tensor_argument(input);
     require(!artifact_.prepare || artifact_.prepare->inputs.size() == artifact_.prepare_inputs.size(),
             "the prepare plan takes other inputs than it is given");
@@ -252,23 +253,47 @@ class ConventionChecker {
     for (std::size_t i = 0; i < convention_.mutations.size(); ++i) require_tensor_result(i);
     for (std::size_t i = 0; i < convention_.outputs.size(); ++i) {
       const ir::Output& output = convention_.outputs[i];
-      if (output.alias == ir::Alias::none) continue;
+      if (output.alias == ir::Alias::is_output) {
+        require(output.base >= 0 && std::cmp_less(output.base, i), "output {} repeats no earlier one", i);
+      }
+      if (output.alias == ir::Alias::none || output.alias == ir::Alias::is_output) continue;
       output.alias == ir::Alias::view_of_result ? require_tensor_result(output.base)
                                                 : require_tensor_argument(output.base);
       if (output.layout) symbols.check(*output.layout);
       if (!output.layout && output.alias != ir::Alias::is_input)
         require_tensor_result(convention_.mutations.size() + i);
     }
-    require(convention_.needs_autograd == artifact_.backward.has_value(), "it disagrees about the backward plan");
-    if (!artifact_.backward) return;
-    for (const std::int32_t result : convention_.tangents) require_tensor_result(result);
-    const std::size_t inputs = outputs - convention_.forward_results() + convention_.tangents.size();
-    require(
-        artifact_.backward->inputs.size() == inputs && artifact_.backward->outputs.size() == argument_count(artifact_),
-        "the backward plan must have {} inputs and {} outputs", inputs, argument_count(artifact_));
+    require(convention_.needs_autograd != artifact_.backward.empty(), "it disagrees about the backward plan");
+    std::vector<int> slots(convention_.forward_results());
+    for (std::size_t part = 0; part < artifact_.backward.size(); ++part) check_part(part, slots);
+    for (std::size_t i = 0; i < convention_.mutations.size() && convention_.needs_autograd; ++i) {
+      require(!convention_.mutations[i].differentiable || slots[i] > 0, "result {} has no gradient", i);
+    }
   }
 
  private:
+  /// `slots` counts those of each forward result.
+  void check_part(std::size_t index, std::vector<int>& slots) const {
+    const std::vector<ir::BackwardPart>& parts = artifact_.backward;
+    const ir::BackwardPart& part = parts[index];
+    const std::size_t inputs = part.saved.size() + part.slots.size();
+    require(part.plan.inputs.size() == inputs && part.plan.outputs.size() == part.targets.size(),
+            "the backward plan must have {} inputs and {} outputs", inputs, part.targets.size());
+    const auto saved_values = std::span(artifact_.forward.outputs).subspan(convention_.forward_results());
+    for (const std::int32_t saved : part.saved) require(is_index(saved, saved_values), "no value {} is saved", saved);
+    for (const std::int32_t result : part.slots) {
+      if (result == ir::BackwardPart::inner) continue;
+      require(is_index(result, slots) && slots[result]++ == 0, "result {} cannot take this gradient", result);
+      if (!convention_.is_rebuilt(result)) require_tensor_result(result);
+    }
+    for (const auto& [later, slot] : part.targets) {
+      if (!later) require_tensor_argument(slot);
+      require(
+          !later || (is_index(*later, parts) && std::cmp_greater(*later, index) && is_index(slot, parts[*later].slots)),
+          "a gradient goes to no slot of a later part");
+    }
+  }
+
   void require_tensor_argument(std::int64_t index) const {
     const ir::Plan& plan = artifact_.forward;
     require(index >= 0 && std::cmp_less(index, argument_count(artifact_)) && is_index(plan.inputs[index], plan.types) &&
@@ -301,8 +326,10 @@ void validate(const ir::Artifact& artifact) {
   within(in("forward plan"),
          [&] { PlanChecker(artifact, artifact.forward, symbols).check(artifact.convention.mutations); });
   within(in("convention"), [&] { convention.check_results(symbols); });
-  if (artifact.backward)
-    within(in("backward plan"), [&] { PlanChecker(artifact, *artifact.backward, symbols).check(); });
+  for (const ir::BackwardPart& part : artifact.backward) {
+    KnownSymbols local = symbols;
+    within(in("backward plan"), [&] { PlanChecker(artifact, part.plan, local).check(); });
+  }
 }
 
 std::size_t argument_count(const ir::Artifact& artifact) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ir/ops.hpp"
+#include "ir/parts.hpp"
 #include "passes/liveness.hpp"
 #include "passes/partition/min_cut.hpp"
 
@@ -48,6 +49,7 @@ class Chooser {
     }
     note_boundary();
     for (std::size_t n = 0; n < graph_.nodes.size(); ++n) note_uses(n);
+    if (!joint.convention.gradient_parts.empty()) note_reading_parts();
   }
 
   std::vector<SavedValue> choose() const {
@@ -100,6 +102,8 @@ class Chooser {
     bool stored_forward = false;
     bool stored_backward = false;
     bool must_save = false;
+    /// The part of the backward pass that may need it.
+    ir::Part reader = ir::no_part;
   };
 
   static int made(ValueId value) { return 2 * value; }
@@ -142,6 +146,22 @@ class Chooser {
     }
   }
 
+  void note_reading_parts() {
+    const std::vector<ir::Part> parts = ir::parts_of_values(graph_);
+    for (std::size_t n = graph_.nodes.size(); n-- > 0;) {
+      const ir::Node& node = graph_.nodes[n];
+      if (ir::is_view(node) && directions_.forward[n]) continue;
+      if (!directions_.backward[n] && !(directions_.forward[n] && may_recompute(n))) continue;
+      ir::Part reader = ir::no_part;
+      for (const ValueId result : node.results) {
+        reader = ir::join(reader, parts[result] == ir::no_part ? facts_of(result).reader : parts[result]);
+      }
+      for (const ValueId operand : ir::operands_of(node)) {
+        facts_of(operand).reader = ir::join(facts_of(operand).reader, reader);
+      }
+    }
+  }
+
   bool may_recompute(std::size_t n) const {
     const ir::Node& node = graph_.nodes[n];
     const auto any_result = [&](bool Facts::* fact) {
@@ -153,6 +173,8 @@ class Chooser {
     if (!is_fusible(node) || node.results.size() != 1 || any_result(&Facts::stored_backward)) return false;
     const OpKind kind = ir::kind_of(node);
     if (kind == OpKind::fill) return true;
+    // Each part would do the work again, which for a recurrence grows with the square of its length.
+    if (facts_[node.results[0]].reader == ir::several_parts) return false;
     // A softmax takes sweeps of its own, so reading it is cheaper if it is written anyway.
     if (node.op.ends_with("softmax.default") && is_written_anyway(node.results[0])) return false;
     const double size = elements(node.results[0]);

@@ -1,9 +1,9 @@
-"""Dynamo does not guard on how inputs overlap. The runtime does, and hands a call that it cannot take to this."""
+"""Dynamo does not guard on where inputs lie in memory. The runtime does, and hands a call that it cannot take to this."""
 
 import threading
 import types
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -42,10 +42,11 @@ class Recompiler:
         self._uncompiled = uncompiled
         self._variants: dict[Hashable, Any] = {}
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, placed: Sequence[int]) -> Any:
+        """`placed` are the positions of the inputs whose storage offsets the graph counts on."""
         if getattr(_state, "recompiling", False):
             return self._run_eagerly(args, "the tensors have separate storages over the same memory")
-        key = _placement(args)
+        key = (_placement(args), *(args[index].storage_offset() for index in placed))
         if key not in self._variants:
             if len(self._variants) >= self.LIMIT:
                 if not self._uncompiled.needs_trace:
@@ -69,6 +70,6 @@ class Recompiler:
         return types.FunctionType(run.__code__.replace(), run.__globals__, closure=run.__closure__)
 
     def _run_eagerly(self, args: tuple[Any, ...], cause: str) -> Any:
-        message = f"fxfarm runs a graph eagerly, since it writes to inputs that overlap and {cause}"
+        message = f"fxfarm runs a graph eagerly, since it depends on where its inputs lie in memory, and {cause}"
         warnings.warn(message, FxfarmWarning, stacklevel=2)
         return self._uncompiled(*args)

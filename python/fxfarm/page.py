@@ -21,7 +21,6 @@ from fxfarm.job import Job
 from fxfarm.reporting import PassRun, Report
 
 _TEMPLATE = Path(__file__).with_name("page.html")
-_PLANS = ("prepare", "forward", "backward")
 
 
 class Markup(str):
@@ -135,9 +134,10 @@ def _kernels(artifact: Struct, answer: Struct) -> Markup:
         return _table((), ())
     listings = _assembly(answer["artifact"])
     calls = collections.defaultdict(list)
-    for plan in _PLANS:
-        for step in _kernel_steps(artifact.get(plan, {})):
-            calls[step.get("kernel", 0)].append((plan, step.get("op")))
+    plans = [(name, artifact.get(name, {})) for name in ("prepare", "forward")]
+    for name, plan in plans + [("backward", part["plan"]) for part in artifact.get("backward", ())]:
+        for step in _kernel_steps(plan):
+            calls[step.get("kernel", 0)].append((name, step.get("op")))
     parts = [] if sources else [_tag("p", "Source lines are known only to the compile that missed.", class_="quiet")]
     for index, kernel in enumerate(kernels):
         lines = "\n".join(map(_source_line, sources[index] if sources else ()))

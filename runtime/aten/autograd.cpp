@@ -48,17 +48,38 @@ void separate_overlapping(ag::variable_list& gradients) {
   }
 }
 
+void forbid_double_backward(ag::variable_list& gradients, ag::edge_list sources) {
+  const auto node = c10::make_intrusive<DoubleBackward>(std::move(sources));
+  for (at::Tensor& gradient : gradients) {
+    if (!gradient.defined()) continue;
+    gradient = bare_alias(gradient);
+    set_history(gradient, node);
+  }
+}
+
 class Backward final : public ag::Node {
  public:
-  Backward(std::shared_ptr<const Executable> executable, ag::edge_list edges, Symbols symbols)
-      : Node(std::move(edges)), executable_(std::move(executable)), symbols_(std::move(symbols)) {}
+  Backward(std::shared_ptr<const Executable> executable, std::size_t index, ag::edge_list edges, Symbols symbols)
+      : Node(std::move(edges)),
+        executable_(std::move(executable)),
+        part_(executable_->artifact().backward[index]),
+        executor_(executable_->backward(index)),
+        symbols_(std::move(symbols)) {}
 
   std::string name() const override { return "FxfarmBackward"; }
 
+  /// Declares the next slot, for the gradient of a tensor that is not at hand.
+  void add_slot() {
+    const Layout layout = slot_layout(num_inputs());
+    const at::ScalarType dtype = scalar_type(layout.dtype);
+    add_input_metadata(at::TensorOptions(dtype), c10::fromIntArrayRefSlow(layout.sizes), /*is_tensor_subclass=*/false,
+                       /*is_nested=*/false, dtype);
+  }
+
   void save(std::span<const c10::IValue> values) {
-    saved_.reserve(values.size());
-    for (const c10::IValue& value : values) {
-      saved_.emplace_back(value.isTensor() ? value.toTensor() : at::Tensor(), /*is_output=*/false);
+    saved_.reserve(part_.saved.size());
+    for (const std::int32_t index : part_.saved) {
+      saved_.emplace_back(values[index].isTensor() ? values[index].toTensor() : at::Tensor(), /*is_output=*/false);
     }
   }
 
@@ -76,27 +97,38 @@ class Backward final : public ag::Node {
 
  private:
   ag::variable_list apply(ag::variable_list&& tangents) override {
+    ag::variable_list gradients(part_.targets.size());
+    if (std::ranges::none_of(tangents, &at::Tensor::defined)) return gradients;
     ag::edge_list sources;
     if (c10::GradMode::is_enabled()) {
       sources = next_edges();
       std::ranges::transform(tangents, std::back_inserter(sources), edge_of);
     }
     Symbols symbols = symbols_;
-    const Executor& backward = executable_->backward();
-    Values outputs = backward.run(gather(std::move(tangents)), symbols, Misfit::quarantine);
+    Values outputs = executor_.run(gather(std::move(tangents)), symbols, Misfit::quarantine);
 
-    ag::variable_list gradients(outputs.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].isTensor() && should_compute_output(i)) gradients[i] = std::move(outputs[i]).toTensor();
-      // A view of a saved tensor or a constant must not become someone's `.grad`.
-      if (gradients[i].defined() && backward.borrows_output(i, saved_.size())) gradients[i] = own_copy(gradients[i]);
+      if (gradients[i].defined() && is_borrowed(i, gradients[i])) gradients[i] = own_copy(gradients[i]);
     }
     separate_overlapping(gradients);
     if (!sources.empty()) forbid_double_backward(gradients, std::move(sources));
     return gradients;
   }
 
-  /// The backward plan's inputs. On the last use they are the only references left, so the plan frees each early.
+  /// Whether it views a saved tensor, a constant or a gradient that another part has too. Such memory must not become
+  /// someone's `.grad`.
+  bool is_borrowed(std::size_t output, const at::Tensor& gradient) const {
+    if (executor_.borrows_output(output, saved_.size())) return true;
+    const bool has_company = executable_->artifact().backward.size() > 1 && !part_.targets[output].part;
+    return has_company && executor_.borrows_output(output) && gradient.has_storage() && !gradient.storage().unique();
+  }
+
+  Layout slot_layout(std::size_t slot) const {
+    return resolve(part_.plan.types[part_.plan.inputs[part_.saved.size() + slot]], symbols_.values());
+  }
+
+  /// The plan's inputs. On the last use they are the only references left, so the plan frees each early.
   Values gather(ag::variable_list tangents) {
     const std::scoped_lock lock(mutex_);
     Values inputs;
@@ -105,11 +137,9 @@ class Backward final : public ag::Node {
     if (last_use_) {
       for (ag::SavedVariable& saved : saved_) saved.reset_data();
     }
-    const ir::Plan& plan = *executable_->artifact().backward;
     for (at::Tensor& tangent : tangents) {
-      if (!tangent.defined()) {
-        tangent = new_tensor(resolve(plan.types[plan.inputs[inputs.size()]], symbols_.values())).zero_();
-      }
+      // Every step of the part has a gradient from another slot, so this is only a missing term of a sum.
+      if (!tangent.defined()) tangent = new_tensor(slot_layout(inputs.size() - saved_.size())).zero_();
       TORCH_CHECK(is_ordinary(tangent), "fxfarm cannot run a compiled backward graph on a gradient that is a tensor ",
                   "subclass or batched by vmap");
       inputs.emplace_back(std::move(tangent));
@@ -117,16 +147,9 @@ class Backward final : public ag::Node {
     return inputs;
   }
 
-  static void forbid_double_backward(ag::variable_list& gradients, ag::edge_list sources) {
-    const auto node = c10::make_intrusive<DoubleBackward>(std::move(sources));
-    for (at::Tensor& gradient : gradients) {
-      if (!gradient.defined()) continue;
-      gradient = bare_alias(gradient);
-      set_history(gradient, node);
-    }
-  }
-
   std::shared_ptr<const Executable> executable_;
+  const ir::BackwardPart& part_;
+  const Executor& executor_;
   Symbols symbols_;
   std::vector<ag::SavedVariable> saved_;
   std::atomic<bool> last_use_ = false;
@@ -134,19 +157,59 @@ class Backward final : public ag::Node {
 
 }  // namespace
 
-void record_history(std::shared_ptr<const Executable> executable, std::span<const c10::IValue> arguments,
-                    Values& results, const Symbols& symbols) {
-  const ir::Artifact& artifact = executable->artifact();
-  ag::edge_list edges(arguments.size());
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    if (arguments[i].isTensor() && artifact.backward->outputs[i].is_value())
-      edges[i] = edge_of(arguments[i].toTensor());
+struct History::Node {
+  c10::intrusive_ptr<Backward> backward;
+};
+
+History::History(const std::shared_ptr<const Executable>& executable, std::span<const c10::IValue> arguments,
+                 std::span<const c10::IValue> results, const Symbols& symbols) {
+  const std::vector<ir::BackwardPart>& parts = executable->artifact().backward;
+  const ir::Convention& convention = executable->artifact().convention;
+  // For each part its edges. Those to arguments are taken before a write changes them.
+  c10::SmallVector<ag::edge_list, 1> edges;
+  for (const ir::BackwardPart& part : parts) {
+    edges.emplace_back().reserve(part.targets.size());
+    for (const auto& [later, index] : part.targets) {
+      edges.back().push_back(later ? ag::Edge() : edge_of(arguments[index].toTensor()));
+    }
   }
-  const auto node = c10::make_intrusive<Backward>(std::move(executable), std::move(edges), symbols);
-  const std::size_t forward_results = artifact.convention.forward_results();
-  node->save(std::span(results).subspan(forward_results));
-  results.resize(forward_results);
-  for (const std::int32_t index : artifact.convention.tangents) set_history(results[index].toTensor(), node);
+
+  // A node must have its edges before another points to it.
+  c10::SmallVector<ag::edge_list, 1> slots(parts.size());
+  for (std::size_t p = parts.size(); p-- > 0;) {
+    for (std::size_t i = 0; const auto& [later, index] : parts[p].targets) {
+      if (later) edges[p][i] = slots[*later][index];
+      ++i;
+    }
+    const auto node = c10::make_intrusive<Backward>(executable, p, std::move(edges[p]), symbols);
+    nodes_.push_back({node});
+    for (const std::int32_t result : parts[p].slots) {
+      ag::Edge& slot = slots[p].emplace_back(node, node->num_inputs());
+      if (result == ir::BackwardPart::inner || convention.is_rebuilt(result)) {
+        node->add_slot();
+        if (result != ir::BackwardPart::inner) views_[result] = {nodes_.size() - 1, slot.input_nr};
+        continue;
+      }
+      set_history(results[result].toTensor(), node);
+      if (result >= std::ssize(convention.mutations) || !convention.mutations[result].differentiable) continue;
+      // What the graph computes from the new value must pass the hooks of the input.
+      const c10::AutoGradMode grad_mode(true);
+      slot = edge_of(arguments[convention.mutations[result].input].toTensor().copy_(results[result].toTensor()));
+    }
+  }
+}
+
+History::~History() = default;
+
+void History::save(std::span<const c10::IValue> saved_values) const {
+  for (const Node& node : nodes_) node.backward->save(saved_values);
+}
+
+void History::attach(std::int32_t result, const at::Tensor& view) const {
+  const auto found = views_.find(result);
+  if (found == views_.end()) return;
+  const auto [node, slot] = found->second;
+  ag::impl::set_gradient_edge(view, {nodes_[node].backward, slot});
 }
 
 void check_arguments(std::span<const c10::IValue> arguments) {

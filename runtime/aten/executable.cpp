@@ -81,7 +81,7 @@ std::shared_ptr<Executable> Executable::load(ir::Artifact artifact) {
 Executable::Executable(ir::Artifact artifact)
     : artifact_(std::move(artifact)), library_(artifact_), forward_(artifact_.forward, artifact_, library_) {
   artifact_.library = {};
-  if (artifact_.backward) backward_.emplace(*artifact_.backward, artifact_, library_);
+  for (const ir::BackwardPart& part : artifact_.backward) backward_.emplace_back(part.plan, artifact_, library_);
   if (artifact_.prepare) preparations_ = std::make_unique<Preparations>(artifact_, library_);
   ++live_executables;
 }
@@ -90,9 +90,18 @@ Executable::~Executable() {
   if (--live_executables == 0) release_idle_memory();
 }
 
-bool Executable::overlaps_as_traced(std::span<const IValue> arguments) const {
+bool Executable::lie_as_traced(std::span<const IValue> arguments) const {
+  if (arguments.size() != argument_count(artifact_)) return true;  // `call` refuses them.
+  const auto starts_as_traced = [&](const ir::StorageOffset& offset) {
+    return !arguments[offset.input].isTensor() ||
+           arguments[offset.input].toTensor().storage_offset() == offset.elements;
+  };
+  return std::ranges::all_of(artifact_.convention.storage_offsets, starts_as_traced) && overlap_as_traced(arguments);
+}
+
+bool Executable::overlap_as_traced(std::span<const IValue> arguments) const {
   const ir::Convention& convention = artifact_.convention;
-  if (convention.mutations.empty() || arguments.size() != argument_count(artifact_)) return true;
+  if (convention.mutations.empty()) return true;
   struct Extent {
     const char* first = nullptr;
     const char* last = nullptr;
@@ -150,34 +159,44 @@ Values Executable::call(std::span<const IValue> arguments) const {
   for (IValue& result : std::span(results).first(convention.forward_results()).subspan(without_history)) {
     if (result.isTensor() && result.toTensor().use_count() > 1) result = bare_alias(result.toTensor());
   }
-  if (convention.needs_autograd) record_history(shared_from_this(), arguments, results, symbols);
-  write_back(arguments, results);
+  copy_borrowed_mutations(arguments, results);
+  std::optional<History> history;
+  if (convention.needs_autograd) history.emplace(shared_from_this(), arguments, results, symbols);
+  write_back_unseen(arguments, results);
+  if (history) history->save(std::span(results).subspan(convention.forward_results()));
 
   Values outputs;
   outputs.reserve(convention.outputs.size());
-  for (std::size_t i = 0; i < convention.outputs.size(); ++i) outputs.push_back(output(i, arguments, results, symbols));
+  for (std::size_t i = 0; i < convention.outputs.size(); ++i) {
+    const ir::Output& described = convention.outputs[i];
+    const c10::IValue& value = outputs.emplace_back(
+        described.alias == ir::Alias::is_output ? outputs[described.base] : output(i, arguments, results, symbols));
+    const auto result = static_cast<std::int32_t>(convention.mutations.size() + i);
+    if (history && convention.is_rebuilt(result)) history->attach(result, value.toTensor());
+  }
   if (convention.grad_mode_after) c10::GradMode::set_enabled(*convention.grad_mode_after);
   return outputs;
 }
 
-void Executable::write_back(std::span<const IValue> arguments, std::span<IValue> results) const {
+/// After `a.copy_(b); b.add_(1)` the new value of a may be b itself, which is about to change.
+void Executable::copy_borrowed_mutations(std::span<const IValue> arguments, std::span<IValue> results) const {
   const std::vector<ir::Mutation>& mutations = artifact_.convention.mutations;
-  // After `a.copy_(b); b.add_(1)` the new value of a may be b itself, which is about to change.
   for (std::size_t i = 0; i < mutations.size(); ++i) {
     const at::Tensor& value = results[i].toTensor();
     if (!forward_.borrows_output(i) || same_elements(value, arguments[mutations[i].input].toTensor())) continue;
-    const c10::AutoGradMode grad_mode(mutations[i].differentiable);
+    const c10::NoGradGuard no_grad;
     results[i] = value.clone();
   }
-  for (std::size_t i = 0; i < mutations.size(); ++i) {
-    const at::Tensor& target = arguments[mutations[i].input].toTensor();
-    if (mutations[i].differentiable) {
-      const c10::AutoGradMode grad_mode(true);
-      target.copy_(results[i].toTensor());
-      continue;
-    }
-    write_unseen(target, results[i].toTensor());
-    if (mutations[i].bumps_version) target.unsafeGetTensorImpl()->bump_version();
+}
+
+void Executable::write_back_unseen(std::span<const IValue> arguments, std::span<const IValue> results) const {
+  const ir::Convention& convention = artifact_.convention;
+  for (std::size_t i = 0; const ir::Mutation& mutation : convention.mutations) {
+    const at::Tensor& value = results[i++].toTensor();
+    if (mutation.differentiable && convention.needs_autograd) continue;
+    const at::Tensor& target = arguments[mutation.input].toTensor();
+    write_unseen(target, value);
+    if (mutation.bumps_version) target.unsafeGetTensorImpl()->bump_version();
   }
 }
 

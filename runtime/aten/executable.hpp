@@ -18,23 +18,25 @@ class Executable : public std::enable_shared_from_this<Executable> {
   ~Executable();
 
   const ir::Artifact& artifact() const { return artifact_; }
-  const Executor& backward() const { return *backward_; }
+  const Executor& backward(std::size_t part) const { return backward_[part]; }
 
-  /// Whether the arguments that are written to overlap others just as they did when the graph was traced.
-  /// If not, `call` would give wrong results.
-  bool overlaps_as_traced(std::span<const c10::IValue> arguments) const;
+  /// Whether the arguments lie in memory as they did when the graph was traced, as far as it can tell: how those that
+  /// it writes to overlap others, and where those that it addresses by offset start. If not, `call` would be wrong.
+  bool lie_as_traced(std::span<const c10::IValue> arguments) const;
   Values call(std::span<const c10::IValue> arguments) const;
 
  private:
   explicit Executable(ir::Artifact artifact);
-  void write_back(std::span<const c10::IValue> arguments, std::span<c10::IValue> results) const;
+  bool overlap_as_traced(std::span<const c10::IValue> arguments) const;
+  void copy_borrowed_mutations(std::span<const c10::IValue> arguments, std::span<c10::IValue> results) const;
+  void write_back_unseen(std::span<const c10::IValue> arguments, std::span<const c10::IValue> results) const;
   c10::IValue output(std::size_t index, std::span<const c10::IValue> arguments, const Values& results,
                      const Symbols& symbols) const;
 
   ir::Artifact artifact_;
   Library library_;
   Executor forward_;
-  std::optional<Executor> backward_;
+  std::vector<Executor> backward_;
   std::unique_ptr<Preparations> preparations_;
 };
 

@@ -51,10 +51,10 @@ class CompiledGraph {
     // Taking or dropping a tensor's second reference needs the GIL, so these are held from before it is released.
     c10::SmallVector<c10::IValue, 16> arguments;
     for (const py::handle object : objects) arguments.push_back(from_python(object));
-    if (!executable_->overlaps_as_traced(arguments)) {
-      if (!on_overlap_.is_none()) return on_overlap_(*objects);
+    if (!executable_->lie_as_traced(arguments)) {
+      if (!on_overlap_.is_none()) return on_overlap_(*objects, py::arg("placed") = placed_inputs());
       throw ir::Error(ir::ErrorKind::unsupported,
-                      "an input that the graph writes to overlaps other inputs differently than when it was compiled");
+                      "an input overlaps others or starts in its storage differently than when the graph was compiled");
     }
     Values outputs = run(arguments);
     py::tuple results(outputs.size());
@@ -66,13 +66,20 @@ class CompiledGraph {
   std::map<std::string, int> aten_calls() const {
     std::map<std::string, int> counts;
     count_calls(artifact().forward, counts);
-    if (artifact().backward) count_calls(*artifact().backward, counts);
+    for (const ir::BackwardPart& part : artifact().backward) count_calls(part.plan, counts);
     return counts;
   }
 
   const ir::Artifact& artifact() const { return executable_->artifact(); }
 
  private:
+  /// The positions of those whose storage offset matters.
+  std::vector<std::int32_t> placed_inputs() const {
+    std::vector<std::int32_t> inputs;
+    for (const ir::StorageOffset& offset : artifact().convention.storage_offsets) inputs.push_back(offset.input);
+    return inputs;
+  }
+
   Values run(std::span<const c10::IValue> arguments) const {
     try {
       torch::PyWarningHandler warnings;
@@ -134,8 +141,9 @@ void bind_executable(py::module_& module) {
       "load",
       [](std::string_view artifact, py::object on_overlap) { return CompiledGraph(artifact, std::move(on_overlap)); },
       py::arg("artifact"), py::arg("on_overlap") = py::none(),
-      "Checks and loads an encoded `Artifact`. A call whose mutated inputs overlap in another way than those that were "
-      "traced is handed to `on_overlap`.");
+      "Checks and loads an encoded `Artifact`. A call whose inputs lie in memory in a way that the graph was not "
+      "traced "
+      "for is handed to `on_overlap`.");
   module.def("release_idle_memory", release_idle_memory, "Gives the pages that are kept between calls back.");
 }
 

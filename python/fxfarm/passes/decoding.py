@@ -15,6 +15,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from fxfarm.capture.subject import Subject
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Expr, Struct
+from fxfarm.ir.junctions import JUNCTION
 from fxfarm.ir.origins import BACKWARD_KEY, decode_hints
 from fxfarm.ir.symbols import fold
 from fxfarm.passes.values import FakeRunner, fake_mode_of, faking, restoring_modes
@@ -53,6 +54,8 @@ def decode_dynamo_graph(program: Struct, subject: Subject) -> GraphModule:
 
 
 def _find_op(name: str) -> Any:
+    if name == str(JUNCTION):
+        return JUNCTION
     try:
         return operator.attrgetter(name)(torch.ops)
     except AttributeError:

@@ -1,7 +1,6 @@
 """From AOTAutograd's metadata to the `Convention` of ir/convention.hpp."""
 
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,9 +10,8 @@ from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Struct
 from fxfarm.ir.symbols import SymbolTable
 from fxfarm.ir.values import encode_type
-from fxfarm.tracing.capture import Joint
+from fxfarm.tracing.capture import FRESH, Joint
 
-_FRESH = (OutputType.non_alias, OutputType.unsafe_view_alias, OutputType.custom_function_view)
 #: Eager updates running statistics behind the version counter's back.
 _BATCH_NORMS = (
     torch.ops.aten._native_batch_norm_legit_functional.default,
@@ -21,17 +19,12 @@ _BATCH_NORMS = (
 )
 
 
-def describe_convention(
-    joint: Joint, dynamo_graph: Any, arguments: Sequence[Any], overlaps: list[Struct], symbols: SymbolTable
-) -> Struct:
+def describe_convention(joint: Joint, dynamo_graph: Any, overlaps: list[Struct], symbols: SymbolTable) -> Struct:
     """Also takes the outputs that the runtime rebuilds from their bases out of the joint graph."""
     metadata, results = joint.metadata, joint.outputs
-    mutations = [
-        _mutation(joint, index, arguments[index], result)
-        for index, result in zip(joint.mutated_inputs, results, strict=False)
-    ]
+    mutations = [_mutation(joint, index, result) for index, result in zip(joint.mutated_inputs, results, strict=False)]
     overlaid = {overlap[end] for overlap in overlaps for end in ("input", "first")}
-    outputs = [_output(joint, index, dynamo_graph, overlaid, symbols) for index in range(len(metadata.output_info))]
+    outputs = [_output(joint, index, dynamo_graph, overlaid, symbols) for index in range(len(joint.output_info))]
     for position, output in enumerate(outputs, len(mutations)):
         if "alias" in output:
             results[position] = None
@@ -41,35 +34,35 @@ def describe_convention(
         "mutations": mutations,
         "outputs": outputs,
         "hidden_bases": metadata.num_intermediate_bases,
-        "tangents": _tangents(joint) if joint.needs_autograd else [],
+        "tangents": joint.tangents,
+        "gradient_parts": joint.gradient_parts,
         "grad_mode_after": metadata.grad_enabled_mutation,
         "overlaps": overlaps,
     }
 
 
-def _mutation(joint: Joint, index: int, argument: Any, result: Any) -> Struct:
+def _mutation(joint: Joint, index: int, result: Any) -> Struct:
     info = joint.metadata.input_info[index]
     if info.mutates_metadata or info.mutation_inductor_storage_resize:
         raise UnsupportedError("the graph changes the shape or the storage of an input in place")
-    unseen = info.mutations_hidden_from_autograd or info.mutations_under_no_grad_or_inference_mode
-    unseen |= info.is_leaf and argument.requires_grad  # Only through `detach()`, as an embedding's `max_norm` does.
     is_statistic = result.target is operator.getitem and result.args[0].target in _BATCH_NORMS and result.args[1] > 2
     return {
         "input": index,
-        "differentiable": joint.needs_autograd and info.requires_grad and not unseen,
-        "bumps_version": not (is_statistic or info.mutations_hidden_from_autograd),
+        "differentiable": joint.needs_autograd and index in joint.observed.with_new_history,
+        "bumps_version": index in joint.observed.with_new_version and not is_statistic,
     }
 
 
 def _output(joint: Joint, index: int, dynamo_graph: Any, overlaid: set[int], symbols: SymbolTable) -> Struct:
-    info = joint.metadata.output_info[index]
+    info, mutations = joint.output_info[index], len(joint.mutated_inputs)
     output: Struct = {"requires_grad": info.requires_grad}
-    if info.output_type in _FRESH:
+    if index in joint.observed.repeats:
+        return output | {"alias": "is_output", "base": joint.observed.repeats[index]}
+    if info.output_type in FRESH:
         return output
     if info.output_type is OutputType.is_input:
         return output | {"alias": "is_input", "base": info.base_idx}
 
-    mutations = len(joint.mutated_inputs)
     view = joint.outputs[mutations + index].meta["val"]
     if info.output_type is OutputType.alias_of_input:
         output |= {"alias": "view_of_input", "base": info.base_idx}
@@ -79,8 +72,7 @@ def _output(joint: Joint, index: int, dynamo_graph: Any, overlaid: set[int], sym
             view = dynamo_graph.graph.output_node().args[0][index].meta["example_value"]
             base = dynamo_graph.graph.find_nodes(op="placeholder")[info.base_idx].meta["example_value"]
     else:
-        is_hidden = info.output_type is not OutputType.alias_of_intermediate_base_is_user_output
-        position = mutations + info.base_idx + (len(joint.metadata.output_info) if is_hidden else 0)
+        position = mutations + _base_of(joint, index)
         output |= {"alias": "view_of_result", "base": position}
         base = joint.outputs[position].meta["val"]
     return output | {
@@ -91,9 +83,12 @@ def _output(joint: Joint, index: int, dynamo_graph: Any, overlaid: set[int], sym
     }
 
 
-def _tangents(joint: Joint) -> list[int]:
-    metadata = joint.metadata
-    has_tangent = [metadata.input_info[index].requires_grad for index in joint.mutated_inputs]
-    has_tangent += [info.output_type in _FRESH and info.requires_grad_for_backward for info in metadata.output_info]
-    has_tangent += [True] * metadata.num_intermediate_bases
-    return [position for position, flag in enumerate(has_tangent) if flag]
+def _base_of(joint: Joint, index: int) -> int:
+    """Counts through the outputs and then the hidden bases. AOTAutograd may name one that is itself rebuilt."""
+    index = joint.observed.repeats.get(index, index)
+    info = joint.output_info[index]
+    if info.output_type in FRESH:
+        return index
+    if info.output_type is OutputType.alias_of_intermediate_base_is_user_output:
+        return _base_of(joint, info.base_idx)
+    return len(joint.output_info) + int(info.base_idx)

@@ -22,7 +22,7 @@ aten = torch.ops.aten
 
 _NUMBERS = (int, float, *SYMBOLIC)
 #: Their last argument counts from the start of the storage, where the IR counts from a tensor's first element.
-_STORAGE_OPS = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default)
+STORAGE_OPS = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default)
 
 
 def encode_graph(gm: Any, symbols: SymbolTable) -> Struct:
@@ -182,7 +182,9 @@ class _Encoder:
             op = _copying_form(op)
         schema = schema_of(op)
         arguments = schema.arguments(args, kwargs)
-        if op in _STORAGE_OPS:
+        if schema.is_view and isinstance(arguments[0], complex):
+            return self._view_of_number(node, op, arguments[0], example)
+        if op in STORAGE_OPS:
             arguments[-1] = self._offset_in_plan(self._values[arguments[0]], arguments[-1])
         viewed = self._values[arguments[0]] if schema.is_view else None
         results = self._define(example, viewed) if schema.returns else None
@@ -195,6 +197,15 @@ class _Encoder:
             effect = "ordered"  # The graph assumes something of the number, which the runtime checks.
         self._append(node, schema.name, self._argument(arguments), results, effect=effect, view=schema.is_view)
         return results
+
+    def _view_of_number(self, node: Any, op: Any, number: complex, example: Any) -> _Value:
+        """A gradient conjugates a Python number, which gives a tensor."""
+        if op is not aten._conj.default:
+            raise UnsupportedError(f"the graph calls {op} on a Python number")
+        value = self._define(example.conj())
+        arguments = schema_of(aten.scalar_tensor.default).arguments([number.conjugate()], {"dtype": example.dtype})
+        self._append(node, "aten.scalar_tensor.default", self._argument(arguments), value)
+        return value
 
     @staticmethod
     def _offset_in_plan(base: _Value, offset: Any) -> Any:

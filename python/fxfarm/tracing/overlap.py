@@ -9,7 +9,7 @@ import torch
 
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Struct
-from fxfarm.tracing.capture import run_graph
+from fxfarm.tracing.observed import run_graph
 
 
 @dataclass(frozen=True, order=True)

@@ -9,6 +9,7 @@ import torch
 from torch._higher_order_ops.effects import has_effects
 
 from fxfarm.errors import UnsupportedError
+from fxfarm.ir.junctions import JUNCTION
 
 aten = torch.ops.aten
 
@@ -59,7 +60,10 @@ class Schema:
         self._parameters = [_parameter(argument) for argument in schema.arguments]
         self._positions = {parameter.name: position for position, parameter in enumerate(self._parameters)}
         self._is_ordered = (
-            has_effects(op) or op.namespace in _COLLECTIVE_NAMESPACES or not (self.returns or self.mutates)
+            has_effects(op)
+            or op.namespace in _COLLECTIVE_NAMESPACES
+            or op is JUNCTION
+            or not (self.returns or self.mutates)
         )
         self._is_random = torch.Tag.nondeterministic_seeded in op.tags
 
