@@ -18,6 +18,7 @@ TOLERANCES = {
 }
 #: Where a result is not that close to eager's, it may be this many times as far from a float64 run as eager's is.
 ERROR_FACTOR = 8
+MODIFIED = "modified by an inplace operation"
 
 
 class Mismatch(AssertionError):
@@ -72,18 +73,34 @@ def _tangent(output, generator):
     return (torch.randint(-8, 9, output.shape, generator=generator) / 8).to(output.dtype)
 
 
-def _gradients(outputs, inputs):
-    outputs = [out.to_dense() for out in outputs if out.requires_grad]
-    inputs = {index: tensor for index, tensor in enumerate(inputs) if tensor.requires_grad and tensor.is_leaf}
-    if not outputs or not inputs:
-        return {}
+def _observe_gradients(seen, losses, outputs, inputs):
+    """A loss gives each input a gradient or None. One of a list gives each output one too, or else it may raise."""
+    subjects = {f"input {index}": each for index, each in enumerate(inputs) if each.requires_grad and each.is_leaf}
+    differentiable = {index: out for index, out in enumerate(outputs) if getattr(out, "requires_grad", False)}
+    if losses is not True:
+        subjects |= {f"output {index}": out for index, out in differentiable.items()}
     generator = torch.Generator().manual_seed(1)
-    tangents = [_tangent(out, generator) for out in outputs]
-    gradients = torch.autograd.grad(outputs, list(inputs.values()), tangents, materialize_grads=True)
-    return {f"the gradient of input {index}": _dense(value) for index, value in zip(inputs, gradients, strict=True)}
+    for number, loss in enumerate([differentiable] if losses is True else losses):
+        used = [differentiable[index].to_dense() for index in loss if index in differentiable]
+        if not used or not subjects:
+            continue
+        tangents, name = [_tangent(out, generator) for out in used], "" if losses is True else f" in loss {number}"
+        try:
+            gradients = torch.autograd.grad(
+                used, [*subjects.values()], tangents, allow_unused=True, retain_graph=losses is not True
+            )
+        except RuntimeError as error:
+            if losses is True or MODIFIED not in str(error):
+                raise
+            seen.facts[f"what has a gradient{name}"] = MODIFIED
+            continue
+        found = {subject: value for subject, value in zip(subjects, gradients, strict=True) if value is not None}
+        seen.facts[f"what has a gradient{name}"] = [*found]
+        seen.values |= {f"the gradient of {subject}{name}": _dense(value) for subject, value in found.items()}
 
 
 def observe(function, args, gradients=True):
+    """`gradients` may also be a list of losses, each a list of the positions of the outputs that it uses."""
     inputs = tensors_in(args)
     versions = [None if tensor.is_inference() else tensor._version for tensor in inputs]
     torch.default_generator.manual_seed(0)
@@ -105,7 +122,7 @@ def observe(function, args, gradients=True):
         seen.facts[f"whether input {index} has a new version"] = version is not None and tensor._version != version
     seen.facts["the sharing of memory"] = _sharing(inputs + tensors)
     if gradients:
-        seen.values |= _gradients(tensors, inputs)
+        _observe_gradients(seen, gradients, outputs, inputs)
     seen.facts["the next random number"] = torch.rand(()).item()
     return seen
 

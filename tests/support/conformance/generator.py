@@ -4,10 +4,12 @@ import functools
 import math
 import random
 import re
+from dataclasses import replace
 
 import torch
-from support.conformance.programs import DTYPES, LAYOUTS, Input, Program, check, names_in, namespace, shrink
+from support.conformance.programs import DTYPES, LAYOUTS, MAGNITUDES, Input, Program, check, names_in, namespace, shrink
 from support.conformance.verdicts import FAULTS, Verdict, judge, worst
+from support.eager import MODIFIED
 
 SIZES = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 31, 33, 64, 129)
 #: Enough for a kernel to use threads.
@@ -16,6 +18,8 @@ MOST_ELEMENTS = 200_000
 PROGRAMS_A_JOB = 10
 #: One job in this many has dynamic shapes, which take PyTorch four times as long to trace.
 DYNAMIC_PERIOD = 20
+#: One job in this many is awkward: it has what only the client's tracer takes, and its second call compiles again.
+AWKWARD_PERIOD = 4
 
 # In a template, x, y and z are values, d and e are dimensions of x, n is a number, k a small count and t a dtype.
 #: These round at most once, so their results are exact wherever a float64 run agrees.
@@ -77,8 +81,18 @@ WRITES = (
     *("{x}.add_({y})", "{x}.mul_({n})", "{x}.copy_({y})", "{x}.zero_()", "{x}[{k} - 1] = {k}", "{x}[..., ::2] += 1"),
     *("{x}[1:] = {x}[:-1].clone()", "{x}.transpose({d}, {e}).sub_({k})", "{x}[..., :1] = {y}.sum()", "{x}.mul_({y})"),
 )
-KINDS = (ALGEBRAIC, VIEWS, SMOOTH, SENSITIVE_EXACT, SENSITIVE_ROUNDED, WRITES)
-WEIGHTS = (6, 4, 2, 6, 2, 2)
+#: Autograd does not follow these, so a gradient reads the new values or raises.
+UNSEEN_WRITES = (
+    "{x}.data.mul_({n})",
+    "{x}.data[..., :1].add_({k})",
+    "{x}.data.copy_({y}.data)",
+    "{x}.detach().sub_({k})",
+)
+CUSTOM = ("Reverse.apply({x})", "Square.apply({x})")
+#: They read an input's storage, of which the input may be a part.
+STRIDED = ("{x}.as_strided(({k},), (1,), {k} - 1).clone()", "{x}.as_strided((2, {k}), (1, 1)).clone()")
+KINDS = (ALGEBRAIC, VIEWS, SMOOTH, SENSITIVE_EXACT, SENSITIVE_ROUNDED, WRITES, UNSEEN_WRITES, CUSTOM, STRIDED)
+WEIGHTS = (6, 4, 2, 6, 2, 2, 1, 1.5, 1)
 
 
 def _inputs(rng):
@@ -88,13 +102,15 @@ def _inputs(rng):
     while math.prod(shape) > MOST_ELEMENTS // 2:
         shape[shape.index(max(size for size in shape if size not in LARGE_SIZES))] //= 2
     usual = rng.choice(("f32", "f32", *DTYPES))
-    differentiable, extreme = rng.random() < 0.25, rng.random() < 0.15
+    differentiable, extreme = rng.random() < 0.5, rng.random() < 0.15
+    magnitude = rng.choice(list(MAGNITUDES)) if rng.random() < 0.2 else "ordinary"
+    usual_layout = rng.choice(("contiguous", "contiguous", *LAYOUTS))
     for index in range(rng.randint(1, 3)):
         own = [1 if rng.random() < 0.15 else size for size in shape][rng.choice((0, 0, 0, 1)) :] if index else shape
         dtype = usual if rng.random() < 0.7 else rng.choice(list(DTYPES))
-        layout = rng.choice(("contiguous", "contiguous", *LAYOUTS))
+        layout = usual_layout if rng.random() < 0.5 else rng.choice(("contiguous", *LAYOUTS))
         requires_grad = differentiable and DTYPES[dtype].is_floating_point
-        yield Input(f"v{index}", tuple(own), dtype, layout, requires_grad, extreme and not differentiable)
+        yield Input(f"v{index}", tuple(own), dtype, layout, requires_grad, extreme and not differentiable, magnitude)
 
 
 def _overlaps_itself(tensor):
@@ -111,8 +127,8 @@ def _overlaps_itself(tensor):
 class _Builder:
     """Runs the program so far, in its own dtypes and in float64."""
 
-    def __init__(self, rng):
-        self.rng = rng
+    def __init__(self, rng, awkward):
+        self.rng, self.awkward = rng, awkward
         self.inputs = tuple(_inputs(rng))
         self.lines = []
         self.names = [each.name for each in self.inputs]
@@ -134,6 +150,11 @@ class _Builder:
         rng = self.rng
         (kind,) = rng.choices(KINDS, WEIGHTS)
         x = self.pick()
+        if kind is STRIDED and not (self.awkward and x in self.names[: len(self.inputs)]):
+            return
+        if kind in (UNSEEN_WRITES, CUSTOM) and not self.scope[x].requires_grad:
+            return
+        writes = kind in (WRITES, UNSEEN_WRITES)
         rank = max(self.scope[x].dim(), 1)
         text = rng.choice(kind).format(
             x=x,
@@ -148,10 +169,10 @@ class _Builder:
         exact = self.rounded.isdisjoint(map(self.storage, names_in(text)))
         if (kind in (SENSITIVE_EXACT, SENSITIVE_ROUNDED) or "abs" in text) and not exact:
             return
-        if self._is_undefined(text, x, kind is WRITES) or self._defeats_dynamo(text, x):
+        if self._is_undefined(text, x, writes) or self._defeats_dynamo(text, x):
             return
-        target = x if kind is WRITES else f"v{len(self.names)}"
-        line = text if kind is WRITES else f"{target} = {text}"
+        target = x if writes else f"v{len(self.names)}"
+        line = text if writes else f"{target} = {text}"
         try:
             exec(line, self.scope)
         except (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError):
@@ -161,14 +182,16 @@ class _Builder:
         if not (self._agrees_in_float64(line, target) and exact) or kind in (SMOOTH, SENSITIVE_ROUNDED):
             self.rounded.add(self.storage(target))
         self.lines.append(line)
-        self.names += [] if kind is WRITES else [target]
+        self.names += [] if writes else [target]
 
     def _is_undefined(self, text, x, writes):
         """Whether eager's own result depends on the processor or on the order of its loops."""
         others = [name for name in names_in(text) if name != x]
         if writes and (_overlaps_itself(self.scope[x]) or self.storage(x) in map(self.storage, others)):
             return True
-        if ".detach()" in text and self.scope[x].requires_grad:  # A later write through it would escape autograd.
+        if (
+            text.endswith(".detach()") and self.scope[x].requires_grad
+        ):  # A later write through it would escape autograd.
             return True
         to_integer = re.search(r"\.long\(\)|\.to\([iu]", text) or (writes and not self.scope[x].is_floating_point())
         floats = [name for name in names_in(text) if self.scope[name].is_floating_point()]
@@ -197,19 +220,21 @@ class _Builder:
         return bool(torch.isclose(self.scope[target].double(), self.wide[target].double(), 0, 0, equal_nan=True).all())
 
 
-def generate(seed, dynamic=False):
+def generate(seed, dynamic=False, awkward=False):
     rng = random.Random(seed)
     while True:
-        builder = _Builder(rng)
+        builder = _Builder(rng, awkward)
         length = rng.randint(2, 7)
         for _ in range(8 * length):
             if len(builder.lines) < length:
                 builder.try_line()
         results = builder.names[len(builder.inputs) :]
         used = set(names_in(" ".join(line.partition(" = ")[2] for line in builder.lines)))
-        outputs = tuple(name for name in results if name not in used or rng.random() < 0.2)
-        program = Program(builder.inputs, tuple(builder.lines), outputs, dynamic)
-        if outputs and program.runs_in_eager():
+        outputs = tuple(name for name in results if name not in used or rng.random() < 0.3)
+        unused = tuple(name for name in outputs if len(outputs) > 1 and rng.random() < 0.4)
+        program = Program(builder.inputs, tuple(builder.lines), outputs, dynamic, unused, rng.randint(1, 5), awkward)
+        facts = replace(program, unused=()).observe_in_eager() if outputs else None
+        if facts and (awkward or MODIFIED not in facts[0].values()):
             return program
 
 
@@ -224,7 +249,7 @@ def _judge_program(program, seed):
 def judge_programs(job):
     """The programs whose seeds are `job * PROGRAMS_A_JOB` and the next ones."""
     seeds = range(job * PROGRAMS_A_JOB, (job + 1) * PROGRAMS_A_JOB)
-    programs = [generate(seed, dynamic=job % DYNAMIC_PERIOD == 9) for seed in seeds]
+    programs = [generate(seed, job % DYNAMIC_PERIOD == 9, job % AWKWARD_PERIOD == 3) for seed in seeds]
     try:
         check(programs, "fxfarm")
     except Exception:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import re
 from dataclasses import dataclass, replace
@@ -24,10 +25,47 @@ DTYPES = {
 LAYOUTS = ("contiguous", "reversed", "gapped", "offset", "expanded")
 
 
+#: What ordinary values are multiplied by, and what is added then. Powers of two keep them exact.
+MAGNITUDES = {"ordinary": (1, 0), "huge": (2.0**40, 0), "tiny": (2.0**-40, 0), "shifted": (1, 4096), "flat": (0, 100.1)}
+
+
+class Reverse(torch.autograd.Function):
+    """Its result is a view of its input."""
+
+    @staticmethod
+    def forward(_context, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(_context, gradient):
+        return -gradient
+
+
+class Square(torch.autograd.Function):
+    """It saves its input, and its gradient is not the true one."""
+
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        with torch.enable_grad():
+            return x * x
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.saved_tensors[0] + 1
+
+
 def namespace(wide=False):
     """The globals of a program. In a `wide` one every floating dtype is float64."""
     dtypes = {name: torch.float64 if wide and dtype.is_floating_point else dtype for name, dtype in DTYPES.items()}
-    return {"torch": torch, "F": torch.nn.functional, "__name__": "program", **dtypes}
+    return {
+        "torch": torch,
+        "F": torch.nn.functional,
+        "Reverse": Reverse,
+        "Square": Square,
+        "__name__": "program",
+        **dtypes,
+    }
 
 
 @dataclass(frozen=True)
@@ -39,21 +77,24 @@ class Input:
     requires_grad: bool = False
     #: Has NaN and infinities, or the limits of its integer type.
     extreme: bool = False
+    magnitude: str = "ordinary"
 
-    def make(self):
+    def make(self, offset=0):
         """Small multiples of a quarter, so that sums and products are mostly exact, and ties are common."""
         dtype = DTYPES[self.dtype]
         generator = torch.Generator().manual_seed(int(self.name[1:]) + math.prod(self.shape))
         shape = (1, *self.shape[1:]) if self.layout == "expanded" and self.shape else self.shape
         values = torch.randint(-12, 13, shape, generator=generator)
-        values = (values / 4 if dtype.is_floating_point else values > 0 if dtype is torch.bool else values).to(dtype)
+        factor, shift = MAGNITUDES[self.magnitude]
+        floating = values / 4 * factor + shift
+        values = (floating if dtype.is_floating_point else values > 0 if dtype is torch.bool else values).to(dtype)
         if self.extreme and dtype is not torch.bool:
             floating = dtype.is_floating_point
             for extreme in (
                 (math.nan, math.inf, -math.inf) if floating else (torch.iinfo(dtype).max, torch.iinfo(dtype).min + 1)
             ):
                 values = values.masked_fill(torch.rand(shape, generator=generator) < 0.04, extreme)
-        return self._lay_out(values).detach().requires_grad_(self.requires_grad)
+        return _moved(self._lay_out(values), offset).detach().requires_grad_(self.requires_grad)
 
     def _lay_out(self, values):
         backwards = list(reversed(range(values.dim())))
@@ -64,6 +105,15 @@ class Input:
         if self.layout == "offset":
             return torch.cat([values.new_zeros(3), values.flatten()])[3:].view(values.shape)
         return values.expand(self.shape)
+
+
+def _moved(tensor, offset):
+    """The same elements, further into a storage."""
+    if not offset or not tensor.numel():
+        return tensor
+    memory = tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
+    longer = torch.cat([memory.new_ones(offset), memory])
+    return longer.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset() + offset)
 
 
 def names_in(line):
@@ -77,6 +127,12 @@ class Program:
     lines: tuple[str, ...]
     outputs: tuple[str, ...]
     dynamic: bool = False
+    #: The outputs that the loss leaves out.
+    unused: tuple[str, ...] = ()
+    #: In the second call, inputs lie this much further into their storages.
+    offset: int = 0
+    #: In the second call, inputs of one type that need no gradient lie in the same memory.
+    aliased: bool = False
 
     @property
     def source(self):
@@ -89,18 +145,31 @@ class Program:
         exec(self.source, scope)
         return scope["program"]
 
-    def arguments(self):
-        return [each.make() for each in self.inputs]
+    def arguments(self, again=False):
+        made, firsts = [], {}
+        for each in self.inputs:
+            tensor = each.make(self.offset if again else 0)
+            if again and self.aliased and not each.requires_grad:
+                tensor = firsts.setdefault((each.shape, each.dtype, each.layout), tensor).detach()
+            made.append(tensor)
+        return made
+
+    def loss(self, first=0):
+        return [index for index, name in enumerate(self.outputs, first) if name not in self.unused]
+
+    def observe_in_eager(self):
+        """The facts of both calls, or None if one raises."""
+        try:
+            return [observe(self.function(), self.arguments(again), [self.loss()]).facts for again in (False, True)]
+        except Exception:
+            return None
 
     def runs_in_eager(self):
-        try:
-            observe(self.function(), self.arguments())
-        except Exception:
-            return False
-        return True
+        return self.observe_in_eager() is not None
 
     def __str__(self):
-        return "".join(f"# {each}\n" for each in self.inputs) + f"# dynamic={self.dynamic}\n{self.source}"
+        settings = ", ".join(f"{name}={getattr(self, name)}" for name in ("dynamic", "unused", "offset", "aliased"))
+        return "".join(f"# {each}\n" for each in self.inputs) + f"# {settings}\n{self.source}"
 
 
 @contextlib.contextmanager
@@ -123,7 +192,16 @@ def check(programs, backend):
     run = together(wide=False)
     compiled = compile_afresh(run, backend, dynamic=programs[0].dynamic)
     wide = _with_float64_default()(together(wide=True))
-    compare(compiled, run, lambda: ([program.arguments() for program in programs],), wide=wide)
+    firsts = itertools.accumulate((len(program.outputs) for program in programs), initial=0)
+    losses = [program.loss(first) for program, first in zip(programs, firsts, strict=False)]
+    for again in (False, True):
+        compare(
+            compiled,
+            run,
+            lambda again=again: ([each.arguments(again) for each in programs],),
+            gradients=losses,
+            wide=wide,
+        )
 
 
 def _without_line(program, index, substitute=None):
@@ -142,9 +220,8 @@ def _without_line(program, index, substitute=None):
     outputs = [name for name in dict.fromkeys(map(rename, program.outputs)) if name not in lost]
     outputs = outputs or names_in(program.lines[index])[1:2]
     used = set(names_in(" ".join(lines + outputs)))
-    return Program(
-        tuple(each for each in program.inputs if each.name in used), tuple(lines), tuple(outputs), program.dynamic
-    )
+    inputs = tuple(each for each in program.inputs if each.name in used)
+    return replace(program, inputs=inputs, lines=tuple(lines), outputs=tuple(outputs))
 
 
 def _simpler(program):
@@ -154,8 +231,9 @@ def _simpler(program):
             yield _without_line(program, index, operand)
     if len(program.outputs) > 1:
         yield from (replace(program, outputs=(output,)) for output in program.outputs)
-    yield replace(program, dynamic=False)
-    for plain in ({"requires_grad": False}, {"extreme": False}, {"layout": "contiguous"}):
+    for plain in ({"dynamic": False}, {"unused": ()}, {"offset": 0}, {"aliased": False}):
+        yield replace(program, **plain)
+    for plain in ({"requires_grad": False}, {"extreme": False}, {"magnitude": "ordinary"}, {"layout": "contiguous"}):
         yield replace(program, inputs=tuple(replace(each, **plain) for each in program.inputs))
     for size in sorted({size for each in program.inputs for size in each.shape if size > 2}, reverse=True):
         for smaller in (2, size // 2):

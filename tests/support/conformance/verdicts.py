@@ -6,7 +6,7 @@ import torch
 from support.eager import Mismatch
 
 #: Worst first. `strides`: an output has those of PyTorch's shape rule, and eager's kernel gives others. `upstream`:
-#: differs from eager just as `backend="aot_eager"` does. `declined`: by the native tracer, where it is the only one.
+#: differs from eager just as `backend="eager"` does. `declined`: by the native tracer, where it is the only one.
 #: `excluded`: "aot_eager" raises as well.
 STATUSES = ("crash", "wrong", "raises", "strides", "upstream", "pass", "declined", "excluded")
 FAULTS = STATUSES[:3]
@@ -52,21 +52,21 @@ def _eager_with_promised_strides(gm, _inputs):
 
 
 def judge(check, label):
-    """Runs `check(backend)`. A failure counts against fxfarm unless PyTorch's own tracing backend has it too."""
+    """Runs `check(backend)`. A wrong result counts against fxfarm unless Dynamo alone gives it too."""
     error = _attempt(check, "fxfarm")
     if error is None:
         return Verdict("pass")
     if DECLINES in str(error):
         return Verdict("declined", [f"declined: {label}: {str(error).partition(DECLINES)[2].splitlines()[0]}"])
-    peer = _attempt(check, "aot_eager")
     if isinstance(error, Mismatch):
+        peer = _attempt(check, "eager")
         same_kind = isinstance(peer, Mismatch) and str(peer).split(" differs")[0] == str(error).split(" differs")[0]
         status = "upstream" if same_kind else "wrong"
         is_layout = status == "wrong" and str(error).startswith("the layout of output")
         if is_layout and str(_attempt(check, _eager_with_promised_strides)) == str(error):
             status = "strides"
     else:
-        status = "raises" if peer is None else "excluded"
+        status = "raises" if _attempt(check, "aot_eager") is None else "excluded"
     return Verdict(status, [f"{status}: {label}: {_summary(error)}"])
 
 
