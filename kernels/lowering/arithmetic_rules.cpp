@@ -77,6 +77,15 @@ bool accepts_alpha(const Arg& alpha, DType dtype) {
   return ir::is_floating(dtype) || !alpha.expr().is_real();
 }
 
+/// For a half type, eager rounds the product with `alpha` in its scalar loop, and not in its vector loop. A kernel does
+/// as the latter, which leaves nothing over in whole rows and next to nothing in a large tensor.
+bool suits_vector_loop(const ir::Type& result, const Sizes& sizes) {
+  constexpr std::int64_t widest_step = 64;
+  constexpr std::int64_t large = 1 << 15;
+  const bool whole_rows = result.rank() > 0 && ir::mod(result.sizes.back(), widest_step) == 0;
+  return whole_rows || sizes.elements(result) >= large;
+}
+
 bool accepts_pointwise(const Graph& graph, const Node& node, const Sizes& sizes) {
   const Prim prim = prim_of(node);
   const auto operands = prim_arguments(node, prim);
@@ -85,7 +94,10 @@ bool accepts_pointwise(const Graph& graph, const Node& node, const Sizes& sizes)
   };
   if (!std::ranges::all_of(operands, fits)) return false;
   const DType dtype = common_dtype(graph, node, prim);
-  if (const Arg* alpha = alpha_of(node, prim); alpha && !accepts_alpha(*alpha, dtype)) return false;
+  if (const Arg* alpha = alpha_of(node, prim)) {
+    if (!accepts_alpha(*alpha, dtype)) return false;
+    if (ir::is_half(dtype) && !suits_vector_loop(result_of(graph, node), sizes)) return false;
+  }
   if (is_comparison(prim) && needs_default_dtype(graph, operands)) return false;
   // Eager rounds each step of this to the half type.
   if (prim == Prim::floor_div && ir::is_half(dtype) && !keeps_precise_scalar(graph, node, prim)) return false;

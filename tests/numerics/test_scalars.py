@@ -47,6 +47,7 @@ OPERANDS = {
 PARAMETERS = {
     "add alpha": lambda x, y, s: torch.add(x, y, alpha=s),
     "add alpha number": lambda x, y, s: torch.add(x, 0.3, alpha=s),
+    "add alpha to few": lambda x, y, s: torch.add(x[-20:], y[-20:], alpha=s),
     "sub alpha": lambda x, y, s: torch.sub(x, y, alpha=s),
     "rsub alpha": lambda x, y, s: torch.rsub(x, y, alpha=s),
     "rsub alpha number": lambda x, y, s: torch.rsub(x, 0.3, alpha=s),
