@@ -106,7 +106,7 @@ Tensor logaddexp(Tensor a, Tensor b) {
 
 Tensor hypot(Tensor a, Tensor b) {
   const Tensor y = binary("aten.hypot.default", a, b);
-  return y.derive(a, [=](Tensor g) { return g * (a / y); }).derive(b, [=](Tensor g) { return g * (b / y); });
+  return y.derive(a, [=](Tensor g) { return g * a / y; }).derive(b, [=](Tensor g) { return g * b / y; });
 }
 
 Tensor copysign(Tensor x, const Operand& model) {
