@@ -40,6 +40,7 @@ OF_THE_CLIENT = {
     "put": lambda x, i: x.put(i * 6, x[0]),
     "max_unpool": lambda x, i: F.max_unpool1d(x[:1], i[None], 1)[0],
     "multilabel_margin_loss": lambda x, i: F.multilabel_margin_loss(x, i.expand(6, 6), reduction="none"),
+    "cond": lambda x, i: torch.cond(x.sum() > -99, lambda x: x[i], lambda x: x + 1, (x.detach(),)),
     "cholesky": lambda x, i: torch.linalg.cholesky(torch.diag(8.0 - i)),
 }
 # The bad element is the third.

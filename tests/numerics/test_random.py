@@ -110,6 +110,15 @@ def test_draws_follow_the_layout_with_dynamic_shapes(tracer):
     check([lambda x: x.normal_(), lambda x: x.bernoulli_()], ["gaps", "transposed"], tracer, dynamic=True)
 
 
+def test_a_draw_in_an_unused_branch_advances_the_generator():
+    check(
+        [lambda x: torch.cond(x.sum() > -999, torch.rand_like, torch.sin, (x,))],
+        ["contiguous"],
+        "client",
+        keeps_results=False,
+    )
+
+
 def test_native_dropout_keeps_its_own_ways():
     ops = [lambda x, p=p: torch.native_dropout(x, p, True) for p in (0.1, 1)]
     check(ops, ["transposed"], "client", dtype=torch.bfloat16, requires_grad=True)

@@ -50,9 +50,11 @@ def _calls(module: Any, *names: str) -> list[Any]:
 
 
 @functools.cache
-def _raising_ops() -> frozenset[Any]:
+def _kept_ops() -> frozenset[Any]:
+    """Those that may raise, and those with graphs inside, which may also draw. The farm removes what it can of them."""
     packets = (getattr(torch.ops.aten, name) for name in _runtime.raising_ops())
-    return frozenset(getattr(packet, overload) for packet in packets for overload in packet.overloads())
+    raising = (getattr(packet, overload) for packet in packets for overload in packet.overloads())
+    return frozenset({*raising, torch.ops.higher_order.cond, torch.ops.higher_order.while_loop})
 
 
 def _refuse_recurrent_dropout(module: Any) -> None:
@@ -72,10 +74,10 @@ def corrections(module: Any) -> Iterator[None]:
         if _calls(module, "roll"):  # A mode slows every call.
             stack.enter_context(_Corrected())
         stack.enter_context(drawing_as_eager(calls_native_dropout=bool(_calls(module, "native_dropout"))))
-        # An op that may raise stays, though its result is unused.
+        # These stay in the graph though their results are unused.
         kept = torch.fx.node._side_effectful_functions
-        stack.callback(kept.difference_update, _raising_ops() - kept)
-        kept.update(_raising_ops())
+        stack.callback(kept.difference_update, _kept_ops() - kept)
+        kept.update(_kept_ops())
         # Tracing `x[n]`, a loop's gradient or that of `x[mask] = y` meets sizes that depend on data, although Dynamo
         # saw none. Without `fullgraph` they are not allowed.
         if shape_env := getattr(detect_fake_mode(), "shape_env", None):
