@@ -1,4 +1,4 @@
-"""Compound ops and their gradients on flat, huge, tiny and shifted inputs. Each must be as near to the truth as eager."""
+"""Compound ops and their gradients on flat, huge, tiny and shifted inputs: as near to the truth as eager is."""
 
 import pytest
 import torch

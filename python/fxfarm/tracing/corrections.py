@@ -73,7 +73,9 @@ def corrections(module: Any) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if _calls(module, "roll"):  # A mode slows every call.
             stack.enter_context(_Corrected())
-        stack.enter_context(drawing_as_eager(calls_native_dropout=bool(_calls(module, "native_dropout"))))
+        stack.enter_context(
+            drawing_as_eager(calls_native_dropout=bool(_calls(module, "native_dropout", "native_dropout_backward")))
+        )
         # These stay in the graph though their results are unused.
         kept = torch.fx.node._side_effectful_functions
         stack.callback(kept.difference_update, _kept_ops() - kept)
