@@ -70,6 +70,31 @@ def test_a_fall_back_gives_no_gradient_for_an_unused_output():
     )
 
 
+class NoisyBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.sin()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * torch.rand(6)
+
+
+def test_a_fall_back_accumulates_and_draws_gradients_as_eager_does():
+    def function(a, b):
+        return NoisyBackward.apply(a + b.view(6)) + unsupported(a)
+
+    def gradients(run):
+        torch.manual_seed(0)
+        a, b = torch.ones(6, requires_grad=True), torch.ones(2, 3, requires_grad=True)
+        for _ in range(2):
+            run(a, b).sum().backward()
+        return a.grad, b.grad
+
+    fxfarm.register_pass("post_grad", Scale(2))
+    assert_close(gradients(compiled(function, strict=False)), gradients(function))
+
+
 def test_a_tensor_subclass_gets_every_stage():
     register_all()
     result = compiled(lambda x: x.sin(), strict=False)(TwoTensor(X, X + 1))

@@ -68,6 +68,7 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
     def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
         _settle_backward_hints(joint)
         run_stage("joint", joint, is_inference=False)
+        _hold_back_draws(joint)
         forward, backward = default_partition(joint, inputs, **settings)
         run_stage("post_grad", forward, backward, is_inference=False)
         return forward, backward
@@ -83,7 +84,7 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
 
     backend = aot_autograd(
         fw_compiler=forward_code,
-        bw_compiler=lambda gm, _: make_boxed_func(unused.backward(gm, metadata[0])),
+        bw_compiler=lambda gm, _: make_boxed_func(_with_own_memory(unused.backward(gm, metadata[0]))),
         inference_compiler=inference_code,
         partition_fn=partition,
     )
@@ -105,6 +106,30 @@ def _settle_backward_hints(joint: GraphModule) -> None:
     for node in joint.graph.nodes:
         if "custom" in node.meta:
             node.meta["custom"] = hints_of(node, is_backward(node))
+
+
+def _hold_back_draws(joint: GraphModule) -> None:
+    """The partitioner would also draw the random numbers of a custom backward in the forward pass."""
+    for node in reversed(joint.graph.nodes):
+        if node.op == "call_function" and node.meta.get("partitioner_tag") in ("is_forward", "must_be_in_forward"):
+            break
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            node.meta["partitioner_tag"] = "must_be_in_backward"
+
+
+def _with_own_memory(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Autograd keeps a gradient as it is unless it knows of another owner, and later adds to it in place."""
+
+    def run(*args: Any) -> list[Any]:
+        gradients, owned = list(backward(*args)), set()
+        for index, each in enumerate(gradients):
+            if isinstance(each, torch.Tensor) and each.layout is torch.strided:
+                if each.untyped_storage()._cdata in owned:
+                    gradients[index] = each.clone()
+                owned.add(each.untyped_storage()._cdata)
+        return gradients
+
+    return run
 
 
 def _refuse_a_wrong_trace(subject: Subject) -> None:
