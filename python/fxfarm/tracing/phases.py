@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fxfarm.errors import UnsupportedError
+from fxfarm.errors import MistracedError, UnsupportedError
 from fxfarm.tracing.capture import Joint
 from fxfarm.tracing.graph import is_backward, is_recomputed
 from fxfarm.tracing.schemas import schema_of
@@ -41,7 +41,7 @@ def _settle_backward_writes(joint: Joint) -> None:
     # AOTAutograd takes the last value of an input that both passes write to for that of the forward pass.
     new_values = _with_ancestors(joint, joint.outputs[: len(joint.mutated_inputs)])
     if any(is_backward(node) and _computes(node) for node in new_values):
-        raise UnsupportedError(_BACKWARD_WRITE)
+        raise MistracedError(_BACKWARD_WRITE)
 
 
 def _computes(node: Any) -> bool:
