@@ -62,6 +62,8 @@ class Uncompiled:
         context = TracingContext.try_get()
         if self._general or context is None or context.fake_mode is not subject.fake_mode:
             return
+        if any(isinstance(each, torch.SymInt) for each in subject.inputs) and _shares_written_memory(subject):
+            return  # AOTAutograd fails on many of these, unless the sizes are fixed.
         variant = self._build(subject)
         self._passes = [each for each in self._passes if each.stage != "pre_grad"]  # They have edited `_gm`.
         if not (variant.minds_overlap and _overlaps(subject.inputs)):
@@ -175,6 +177,16 @@ def _overlaps(args: Sequence[Any]) -> list[tuple[int, int]]:
     storages = (each.untyped_storage() for each in args if _is_plain(each) and each.numel())
     extents = sorted((each.data_ptr(), each.data_ptr() + each.nbytes(), each._cdata) for each in storages)
     return [(a, b) for (_, end, a), (start, _, b) in itertools.pairwise(extents) if start < end]
+
+
+def _shares_written_memory(subject: Subject) -> bool:
+    """Dynamo has run the graph on its fake inputs."""
+    shared = {storage for pair in _overlaps(subject.inputs) for storage in pair}
+    pairs = zip(subject.gm.graph.find_nodes(op="placeholder"), subject.inputs, strict=True)
+    return any(
+        _is_plain(real) and real.untyped_storage()._cdata in shared and example_value(node)._version > 0
+        for node, real in pairs
+    )
 
 
 def _signature(args: Sequence[Any]) -> Hashable:

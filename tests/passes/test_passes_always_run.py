@@ -82,7 +82,7 @@ class NoisyBackward(torch.autograd.Function):
 
 def test_a_fall_back_accumulates_and_draws_gradients_as_eager_does():
     def function(a, b):
-        return NoisyBackward.apply(a + b.view(6)) + unsupported(a)
+        return NoisyBackward.apply(a + b.view(6)) + unsupported(a) + torch.rand(6)
 
     def gradients(run):
         torch.manual_seed(0)

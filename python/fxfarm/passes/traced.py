@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis
+from torch._functorch._aot_autograd.schemas import OutputType
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import default_partition
 from torch._guards import TracingContext
@@ -25,7 +26,9 @@ from fxfarm.passes.unused_outputs import UnusedOutputs
 from fxfarm.reporting import log
 from fxfarm.tracing.backward_hints import complete_backward_hints, hinting_bodies
 from fxfarm.tracing.corrections import corrections
-from fxfarm.tracing.graph import is_backward
+from fxfarm.tracing.graph import is_backward, is_recomputed
+
+_OF_INPUTS = (OutputType.alias_of_input, OutputType.is_input)
 
 
 class UntraceableError(Exception):
@@ -68,7 +71,7 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
     def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
         _settle_backward_hints(joint)
         run_stage("joint", joint, is_inference=False)
-        _hold_back_draws(joint)
+        _pin_draws(joint)
         forward, backward = default_partition(joint, inputs, **settings)
         run_stage("post_grad", forward, backward, is_inference=False)
         return forward, backward
@@ -98,6 +101,9 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
     ):
         traced.run = unused.forward(backend(subject.gm, subject.inputs))
     traced.writes_inputs = bool(metadata[0].mutated_inp_runtime_indices)
+    has_merged_inputs = len(metadata[0].input_info) < len(subject.inputs)
+    if traced.changed and has_merged_inputs and any(each.output_type in _OF_INPUTS for each in metadata[0].output_info):
+        raise MistracedError("the graph writes to inputs that overlap, and returns a view of an input")
     return traced
 
 
@@ -108,13 +114,14 @@ def _settle_backward_hints(joint: GraphModule) -> None:
             node.meta["custom"] = hints_of(node, is_backward(node))
 
 
-def _hold_back_draws(joint: GraphModule) -> None:
-    """The partitioner would also draw the random numbers of a custom backward in the forward pass."""
+def _pin_draws(joint: GraphModule) -> None:
+    """The partitioner would put a draw into both graphs, if both have its operands."""
+    tag = "must_be_in_backward"  # A custom backward has no tags.
     for node in reversed(joint.graph.nodes):
         if node.op == "call_function" and node.meta.get("partitioner_tag") in ("is_forward", "must_be_in_forward"):
-            break
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
-            node.meta["partitioner_tag"] = "must_be_in_backward"
+            tag = "must_be_in_forward"
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and not is_recomputed(node):
+            node.meta["partitioner_tag"] = tag
 
 
 def _with_own_memory(backward: Callable[..., Any]) -> Callable[..., Any]:
