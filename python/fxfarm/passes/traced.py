@@ -1,5 +1,6 @@
 """Runs joint and post-grad passes without a farm, on the graphs that AOTAutograd makes and can run itself."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,7 +55,7 @@ def run_passes(passes: list[Selected], subject: Subject, manifest: Manifest) -> 
     except (PassError, RestartAnalysis):
         raise
     except Exception as error:
-        raise UntraceableError(with_type(error)) from error
+        raise UntraceableError(str(error) if isinstance(error, MistracedError) else with_type(error)) from error
     if traced.changed:
         _refuse_a_wrong_trace(subject)
     return traced
@@ -122,6 +123,10 @@ def _pin_draws(joint: GraphModule) -> None:
             tag = "must_be_in_forward"
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and not is_recomputed(node):
             node.meta["partitioner_tag"] = tag
+            if isinstance(node.meta["val"], tuple) and not node.users:  # It knows a tuple only by the users.
+                with joint.graph.inserting_after(node):
+                    item = joint.graph.call_function(operator.getitem, (node, 0))
+                item.meta = node.meta | {"val": node.meta["val"][0]}
 
 
 def _with_own_memory(backward: Callable[..., Any]) -> Callable[..., Any]:
