@@ -26,7 +26,7 @@ class UnsupportedError(Error):
 
 
 class MistracedError(UnsupportedError):
-    """AOTAutograd traces the graph, but not to what eager computes. So that trace must not run in a fall-back either."""
+    """AOTAutograd traces the graph, but not to what eager computes. No fall-back may run that trace."""
 
 
 class NotOnCpuError(UnsupportedError):

@@ -201,7 +201,9 @@ class Job:
         passes = self.passes_at(stage)
         if program is not None:
             done = stages.run_on_program(passes, program, self.subject, self.manifest)
-        elif (done := self.passes_done.get(stage)) is None:  # They edit the one graph that the client holds.
+        elif stage in self.passes_done:  # They edit the one graph that the client holds.
+            done = self.passes_done[stage]
+        else:
             done = stages.run_pre_grad(passes, self.subject, self.manifest, late=self.is_late)
         # The graph that early passes leave is in the key. But they may also hand what they read to later passes.
         is_keyed = not self.is_late and passes == self.passes and stage == "pre_grad"

@@ -83,7 +83,11 @@ def _fall_back(job: Job, error: Exception, advice: str | None) -> Compiled:
         raise
     warn_once(f"a graph of {job.function} {instead}: {cause}" + (f"\n{advice}" if advice else ""), topic=cause)
     timing = "late" if job.is_late else "early"
-    fields = {"compiled_by": compiled_by, "pre_grad_timing": timing, "passes": tuple(map(_pass_run, runs))}
+    fields: dict[str, Any] = {
+        "compiled_by": compiled_by,
+        "pre_grad_timing": timing,
+        "passes": tuple(map(_pass_run, runs)),
+    }
     report = _report(job, key=key, cache="bypass", reason=cause, **fields)
     _publish(job, report, {})
     return compiled

@@ -1,4 +1,4 @@
-"""A user's passes run wherever the graph does: in a fall-back, in the background, and under PyTorch's cache settings."""
+"""Passes run wherever the graph does: in a fall-back, in the background, and under PyTorch's cache settings."""
 
 import os
 import warnings

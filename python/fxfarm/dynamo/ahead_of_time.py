@@ -17,7 +17,7 @@ _VERSION = 1
 
 
 def is_ahead_of_time(gm: Any) -> bool:
-    """`caching_precompile` gives graphs the same mark, but then Dynamo calls the backend, for a frame or to specialise."""
+    """`caching_precompile` gives graphs the same mark, but there Dynamo compiles a frame or specialises one."""
     tx = getattr(translator, "current_tx", None)
     is_for_frame = tx is not None and tx.output.tracing_context is TracingContext.try_get()
     return hasattr(gm, "_backend_id") and not is_for_frame and "specialization" not in gm.meta

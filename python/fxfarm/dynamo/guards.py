@@ -93,7 +93,8 @@ def guard_surroundings(epoch: Epoch, digest: str, own_passes: str, reads_are_sam
     guard, value = (passes_and_hints, digest) if digest == epoch.digest else (epoch_and_hints, epoch.name)
     module = tx.import_source(__name__)
     _guard_on_result(AttrSource(module, guard.__name__))
-    if reads_hold := reads_are_same and _once_an_epoch(reads_are_same, epoch):
+    reads_hold = _once_an_epoch(reads_are_same, epoch) if reads_are_same else None
+    if reads_hold:
         name = f"frame_{len(vars(tests_of_reads))}"
         setattr(tests_of_reads, name, reads_hold)
         _guard_on_result(AttrSource(AttrSource(module, "tests_of_reads"), name))

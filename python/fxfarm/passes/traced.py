@@ -136,7 +136,9 @@ def _with_own_memory(backward: Callable[..., Any]) -> Callable[..., Any]:
         gradients, owned = list(backward(*args)), set()
         for index, each in enumerate(gradients):
             if isinstance(each, torch.Tensor) and each.layout is torch.strided:
-                if each.untyped_storage()._cdata in owned:
+                if each._is_zerotensor():  # It has no memory at all.
+                    gradients[index] = torch.zeros_like(each)
+                elif each.untyped_storage()._cdata in owned:
                     gradients[index] = each.clone()
                 owned.add(each.untyped_storage()._cdata)
         return gradients

@@ -28,7 +28,9 @@ class Read(NamedTuple):
 
 class Manifest:
     def __init__(self, passes: Sequence[Selected]) -> None:
-        self._homes = {(each.stage, each.name): reach.home_of(each.source.fn) for each in passes}
+        self._homes: dict[tuple[str, str], reach.Home] = {
+            (each.stage, each.name): reach.home_of(each.source.fn) for each in passes
+        }
         #: The digests of what the passes found, in order.
         self.found: dict[Read, str] = {}
         #: The same for what the cache asked about.
@@ -72,10 +74,8 @@ class Manifest:
         run = Watch(reach.home_of(fn), fingerprint.states_reached_by(fn) if each.fingerprint else [], self._writes)
         may_keep_values = not run.states or fingerprint.has_pins(run.states)
         try:
-            with (
-                hooks.watching(run),
-                names.watching(names_in[0], run) if names_in else contextlib.nullcontext([]) as used,
-            ):
+            with hooks.watching(run), contextlib.ExitStack() as stack:
+                used = stack.enter_context(names.watching(names_in[0], run)) if names_in else []
                 yield
         finally:
             inherited = _exchange_memories(run, fn, may_keep_values)
@@ -104,7 +104,8 @@ def _exchange_memories(run: Watch, fn: Any, may_keep_values: bool) -> dict[Thing
     """Remembers what the run has read, and returns what earlier ones read that it may have used without reading."""
     owner = getattr(fn, "__self__", fn)
     inherited = {}
-    for key in (id(owner), *sorted(run.codes & _remembered.keys(), key=_position)):
+    keys: list[types.CodeType | int] = [id(owner), *sorted(run.codes & _remembered.keys(), key=_position)]
+    for key in keys:
         memory = _remembered.get(key, {})
         for thing, sighting in list(memory.items()):
             is_kept = may_keep_values or sighting.by_library

@@ -61,7 +61,7 @@ def _way_to(path: str, folder: str | None) -> str | None:
 
 def _folder_of(anchor: str, home: reach.Home) -> str | None:
     if anchor == _HOME:
-        return home.folder and str(home.folder)
+        return str(home.folder) if home.folder else None
     file = getattr(sys.modules.get(anchor), "__file__", None)
     return file and os.path.dirname(os.path.abspath(file))
 
