@@ -156,6 +156,10 @@ constexpr OpInfo table[] = {
     {"aten.slice_scatter.default", "TTii*i*i", movement},
     {"aten.select_scatter.default", "TTii", movement},
 
+    // The fusion stage's own, for writes in place: see kernels/writes/ops.hpp.
+    {"fxfarm.window", "T", view},
+    pointwise("fxfarm.piece", "T", Prim::cast),
+
     // Heavy ops.
     {"aten.mm.default", "TT", heavy},
     {"aten.addmm.default", "TTTnn", heavy},

@@ -15,17 +15,24 @@
 #include "kernels/plan/catalogue.hpp"
 #include "kernels/plan/in_place.hpp"
 #include "kernels/plan/memory.hpp"
+#include "kernels/plan/writes.hpp"
 #include "kernels/products/merge.hpp"
 #include "kernels/products/select.hpp"
+#include "kernels/writes/chains.hpp"
 
 namespace fxfarm::kernels {
 namespace {
 
 using FindConstants = std::function<products::Constants()>;
 
+/// Inputs that overlap must all keep their old contents until the end.
+std::span<const ir::Mutation> updates_in_place(const ir::Convention& convention) {
+  return convention.overlaps.empty() ? convention.mutations : std::span<const ir::Mutation>();
+}
+
 /// Each step adds nodes, so the constants are found anew for the next.
 void fuse_graph(
-    ir::Graph& graph, const Sizes& sizes, ir::Target target,
+    ir::Graph& graph, const Sizes& sizes, ir::Target target, std::span<const ir::Mutation> mutations = {},
     const FindConstants& constants = [] { return products::Constants(); }) {
   for (ir::Node& node : graph.nodes) {
     if (node.op == ir::fused_op) continue;
@@ -33,6 +40,7 @@ void fuse_graph(
   }
   tidy_layouts(graph, sizes);
   separate_views(graph, sizes);
+  writes::restate_chains(graph, sizes, mutations);
   expand_windows(graph, sizes);
   frozen::use_winograd(graph, sizes, target, constants());
   products::select(graph, sizes, target, constants());
@@ -67,6 +75,7 @@ ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catal
                     std::span<const ir::Mutation> mutations = {}) {
   Draft draft = draft_plan(graph, sizes, [&](const ir::Graph& region) { return plan_graph(region, sizes, catalogue); });
   products::merge(draft);
+  place_writes(draft, sizes, mutations);
   update_in_place(draft, mutations);
   form_batches(draft);
   catalogue.add(draft);
@@ -81,7 +90,7 @@ void fuse(ir::Program& program, ir::Target target, const ir::Options& options, c
   const auto constants = [&] { return options.frozen ? frozen::constants_of(program, state) : products::Constants(); };
   frozen::fold_into_convolutions(program.graph, sizes, constants());
   choose_layouts(program, sizes);
-  fuse_graph(program.graph, sizes, target, constants);
+  fuse_graph(program.graph, sizes, target, updates_in_place(program.convention), constants);
   if (!program.backward) return;
   separate_parts(*program.backward, program.convention);
   for (ir::Graph* part : graphs_of_parts(*program.backward)) fuse_graph(*part, sizes, target);
@@ -94,10 +103,8 @@ Planned plan(const ir::Program& program, ir::Target target) {
           .target = target, .symbols = program.symbols, .guards = program.guards, .convention = program.convention}};
   ir::Artifact& artifact = planned.artifact;
   Catalogue catalogue(planned);
-  // Inputs that overlap must all keep their old contents until the end.
   const ir::Convention& convention = program.convention;
-  artifact.forward = plan_graph(program.graph, sizes, catalogue,
-                                convention.overlaps.empty() ? convention.mutations : std::span<const ir::Mutation>());
+  artifact.forward = plan_graph(program.graph, sizes, catalogue, updates_in_place(convention));
   frozen::split_off_constants(artifact);
   count_honoured_hints(program.graph, {.partitioned = program.backward.has_value()}, artifact.honoured_hints);
   if (program.backward) {

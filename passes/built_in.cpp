@@ -14,6 +14,7 @@ std::vector<Pass> built_in_passes() {
   // Only tidying, so that the partitioner weighs what will really run. Copies stay: a copy may be what protects a saved
   // tensor from a later write to the original.
   add(ir::Stage::joint, "simplify_views", simplify_views);
+  add(ir::Stage::joint, "detach_fills", detach_fills);
   add(ir::Stage::joint, "cse", merge_common_subexpressions);
   add(ir::Stage::joint, "dce", remove_dead_code);
 

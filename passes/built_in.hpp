@@ -15,6 +15,9 @@ bool merge_common_subexpressions(ir::Graph& graph, const PassContext& context);
 bool fold_constants(ir::Graph& graph, const PassContext& context);
 /// Removes views that change nothing, and chains of views that cancel.
 bool simplify_views(ir::Graph& graph, const PassContext& context);
+/// Writes a backward node such as `zeros_like` without the forward tensor that lends it a shape, which is then not
+/// saved.
+bool detach_fills(ir::Graph& graph, const PassContext& context);
 /// Removes ops that give back their operand for every value, NaN and negative zero included.
 bool simplify_algebra(ir::Graph& graph, const PassContext& context);
 /// Writes a `_foreach_` op as the plain op on each tensor, so that the ops of an optimizer fuse.

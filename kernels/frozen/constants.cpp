@@ -24,7 +24,8 @@ bool gives_the_same_each_time(const ir::Node& node) {
   for (const ir::Arg& arg : node.args) {
     ir::each_atom(arg, [&](const ir::Arg& atom) { symbolic = symbolic || atom.get<ir::Expr>() != nullptr; });
   }
-  return node.effect == ir::Effect::pure && ir::find_op(node.op) != nullptr && node.regions.empty() && !symbolic;
+  return node.effect == ir::Effect::pure && node.op.starts_with("aten.") && ir::find_op(node.op) != nullptr &&
+         node.regions.empty() && !symbolic;
 }
 
 bool makes_constants(const ir::Node& node, const Constants& constants) {

@@ -1,9 +1,11 @@
 #include "kernels/fusion/schedule.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "kernels/fusion/align.hpp"
 #include "kernels/lowering/body.hpp"
+#include "kernels/writes/ops.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -77,7 +79,11 @@ bool may_sweep_again(const Alignment& alignment, const Sizes& sizes) {
 class Scheduler {
  public:
   explicit Scheduler(const Roles& roles)
-      : roles_(roles), graph_(roles.graph), writer_(graph_.types.size(), -1), readers_(graph_.types.size()) {}
+      : roles_(roles),
+        graph_(roles.graph),
+        overwrites_(graph_),
+        writer_(graph_.types.size(), -1),
+        readers_(graph_.types.size()) {}
 
   std::vector<Task> run() {
     for (int at = 0; at < std::ssize(graph_.nodes); ++at) {
@@ -100,6 +106,12 @@ class Scheduler {
       if (const int writer = writer_[roles_.base[operand]]; writer >= 0) unit.needs.push_back(leader(writer));
     }
     if (barrier_) unit.needs.push_back(*barrier_);
+    if (const auto write = overwrites_.write_of(at)) {
+      for (const int reader : old_readers_[*write]) unit.needs.push_back(leader(reader));
+    }
+    for (const ir::ValueId operand : operands) {
+      if (const auto write = overwrites_.write_over(operand)) old_readers_[*write].push_back(id);
+    }
     for (const int needed : unit.needs) units_[needed].needed_by.push_back(id);
     for (const ir::ValueId result : graph_.nodes[at].results) writer_[result] = id;
     units_.push_back(std::move(unit));
@@ -202,6 +214,9 @@ class Scheduler {
 
   const Roles& roles_;
   const ir::Graph& graph_;
+  writes::Overwrites overwrites_;
+  /// By write: the units that read what it replaces. It comes after them, and so does its piece.
+  std::map<int, std::vector<int>> old_readers_;
   std::vector<Unit> units_;
   /// By value: the unit that makes it, and the latest clusters that load it.
   std::vector<int> writer_;

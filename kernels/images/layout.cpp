@@ -45,22 +45,6 @@ bool takes_any_strides(const Node& node) {
   return node.op == "aten.mm.default" || node.op == "aten.addmm.default" || node.op == "aten.bmm.default";
 }
 
-/// The same view of the same numbers after their base has moved to a new layout, if strides can still describe it.
-std::optional<Type> moved_view(Type view, const Type& base, const Type& moved, const Sizes& sizes) {
-  const auto map = map_view(view, base, sizes);
-  if (!map) return std::nullopt;
-  view.offset = std::inner_product(map->start.begin(), map->start.end(), moved.strides.begin(), ir::Expr(0));
-  std::map<int, ir::Expr> next_stride;
-  for (const Digit& digit : map->digits) {
-    const ir::Expr stride = digit.step * moved.strides[digit.base_dim];
-    const auto [expected, is_lowest] = next_stride.try_emplace(digit.view_dim, stride);
-    if (expected->second != stride) return std::nullopt;
-    if (is_lowest) view.strides[digit.view_dim] = stride;
-    expected->second = stride * digit.radix.value_or(1);
-  }
-  return view;
-}
-
 /// A value that moves gets a twin in the new layout. Readers that do not mind take the twin.
 class Mover {
  public:

@@ -204,14 +204,6 @@ int lower_index(Body& body, const Node& node, const Point& point) {
   return body.read(node.args[0].value(), inner);
 }
 
-/// A position that counts from the end if it is negative, as Python's do.
-Expr wrapped(const Arg& position, const Expr& size, const Sizes& sizes) {
-  Expr value = position.is_none() ? Expr(0) : position.expr();
-  if (sizes.at_most(0, value)) return value;
-  if (sizes.at_most(value, -1)) return value + size;
-  return Expr::apply(ir::Fn::where, {Expr::apply(ir::Fn::lt, {value, 0}), value + size, value});
-}
-
 bool accepts_slice_scatter(const Graph& graph, const Node& node, const Sizes& sizes) {
   const Arg& step = node.args[5];
   return keeps_shape(graph, node, sizes) && step.get<std::int64_t>() && step.integer() > 0 &&
@@ -255,6 +247,13 @@ int lower_select_scatter(Body& body, const Node& node, const Point& point) {
 }
 
 }  // namespace
+
+Expr wrapped(const Arg& position, const Expr& size, const Sizes& sizes) {
+  Expr value = position.is_none() ? Expr(0) : position.expr();
+  if (sizes.at_most(0, value)) return value;
+  if (sizes.at_most(value, -1)) return value + size;
+  return Expr::apply(ir::Fn::where, {Expr::apply(ir::Fn::lt, {value, 0}), value + size, value});
+}
 
 const Rule* movement_rule(std::string_view op) {
   static const std::map<std::string_view, Rule> rules = {

@@ -1,6 +1,7 @@
 #include "kernels/lowering/roles.hpp"
 
 #include <algorithm>
+#include <climits>
 #include <numeric>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "ir/raising.hpp"
 #include "kernels/lowering/rules.hpp"
 #include "kernels/lowering/views.hpp"
+#include "kernels/writes/ops.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -22,6 +24,8 @@ constexpr double max_repeated_traffic = 1.5;
 struct Readers {
   int count = 0;
   int last = -1;
+  /// The one that stands last in the graph.
+  int latest = -1;
   /// Some reader needs each element several times.
   bool broadcast = false;
   /// Some reader slides windows over it that overlap. No loop can be hoisted out of those.
@@ -66,7 +70,11 @@ bool is_padding(const ir::Node& node) { return node.op == "aten.constant_pad_nd.
 class Assigner {
  public:
   explicit Assigner(Roles& roles)
-      : roles_(roles), graph_(roles.graph), readers_(graph_.types.size()), costs_(graph_.types.size()) {}
+      : roles_(roles),
+        graph_(roles.graph),
+        overwrites_(graph_),
+        readers_(graph_.types.size()),
+        costs_(graph_.types.size()) {}
 
   void run() {
     for (const ir::Node& node : graph_.nodes) roles_.of_node.push_back(first_role(node));
@@ -105,6 +113,7 @@ class Assigner {
     const ir::ValueId base = roles_.base[operand];
     Readers& readers = readers_[base];
     if (std::exchange(readers.last, at) != at) ++readers.count;
+    readers.latest = std::max(readers.latest, at);
     if (!roles_.has(base, Role::inlined)) return;
 
     const ir::Node& node = graph_.nodes[at];
@@ -172,12 +181,17 @@ class Assigner {
     if ((readers.count == 0 || readers.partial) && ir::may_raise(graph_, node)) return true;
     if (readers.overlapped && !is_padding(node) && ir::kind_of(node) != ir::OpKind::fill) return true;
     const Cost& cost = costs_[value] = cost_of(node);
+    const auto is_gone = [&](ir::ValueId read) {
+      return overwrites_.write_over(read).value_or(INT_MAX) < readers.latest;
+    };
+    if (std::ranges::any_of(cost.reads, is_gone)) return true;
     if (readers.count == 1 && !readers.broadcast) return cost.ops > max_inlined_ops;
     return cost.slow || cost.ops > max_repeated_ops || !reads_little(cost, graph_.type(value));
   }
 
   Roles& roles_;
   const ir::Graph& graph_;
+  writes::Overwrites overwrites_;
   std::vector<Readers> readers_;
   std::vector<Cost> costs_;
 };

@@ -7,6 +7,7 @@
 #include "ir/ops.hpp"
 #include "ir/raising.hpp"
 #include "kernels/lowering/views.hpp"
+#include "kernels/writes/ops.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -53,7 +54,8 @@ bool can_lower(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes)
   const Rule* rule = find_rule(node);
   if (!rule || node.effect != ir::Effect::pure || node.origin.is_exact()) return false;
   const ir::Type& result = result_of(graph, node);
-  return !result.exotic && suits_kernels(result) && result.offset == 0 && ir::is_dense(result) &&
+  return !result.exotic && suits_kernels(result) && result.offset == 0 &&
+         (ir::is_dense(result) || node.op == writes::piece_op) &&
          std::ranges::all_of(node.args, [&](const ir::Arg& arg) { return is_ordinary(graph, arg); }) &&
          std::ranges::all_of(data_operands(graph, node),
                              [&](ir::ValueId operand) { return suits_kernels(graph.type(operand)); }) &&

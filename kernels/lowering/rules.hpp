@@ -51,6 +51,8 @@ inline const ir::Type& result_of(const ir::Graph& graph, const ir::Node& node) {
 /// Whether an operand's size is the expected one. Tracing has guarded sizes that agree but are written differently.
 bool same_size(const ir::Expr& size, const ir::Expr& expected, const Sizes& sizes);
 bool broadcasts_to(const ir::Type& operand, const ir::Shape& shape, const Sizes& sizes);
+/// A position that counts from the end if it is negative, as Python's do.
+ir::Expr wrapped(const ir::Arg& position, const ir::Expr& size, const Sizes& sizes);
 /// Whether it is a number that eager converts to `dtype` with no overflow error.
 bool converts(const ir::Arg& number, ir::DType dtype);
 

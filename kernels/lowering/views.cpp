@@ -1,9 +1,12 @@
 #include "kernels/lowering/views.hpp"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 #include <utility>
 
 #include "ir/ops.hpp"
+#include "kernels/writes/ops.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -90,7 +93,7 @@ bool is_described_view(const ir::Graph& graph, const ir::Node& node, const Sizes
 }
 
 bool is_transparent_view(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes) {
-  return is_described_view(graph, node, sizes) && node.op != "aten.as_strided.default";
+  return is_described_view(graph, node, sizes) && node.op != "aten.as_strided.default" && node.op != writes::window_op;
 }
 
 bool shows_all(const ir::Node& node, const ir::Type& view, const ir::Type& source, const Sizes& sizes) {
@@ -129,6 +132,21 @@ std::optional<ViewMap> map_view(const ir::Type& view, const ir::Type& base, cons
     stride = stride * size;
   }
   return map;
+}
+
+std::optional<ir::Type> moved_view(ir::Type view, const ir::Type& base, const ir::Type& moved, const Sizes& sizes) {
+  const auto map = map_view(view, base, sizes);
+  if (!map) return std::nullopt;
+  view.offset = std::inner_product(map->start.begin(), map->start.end(), moved.strides.begin(), moved.offset);
+  std::map<int, Expr> next_stride;
+  for (const Digit& digit : map->digits) {
+    const Expr stride = digit.step * moved.strides[digit.base_dim];
+    const auto [expected, is_lowest] = next_stride.try_emplace(digit.view_dim, stride);
+    if (expected->second != stride) return std::nullopt;
+    if (is_lowest) view.strides[digit.view_dim] = stride;
+    expected->second = stride * digit.radix.value_or(1);
+  }
+  return view;
 }
 
 }  // namespace fxfarm::kernels

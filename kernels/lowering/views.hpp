@@ -11,7 +11,7 @@ namespace fxfarm::kernels {
 
 /// A view that its type describes in full, so that no op has to run for it.
 bool is_described_view(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes);
-/// A described view that stays within its argument's elements, which `as_strided` need not.
+/// A described view that stays within its argument's elements, which `as_strided` need not, and is no window.
 bool is_transparent_view(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes);
 
 /// Whether `view`, a result of the transparent view `node`, provably has each element of its argument `source`.
@@ -36,5 +36,8 @@ struct ViewMap {
 
 /// The map from a view's coordinates to those of its dense base, if provably no sum carries over to the next dimension.
 std::optional<ViewMap> map_view(const ir::Type& view, const ir::Type& base, const Sizes& sizes);
+
+/// The same view of the same numbers after their base has moved to a new layout, if strides can still describe it.
+std::optional<ir::Type> moved_view(ir::Type view, const ir::Type& base, const ir::Type& moved, const Sizes& sizes);
 
 }  // namespace fxfarm::kernels

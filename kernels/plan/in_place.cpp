@@ -2,52 +2,19 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "ir/owners.hpp"
+#include "kernels/plan/buffers.hpp"
+#include "kernels/writes/ops.hpp"
 
 namespace fxfarm::kernels {
 namespace {
 
-using ir::InstrKind;
 using ir::StepKind;
 using ir::ValueId;
 
-/// For an op that copies its first argument and changes a few elements, the overload that spares the copy.
 std::optional<std::string> in_place_op(const ir::Step& step) {
-  static const std::set<std::string_view> scatters = {"aten.index_add.default", "aten.index_copy.default",
-                                                      "aten.index_put.default", "aten.scatter.src",
-                                                      "aten.scatter.value",     "aten.scatter_add.default"};
-  if (step.kind != StepKind::call || !scatters.contains(step.op)) return std::nullopt;
-  return std::string(step.op).insert(step.op.rfind('.'), "_");
-}
-
-/// Whether each element of `read` is loaded only at the point that stores the same element of `written`.
-bool reads_in_step(const ir::Nest& nest, std::int32_t read, std::int32_t written) {
-  const auto store = std::ranges::find_if(
-      nest.body, [&](const ir::Instr& instr) { return is_access(instr) && instr.buffer == written; });
-  for (auto load = nest.body.begin(); load != nest.body.end(); ++load) {
-    if (load->kind != InstrKind::load || load->buffer != read) continue;
-    if (store == nest.body.end() || load > store || load->index != store->index) return false;
-    if (std::ranges::any_of(nest.loops, &ir::Loop::reduction)) return false;
-  }
-  return true;
-}
-
-/// Makes the loads of `read` use `written`, and drops the nests that then copy elements onto themselves.
-void share_buffer(ir::Kernel& kernel, std::int32_t read, std::int32_t written) {
-  for (ir::Nest& nest : kernel.nests) {
-    for (ir::Instr& instr : nest.body) {
-      if (!is_access(instr)) continue;
-      if (instr.buffer == read) instr.buffer = written;
-      if (instr.buffer > read) --instr.buffer;
-    }
-  }
-  kernel.buffers.erase(kernel.buffers.begin() + read);
-  const auto is_idle = [](const ir::Nest& nest) {
-    return nest.body.size() == 2 && nest.body[0].kind == InstrKind::load && nest.body[0].buffer == nest.body[1].buffer;
-  };
-  if (!std::ranges::all_of(kernel.nests, is_idle)) std::erase_if(kernel.nests, is_idle);
+  return step.kind == StepKind::call ? writes::in_place_overload(step.op) : std::nullopt;
 }
 
 class Updater {
@@ -137,7 +104,7 @@ class Updater {
     std::erase_if(step.results, [&](ValueId result) {
       const auto target = targets_.find(result);
       if (target == targets_.end() || !may_overwrite(target->second, result, at)) return false;
-      if (!redirect(step, result, target->second)) return false;
+      if (!write_to_input(step, result, target->second)) return false;
       of(result).lies_in_target = true;
       if (of(result).is_viewed || of(result).last_read > at) {
         views.push_back({.kind = StepKind::view, .results = {result}, .operands = {target->second}});
@@ -147,23 +114,10 @@ class Updater {
     return views;
   }
 
-  bool redirect(ir::Step& step, ValueId result, ValueId input) {
-    ir::Kernel& kernel = draft_.kernels[step.kernel].kernel;
-    const auto buffer_of = [&](ValueId value) {
-      return static_cast<std::int32_t>(std::ranges::find(step.operands, value) - step.operands.begin());
-    };
-    const std::int32_t written = buffer_of(result);
-    const std::int32_t read = buffer_of(input);
-    const bool is_read = read < std::ssize(step.operands);
-    const auto in_step = [&](const ir::Nest& nest) { return reads_in_step(nest, read, written); };
-    if (count_aliases(step.operands, input) != (is_read ? 1 : 0)) return false;
-    if (is_read && (kernel.product || kernel.attention || !std::ranges::all_of(kernel.nests, in_step))) return false;
-    step.operands[written] = input;
-    if (is_read) {
-      share_buffer(kernel, read, written);
-      step.operands.erase(step.operands.begin() + read);
-    }
-    return true;
+  bool write_to_input(ir::Step& step, ValueId result, ValueId input) {
+    const bool is_read = std::ranges::count(step.operands, input) > 0;
+    return count_aliases(step.operands, input) == (is_read ? 1 : 0) &&
+           redirect(draft_, step, result, input, is_read ? std::optional(input) : std::nullopt);
   }
 
   Draft& draft_;

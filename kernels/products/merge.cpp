@@ -6,6 +6,7 @@
 #include "ir/owners.hpp"
 #include "kernels/products/binding.hpp"
 #include "kernels/products/epilogue.hpp"
+#include "kernels/writes/ops.hpp"
 
 namespace fxfarm::kernels::products {
 namespace {
@@ -64,7 +65,8 @@ class Merger {
   /// What a step may write to, beside its fresh results.
   std::vector<ValueId> overwritten_by(const ir::Step& step) {
     if (step.kind != StepKind::kernel)
-      return step.view || !step.regions.empty() ? operands_of(step) : std::vector<ValueId>();
+      return step.view || !step.regions.empty() || step.op == writes::write_op ? operands_of(step)
+                                                                               : std::vector<ValueId>();
     std::vector<ValueId> values;
     for (std::size_t k = 0; k < step.operands.size(); ++k) {
       if (drafted(step).kernel.buffers[k].written && !defines(step, step.operands[k]))

@@ -175,6 +175,8 @@ class Chooser {
     if (kind == OpKind::fill) return true;
     // Each part would do the work again, which for a recurrence grows with the square of its length.
     if (facts_[node.results[0]].reader == ir::several_parts) return false;
+    // A write to a slice happens in place, so a chain of them would have to be repeated from its start.
+    if (node.op.ends_with("_scatter.default")) return false;
     // A softmax takes sweeps of its own, so reading it is cheaper if it is written anyway.
     if (node.op.ends_with("softmax.default") && is_written_anyway(node.results[0])) return false;
     const double size = elements(node.results[0]);

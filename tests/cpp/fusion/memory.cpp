@@ -2,6 +2,7 @@
 #include <catch2/catch.hpp>
 
 #include "fusion/compiled.hpp"
+#include "ir/owners.hpp"
 
 namespace fxfarm::test {
 namespace {
@@ -66,8 +67,9 @@ TEST_CASE("neighbouring gaps join to hold a larger tensor") {
 bool updates_in_place(const std::string& body, const std::string& further_outputs = "") {
   const Compiled compiled("graph(%x: float32[4, 4], %at: int64[1]) {" + body + " return %y" + further_outputs + " }",
                           "convention {mutations=[{input=0}]}");
+  const std::vector<ir::ValueId> owners = ir::memory_owners(compiled.plan());
   for (const ir::Step& step : compiled.plan().steps) {
-    if (step.kind == StepKind::call && step.view && step.args[0].value() == 0) return true;
+    if (step.kind == StepKind::call && step.view && owners[step.args[0].value()] == 0) return true;
     for (std::size_t k = 0; step.kind == StepKind::kernel && k < step.operands.size(); ++k) {
       if (step.operands[k] == 0 && compiled.planned.kernels[step.kernel].buffers[k].written) return true;
     }
@@ -92,10 +94,13 @@ TEST_CASE("an input that was updated in place is its own new value") {
   CHECK(ir::values_in(compiled.plan().outputs) == compiled.plan().inputs);
 }
 
-TEST_CASE("a scatter into a mutated input runs in place, unless it also reads from it") {
+TEST_CASE("a scatter into a mutated input runs in place, unless it also reads all of it") {
   const std::string scatter = "%y: float32[4, 4] = aten.index_copy.default(%x, 0, %at, %row)";
   CHECK(updates_in_place("%row: float32[1, 4] = user.op.default(%at) " + scatter));
-  CHECK_FALSE(updates_in_place("%row: float32[1, 4] = aten.slice.Tensor(%x, 0, 0, 1, 1) " + scatter));
+  CHECK(updates_in_place("%row: float32[1, 4] = aten.slice.Tensor(%x, 0, 0, 1, 1) " + scatter));
+  CHECK_FALSE(
+      updates_in_place("%all: int64[4] = user.op.default(%at) "
+                       "%y: float32[4, 4] = aten.index_copy.default(%x, 0, %all, %x)"));
 }
 
 TEST_CASE("writing a slice of a mutated input touches only that slice") {
@@ -103,7 +108,7 @@ TEST_CASE("writing a slice of a mutated input touches only that slice") {
     %y: float32[64, 8] = aten.slice_scatter.default(%cache, %new, 0, 10, 12, 1)
     return %y })",
                  "convention {mutations=[{input=0}]}")
-            .work() == Lines{"slice_scatter 16"});
+            .work() == Lines{"piece 16"});
 }
 
 }  // namespace

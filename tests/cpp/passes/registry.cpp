@@ -32,10 +32,11 @@ TEST_CASE("options select passes, and constraints order them") {
   registry.add(idle("b", {"a"}));
   registry.add(idle("a"));
   registry.add(idle("late", {"dce"}, {"cse"}));
-  CHECK(joint_order(registry.select({})) == "simplify_views cse dce ");
-  CHECK(joint_order(registry.select({.farm_passes = {"late", "c", "a", "b"}})) == "b a c simplify_views cse late dce ");
+  CHECK(joint_order(registry.select({})) == "simplify_views detach_fills cse dce ");
+  CHECK(joint_order(registry.select({.farm_passes = {"late", "c", "a", "b"}})) ==
+        "b a c simplify_views detach_fills cse late dce ");
   CHECK(joint_order(registry.select({.disable_passes = {"cse"}, .farm_passes = {"late"}})) ==
-        "simplify_views late dce ");
+        "simplify_views detach_fills late dce ");
 }
 
 TEST_CASE("a handle removes its pass, but not from a compile in flight") {
@@ -44,7 +45,7 @@ TEST_CASE("a handle removes its pass, but not from a compile in flight") {
   const passes::PassSet in_flight = registry->select({.farm_passes = {"a"}});
   handle.remove();
   CHECK_THROWS_WITH(registry->select({.farm_passes = {"a"}}), Contains("farm_passes names 'a'"));
-  CHECK(joint_order(in_flight) == "a simplify_views cse dce ");
+  CHECK(joint_order(in_flight) == "a simplify_views detach_fills cse dce ");
 
   Registry::Handle second = registry->add(idle("a"));
   handle.remove();

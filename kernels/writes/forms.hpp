@@ -1,0 +1,17 @@
+// Brings what the tracers leave of a chain of writes into the forms that `versions` knows.
+#pragma once
+
+#include "ir/graph.hpp"
+#include "kernels/lowering/sizes.hpp"
+
+namespace fxfarm::kernels::writes {
+
+/// Writes `select_backward` and its kin as scatters into zeros, if there are at least `fewest`. `decompose` leaves
+/// those that get no kernel, such as the complex ones.
+void spell_out_gradients(ir::Graph& graph, const Sizes& sizes, int fewest);
+
+/// Where an op such as `index_put` takes the copy of a view, as in AOTAutograd's gradient of `x[0].index_put_(…)`, the
+/// copy becomes that view. Nothing can tell, since the op copies again.
+void drop_copies_of_views(ir::Graph& graph, const Sizes& sizes);
+
+}  // namespace fxfarm::kernels::writes

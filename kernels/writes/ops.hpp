@@ -1,0 +1,46 @@
+// The ops that stand for a write to a part of a tensor, between the fusion stage and the plan.
+//
+//   %window = fxfarm.window(%old)
+//   %piece  = fxfarm.piece(%values)          or an op such as aten.index_put.default(%window, …)
+//   %new    = fxfarm.write(%old, %window, %piece)
+//
+// They are as pure as any others. `writes/readers` and the scheduler see to it that nothing reads %old afterwards, so
+// that `plan/writes` can compute %piece right in %window, and let %new be the memory of %old.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace fxfarm::kernels::writes {
+
+/// (tensor) -> the view that its type describes. Kernels take it as an operand, and do not look through it.
+inline constexpr std::string_view window_op = "fxfarm.window";
+/// (values) -> a copy whose strides may leave gaps.
+inline constexpr std::string_view piece_op = "fxfarm.piece";
+/// (old, window, piece) -> a copy of the dense `old` that has `piece` in `window`. With (old) alone, just a copy.
+inline constexpr std::string_view write_op = "fxfarm.write";
+
+/// For an op that copies its first argument and changes the places that indices name, the overload that spares the
+/// copy.
+std::optional<std::string> in_place_overload(std::string_view op);
+
+/// Where the writes of a graph stand, for those who reorder it.
+class Overwrites {
+ public:
+  explicit Overwrites(const ir::Graph& graph);
+
+  /// The write that will replace the memory of a value.
+  std::optional<int> write_over(ir::ValueId value) const;
+  /// The write that a node is, or that it computes the piece of.
+  std::optional<int> write_of(int node) const;
+
+ private:
+  std::vector<int> by_value_;
+  std::vector<int> by_node_;
+};
+
+}  // namespace fxfarm::kernels::writes
