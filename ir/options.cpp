@@ -106,7 +106,7 @@ std::span<const OptionInfo> option_table() {
       option("cache_tag", keyed, "Any text, added to the key."),
       option("disable_passes", keyed, "Names of passes to skip."),
       option("farm_passes", keyed, "Names of plug-in passes to run."),
-      option("frozen", keyed, "Parameters are constant, and may be folded and packed."),
+      option("frozen", keyed, "For inference, fold and pack the weights once."),
       option("audit", !keyed, "Compile again on a hit, and compare."),
       option("strict", !keyed, "Raise rather than fall back."),
       option("plugins", !keyed, "Plug-in libraries for the embedded farm. The passes that run are in the key."),

@@ -13,6 +13,7 @@ import msgpack
 from fxfarm import _runtime, artifact, farms
 from fxfarm.capture.identity import client_build, torch_build
 from fxfarm.capture.prepare import inline_constants
+from fxfarm.capture.state import thaw_unwatched
 from fxfarm.capture.subject import Subject
 from fxfarm.errors import Error, error_of_kind
 from fxfarm.ir import Struct
@@ -100,6 +101,8 @@ class Job:
     def request(self) -> Struct:
         with self.timing("capture"), _without_collection():
             program, state = self.subject.encode()
+            if self.settings["frozen"]:
+                thaw_unwatched(state, self.subject.inputs)
         options = dict(self.settings.options)
         if disabled := options.get("disable_passes"):
             ours = {each.name for each in self.all_passes}

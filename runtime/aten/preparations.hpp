@@ -14,14 +14,15 @@ class Preparations {
   Preparations(const ir::Artifact& artifact, const Library& library);
   ~Preparations();
 
-  /// Adds to the inputs of the forward plan what is prepared from the weights among the arguments.
+  /// Adds to the inputs of the forward plan what is prepared from the weights among the arguments, as they
+  /// are now.
   void append(std::span<const c10::IValue> arguments, Values& inputs);
 
  private:
   struct Entry;
 
-  bool is_current(const Entry& entry, std::span<const c10::IValue> arguments) const;
-  Entry prepare(std::span<const c10::IValue> arguments) const;
+  Entry& entry_for(std::span<const c10::IValue> arguments);
+  Values prepare(std::span<const c10::IValue> arguments) const;
 
   const ir::Artifact& artifact_;
   Executor executor_;

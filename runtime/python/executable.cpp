@@ -4,6 +4,7 @@
 
 #include "ir/error.hpp"
 #include "messages/codec.hpp"
+#include "runtime/aten/storage_watch.hpp"
 #include "runtime/python/bindings.hpp"
 
 namespace fxfarm::runtime {
@@ -144,6 +145,9 @@ void bind_executable(py::module_& module) {
       "Checks and loads an encoded `Artifact`. A call whose inputs lie in memory in a way that the graph was not "
       "traced "
       "for is handed to `on_overlap`.");
+  module.def(
+      "can_watch", [](py::handle tensor) { return can_watch(from_python(tensor).toTensor()); },
+      "Whether writes to the tensor can be noticed without reading it.");
   module.def("release_idle_memory", release_idle_memory, "Gives the pages that are kept between calls back.");
 }
 

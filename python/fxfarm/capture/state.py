@@ -9,6 +9,7 @@ import torch._functorch.config
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 
+from fxfarm import _runtime
 from fxfarm.capture.graph import Capture
 from fxfarm.ir import Struct
 from fxfarm.ir.values import dtype_name
@@ -55,6 +56,13 @@ def encode_state(placeholders: Sequence[Node], inputs: Sequence[Any], capture: C
                     state["traits"].append(f"storage offset {_start(value) // value.itemsize}")
         states.append(state)
     return {"inputs": states} | ambient_state(capture)
+
+
+def thaw_unwatched(state: Struct, inputs: Sequence[Any]) -> None:
+    """Keeps `frozen` from the weights that each call would have to read in order to notice a change."""
+    for each, value in zip(state["inputs"], inputs, strict=True):
+        if each.get("is_parameter") and not isinstance(value, FakeTensor):
+            each["is_parameter"] = _runtime.can_watch(value)
 
 
 def ambient_state(capture: Capture) -> Struct:
