@@ -236,6 +236,23 @@ def test_a_path_that_is_spelled_out_does_not_move_with_the_pass(run, tmp_path):
     assert brief(run(with_each_pass, second, env=variables)) == dict.fromkeys(spelled, (3, "miss"))
 
 
+def with_library_at(folder, library):
+    sys.path.insert(0, str(library))
+    return with_each_pass(folder)
+
+
+def test_a_file_beside_another_module_moves_with_that_module(run, tmp_path):
+    folder = tmp_path / "passes"
+    write_passes(folder, {"beside": "pathlib.Path(rules.__file__).with_name('factor').read_text()"})
+    (folder / "my_passes.py").write_text("import rules" + (folder / "my_passes.py").read_text())
+    for factor in (2, 3):
+        library = tmp_path / str(factor)
+        library.mkdir()
+        (library / "rules.py").touch()
+        (library / "factor").write_text(str(factor))
+        assert brief(run(with_library_at, folder, library)) == {"beside": (factor, "miss")}
+
+
 UNTRACKED = {
     "started a process": "subprocess.check_output('echo $FACTOR', shell=True)",
     "used a socket": "([end.close() for end in socket.socketpair()], environ['FACTOR'])[1]",

@@ -34,6 +34,9 @@ class Namer:
         self._home = home
         self._anchors = set(_anchors(states, home))
         self._spells_path = has_read_a_path or any(map(_holds_path, _keyed_texts(states, home)))
+        if any(state.value is sys for state in states):  # `sys.argv` and `sys.path` hold paths of both kinds.
+            self._anchors.add(_HOME)
+            self._spells_path = True
 
     def names_of(self, path: str) -> list[str]:
         """Such as "/etc/rules.json", "rules.json" and "<pass>/../rules.json"."""
@@ -66,14 +69,16 @@ def _folder_of(anchor: str, home: reach.Home) -> str | None:
     return file and os.path.dirname(os.path.abspath(file))
 
 
-def _anchors(states: Iterable[State], home: reach.Home) -> Iterator[str]:
+def _anchors(states: list[State], home: reach.Home) -> Iterator[str]:
     """The modules whose place the pass may know."""
-    for state in states:
-        if reach.moves_with(state.value, home):
-            yield _HOME
-        elif isinstance(state.value, types.FunctionType) and not _LOCATORS.isdisjoint(state.summary.names):
-            module = state.value.__globals__.get("__name__", "")
-            yield _HOME if module.partition(".")[0] == home.package else module
+    if any(reach.moves_with(state.value, home) for state in states):
+        yield _HOME
+    modules = [each.value.__globals__.get("__name__", "") for each in states if _LOCATORS & each.summary.names]
+    if modules:  # It may ask another module for its place.
+        modules += [
+            each.value.__name__ for each in states if isinstance(each.value, types.ModuleType) and each.summary.whole
+        ]
+    yield from (_HOME if module.partition(".")[0] == home.package else module for module in modules)
 
 
 def _keyed_texts(states: Iterable[State], home: reach.Home) -> Iterator[str]:
