@@ -66,7 +66,10 @@ Tensor current(Tensor x) {
   std::for_each(stale.rbegin(), stale.rend(), [](Tensor object) {
     View& view = *object->view;
     const Override grad_mode(tracing().grad_enabled, view.tie == Tie::tracked);
-    become(object, view.replay(view.parent->newest));
+    const View* above = view.parent->view.get();
+    view.retaken = view.replay(above != nullptr && above->retaken ? above->retaken : view.parent->newest);
+    // Eager takes a view again from the root, so its gradient passes no hook of a view in between.
+    become(object, view.retaken.requires_grad() ? alias(view.retaken) : view.retaken);
     view.seen = view.root->newest;
   });
   return x->object->newest;

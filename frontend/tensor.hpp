@@ -119,6 +119,8 @@ struct View {
   Tensor root;
   /// The contents of the root when the view was last brought up to date.
   Tensor seen;
+  /// After a write: what its own views are taken from again.
+  Tensor retaken;
   Tie tie = Tie::tracked;
   /// Takes the same view of new contents of the parent.
   std::function<Tensor(Tensor parent)> replay;

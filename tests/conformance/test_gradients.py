@@ -108,6 +108,13 @@ def written_through_a_view(a, b):
     return part, h, part.exp()
 
 
+def views_of_views_after_a_write(a, b):
+    row = (a * 2)[None]
+    end = row[:, 1:]
+    end.mul_(b[:1])
+    return row, end
+
+
 def repeated(a, b):
     h = a * b
     return h, h.contiguous(), h * 3
@@ -132,6 +139,7 @@ GRAPHS = {
     "view of an input": view_of_an_input,
     "pieces": pieces,
     "written through a view": written_through_a_view,
+    "views of views after a write": views_of_views_after_a_write,
     "repeated": repeated,
     "checkpointed": checkpointed,
     "reversed input": lambda a, b: (REVERSE(a).view(-1), REVERSE(b), SAME(a)[1:]),
@@ -216,6 +224,15 @@ def test_a_write_after_the_call_goes_through_returned_views(tracer):
         return torch.autograd.grad((h * h).sum() + y.sum(), [a, b])
 
     like_eager(program, tracer)
+
+
+def test_a_function_may_return_a_view_of_an_input_that_is_written():
+    def program(wrap):
+        a = leaf(1.0, 2.0)
+        y = wrap(lambda a: (y := REVERSE(a), y.data.add_(1))[0])(a)
+        return y, y.data_ptr() == a.data_ptr(), torch.autograd.grad(y.sum(), a)
+
+    like_eager(program, "auto")
 
 
 def test_gradients_of_separate_parts_share_no_memory(tracer):

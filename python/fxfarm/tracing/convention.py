@@ -58,19 +58,21 @@ def _output(joint: Joint, index: int, dynamo_graph: Any, overlaid: set[int], sym
     output: Struct = {"requires_grad": info.requires_grad}
     if index in joint.observed.repeats:
         return output | {"alias": "is_output", "base": joint.observed.repeats[index]}
-    if info.output_type in FRESH:
+    # AOTAutograd takes some views of an input for fresh: those of a custom function, and the pieces of a split.
+    viewed = joint.observed.viewed_inputs.get(index)
+    if info.output_type in FRESH and viewed is None:
         return output
     if info.output_type is OutputType.is_input:
         return output | {"alias": "is_input", "base": info.base_idx}
 
     view = joint.outputs[mutations + index].meta["val"]
-    if info.output_type is OutputType.alias_of_input:
-        output |= {"alias": "view_of_input", "base": info.base_idx}
-        base = joint.inputs[info.base_idx].meta["val"]
-        if info.base_idx in overlaid or view.untyped_storage() is not base.untyped_storage():
+    if viewed is not None:
+        output |= {"alias": "view_of_input", "base": viewed}
+        base = joint.inputs[viewed].meta["val"]
+        if viewed in overlaid or view.untyped_storage() is not base.untyped_storage():
             # The pure graph views the input's new value, or a stand-in for it. Dynamo saw the real layout.
             view = dynamo_graph.graph.output_node().args[0][index].meta["example_value"]
-            base = dynamo_graph.graph.find_nodes(op="placeholder")[info.base_idx].meta["example_value"]
+            base = dynamo_graph.graph.find_nodes(op="placeholder")[viewed].meta["example_value"]
     else:
         position = mutations + _base_of(joint, index)
         output |= {"alias": "view_of_result", "base": position}

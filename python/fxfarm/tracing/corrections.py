@@ -12,7 +12,7 @@ from torch._prims_common import suggest_memory_format
 from torch.overrides import TorchFunctionMode
 
 from fxfarm import _runtime
-from fxfarm.capture.graph import example_value, graph_modules
+from fxfarm.capture.graph import graph_modules
 from fxfarm.errors import MistracedError
 from fxfarm.tracing.draws import drawing_as_eager
 from fxfarm.tracing.graph import is_backward
@@ -44,7 +44,7 @@ def _nodes_of(module: Any) -> Iterator[Any]:
     return (node for each in graph_modules(module) for node in each.graph.nodes)
 
 
-def _calls(module: Any, *names: str) -> list[Any]:
+def calls_of(module: Any, *names: str) -> list[Any]:
     calls = (node for node in _nodes_of(module) if node.op.startswith("call_"))
     return [node for node in calls if getattr(node.target, "__name__", str(node.target)).partition(".")[0] in names]
 
@@ -59,7 +59,7 @@ def _kept_ops() -> frozenset[Any]:
 
 def _refuse_recurrent_dropout(module: Any) -> None:
     """PyTorch's trace of a recurrent network leaves out the dropout between its layers."""
-    for node in _calls(module, "lstm", "gru", "rnn_tanh", "rnn_relu"):
+    for node in calls_of(module, "lstm", "gru", "rnn_tanh", "rnn_relu"):
         plain = [arg for arg in node.args if isinstance(arg, int | float)]
         given = dict(zip(("has_biases", "num_layers", "dropout", "train"), plain, strict=False)) | node.kwargs
         if given.get("dropout") and given.get("train") and given.get("num_layers") != 1:
@@ -71,10 +71,10 @@ def corrections(module: Any) -> Iterator[None]:
     """What to trace under."""
     _refuse_recurrent_dropout(module)
     with contextlib.ExitStack() as stack:
-        if _calls(module, "roll"):  # A mode slows every call.
+        if calls_of(module, "roll"):  # A mode slows every call.
             stack.enter_context(_Corrected())
         stack.enter_context(
-            drawing_as_eager(calls_native_dropout=bool(_calls(module, "native_dropout", "native_dropout_backward")))
+            drawing_as_eager(calls_native_dropout=bool(calls_of(module, "native_dropout", "native_dropout_backward")))
         )
         # These stay in the graph though their results are unused.
         kept = torch.fx.node._side_effectful_functions
@@ -97,17 +97,5 @@ def refuse_writes_through_gaps(module: Any, traced: Any) -> None:
         covers_all = all(isinstance(each, int) for each in (length, window, step)) and (
             step <= window and (length - window) % step == 0
         )
-        if not (covers_all or is_backward(node)) and _calls(module, "unfold"):
+        if not (covers_all or is_backward(node)) and calls_of(module, "unfold"):
             raise MistracedError("the graph writes through an unfold whose windows leave elements out")
-
-
-def refuse_lost_offsets(module: Any, inputs: Sequence[Any], written: Sequence[int]) -> None:
-    """An offset counts from the start of the storage. A trace forgets where in it a written or scattered tensor lay."""
-    calls = _calls(module, "as_strided", "as_strided_", "as_strided_copy")
-    views = [node for node in calls if (*node.args[3:], node.kwargs.get("storage_offset"))[0] is not None]
-    if not views:
-        return
-    scattered = (example_value(node.args[0]) for node in _calls(module, "as_strided_scatter") if node.args)
-    moved = (*(inputs[index] for index in written), *scattered)
-    if any(isinstance(each, torch.Tensor) and each.storage_offset() != 0 for each in moved):
-        raise MistracedError("the graph gives as_strided an offset, and writes to a tensor that has one of its own")

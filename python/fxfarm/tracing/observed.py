@@ -18,6 +18,11 @@ def run_graph(module: Any, inputs: Sequence[Any]) -> Any:
         return PropagateUnbackedSymInts(module).run(*inputs)
 
 
+def storage_of(value: Any) -> int | None:
+    is_strided = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return value.untyped_storage()._cdata if is_strided else None
+
+
 class Observed(torch.nn.Module):
     """AOTAutograd runs it twice, and the notes are of the latest run.
 
@@ -34,6 +39,8 @@ class Observed(torch.nn.Module):
         self.with_new_version: set[int] = set()
         #: For an output that is the very tensor of an earlier one, the position of that.
         self.repeats: dict[int, int] = {}
+        #: For an output in the memory of an input, the position of that.
+        self.viewed_inputs: dict[int, int] = {}
         #: For each twin, the position of its view.
         self.twinned: list[int] = []
         self._views: dict[int, Any] = {}
@@ -51,6 +58,10 @@ class Observed(torch.nn.Module):
             index for index in tensors if index not in versions or tensors[index]._version != versions[index]
         }
         self._unchanged = {id(each) for index, each in tensors.items() if index not in self.with_new_history}
+        owners = {storage_of(each): index for index, each in tensors.items() if storage_of(each)}
+        self.viewed_inputs = {
+            position: owners[storage_of(each)] for position, each in enumerate(outputs) if storage_of(each) in owners
+        }
         twins = self._note_outputs(outputs, {id(each) for each in inputs})
         self.has_returned = True
         return (*outputs, *twins)

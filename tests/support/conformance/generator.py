@@ -217,7 +217,9 @@ class _Builder:
             exec(line, self.wide)
         except (RuntimeError, IndexError, KeyError, NameError):
             return False
-        return bool(torch.isclose(self.scope[target].double(), self.wide[target].double(), 0, 0, equal_nan=True).all())
+        return bool(
+            torch.isclose(self.scope[target].data.double(), self.wide[target].double(), 0, 0, equal_nan=True).all()
+        )
 
 
 def generate(seed, dynamic=False, awkward=False):
@@ -234,8 +236,14 @@ def generate(seed, dynamic=False, awkward=False):
         unused = tuple(name for name in outputs if len(outputs) > 1 and rng.random() < 0.4)
         program = Program(builder.inputs, tuple(builder.lines), outputs, dynamic, unused, rng.randint(1, 5), awkward)
         facts = replace(program, unused=()).observe_in_eager() if outputs else None
-        if facts and (awkward or MODIFIED not in facts[0].values()):
+        if facts and (awkward or MODIFIED not in facts[0].values()) and not _falls_back(program):
             return program
+
+
+def _falls_back(program):
+    """`as_strided` beside a write to an input may run eagerly."""
+    writes = any(not re.match(r"v\d+ = ", line) for line in program.lines)
+    return writes and "as_strided" in program.source
 
 
 def _judge_program(program, seed):
