@@ -8,6 +8,7 @@ import pytest
 import torch
 from fxfarm.overlap import Recompiler
 from support import processes
+from support.conformance.programs import Reverse
 from support.custom_passes import STAGES, Scale, Spy, compiled, fresh_tag, last_report
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
@@ -53,6 +54,13 @@ def test_a_fall_back_runs_passes_on_the_backward_graph_with_its_hints():
     compiled(function, strict=False)(x).sum().backward()
     assert_close(x.grad, -X.sin() * 15)
     assert (spy.hints("cos"), spy.hints("sin")) == ([{"side": "forward"}], [{"side": "backward"}])
+
+
+def test_a_fall_back_never_loses_the_gradient_of_a_custom_function():
+    register_all()
+    run = compiled(lambda x: (Reverse.apply(x).view(-1), x.sin() + unsupported(x)), strict=False)
+    with pytest.raises(RuntimeError, match="has a custom function and returns a view"):
+        run(X.clone().requires_grad_())
 
 
 def test_a_fall_back_gives_no_gradient_for_an_unused_output():

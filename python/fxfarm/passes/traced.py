@@ -26,8 +26,10 @@ from fxfarm.passes.selection import Selected
 from fxfarm.passes.unused_outputs import UnusedOutputs
 from fxfarm.reporting import log
 from fxfarm.tracing.backward_hints import complete_backward_hints, hinting_bodies
-from fxfarm.tracing.corrections import corrections
+from fxfarm.tracing.capture import FRESH
+from fxfarm.tracing.corrections import calls_of, corrections
 from fxfarm.tracing.graph import is_backward, is_recomputed
+from fxfarm.tracing.stale import with_checked_functions
 
 _OF_INPUTS = (OutputType.alias_of_input, OutputType.is_input)
 
@@ -63,7 +65,7 @@ def run_passes(passes: list[Selected], subject: Subject, manifest: Manifest) -> 
 
 def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Traced:
     traced, unused = Traced(), UnusedOutputs()
-    metadata = []
+    gm, metadata = with_checked_functions(subject.gm), []
 
     def run_stage(stage: str, *modules: GraphModule, is_inference: bool) -> None:
         own = [each for each in passes if each.stage == stage]
@@ -97,14 +99,18 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
         torch._inductor.config.patch(fallback_random=True, enable_auto_functionalized_v2=False),
         # Its cache knows nothing of the passes.
         torch._functorch.config.patch(force_autograd_cache=False, donated_buffer=False),
-        corrections(subject.gm),
-        hinting_bodies(subject.gm),
+        torch._functorch.config.patch(backward_pass_autocast="off"),
+        corrections(gm),
+        hinting_bodies(gm),
     ):
-        traced.run = unused.forward(backend(subject.gm, subject.inputs))
+        traced.run = unused.forward(backend(gm, subject.inputs))
     traced.writes_inputs = bool(metadata[0].mutated_inp_runtime_indices)
     has_merged_inputs = len(metadata[0].input_info) < len(subject.inputs)
     if traced.changed and has_merged_inputs and any(each.output_type in _OF_INPUTS for each in metadata[0].output_info):
         raise MistracedError("the graph writes to inputs that overlap, and returns a view of an input")
+    rebuilds_a_view = any(each.requires_grad and each.output_type not in FRESH for each in metadata[0].output_info)
+    if traced.changed and rebuilds_a_view and calls_of(gm, "autograd_function_apply"):
+        raise MistracedError("the graph has a custom function and returns a view, which may lose its gradient")
     return traced
 
 

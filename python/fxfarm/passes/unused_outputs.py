@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.schemas import OutputType
 from torch.fx import GraphModule, Interpreter, Node
 from torch.utils import _pytree as pytree
 
-_NO_VIEWS = (OutputType.non_alias, OutputType.unsafe_view_alias, OutputType.custom_function_view)
+from fxfarm.tracing.capture import FRESH
 
 
 class UnusedOutputs(threading.local):
@@ -64,7 +63,7 @@ def _outputs_of_tangents(metadata: Any) -> list[int]:
     written = (metadata.input_info[index] for index in metadata.mutated_inp_runtime_indices)
     has_tangent = [
         *(info.mutates_data and info.requires_grad for info in written),
-        *(info.output_type in _NO_VIEWS and info.requires_grad_for_backward for info in metadata.output_info),
+        *(info.output_type in FRESH and info.requires_grad_for_backward for info in metadata.output_info),
         *[True] * metadata.num_intermediate_bases,
     ]
     return [index for index, has in enumerate(has_tangent) if has]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from support.eager import compare, compile_afresh, observe
+from support.traffic import moving_like_eager
 
 DTYPES = {
     "f32": torch.float32,
@@ -194,14 +195,15 @@ def check(programs, backend):
     wide = _with_float64_default()(together(wide=True))
     firsts = itertools.accumulate((len(program.outputs) for program in programs), initial=0)
     losses = [program.loss(first) for program, first in zip(programs, firsts, strict=False)]
-    for again in (False, True):
-        compare(
-            compiled,
-            run,
-            lambda again=again: ([each.arguments(again) for each in programs],),
-            gradients=losses,
-            wide=wide,
-        )
+
+    def arguments(again=False):
+        return ([program.arguments(again) for program in programs],)
+
+    # An awkward program's gradient may raise.
+    counts_bytes = backend == "fxfarm" and not any(program.aliased for program in programs)
+    with moving_like_eager(run, arguments) if counts_bytes else contextlib.nullcontext():
+        compare(compiled, run, arguments, gradients=losses, wide=wide)
+    compare(compiled, run, functools.partial(arguments, again=True), gradients=losses, wide=wide)
 
 
 def _without_line(program, index, substitute=None):
