@@ -19,6 +19,7 @@
 #include "kernels/products/merge.hpp"
 #include "kernels/products/select.hpp"
 #include "kernels/writes/chains.hpp"
+#include "kernels/writes/junctions.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -92,6 +93,7 @@ void fuse(ir::Program& program, ir::Target target, const ir::Options& options, c
   choose_layouts(program, sizes);
   fuse_graph(program.graph, sizes, target, updates_in_place(program.convention), constants);
   if (!program.backward) return;
+  writes::narrow_junctions(*program.backward, sizes);
   separate_parts(*program.backward, program.convention);
   for (ir::Graph* part : graphs_of_parts(*program.backward)) fuse_graph(*part, sizes, target);
 }

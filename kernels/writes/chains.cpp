@@ -9,6 +9,7 @@
 #include "kernels/writes/ops.hpp"
 #include "kernels/writes/readers.hpp"
 #include "kernels/writes/versions.hpp"
+#include "kernels/writes/windows.hpp"
 
 namespace fxfarm::kernels::writes {
 namespace {
@@ -17,9 +18,6 @@ using ir::Node;
 using ir::Ref;
 using ir::Type;
 using ir::ValueId;
-
-/// The gradients of up to four slices, such as an LSTM's gates, are best summed by one kernel.
-constexpr int shortest_chain = 5;
 
 using Versions = std::vector<std::optional<Version>>;
 
@@ -122,7 +120,7 @@ class Chains {
     if (in_place_overload(node.op) && uses_.reads(node.results[0]).empty()) return false;
     const ir::OpInfo* op = ir::find_op(node.op);
     const bool moves_only = op != nullptr && (op->kind == ir::OpKind::view || op->prim == ir::Prim::cast);
-    return node.effect == ir::Effect::pure && (versions_[at] || moves_only || node.op.ends_with("_scatter.default"));
+    return node.effect == ir::Effect::pure && (versions_[at] || moves_only || is_scatter(node));
   }
 
   void choose() {
@@ -184,13 +182,9 @@ class Restater {
     return {result};
   }
 
-  Type packed(const Type& type) const {
-    return {.dtype = type.dtype, .sizes = type.sizes, .strides = sizes_.dense_like(type.sizes, type)};
-  }
-
   /// The tensor that lent its shape may be gone, or overwritten.
   Ref stand_in(const Type& lender) {
-    const Type type = packed(lender);
+    const Type type = packed(lender, sizes_);
     return add("aten.empty_strided.default", {type.sizes, type.strides, type.dtype, {}, {}, {}}, type);
   }
 
@@ -207,16 +201,16 @@ class Restater {
     if (edit.kind == Edit::Kind::call) {
       ir::ArgList args = edit.node->args;
       args[0] = window;
-      return add(edit.node->op, std::move(args), packed(edit.window));
+      return add(edit.node->op, std::move(args), packed(edit.window, sizes_));
     }
     Ref values{edit.source};
-    if (edit.kind == Edit::Kind::add) values = add("aten.add.Tensor", {window, values, 1}, packed(edit.window));
+    if (edit.kind == Edit::Kind::add) values = add("aten.add.Tensor", {window, values, 1}, packed(edit.window, sizes_));
     Type spread = edit.window;
     spread.offset = 0;
     const Ref piece = add(piece_op, {values}, std::move(spread));
     if (can_lower(new_, new_.nodes.back(), sizes_)) return piece;
     new_.nodes.pop_back();
-    return add("aten.clone.default", {values, {}}, packed(new_.type(values.id)));
+    return add("aten.clone.default", {values, {}}, packed(new_.type(values.id), sizes_));
   }
 
   const ir::Graph& old_;
@@ -229,11 +223,9 @@ class Restater {
 }  // namespace
 
 void restate_chains(ir::Graph& graph, const Sizes& sizes, std::span<const ir::Mutation> mutations) {
-  spell_out_gradients(graph, sizes, shortest_chain);
-  const auto scatters = [](const Node& node) {
-    return node.op.ends_with("_scatter.default") || in_place_overload(node.op);
-  };
-  if (std::ranges::none_of(graph.nodes, scatters)) return;
+  spell_out_gradients(graph, sizes);
+  if (std::ranges::none_of(graph.nodes, is_scatter)) return;
+  copy_returned_gradients(graph, sizes);
   drop_copies_of_views(graph, sizes);
   const Uses uses(graph, sizes);
   const Chains chains(graph, uses, find_versions(graph, uses, sizes), mutations);

@@ -1,12 +1,14 @@
 #include "kernels/writes/forms.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "ir/ops.hpp"
 #include "kernels/lowering/rules.hpp"
 #include "kernels/rewriter.hpp"
 #include "kernels/writes/ops.hpp"
 #include "kernels/writes/uses.hpp"
+#include "kernels/writes/windows.hpp"
 
 namespace fxfarm::kernels::writes {
 namespace {
@@ -24,9 +26,9 @@ std::optional<std::string> scatter_for(const Node& node) {
 
 }  // namespace
 
-void spell_out_gradients(ir::Graph& graph, const Sizes& sizes, int fewest) {
+void spell_out_gradients(ir::Graph& graph, const Sizes& sizes) {
   const auto count = std::ranges::count_if(graph.nodes, [](const Node& node) { return scatter_for(node).has_value(); });
-  if (count < fewest) return;
+  if (count < shortest_chain) return;
   Rewriter rewriter(graph, sizes);
   rewriter.rewrite([&](const Node& node) {
     const std::optional<std::string> scatter = scatter_for(node);
@@ -61,6 +63,32 @@ void drop_copies_of_views(ir::Graph& graph, const Sizes& sizes) {
     node.args.resize(1);
     graph.types[copy] = graph.type(source);
   }
+}
+
+void copy_returned_gradients(ir::Graph& graph, const Sizes& sizes) {
+  if (std::ranges::count_if(graph.nodes, is_scatter) < shortest_chain) return;
+  const Uses uses(graph, sizes);
+  const auto changes_it = [&](const Uses::Read& read) {
+    return is_scatter(graph.nodes[read.node]) || graph.nodes[read.node].op == "aten.add.Tensor";
+  };
+  std::map<ir::ValueId, ir::ValueId> copies;
+  for (ir::Arg& output : graph.outputs) {
+    if (!output.is_value() || uses.owner(output.value()) == output.value() || uses.is_whole(output.value())) continue;
+    const ir::ValueId view = output.value();
+    const bool is_gradient = graph.nodes[uses.producer(view)].origin.phase == ir::Phase::backward;
+    if (!is_gradient || uses.producer(uses.root(view)) < 0 || std::ranges::none_of(uses.reads(view), changes_it))
+      continue;
+    if (!copies.contains(view)) copies[view] = graph.add_value(packed(graph.type(view), sizes));
+    output = ir::Ref{copies[view]};
+  }
+  Rewriter rewriter(graph, sizes);
+  rewriter.rewrite([&](const Node& node) {
+    rewriter.append(node);
+    for (const ir::ValueId result : node.results) {
+      if (copies.contains(result)) rewriter.define("aten.clone.default", {ir::Ref{result}, {}}, {copies[result]});
+    }
+    return true;
+  });
 }
 
 }  // namespace fxfarm::kernels::writes

@@ -6,12 +6,15 @@
 
 namespace fxfarm::kernels::writes {
 
-/// Writes `select_backward` and its kin as scatters into zeros, if there are at least `fewest`. `decompose` leaves
+/// Writes `select_backward` and its kin as scatters into zeros, if there are enough for a chain. `decompose` leaves
 /// those that get no kernel, such as the complex ones.
-void spell_out_gradients(ir::Graph& graph, const Sizes& sizes, int fewest);
+void spell_out_gradients(ir::Graph& graph, const Sizes& sizes);
 
 /// Where an op such as `index_put` takes the copy of a view, as in AOTAutograd's gradient of `x[0].index_put_(…)`, the
 /// copy becomes that view. Nothing can tell, since the op copies again.
 void drop_copies_of_views(ir::Graph& graph, const Sizes& sizes);
+
+/// Gives a copy of each gradient that is a part of a chain's tensor, which can then be overwritten.
+void copy_returned_gradients(ir::Graph& graph, const Sizes& sizes);
 
 }  // namespace fxfarm::kernels::writes

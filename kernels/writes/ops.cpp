@@ -18,6 +18,8 @@ std::optional<std::string> in_place_overload(std::string_view op) {
   return std::string(op).insert(op.rfind('.'), "_");
 }
 
+bool is_scatter(const ir::Node& node) { return node.op.ends_with("_scatter.default") || in_place_overload(node.op); }
+
 Overwrites::Overwrites(const ir::Graph& graph) : by_value_(graph.types.size(), -1), by_node_(graph.nodes.size(), -1) {
   const std::vector<ir::ValueId> roots = ir::storage_roots(graph);
   const std::vector<int> producers = ir::producers(graph);

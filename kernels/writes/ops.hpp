@@ -24,9 +24,15 @@ inline constexpr std::string_view piece_op = "fxfarm.piece";
 /// (old, window, piece) -> a copy of the dense `old` that has `piece` in `window`. With (old) alone, just a copy.
 inline constexpr std::string_view write_op = "fxfarm.write";
 
+/// Fewer writes stay as they are: the gradients of up to four slices, such as an LSTM's gates, are best summed by one
+/// kernel.
+inline constexpr int shortest_chain = 5;
+
 /// For an op that copies its first argument and changes the places that indices name, the overload that spares the
 /// copy.
 std::optional<std::string> in_place_overload(std::string_view op);
+/// Whether the node is such an op, or `select_scatter` or its kin.
+bool is_scatter(const ir::Node& node);
 
 /// Where the writes of a graph stand, for those who reorder it.
 class Overwrites {

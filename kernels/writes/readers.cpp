@@ -8,6 +8,7 @@
 #include "kernels/rewriter.hpp"
 #include "kernels/writes/ops.hpp"
 #include "kernels/writes/uses.hpp"
+#include "kernels/writes/windows.hpp"
 
 namespace fxfarm::kernels::writes {
 namespace {
@@ -88,10 +89,8 @@ class Settler {
   }
 
   Ref copy_of(ValueId value) {
-    ir::Type type = graph_.type(value);
-    if (!ir::is_dense(type)) type.strides = sizes_.dense_like(type.sizes, type);
-    type.offset = 0;
-    return rewriter_.add("aten.clone.default", {readable(value), {}}, std::move(type));
+    const Ref source = readable(value);
+    return rewriter_.add("aten.clone.default", {source, {}}, packed(graph_.type(value), sizes_));
   }
 
   void copy_before(int at) {

@@ -58,10 +58,7 @@ class Finder {
     return arg.is_value() && graph_.type(arg).dtype == model.dtype && graph_.type(arg).sizes == model.sizes;
   }
 
-  bool is_zeros(ValueId value) const {
-    const Node* fill = uniform_fill_of(graph_, uses_, value);
-    return fill != nullptr && ir::fill_value(*fill).real() == 0 && !std::signbit(ir::fill_value(*fill).real());
-  }
+  bool is_zeros(ValueId value) const { return writes::is_zeros(graph_, uses_, value); }
 
   bool has_one_reader(ValueId value) const { return uses_.reads(value).size() == 1 && !uses_.escapes(value); }
 
@@ -197,6 +194,11 @@ const Node* uniform_fill_of(const ir::Graph& graph, const Uses& uses, ValueId va
   const int at = uses.producer(uses.owner(value));
   if (at < 0 || ir::kind_of(graph.nodes[at]) != ir::OpKind::fill) return nullptr;
   return ir::fill_value(graph.nodes[at]).is_constant() ? &graph.nodes[at] : nullptr;
+}
+
+bool is_zeros(const ir::Graph& graph, const Uses& uses, ValueId value) {
+  const Node* fill = uniform_fill_of(graph, uses, value);
+  return fill != nullptr && ir::fill_value(*fill).real() == 0 && !std::signbit(ir::fill_value(*fill).real());
 }
 
 }  // namespace fxfarm::kernels::writes

@@ -33,5 +33,7 @@ std::vector<std::optional<Version>> find_versions(const ir::Graph& graph, const 
 
 /// The node that fills all of the value's memory with one number, or null.
 const ir::Node* uniform_fill_of(const ir::Graph& graph, const Uses& uses, ir::ValueId value);
+/// Whether that number is a positive zero.
+bool is_zeros(const ir::Graph& graph, const Uses& uses, ir::ValueId value);
 
 }  // namespace fxfarm::kernels::writes

@@ -96,6 +96,12 @@ std::optional<Type> moved(Type window, const Type& from, const Type& to, const S
   return window;
 }
 
+Type packed(Type window, const Sizes& sizes) {
+  if (!ir::is_dense(window)) window.strides = sizes.dense_like(window.sizes, window);
+  window.offset = 0;
+  return window;
+}
+
 bool is_same_window(const Type& a, const Type& b) {
   return a.dtype == b.dtype && a.offset == b.offset && ir::same_layout(a, b);
 }

@@ -14,6 +14,9 @@ std::optional<ir::Type> scattered_window(const ir::Graph& graph, const ir::Node&
 /// The elements that `window` has of `from`, in a tensor `to` of the same sizes, if strides can describe them there.
 std::optional<ir::Type> moved(ir::Type window, const ir::Type& from, const ir::Type& to, const Sizes& sizes);
 
+/// The type of a copy. It has no gaps, and the window's layout if that has none either.
+ir::Type packed(ir::Type window, const Sizes& sizes);
+
 // These answer "provably so", of windows in one memory.
 
 bool is_same_window(const ir::Type& a, const ir::Type& b);

@@ -93,7 +93,7 @@ def old_rows_are_read_later(x):
     for i in range(1, STEPS):
         old.append(out[i].clone())
         out[i] = out[i - 1] * 0.5
-    return out[1:] * torch.stack(old)
+    return out, torch.stack(old)
 
 
 def products(x):
@@ -110,6 +110,13 @@ def only_reads(x):
     return state
 
 
+def returns_its_state(x):
+    out, state = torch.zeros_like(x), x[0]
+    for i in range(1, STEPS):
+        out[i] = state = (state + x[i]).tanh()
+    return out, state
+
+
 def complex_numbers(x):
     out = torch.complex(x, x)
     for i in range(1, STEPS):
@@ -119,7 +126,7 @@ def complex_numbers(x):
 
 CHAINS = [rows, innermost_dimension, overlapping_slices, narrowed, added_through_nested_views, transposed, by_index]
 CHAINS += [through_a_view_that_is_kept, by_index_in_a_view, saved_rows, checkpointed, old_rows_are_read_later]
-CHAINS += [products, only_reads]
+CHAINS += [products, only_reads, returns_its_state]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +167,27 @@ def test_writes_to_an_input_touch_only_their_places(tracer, dynamic):
     with compiled_traffic() as count:
         assert_like_eager(update, cache, 7, torch.tensor([5]), exact=True, dynamic=dynamic, options={"tracer": tracer})
     assert count().forward < cache.nbytes / 10
+
+
+@pytest.mark.parametrize("used", [0, 1])
+def test_an_output_that_reads_between_the_writes_may_be_the_only_one_used(used):
+    def gradient(function):
+        return torch.autograd.grad(function(x)[used].square().sum(), x)
+
+    x = torch.randn(STEPS, 6, 20, requires_grad=True)
+    torch.testing.assert_close(gradient(compile_afresh(old_rows_are_read_later)), gradient(old_rows_are_read_later))
+
+
+def test_the_gradients_of_rows_that_come_from_many_inputs():
+    def gather(*rows):
+        out = torch.zeros(STEPS, 100)
+        for i, row in enumerate(rows):
+            out[i] = row
+        return out
+
+    with compiled_traffic() as count:
+        assert_like_eager(gather, *(torch.randn(100, requires_grad=True) for _ in range(STEPS)), exact=True)
+    assert count().backward < 10 * STEPS * 400
 
 
 def test_a_copy_of_an_input_stays_apart_from_it():
