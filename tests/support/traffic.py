@@ -74,10 +74,11 @@ class Traffic:
 
 
 def eager_traffic(function, args):
-    """Of a call, and of the backward pass from all its outputs."""
+    """Of a call, and of the backward pass from all its outputs and from the arguments that it gave a history."""
     counter = _EagerCounter()
     with counter:
         outputs = [out for out in tensors_in(function(*args)) if out.requires_grad]
+    outputs += [tensor for tensor in tensors_in(args) if tensor.grad_fn is not None]
     leaves = [tensor for tensor in tensors_in(args) if tensor.requires_grad and tensor.is_leaf]
     if outputs and leaves:
         tangents = [torch.ones_like(out) for out in outputs]
