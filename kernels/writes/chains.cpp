@@ -51,8 +51,13 @@ class Chains {
 
   /// Null for a node that stays as it is.
   const Version* chosen(int at) const { return versions_[at] ? &*versions_[at] : nullptr; }
-  bool any() const {
-    return std::ranges::any_of(versions_, [](const auto& version) { return version.has_value(); });
+  /// The result and the base of each chosen node.
+  std::vector<std::pair<ValueId, ValueId>> links() const {
+    std::vector<std::pair<ValueId, ValueId>> pairs;
+    for (std::size_t at = 0; at < versions_.size(); ++at) {
+      if (versions_[at]) pairs.emplace_back(graph_.nodes[at].results[0], versions_[at]->base);
+    }
+    return pairs;
   }
   const std::set<ValueId>& updated_inputs() const { return updated_inputs_; }
 
@@ -228,8 +233,11 @@ void restate_chains(ir::Graph& graph, const Sizes& sizes, std::span<const ir::Mu
   copy_returned_gradients(graph, sizes);
   drop_copies_of_views(graph, sizes);
   const Uses uses(graph, sizes);
-  const Chains chains(graph, uses, find_versions(graph, uses, sizes), mutations);
-  if (!chains.any()) return;
+  const auto find_chains = [&] { return Chains(graph, uses, find_versions(graph, uses, sizes), mutations); };
+  Chains first = find_chains();
+  const auto links = first.links();
+  if (links.empty()) return;
+  const Chains chains = keep_layouts(graph, sizes, links) ? find_chains() : std::move(first);
   Restater restater(graph, uses, sizes);
   for (const int at : chains.order()) {
     const Version* version = chains.chosen(at);

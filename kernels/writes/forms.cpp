@@ -47,7 +47,7 @@ void drop_copies_of_views(ir::Graph& graph, const Sizes& sizes) {
   // The types of views count on the layout of what they view.
   std::vector<bool> is_viewed(graph.types.size());
   for (const ir::Node& node : graph.nodes) {
-    if (ir::is_view(node) || node.op.starts_with("aten.as_strided")) is_viewed[node.args[0].value()] = true;
+    if (minds_layout(node)) is_viewed[node.args[0].value()] = true;
   }
   for (ir::Node& node : graph.nodes) {
     if (node.op != "aten.clone.default") continue;
@@ -89,6 +89,30 @@ void copy_returned_gradients(ir::Graph& graph, const Sizes& sizes) {
     }
     return true;
   });
+}
+
+bool keep_layouts(ir::Graph& graph, const Sizes& sizes, std::span<const std::pair<ir::ValueId, ir::ValueId>> links) {
+  const Uses uses(graph, sizes);
+  std::map<ir::ValueId, std::vector<ir::ValueId>> views;
+  for (ir::ValueId value = 0; value < std::ssize(graph.types); ++value) {
+    if (uses.owner(value) != value) views[uses.owner(value)].push_back(value);
+  }
+  const auto sees_layout = [&](const Uses::Read& read) { return minds_layout(graph.nodes[read.node]); };
+  bool changed = false;
+  for (const auto& [result, base] : links) {
+    const ir::Type old = graph.type(result);
+    const ir::Type wanted = graph.type(base);
+    if (ir::same_layout(old, wanted) || !uses.is_whole(base) || !ir::is_dense(wanted)) continue;
+    if (uses.escapes(result) || std::ranges::any_of(uses.reads(result), sees_layout)) continue;
+    std::map<ir::ValueId, ir::Type> types = {{result, wanted}};
+    for (const ir::ValueId view : views[result]) {
+      if (std::optional<ir::Type> type = moved(graph.type(view), old, wanted, sizes)) types[view] = std::move(*type);
+    }
+    if (types.size() <= views[result].size()) continue;
+    for (auto& [value, type] : types) graph.types[value] = std::move(type);
+    changed = true;
+  }
+  return changed;
 }
 
 }  // namespace fxfarm::kernels::writes

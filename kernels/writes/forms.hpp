@@ -1,6 +1,9 @@
 // Brings what the tracers leave of a chain of writes into the forms that `versions` knows.
 #pragma once
 
+#include <span>
+#include <utility>
+
 #include "ir/graph.hpp"
 #include "kernels/lowering/sizes.hpp"
 
@@ -16,5 +19,9 @@ void drop_copies_of_views(ir::Graph& graph, const Sizes& sizes);
 
 /// Gives a copy of each gradient that is a part of a chain's tensor, which can then be overwritten.
 void copy_returned_gradients(ir::Graph& graph, const Sizes& sizes);
+
+/// Gives each result the layout of its base, where nothing can tell, and returns whether any has changed. A sum takes
+/// the layout of its first term, which may be another in each step. The pairs are (result, base), in the graph's order.
+bool keep_layouts(ir::Graph& graph, const Sizes& sizes, std::span<const std::pair<ir::ValueId, ir::ValueId>> links);
 
 }  // namespace fxfarm::kernels::writes

@@ -79,9 +79,8 @@ class Settler {
       if (read->node == at || (has_piece && read->value == write.args[1].value())) continue;
       const Node& reader = graph_.nodes[read->node];
       const ir::Type& type = graph_.type(read->value);
-      const bool minds_layout =
-          ir::is_view(reader) || reader.op.starts_with("aten.as_strided") || reader.op == write_op;
-      if (minds_layout || uses_.owner(read->value) != uses_.root(old) || sizes_.data_dependent(type)) return {};
+      if (minds_layout(reader) || reader.op == write_op) return {};
+      if (uses_.owner(read->value) != uses_.root(old) || sizes_.data_dependent(type)) return {};
       if (parts.insert(read->value).second) bytes += sizes_.bytes(type);
       if (bytes >= sizes_.bytes(graph_.type(old))) return {};
     }

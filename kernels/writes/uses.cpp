@@ -23,6 +23,8 @@ std::vector<ir::ValueId> operands_read(const ir::Graph& graph, const ir::Node& n
   return operands;
 }
 
+bool minds_layout(const ir::Node& node) { return ir::is_view(node) || node.op.starts_with("aten.as_strided"); }
+
 Uses::Uses(const ir::Graph& graph, const Sizes& sizes)
     : graph_(graph),
       roots_(ir::storage_roots(graph)),

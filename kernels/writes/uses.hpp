@@ -12,6 +12,8 @@ namespace fxfarm::kernels::writes {
 bool borrows_shape(const ir::Graph& graph, const ir::Node& node);
 /// The node's operands, without one that only lends its shape.
 std::vector<ir::ValueId> operands_read(const ir::Graph& graph, const ir::Node& node);
+/// Whether the node's meaning or its result's type depends on the strides of its first argument.
+bool minds_layout(const ir::Node& node);
 
 /// Looks through the views that kernels look through.
 class Uses {
