@@ -103,7 +103,7 @@ void Lines::claim(const TicketPtr& ticket) {
 
 void Lines::settle_claim(const TicketPtr& ticket, const Claim& claim) {
   if (!is_open(ticket)) {
-    if (claim.leased) renew(ticket->lookup, ended);
+    if (claim.leased) release(ticket->lookup);
     return;
   }
   const LineId id = line_of(ticket->lookup);
@@ -182,16 +182,29 @@ bool Lines::is_open(const TicketPtr& ticket) const {
 
 void Lines::close(const TicketPtr& ticket) {
   tickets_.erase(ticket->lookup.asker.job);
-  if (ticket->leased) renew(ticket->lookup, ended);
+  if (ticket->leased) release(ticket->lookup);
   const auto line = lines_.find(line_of(ticket->lookup));
   if (line == lines_.end()) return;
   std::erase(line->second, ticket);
   if (line->second.empty()) lines_.erase(line);
 }
 
-void Lines::renew(const Lookup& lookup, std::chrono::milliseconds life) {
-  calls_.call(lookup.asker.name_space, [lookup, life](const Records& records) {
-    records.store().renew(lease_name(records, lookup), lookup.asker.job, life);
+void Lines::renew(const TicketPtr& ticket) {
+  ticket->renewed = clock_.now();
+  calls_.call(
+      ticket->lookup.asker.name_space,
+      [lookup = ticket->lookup](const Records& records) {
+        records.store().renew(lease_name(records, lookup), lookup.asker.job, lease_life);
+      },
+      // If the release overtook it on another thread, it has taken the lease again.
+      [this, ticket](const Failure&) {
+        if (!is_open(ticket)) release(ticket->lookup);
+      });
+}
+
+void Lines::release(const Lookup& lookup) {
+  calls_.call(lookup.asker.name_space, [lookup](const Records& records) {
+    records.store().renew(lease_name(records, lookup), lookup.asker.job, ended);
   });
 }
 
@@ -205,8 +218,7 @@ void Lines::tick() {
     if (now - *first->since > lease_deadline_) {
       leave(first->lookup.asker.job);  // It goes on, and may still publish.
     } else if (first->leased && now - first->renewed >= renewal_interval) {
-      first->renewed = now;
-      renew(first->lookup, lease_life);
+      renew(first);
     }
   }
 }

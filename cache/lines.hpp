@@ -65,7 +65,8 @@ class Lines {
   void serve_line(const LineId& id, const Outcome& outcome, const StoreCalls::Failure& store_failure);
   void close(const TicketPtr& ticket);
   void advance(const LineId& id);
-  void renew(const Lookup& lookup, std::chrono::milliseconds life);
+  void renew(const TicketPtr& ticket);
+  void release(const Lookup& lookup);
 
   StoreCalls& calls_;
   const Executor& clock_;

@@ -5,15 +5,10 @@
 #include <utility>
 
 #include "cache/seal.hpp"
+#include "cache/stores/failures.hpp"
 #include "messages/private_files.hpp"
 
 namespace fxfarm::cache {
-namespace {
-
-const std::string no_answer = "it does not answer";
-
-}  // namespace
-
 OpenStore::OpenStore(const Settings& settings) : store(open_store(settings)), secret(signing_key(settings)) {
   if (settings.redis.empty()) messages::prepare_home(settings.home);
 }
@@ -30,18 +25,23 @@ void StoreCalls::call(const std::string& name_space, Work work, Then then) {
   const std::uint64_t id = ++last_id_;
   const auto abandoned = std::make_shared<std::atomic<bool>>(false);
   open_[id] = {executor_.now() + patience, std::move(then), abandoned};
-  if (mute_) return executor_.post([this, id] { finish(id, no_answer); });
+  if (silence_) return executor_.post([this, id, cause = silence_] { finish(id, cause); });
 
   const auto cause = std::make_shared<Failure>();
+  const auto waited_in_vain = std::make_shared<bool>(false);
   executor_.run(
-      [store = store_, name_space, work = std::move(work), abandoned, cause] {
+      [store = store_, name_space, work = std::move(work), abandoned, cause, waited_in_vain] {
         try {
           if (!*abandoned) work(store->records(name_space));
         } catch (const std::exception& error) {
           *cause = error.what();
+          *waited_in_vain = dynamic_cast<const NoAnswer*>(&error) != nullptr;
         }
       },
-      [this, id, cause] { finish(id, *cause); });
+      [this, id, cause, waited_in_vain] {
+        if (*waited_in_vain && open_.contains(id)) fall_silent(**cause);
+        finish(id, *cause);
+      });
 }
 
 std::string StoreCalls::note_failure(std::string_view cause) const {
@@ -52,9 +52,9 @@ std::string StoreCalls::note_failure(std::string_view cause) const {
 
 void StoreCalls::tick() {
   if (open_.empty() || executor_.now() < open_.begin()->second.deadline) return;
-  if (!std::exchange(mute_, true)) probe();
+  fall_silent(NoAnswer().what());
   for (const std::uint64_t last = last_id_; !open_.empty() && open_.begin()->first <= last;) {
-    finish(open_.begin()->first, no_answer);
+    finish(open_.begin()->first, Failure(silence_));
   }
 }
 
@@ -66,18 +66,26 @@ void StoreCalls::finish(std::uint64_t id, const Failure& cause) {
   if (call.mapped().then) call.mapped().then(failure);
 }
 
+void StoreCalls::fall_silent(const std::string& cause) {
+  if (silence_) return;
+  silence_ = cause;
+  probe();
+}
+
 /// A quick refusal ends the silence too: trying a store that refuses costs a job nothing.
 void StoreCalls::probe() {
+  const auto waited_in_vain = std::make_shared<bool>(false);
   executor_.run(
-      [store = store_] {
+      [store = store_, waited_in_vain] {
         try {
-          store->store->is_leased(store->records("").name(Kind::lease, "probe"));
-        } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): only the time matters
+          store->store->probe();
+        } catch (const std::exception& error) {
+          *waited_in_vain = dynamic_cast<const NoAnswer*>(&error) != nullptr;
         }
       },
-      [this, start = executor_.now()] {
-        mute_ = executor_.now() - start >= patience;
-        if (mute_) probe();
+      [this, waited_in_vain, start = executor_.now()] {
+        if (*waited_in_vain || executor_.now() - start >= patience) return probe();
+        silence_.reset();
       });
 }
 

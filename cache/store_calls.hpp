@@ -69,6 +69,7 @@ class StoreCalls {
   };
 
   void finish(std::uint64_t id, const Failure& cause);
+  void fall_silent(const std::string& cause);
   void probe();
 
   std::shared_ptr<const OpenStore> store_;
@@ -77,7 +78,8 @@ class StoreCalls {
   /// Oldest first.
   std::map<std::uint64_t, Call> open_;
   std::uint64_t last_id_ = 0;
-  bool mute_ = false;
+  /// Why calls fail at once, while the store is mute.
+  Failure silence_;
 };
 
 }  // namespace fxfarm::cache

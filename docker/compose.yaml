@@ -51,6 +51,8 @@ services:
       keys: {condition: service_completed_successfully}
     healthcheck:
       <<: *checks
+      # redis-cli succeeds whatever the answer, and that is no PONG while Redis loads a large cache.
+      start_period: 5m
       test: [CMD-SHELL, 'REDISCLI_AUTH=$$(cat /redis-key/redis.password) redis-cli ping | grep -q PONG']
 
   coordinator:

@@ -55,6 +55,23 @@ make_venv() {
   echo "$stamp" >"$venv/.stamp"
 }
 
+# The tests of the Redis store run on Valkey too. Debian 12 has none, and without micromamba those tests are skipped.
+install_valkey() {
+  local shared=${XDG_CACHE_HOME:-$HOME/.cache}/fxfarm-dev/valkey
+  command -v valkey-server >/dev/null && return
+  if [[ ! -e $shared/.complete ]]; then
+    if ! command -v micromamba >/dev/null; then
+      echo "dev: skipping the tests on Valkey, which need valkey-server or micromamba" >&2
+      return
+    fi
+    echo "dev: installing Valkey into $shared" >&2
+    rm -rf "$shared"
+    micromamba create -q -y -p "$shared" --override-channels -c conda-forge valkey-server >&2
+    touch "$shared/.complete"
+  fi
+  ln -sf "$shared/bin/valkey-server" "$venv/bin/"
+}
+
 set_up() {
   local packages
   mapfile -t packages <scripts/packages.txt

@@ -191,7 +191,7 @@ messages::Compiled Job::finish(const cache::Outcome& outcome) {
   messages::Compiled& reply = job_.reply;
   reply.artifact.data = *outcome.artifact;
   if (job_.store_failure) {
-    reply.warnings.push_back(*job_.store_failure + ". Compiles go on without it until it recovers.");
+    reply.warnings.push_back(*job_.store_failure + ". Compiles go on without it.");
     if (reply.reason) *reply.reason += (reply.reason->empty() ? "" : "; ") + *job_.store_failure;
   }
   return std::move(reply);

@@ -137,7 +137,10 @@ class DirectoryStore final : public Store {
 
   void renew(const std::string& name, const std::string& holder, std::chrono::milliseconds life) override {
     locked(name, [&](const fs::path& path) {
-      if (read_file(path) != holder) return;
+      if (read_file(path) != holder) {
+        if (life.count() == 0 || is_leased(name)) return;
+        write_file(path, holder);
+      }
       if (life.count() == 0) {
         fs::remove(path);
       } else {

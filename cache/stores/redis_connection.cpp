@@ -1,22 +1,17 @@
 #include "cache/stores/redis_connection.hpp"
 
-#include <fcntl.h>
+#include <fmt/format.h>
 #include <hiredis/hiredis.h>
 
-#include <cerrno>
-#include <charconv>
+#include <algorithm>
+#include <array>
+
+#include "cache/stores/failures.hpp"
 
 namespace fxfarm::cache {
 namespace {
 
-using namespace std::chrono_literals;
-
-/// Longer than a job waits for the store, so that it is always the job's deadline that tells of a mute server.
-constexpr auto server_timeout = 3000ms;
-/// Short enough to pass over two mute sentinels within that deadline.
-constexpr auto sentinel_timeout = 500ms;
-
-[[noreturn]] void unavailable(const std::string& cause) { throw ir::Error(ir::ErrorKind::unavailable, cause); }
+constexpr std::size_t read_size = 64 << 10;
 
 RedisReply copy_of(const redisReply& raw) {
   using enum RedisReply::Kind;
@@ -34,92 +29,87 @@ RedisReply copy_of(const redisReply& raw) {
   }
 }
 
-timeval to_timeval(std::chrono::microseconds time) { return {time / 1s, (time % 1s).count()}; }
-
-redisContext* connect(const RedisAddress& address, timeval timeout) {
-  if (address.port == 0) return redisConnectUnixWithTimeout(address.host.c_str(), timeout);
-  return redisConnectWithTimeout(address.host.c_str(), address.port, timeout);
+void append(const RedisCommand& command, std::string& bytes) {
+  std::vector<const char*> words;
+  std::vector<std::size_t> lengths;
+  for (const std::string_view word : command) {
+    words.push_back(word.data());
+    lengths.push_back(word.size());
+  }
+  char* formatted = nullptr;
+  const auto size = redisFormatCommandArgv(&formatted, static_cast<int>(words.size()), words.data(), lengths.data());
+  if (size < 0) throw std::bad_alloc();
+  const std::unique_ptr<char, void (*)(char*)> owner(formatted, redisFreeCommand);
+  bytes.append(formatted, size);
 }
 
 }  // namespace
 
 void RedisReply::check() const {
-  if (kind == Kind::error) unavailable(text.substr(0, text.find_last_not_of(". ") + 1));
+  if (kind != Kind::error) return;
+  // Redis repeats the arguments of a command that it does not know, and those of AUTH are secret.
+  const std::string cause = text.substr(0, text.find(", with args"));
+  unavailable(cause.substr(0, cause.find_last_not_of(". ") + 1));
 }
 
-RedisConnection RedisConnection::open(const RedisUrl& url) {
-  if (url.master.empty()) return {url.addresses.front(), url.login, server_timeout};
-  std::string cause;
-  for (const RedisAddress& sentinel : url.addresses) {
-    try {
-      return through_sentinel(sentinel, url);
-    } catch (const ir::Error& error) {
-      cause = error.what();
-    }
-  }
-  unavailable("no sentinel leads to a master: " + cause);
+RedisConnection::RedisConnection(std::unique_ptr<Stream> stream, std::string_view hint)
+    : stream_(std::move(stream)), reader_(redisReaderCreate(), redisReaderFree), hint_(hint) {
+  if (!reader_) throw std::bad_alloc();
 }
 
-RedisConnection RedisConnection::through_sentinel(const RedisAddress& sentinel, const RedisUrl& url) {
-  const RedisReply master = RedisConnection(sentinel, url.sentinel_login, sentinel_timeout)
-                                .run_one({"SENTINEL", "get-master-addr-by-name", url.master});
-  if (master.items.size() != 2) unavailable("the master's name is unknown");
-  RedisAddress address{master.items[0].text};
-  const std::string& port = master.items[1].text;
-  std::from_chars(port.data(), port.data() + port.size(), address.port);
-
-  RedisConnection connection(address, url.login, server_timeout);
-  // A sentinel that is behind names the old master. An ACL may forbid asking, and then the first write tells.
-  const RedisReply role = connection.run({RedisCommand{"ROLE"}}).front();
-  if (!role.items.empty() && role.items.front().text != "master") unavailable("the named server is a replica");
-  return connection;
-}
-
-RedisConnection::RedisConnection(const RedisAddress& address, const RedisLogin& login,
-                                 std::chrono::milliseconds timeout)
-    : context_(connect(address, to_timeval(timeout)), redisFree) {
-  if (!context_) throw std::bad_alloc();
-  if (context_->err != 0) unavailable(context_->errstr);
-  ::fcntl(context_->fd, F_SETFD, FD_CLOEXEC);
-  redisSetTimeout(context_.get(), to_timeval(timeout));
-  if (!login.user.empty()) {
-    run_one({"AUTH", login.user, login.password});
-  } else if (!login.password.empty()) {
-    run_one({"AUTH", login.password});
-  }
-  if (login.database != 0) run_one({"SELECT", std::to_string(login.database)});
-}
-
-std::vector<RedisReply> RedisConnection::run(const std::vector<RedisCommand>& commands) {
-  for (const RedisCommand& command : commands) {
-    std::vector<const char*> words;
-    std::vector<std::size_t> lengths;
-    for (const std::string_view word : command) {
-      words.push_back(word.data());
-      lengths.push_back(word.size());
-    }
-    const int count = static_cast<int>(words.size());
-    if (redisAppendCommandArgv(context_.get(), count, words.data(), lengths.data()) != REDIS_OK) fail();
-  }
+std::vector<RedisReply> RedisConnection::run(const std::vector<RedisCommand>& commands) try {
+  std::string bytes;
+  for (const RedisCommand& command : commands) append(command, bytes);
+  for (std::string_view rest = bytes; !rest.empty();) rest.remove_prefix(stream_->write(rest));
   std::vector<RedisReply> replies;
-  while (replies.size() < commands.size()) {
-    void* raw = nullptr;
-    if (redisGetReply(context_.get(), &raw) != REDIS_OK) fail();
-    const std::unique_ptr<void, void (*)(void*)> owner(raw, freeReplyObject);
-    replies.push_back(copy_of(*static_cast<redisReply*>(raw)));
-  }
+  while (replies.size() < commands.size()) replies.push_back(read_reply());
   return replies;
+} catch (const ConnectionLost& error) {
+  throw ConnectionLost(fmt::format("{}{}", error.what(), hint_));
 }
 
-RedisReply RedisConnection::run_one(const RedisCommand& command) {
-  RedisReply reply = std::move(run({command}).front());
-  reply.check();
-  return reply;
+RedisReply RedisConnection::read_reply() {
+  for (std::array<char, read_size> buffer;;) {
+    void* raw = nullptr;
+    if (redisReaderGetReply(reader_.get(), &raw) != REDIS_OK) throw ConnectionLost(reader_->errstr);
+    if (raw != nullptr) {
+      const std::unique_ptr<void, void (*)(void*)> owner(raw, freeReplyObject);
+      hint_ = {};
+      return copy_of(*static_cast<redisReply*>(raw));
+    }
+    // A failure shows at the next question to the reader.
+    redisReaderFeed(reader_.get(), buffer.data(), stream_->read(buffer));
+  }
 }
 
-void RedisConnection::fail() const {
-  if (context_->err == REDIS_ERR_IO && errno == EAGAIN) unavailable("no answer in time");
-  throw ConnectionLost(context_->errstr);
+RedisDialer::RedisDialer(RedisUrl url) : url_(std::move(url)) {
+  if (url_.tls) tls_.emplace(*url_.tls);
+}
+
+RedisConnection RedisDialer::dial(const Address& address, const RedisLogin& login, std::chrono::milliseconds timeout) {
+  std::unique_ptr<Socket> socket = Socket::connect(address, timeout);
+  std::unique_ptr<Stream> stream;
+  std::string_view hint;
+  if (tls_) {
+    // Clusters and sentinels name servers by IP address, and their certificates are often only for the service's name.
+    std::vector<std::string> hosts{address.host};
+    if (std::ranges::count(url_.addresses, address) == 0) {
+      for (const Address& given : url_.addresses) hosts.push_back(given.host);
+    }
+    stream = tls_->secure(std::move(socket), hosts);
+    if (url_.tls->cert.empty()) hint = ". If it wants a client certificate, name one with ?cert=PATH&key=PATH";
+  } else {
+    stream = std::move(socket);
+    if (address.port != 0) hint = ". If it wants TLS, write rediss in place of redis";
+  }
+
+  RedisConnection connection(std::move(stream), hint);
+  if (!login.user.empty()) {
+    connection.run_one({"AUTH", login.user, login.password}).check();
+  } else if (!login.password.empty()) {
+    connection.run_one({"AUTH", login.password}).check();
+  }
+  return connection;
 }
 
 }  // namespace fxfarm::cache

@@ -1,17 +1,17 @@
-// One blocking connection to Redis, through hiredis.
+// One blocking connection to Redis. hiredis formats the commands and parses the replies.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "cache/stores/redis_url.hpp"
-#include "ir/error.hpp"
 
-struct redisContext;
+struct redisReader;
 
 namespace fxfarm::cache {
 
@@ -29,28 +29,42 @@ struct RedisReply {
   void check() const;
 };
 
-/// The server closed the connection, as it does at a restart or a fail-over. A new one may work.
-class ConnectionLost : public ir::Error {
- public:
-  explicit ConnectionLost(const std::string& message) : ir::Error(ir::ErrorKind::unavailable, message) {}
-};
-
 /// Every failure is an `unavailable` error, after which the connection is of no use.
 class RedisConnection {
  public:
-  /// Connects and logs in. With sentinels, it connects to the master that they name.
-  static RedisConnection open(const RedisUrl& url);
+  /// `hint` explains a server that hangs up before its first reply.
+  RedisConnection(std::unique_ptr<Stream> stream, std::string_view hint);
 
   /// Sends all commands at once, and gives a reply for each.
   std::vector<RedisReply> run(const std::vector<RedisCommand>& commands);
+  RedisReply run_one(const RedisCommand& command) { return std::move(run({command}).front()); }
 
  private:
-  RedisConnection(const RedisAddress& address, const RedisLogin& login, std::chrono::milliseconds timeout);
-  static RedisConnection through_sentinel(const RedisAddress& sentinel, const RedisUrl& url);
-  RedisReply run_one(const RedisCommand& command);
-  [[noreturn]] void fail() const;
+  RedisReply read_reply();
 
-  std::unique_ptr<redisContext, void (*)(redisContext*)> context_;
+  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<redisReader, void (*)(redisReader*)> reader_;
+  std::string_view hint_;
+};
+
+/// Makes connections the way that a URL says. Safe from any thread.
+class RedisDialer {
+ public:
+  /// Longer than a job waits for the store, so that it is always the job's deadline that tells of a mute server.
+  static constexpr std::chrono::milliseconds server_timeout{3000};
+  /// For a sentinel or a cluster's node that is asked the way. Several may be mute within a job's deadline.
+  static constexpr std::chrono::milliseconds guide_timeout{1000};
+
+  explicit RedisDialer(RedisUrl url);
+
+  const RedisUrl& url() const { return url_; }
+  /// Connects and logs in.
+  RedisConnection dial(const Address& address, const RedisLogin& login, std::chrono::milliseconds timeout);
+  RedisConnection dial(const Address& address) { return dial(address, url_.login, server_timeout); }
+
+ private:
+  RedisUrl url_;
+  std::optional<Tls> tls_;
 };
 
 }  // namespace fxfarm::cache

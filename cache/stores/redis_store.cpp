@@ -1,10 +1,10 @@
 // A Redis string a record, under the key "fxfarm:" and the record's name. Every key expires.
 #include <algorithm>
-#include <csignal>
-#include <mutex>
+#include <charconv>
 #include <set>
 
-#include "cache/stores/redis_connection.hpp"
+#include "cache/stores/failures.hpp"
+#include "cache/stores/redis.hpp"
 #include "cache/stores/store.hpp"
 
 namespace fxfarm::cache {
@@ -13,12 +13,26 @@ namespace {
 constexpr std::string_view key_prefix = "fxfarm:";
 /// Keys for one step of a scan, which blocks Redis for about a millisecond.
 constexpr std::string_view scan_step = "1000";
-/// Unlike SET NX, it agrees with `is_leased` about a key with no expiry.
-constexpr std::string_view acquire_script =
-    "if redis.call('PTTL', KEYS[1]) <= 0 then return redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end";
-/// An expiry of zero deletes the key.
-constexpr std::string_view renew_script =
-    "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end";
+/// Takes, renews or with a life of zero ends a lease, and says whether it did. The arguments are the holder, the life
+/// and a margin. Under `volatile-ttl` Redis evicts first what expires first, so the key outlives its lease by the margin,
+/// which its value names: "HOLDER MARGIN".
+constexpr std::string_view lease_script = R"(
+local value = redis.pcall('GET', KEYS[1])
+local holder, margin = string.match(type(value) == 'string' and value or '', '^(.*) (%d+)$')
+local function expiry(extra) return string.format('%.0f', ARGV[2] + extra) end
+if holder == ARGV[1] then return redis.call('PEXPIRE', KEYS[1], ARGV[2] == '0' and '0' or expiry(margin)) end
+if ARGV[2] == '0' or redis.call('PTTL', KEYS[1]) > tonumber(margin or 0) then return 0 end
+redis.call('SET', KEYS[1], ARGV[1] .. ' ' .. ARGV[3], 'PX', expiry(ARGV[3]))
+return 1)";
+
+std::int64_t margin_in(std::string_view lease) {
+  std::int64_t margin = 0;
+  const std::size_t space = lease.rfind(' ');
+  if (space != std::string_view::npos) std::from_chars(lease.data() + space + 1, lease.data() + lease.size(), margin);
+  return std::max<std::int64_t>(margin, 0);
+}
+
+std::string_view kind_in(std::string_view name) { return name.substr(0, name.rfind('/')); }
 
 std::string key_of(const std::string& name) { return std::string(key_prefix) + name; }
 
@@ -31,9 +45,12 @@ std::vector<std::string> keys_of(const std::vector<std::string>& names) {
 class RedisStore final : public Store {
  public:
   RedisStore(RedisUrl url, std::chrono::seconds expiry)
-      : url_(std::move(url)), expiry_(std::to_string(expiry.count())) {}
+      : location_(url.shown),
+        key_life_(expiry),
+        expiry_(std::to_string(expiry.count())),
+        redis_(url.cluster ? open_redis_cluster(std::move(url)) : open_single_redis(std::move(url))) {}
 
-  std::string location() const override { return url_.shown; }
+  std::string location() const override { return location_; }
 
   /// Not GETEX, which a read-only replica refuses: only the renewal may fail.
   std::vector<std::optional<std::string>> get(const std::vector<std::string>& names, Use use) override {
@@ -68,8 +85,13 @@ class RedisStore final : public Store {
     std::vector<std::string> keys;
     for (const Record& record : records) keys.push_back(key_of(record.name));
     std::vector<RedisCommand> commands;
-    for (std::size_t i = 0; i < keys.size(); ++i) commands.push_back({"SET", keys[i], records[i].bytes, "EX", expiry_});
-    run_checked(commands);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      commands.push_back({"SET", keys[i], records[i].bytes, "EX", expiry_});
+      // A cluster's nodes keep no order among themselves.
+      if (i + 1 < keys.size() && kind_in(keys[i + 1]) == kind_in(keys[i])) continue;
+      run_checked(commands);
+      commands.clear();
+    }
   }
 
   void remove(const std::vector<std::string>& names) override {
@@ -83,20 +105,23 @@ class RedisStore final : public Store {
     const std::string pattern = key_of(prefix) + "*";
     std::vector<Listed> listed;
     std::set<std::string> seen;  // A scan may give a key twice.
-    std::string cursor = "0";
-    do {
-      const RedisReply step = run_checked({"SCAN", cursor, "MATCH", pattern, "COUNT", scan_step});
-      std::vector<RedisCommand> measures;
-      for (const RedisReply& key : step.items.at(1).items) {
-        if (seen.insert(key.text).second) measures.push_back({"STRLEN", key.text});
-      }
-      const std::vector<RedisReply> sizes = run(measures);
-      for (std::size_t i = 0; i < sizes.size(); ++i) {
-        const std::string name(measures[i].back().substr(key_prefix.size()));
-        listed.push_back({name, static_cast<std::uint64_t>(sizes[i].integer)});
-      }
-      cursor = step.items.at(0).text;
-    } while (cursor != "0");
+    for (const std::shared_ptr<RedisPool>& master : redis_->masters()) {
+      std::string cursor = "0";
+      do {
+        const RedisReply step = std::move(master->run({{"SCAN", cursor, "MATCH", pattern, "COUNT", scan_step}})[0]);
+        step.check();
+        std::vector<RedisCommand> measures;
+        for (const RedisReply& key : step.items.at(1).items) {
+          if (seen.insert(key.text).second) measures.push_back({"STRLEN", key.text});
+        }
+        const std::vector<RedisReply> sizes = run(measures);
+        for (std::size_t i = 0; i < sizes.size(); ++i) {
+          const std::string name(measures[i].back().substr(key_prefix.size()));
+          listed.push_back({name, static_cast<std::uint64_t>(sizes[i].integer)});
+        }
+        cursor = step.items.at(0).text;
+      } while (cursor != "0");
+    }
     return listed;
   }
 
@@ -113,83 +138,54 @@ class RedisStore final : public Store {
   void trim() override {}
 
   bool acquire(const std::string& name, const std::string& holder, std::chrono::milliseconds life) override {
+    const std::string margin = std::to_string(std::max<std::int64_t>((key_life_ - life).count(), 0));
     const RedisReply reply =
-        run_checked({"EVAL", acquire_script, "1", key_of(name), holder, std::to_string(life.count())});
-    return reply.kind != RedisReply::Kind::nil;
+        run({{"EVAL", lease_script, "1", key_of(name), holder, std::to_string(life.count()), margin}}).front();
+    reply.check();
+    return reply.integer == 1;
   }
 
   void renew(const std::string& name, const std::string& holder, std::chrono::milliseconds life) override {
-    run_checked({"EVAL", renew_script, "1", key_of(name), holder, std::to_string(life.count())});
+    acquire(name, holder, life);
   }
 
   /// A key with no expiry is no lease of ours, and waiting for its end would be in vain.
-  bool is_leased(const std::string& name) override { return run_checked({"PTTL", key_of(name)}).integer > 0; }
+  bool is_leased(const std::string& name) override {
+    const std::string key = key_of(name);
+    // In this order: a lease that is taken between the two answers must not show its time without its margin.
+    const std::vector<RedisReply> replies = run({RedisCommand{"PTTL", key}, RedisCommand{"GET", key}});
+    replies[0].check();
+    return replies[1].kind == RedisReply::Kind::text && replies[0].integer > margin_in(replies[1].text);
+  }
+
+  void probe() override {
+    for (const std::shared_ptr<RedisPool>& master : redis_->masters()) {
+      try {
+        master->run({RedisCommand{"PTTL", key_prefix}});
+      } catch (const NoAnswer&) {
+        throw;
+      } catch (const ir::Error&) {  // NOLINT(bugprone-empty-catch): one that refuses must not hide one that is mute
+      }
+    }
+  }
 
  private:
+  std::vector<RedisReply> run(const std::vector<RedisCommand>& commands) { return redis_->run(commands); }
+
   void run_checked(const std::vector<RedisCommand>& commands) {
     for (const RedisReply& reply : run(commands)) reply.check();
   }
 
-  RedisReply run_checked(std::initializer_list<std::string_view> command) {
-    RedisReply reply = std::move(run({RedisCommand(command)}).front());
-    reply.check();
-    return reply;
-  }
-
-  /// A kept connection may lead to a server that has since restarted, or become a replica. Then all are dropped.
-  std::vector<RedisReply> run(const std::vector<RedisCommand>& commands) {
-    if (commands.empty()) return {};
-    if (std::optional<RedisConnection> kept = take_idle()) {
-      try {
-        std::vector<RedisReply> replies = kept->run(commands);
-        if (!was_demoted(replies)) return keep(std::move(*kept), std::move(replies));
-        drop_idle();
-      } catch (const ConnectionLost&) {
-        drop_idle();
-      } catch (const ir::Error&) {
-        drop_idle();
-        throw;
-      }
-    }
-    RedisConnection fresh = RedisConnection::open(url_);
-    std::vector<RedisReply> replies = fresh.run(commands);
-    return keep(std::move(fresh), std::move(replies));
-  }
-
-  bool was_demoted(const std::vector<RedisReply>& replies) const {
-    return !url_.master.empty() && std::ranges::any_of(replies, [](const auto& r) { return r.is_error("READONLY"); });
-  }
-
-  std::optional<RedisConnection> take_idle() {
-    const std::scoped_lock lock(mutex_);
-    if (idle_.empty()) return std::nullopt;
-    RedisConnection connection = std::move(idle_.back());
-    idle_.pop_back();
-    return connection;
-  }
-
-  std::vector<RedisReply> keep(RedisConnection connection, std::vector<RedisReply> replies) {
-    const std::scoped_lock lock(mutex_);
-    idle_.push_back(std::move(connection));
-    return replies;
-  }
-
-  void drop_idle() {
-    const std::scoped_lock lock(mutex_);
-    idle_.clear();
-  }
-
-  RedisUrl url_;
+  std::string location_;
+  std::chrono::milliseconds key_life_;
+  /// The same, in seconds.
   std::string expiry_;
-  std::mutex mutex_;
-  std::vector<RedisConnection> idle_;
+  std::unique_ptr<Redis> redis_;
 };
 
 }  // namespace
 
 std::unique_ptr<Store> open_redis_store(std::string_view url, std::chrono::seconds expiry) {
-  // hiredis writes with no MSG_NOSIGNAL, so a dead server would end the process.
-  std::signal(SIGPIPE, SIG_IGN);
   return std::make_unique<RedisStore>(parse_redis_url(url), expiry);
 }
 

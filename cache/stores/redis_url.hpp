@@ -1,17 +1,14 @@
 // Where a Redis is, and how to log in.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace fxfarm::cache {
+#include "cache/stores/tls.hpp"
 
-struct RedisAddress {
-  /// A socket's path if there is no port.
-  std::string host;
-  int port = 0;
-};
+namespace fxfarm::cache {
 
 struct RedisLogin {
   std::string user;
@@ -20,8 +17,10 @@ struct RedisLogin {
 };
 
 struct RedisUrl {
-  /// The server, or else the sentinels.
-  std::vector<RedisAddress> addresses;
+  /// The server, the sentinels, or some nodes of the cluster.
+  std::vector<Address> addresses;
+  bool cluster = false;
+  std::optional<TlsFiles> tls;
   /// The master's name, if the addresses are of sentinels.
   std::string master;
   RedisLogin login;
@@ -35,6 +34,9 @@ struct RedisUrl {
 ///     redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]
 ///     redis+unix://[[USER]:PASSWORD@]/PATH[?db=DB]
 ///     redis+sentinel://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...]/MASTER[/DB][?sentinel_password=PASSWORD]
+///     redis+cluster://[[USER]:PASSWORD@]HOST[:PORT][,HOST[:PORT]...]
+///
+/// With `rediss` in place of `redis`, all but the socket use TLS, and take `?ca=PATH`, `cert=PATH` and `key=PATH`.
 RedisUrl parse_redis_url(std::string_view text);
 /// The URL with this password, in place of any that it has.
 std::string with_password(std::string_view url, std::string_view password);

@@ -37,7 +37,7 @@ class Store {
   virtual std::vector<std::optional<std::string>> get(const std::vector<std::string>& names, Use use) = 0;
   /// A use that reads nothing.
   virtual void touch(const std::vector<std::string>& names) = 0;
-  /// Writes in order, and each record whole or not at all.
+  /// Writes each record whole or not at all, and after those of other kinds that come before it.
   virtual void put(const std::vector<Record>& records) = 0;
   virtual void remove(const std::vector<std::string>& names) = 0;
   /// The records below "NAMESPACE/" or "NAMESPACE/KIND/".
@@ -49,12 +49,15 @@ class Store {
 
   /// Takes the lease if nobody holds it.
   virtual bool acquire(const std::string& name, const std::string& holder, std::chrono::milliseconds life) = 0;
-  /// Gives a lease that `holder` still holds a new life. One of zero ends it.
+  /// Gives `holder`'s lease a new life, and takes it again if it was lost and is free. A life of zero ends it.
   virtual void renew(const std::string& name, const std::string& holder, std::chrono::milliseconds life) = 0;
   virtual bool is_leased(const std::string& name) = 0;
+
+  /// Waits for every server that a call may need. It throws `NoAnswer` if one is mute, and need not report a refusal.
+  virtual void probe() { is_leased("default/lease/probe"); }
 };
 
-/// Neither touches its store before the first call. A malformed URL is a `usage` error.
+/// Neither touches its store before the first call. A malformed URL, or a bad file in it, is a `usage` error.
 std::unique_ptr<Store> open_directory_store(const std::filesystem::path& root, std::uint64_t max_bytes);
 std::unique_ptr<Store> open_redis_store(std::string_view url, std::chrono::seconds expiry);
 

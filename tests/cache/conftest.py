@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from support.cache_stores import DirectoryStore, RedisStore
 from support.redis_server import RedisServer
@@ -12,6 +14,13 @@ def fresh_dynamo():
 def redis():
     with RedisServer() as server:
         yield server
+
+
+@pytest.fixture(params=["redis-server", "valkey-server"])
+def program(request):
+    if not shutil.which(request.param):
+        pytest.skip(f"needs {request.param}")
+    return request.param
 
 
 @pytest.fixture(params=["directory", "redis"])

@@ -1,25 +1,19 @@
-"""Logging in to Redis, expiry, and a Redis that is stopped, mute, full or failed over."""
+"""Logging in to Redis, expiry, and a Redis that is stopped, mute or full."""
 
 import contextlib
+import re
+import subprocess
 import time
 
 import pytest
-from support.cache_stores import RedisStore, await_question, finish, outcome, request_with_passes
+from support.cache_stores import RedisStore, await_question, finish, outcome, request_with_passes, twice
 from support.farm import fxfarm, wait_for
+from support.manual import ROOT
 from support.protocol import chain_request
 from support.redis_server import RedisServer
 
 PASSWORD = "s3cret/p@ss word"
 ESCAPED = "s3cret%2Fp%40ss%20word"
-
-
-def twice(client, size=64):
-    return [outcome(client.compile(chain_request(size))) for _ in range(2)]
-
-
-def await_recovery(client):
-    sizes = iter(range(1000, 10**6))
-    wait_for(lambda: twice(client, next(sizes)) == ["miss", "hit"])
 
 
 @pytest.mark.parametrize(
@@ -30,14 +24,16 @@ def await_recovery(client):
         ("redis+unix://:{password}@{socket}?db=2", 2),
     ],
 )
-def test_logging_in(farm, url, database):
-    with RedisServer("user farm on >other ~fxfarm:* +@read +@write +eval +select +role", password=PASSWORD) as redis:
+def test_logging_in(farm, url, database, program):
+    acl = "user farm on >other ~fxfarm:* +@read +@write +eval +select +role"
+    with RedisServer(acl, password=PASSWORD, program=program) as redis:
         coordinator = farm.serve(
             env={"FXFARM_REDIS": url.format(password=ESCAPED, port=redis.port, socket=redis.socket)}
         )
         assert twice(farm.client(coordinator)) == ["miss", "hit"]
         assert list(redis.client.info("keyspace")) == [f"db{database}"]
         assert coordinator.metrics()["fxfarm_store_errors_total"] == 0
+        assert redis.client.acl_log() == []
 
 
 def test_a_wrong_password_is_named_but_not_shown(farm):
@@ -48,6 +44,12 @@ def test_a_wrong_password_is_named_but_not_shown(farm):
     assert (outcome(compiled), stats.returncode) == ("bypass", 1)
     for text in (compiled["reason"], compiled["warnings"][0], coordinator.log.read_text(), stats.stderr):
         assert "WRONGPASS" in text and "s3cret" not in text
+
+
+def test_a_server_that_repeats_the_password_is_not_quoted():
+    with RedisServer('rename-command AUTH ""') as redis:
+        stats = fxfarm("cache", "stats", "--redis", f"redis://:s3cret@{redis.address}")
+    assert "unknown command 'AUTH'" in stats.stderr and "s3cret" not in stats.stderr
 
 
 def test_a_malformed_url_stops_the_start():
@@ -64,6 +66,28 @@ def test_a_lease_that_would_never_end_is_taken_over(farm, redis):
     redis.client.set(lease, "nobody")
     assert twice(client) == ["miss", "hit"]
     wait_for(lambda: not redis.client.exists(lease))
+
+
+def test_a_lease_is_not_evicted_first_and_is_taken_again_if_it_is(farm, program):
+    with RedisServer("maxmemory-policy volatile-ttl", "maxmemory-samples 64", program=program) as redis:
+        holder, waiter = (farm.client(farm.serve("--redis", redis.url)) for _ in range(2))
+        for number in range(40):
+            redis.client.set(f"older{number}", "x" * 50_000, ex=29 * 24 * 3600)
+        job = await_question(holder, request_with_passes("a"))
+        [lease] = RedisStore(redis).names("lease")
+        redis.client.config_set("maxmemory", redis.client.info("memory")["used_memory"] - 500_000)
+        wait_for(lambda: redis.client.info("stats")["evicted_keys"] > 3)
+        assert len(redis.client.keys("older*")) == 40 - redis.client.info("stats")["evicted_keys"]
+
+        RedisStore(redis).remove(lease)
+        wait_for(lambda: holder.send("Heartbeat", {}, job) or RedisStore(redis).names("lease"))
+        redis.client.config_resetstat()
+        waiter.start(request_with_passes("a"))
+        wait_for(lambda: redis.client.info("commandstats").get("cmdstat_pttl", {"calls": 0})["calls"] > 3)
+        holder.send("PassesDone", {}, job)
+        assert outcome(finish(holder)[0]) == "miss"
+        assert finish(waiter)[1] is False
+        wait_for(lambda: not RedisStore(redis).names("lease"))
 
 
 def test_every_key_expires_and_use_renews_it(farm, redis):
@@ -160,33 +184,18 @@ def test_a_mute_redis_is_waited_for_once(farm, redis):
     wait_for(lambda: outcome(client.compile(chain_request())) == "hit")
 
 
-@pytest.mark.parametrize("how", ["killed", "demoted"])
-def test_sentinel_fail_over(farm, how):
-    with contextlib.ExitStack() as stack:
-        master = stack.enter_context(RedisServer(password="pw"))
-        replica = stack.enter_context(RedisServer(f"replicaof 127.0.0.1 {master.port}", "masterauth pw", password="pw"))
-        wait_for(lambda: replica.client.info("replication")["master_link_status"] == "up")
-        watch = (f"sentinel monitor main 127.0.0.1 {master.port} 1", "sentinel auth-pass main pw")
-        sentinel = stack.enter_context(RedisServer(*watch, sentinel=True, password="watch"))
-        dead = stack.enter_context(RedisServer(*watch, sentinel=True))
-        dead.kill()
-        url = f"redis+sentinel://:pw@127.0.0.1:{dead.port},127.0.0.1:{sentinel.port}/main?sentinel_password=watch"
-        client = farm.client(farm.serve("--redis", url))
-        assert twice(client) == ["miss", "hit"]
-        wait_for(lambda: RedisStore(replica).names("entry"))
-        wait_for(
-            lambda: [each for each in sentinel.client.sentinel_slaves("main") if each["master-link-status"] == "ok"]
-        )
-
-        if how == "killed":
-            sentinel.client.sentinel_set("main", "down-after-milliseconds", 1500)
-            master.kill()
-            assert client.compile(chain_request(5))["artifact"]
-        else:
-            sentinel.client.sentinel_failover("main")
-            wait_for(lambda: replica.client.role()[0] == b"master")
-            master.client.replicaof("127.0.0.1", replica.port)
-        wait_for(lambda: sentinel.client.sentinel_master("main")["port"] == replica.port)
-        await_recovery(client)
-        assert twice(client) == ["hit", "hit"]
-        assert len(RedisStore(replica).names("entry")) > 1
+@pytest.mark.parametrize("file", ["compose.yaml", "kubernetes.yaml"])
+def test_the_health_check_fails_while_redis_loads(file, tmp_path):
+    [check] = re.findall(r"REDISCLI_AUTH=[^'\"]*", (ROOT / "docker" / file).read_text().replace("$$", "$"))
+    (tmp_path / "redis.password").write_text("pw")
+    slowly = ("key-load-delay 100000", "loading-process-events-interval-bytes 1024", "rdbcompression no")
+    with RedisServer(*slowly, password="pw") as redis:
+        check = check.replace("/redis-key", str(tmp_path)).replace("redis-cli", f"redis-cli -p {redis.port}")
+        assert subprocess.run(["sh", "-c", check], check=False).returncode == 0
+        redis.client.mset({f"key{number}": "x" * 2000 for number in range(2000)})
+        redis.client.save()
+        redis.kill()
+        redis.launch()
+        ping = ["redis-cli", "-p", str(redis.port), "-a", "pw", "ping"]
+        wait_for(lambda: "LOADING" in subprocess.run(ping, capture_output=True, text=True, check=False).stdout)
+        assert subprocess.run(["sh", "-c", check], check=False).returncode != 0

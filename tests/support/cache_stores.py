@@ -6,7 +6,7 @@ import ctypes.util
 import hashlib
 import json
 
-from support.farm import fxfarm
+from support.farm import fxfarm, wait_for
 from support.protocol import chain_request
 
 
@@ -73,6 +73,15 @@ def unzstd(body):
 
 def outcome(compiled):
     return compiled.get("cache", "miss")
+
+
+def twice(client, size=64):
+    return [outcome(client.compile(chain_request(size))) for _ in range(2)]
+
+
+def await_recovery(client):
+    sizes = iter(range(1000, 10**6))
+    wait_for(lambda: twice(client, next(sizes)) == ["miss", "hit"])
 
 
 def command_json(*arguments, env=None):

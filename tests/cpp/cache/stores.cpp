@@ -3,6 +3,7 @@
 
 #include "cache/seal.hpp"
 #include "cache/stores/files.hpp"
+#include "cache/stores/redis_slots.hpp"
 #include "cache/stores/redis_url.hpp"
 #include "harness.hpp"
 #include "messages/atomic_file.hpp"
@@ -86,6 +87,21 @@ TEST_CASE("a lease has one holder, and ends when it is let go or runs out") {
   std::this_thread::sleep_for(20ms);
   CHECK_FALSE(store->is_leased(lease));
   CHECK(store->acquire(lease, "third", 50s));
+}
+
+TEST_CASE("a renewal takes a lost lease again, unless another has") {
+  const TestStore place(GENERATE("directory", "redis"));
+  const auto store = cache::open_store(place.settings);
+  const std::string lease = "a/lease/1";
+  store->renew(lease, "first", 0s);
+  CHECK_FALSE(store->is_leased(lease));
+  store->renew(lease, "first", 50s);
+  CHECK_FALSE(store->acquire(lease, "second", 50s));
+  store->remove({lease});
+  CHECK(store->acquire(lease, "second", 50s));
+  store->renew(lease, "first", 50s);
+  store->renew(lease, "second", 0s);
+  CHECK_FALSE(store->is_leased(lease));
 }
 
 TEST_CASE("while two writers race, readers see one whole record or none") {
@@ -206,11 +222,29 @@ TEST_CASE("a Redis URL gives addresses and a login, and shows neither user nor p
   CHECK(sentinels.sentinel_login.password == "s@cret");
   CHECK(sentinels.shown == "redis+sentinel://a,b:1/main/4");
 
+  const cache::RedisUrl cluster = cache::parse_redis_url("rediss+cluster://:secret@a, [::1]:2?ca=/my%20ca.pem");
+  CHECK((cluster.cluster && cluster.tls->ca == "/my ca.pem" && cluster.addresses[1].text() == "[::1]:2"));
+  CHECK(cluster.shown == "rediss+cluster://a, [::1]:2");
+
   for (const char* bad :
-       {"cache:6379", "http://:secret@a", "rediss://:secret@a", "redis://:secret@", "redis://a:0", "redis://a:secret",
-        "redis://a/x", "redis://a,b", "redis://:secret%@a", "unix://a", "redis://a?secret=1", "redis+sentinel://a"}) {
+       {"cache:6379", "http://:secret@a", "redis://:secret@", "redis://a:0", "redis://a:secret",
+        "redis://a/x", "redis://a,b", "redis://:secret%@a", "unix://a", "redis://a?secret=1", "redis+sentinel://a",
+        "redis://fd00::1", "redis://a?ca=/ca.pem", "rediss://a?ca=", "rediss://a?ca=/ca.pem?password=secret",
+        "rediss://a?key=/key.pem", "rediss:///socket", "rediss+unix:///socket", "redis+cluster://a/1", "redis+cluster:///socket"}) {
     CHECK_THROWS_WITH(cache::parse_redis_url(bad), Contains("the Redis URL") && !Contains("secret"));
   }
+}
+
+TEST_CASE("a cluster's slots and redirections are read as its specification says") {
+  CHECK(cache::slot_of("123456789") == 0x31C3);
+  const auto read = [](const char* text) {
+    return cache::Redirection::read({.kind = cache::RedisReply::Kind::error, .text = text}, {"asked", 1});
+  };
+  CHECK(read("MOVED 3999 ::1:6381")->to.text() == "[::1]:6381");
+  CHECK(read("MOVED 3999 :6381")->to.text() == "asked:6381");
+  CHECK(read("ASK 3999 node:6381")->only_once);
+  CHECK_FALSE(read("OOM command not allowed"));
+  for (const char* bad : {"MOVED 3999 ?:6381", "MOVED 3999 /run/socket:0", "MOVED "}) CHECK_THROWS_AS(read(bad), ir::Error);
 }
 
 }  // namespace

@@ -383,8 +383,8 @@ TEST_CASE_METHOD(Farm, "a lease that ends at any moment of a claim has one succe
 TEST_CASE_METHOD(Farm, "a holder renews its lease") {
   start(request_of(), {.slow_trace = true});
   const std::string lease = records().name(cache::Kind::lease, key_of(request_of()).digest);
-  const std::string holder = *first.store->store->get({lease}, cache::Use::inspection)[0];
-  first.store->store->renew(lease, holder, 1500ms);
+  const std::string record = *first.store->store->get({lease}, cache::Use::inspection)[0];
+  first.store->store->renew(lease, record.substr(0, record.find(' ')), 1500ms);
   first.pass(cache::Lines::renewal_interval);
   std::this_thread::sleep_for(1600ms);
   CHECK(first.store->store->is_leased(lease));
