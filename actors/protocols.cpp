@@ -16,6 +16,9 @@ caf::error to_error(ir::ErrorKind kind, std::string message) {
 }
 
 caf::error to_error(const std::exception& exception) {
+  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr) {
+    return to_error(ir::ErrorKind::limit, "the coordinator ran out of memory");
+  }
   const auto* error = dynamic_cast<const ir::Error*>(&exception);
   return to_error(error != nullptr ? error->kind() : ir::ErrorKind::internal, exception.what());
 }

@@ -9,6 +9,7 @@ add_executable(fxfarm main.cpp)
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   find_library(MIMALLOC mimalloc REQUIRED)
   target_link_libraries(fxfarm PRIVATE ${MIMALLOC})
+  target_compile_definitions(fxfarm PRIVATE FXFARM_MIMALLOC)
 endif()
 # Plug-ins call into ir and passes, so the program holds and exports all of both.
 target_link_libraries(fxfarm PRIVATE fxfarm_cli)

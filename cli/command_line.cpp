@@ -61,11 +61,6 @@ void declare(CLI::App& parent, const Command& command, std::list<Declared>& all)
   for (const Command& subcommand : command.subcommands) declare(*app, subcommand, all);
 }
 
-std::string variable(const std::string& name) {
-  const char* value = name.empty() ? nullptr : std::getenv(name.c_str());
-  return value != nullptr ? CLI::detail::trim_copy(value) : "";
-}
-
 void check(const Argument& argument, const CLI::Option& option) {
   if (!argument.check) return;
   try {
@@ -165,11 +160,19 @@ int parse_and_run(std::vector<std::string> reversed_words) {
 
 }  // namespace
 
+std::string variable(const std::string& name) {
+  const char* value = name.empty() ? nullptr : std::getenv(name.c_str());
+  return value != nullptr ? CLI::detail::trim_copy(value) : "";
+}
+
 Check between(std::int64_t lowest, std::int64_t highest) {
   return [=](const std::string& text) {
     std::int64_t value = 0;
-    if (CLI::detail::lexical_cast(text, value) && value >= lowest && value <= highest) return;
-    throw ir::Error(ir::ErrorKind::usage, fmt::format("it must be from {} to {}", lowest, highest));
+    // The parser would read 010 as 8.
+    const bool is_octal = text.size() > 1 && text[0] == '0' && text[1] != 'x';
+    if (!is_octal && CLI::detail::lexical_cast(text, value) && value >= lowest && value <= highest) return;
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("it must be from {} to {}{}, and not {:?}", lowest, highest,
+                                                      is_octal ? " with no leading zero" : "", text));
   };
 }
 
@@ -177,7 +180,12 @@ int run_command_line(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   for (char* word : std::span(argv + 1, argv + argc)) blank_credentials({word, std::strlen(word)});
   try {
-    return parse_and_run({words.rbegin(), words.rend()});
+    const int code = parse_and_run({words.rbegin(), words.rend()});
+    if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot write the output");
+    return code;
+  } catch (const std::bad_alloc&) {
+    std::fputs("fxfarm: out of memory\n", stderr);
+    return EXIT_FAILURE;
   } catch (const std::exception& error) {
     fmt::print(stderr, "fxfarm: {}\n", error.what());
     const auto* known = dynamic_cast<const ir::Error*>(&error);

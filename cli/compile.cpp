@@ -54,11 +54,11 @@ ir::Options options_from_variables() {
   return options;
 }
 
-SavedRequest read_request(const std::string& file) {
+SavedRequest read_request(const std::string& file, const std::string& target) {
   const std::string contents = read_input(file);
   if (!is_saved_request(contents)) {
     SavedRequest saved{
-        .request = {.program = ir::read_program(messages::plain_text(contents), file), .target = ir::host_target()}};
+        .request = {.program = ir::read_program(messages::plain_text(contents), file), .target = target.empty() ? ir::host_target() : ir::parse_target(target)}};
     saved.request.state.inputs.resize(saved.request.program.graph.inputs.size());
     saved.request.options = options_from_variables();
     saved.request.label = file;
@@ -164,7 +164,7 @@ std::vector<Result> compile_all(const Flags& flags) {
     Result& result = starts ? results.emplace_back(Result{flags.files[results.size()]}) : results[open.front()->index];
     try {
       if (starts) {
-        SavedRequest saved = read_request(result.file);
+        SavedRequest saved = read_request(result.file, flags.target);
         override_settings(saved.request, flags);
         messages::Job job = connection->start(Message::of(saved.request));
         open.push_back(std::make_unique<OpenJob>(OpenJob{results.size() - 1, std::move(saved), std::move(job)}));

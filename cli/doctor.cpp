@@ -7,6 +7,7 @@
 #include <cstring>
 #include <set>
 
+#include "cli/command_line.hpp"
 #include "cli/farm_choice.hpp"
 #include "cli/input.hpp"
 #include "cli/json.hpp"
@@ -54,12 +55,26 @@ void add_variables(const std::vector<Command>& commands, std::set<std::string>& 
   }
 }
 
+/// A farm that runs already has not read them, and the next one would not start.
+void check_embedded_variables() {
+  for (const Argument& argument : embedded_command().arguments) {
+    const std::string value = variable(argument.variable);
+    if (!argument.check || value.empty()) continue;
+    try {
+      argument.check(value);
+    } catch (const ir::Error& error) {
+      fail(fmt::format("{}: {}", argument.variable, error.what()));
+    }
+  }
+}
+
 /// Fills in `options`.
 std::string check_variables(ir::Options& options) {
   std::vector<std::string> set;
   for (const ir::OptionInfo& option : ir::option_table()) {
     if (auto variable = set_from_variable(options, option.name)) set.push_back(std::move(*variable));
   }
+  check_embedded_variables();
   std::set<std::string> known{"FXFARM_CONFIG", "FXFARM_SOCKET_DIR"};
   known.insert(set.begin(), set.end());
   add_variables(all_commands(), known);

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -31,6 +32,7 @@ constexpr std::chrono::seconds launch_patience{30};
 constexpr std::chrono::milliseconds launch_poll{2};
 /// Its own workers come back by themselves, and no other farm stands behind it.
 constexpr std::int64_t worker_wait_seconds = 60;
+constexpr std::int64_t max_idle_seconds = 1'000'000'000;
 constexpr std::uintmax_t max_log_bytes = std::uintmax_t{4} << 20;
 
 struct Settings {
@@ -39,7 +41,7 @@ struct Settings {
   SlotSettings slot;
   std::string home;
   std::string socket;
-  std::int64_t workers = std::min(usable_cores(), max_default_workers);
+  std::int64_t workers = std::min(default_workers(), max_default_workers);
   std::int64_t idle_seconds = 600;
 };
 
@@ -116,10 +118,18 @@ void serve_until_unneeded(Settings settings) {
   }
 }
 
+/// They were meant for the first client, and the farm serves others too.
+void lift_soft_limits() {
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA, RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_NPROC, RLIMIT_NOFILE}) {
+    lift_limit(resource);
+  }
+}
+
 int launch(const Settings& settings) {
   // It must not keep the client's files, pipes or directory in use.
   closefrom(STDERR_FILENO + 1);
   fs::current_path("/");
+  lift_soft_limits();
   const std::string lock = messages::lock_of(settings.socket);
   pid_t farm = 0;
   for (const auto deadline = Clock::now() + launch_patience; !messages::is_listening(settings.socket);) {
@@ -149,7 +159,7 @@ Command embedded_command() {
                     {"--plugin", &settings->slot.plugins, "A library of passes"},
                     Argument{"--workers", &settings->workers, "Worker processes", "FXFARM_EMBEDDED_WORKERS"}.checked_by(
                         between(1, max_workers)),
-                    {"--idle-seconds", &settings->idle_seconds, "It exits after this long", "FXFARM_IDLE_SECONDS"},
+                    Argument{"--idle-seconds", &settings->idle_seconds, "It exits after this long", "FXFARM_IDLE_SECONDS"}.checked_by(between(1, max_idle_seconds)),
                     log_level_argument(settings->slot)},
       .run = [settings] { return launch(*settings); }};
   settings->cache.add_to(command);

@@ -63,6 +63,7 @@ void add(const IgnoreFile& kind, const fs::path& folder, const fs::path& place, 
   if (std::ofstream(file, std::ios::app) << (text.ends_with('\n') ? "" : "\n") << added << std::flush) {
     fmt::print(stderr, "{} now leaves the keys out.\n", file.string());
   } else {
+    if (std::error_code ignored; !old.is_open() && fs::is_empty(file, ignored)) fs::remove(file, ignored);
     fmt::print(stderr, "fxfarm: cannot write to {}; take care that the keys are left out there.\n", file.string());
   }
 }

@@ -1,7 +1,7 @@
 #include "cli/process.hpp"
 
 #include <fmt/format.h>
-#include <sched.h>
+#include <pthread.h>
 #include <spawn.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -15,6 +15,7 @@
 #include "ir/error.hpp"
 #include "ir/words.hpp"
 #include "messages/file_identity.hpp"
+#include "messages/host_limits.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -29,6 +30,10 @@ constexpr std::chrono::milliseconds restart_interval{500};
 constexpr std::chrono::seconds drain_time{25};
 /// Its task has gone to another worker by then, or is about to.
 constexpr std::chrono::seconds longest_freeze{5};
+/// Enough for all but the largest graphs: docs/operations.md has the figures.
+constexpr std::int64_t bytes_a_worker = std::int64_t{500} << 20;
+/// The usual size. It would otherwise follow `ulimit -s`, and be only 2 MiB where that is unlimited.
+constexpr std::size_t thread_stack_bytes = std::size_t{8} << 20;
 
 void choose_log_level(const std::string& name) {
   const auto level = ir::enum_typed<LogLevel>(name);
@@ -84,9 +89,19 @@ const std::string& own_build() {
   return build;
 }
 
-std::int64_t usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : sysconf(_SC_NPROCESSORS_ONLN);
+std::int64_t default_workers() {
+  static const std::int64_t workers = [] {
+    const messages::HostLimits host;
+    return std::clamp<std::int64_t>(host.memory_bytes() / bytes_a_worker, 1, host.cores());
+  }();
+  return workers;
+}
+
+void lift_limit(int resource) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(resource, &limit);
 }
 
 Argument log_level_argument(SlotSettings& slot) {
@@ -99,11 +114,14 @@ void take_over_signals() {
   sigprocmask(SIG_SETMASK, &signals, nullptr);
   std::signal(SIGCHLD, SIG_DFL);  // Whoever started this process may have ignored it.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // Under `ulimit -f`, a large write then fails as on a full disk.
   // A coordinator needs a descriptor for each peer, and the usual soft limit is 1,024.
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
+  lift_limit(RLIMIT_NOFILE);
+  pthread_attr_t threads;
+  pthread_attr_init(&threads);
+  pthread_attr_setstacksize(&threads, thread_stack_bytes);
+  pthread_setattr_default_np(&threads);
+  pthread_attr_destroy(&threads);
 }
 
 Event next_event() {

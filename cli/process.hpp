@@ -18,8 +18,10 @@ inline constexpr std::int64_t max_workers = 4096;
 
 /// The build id of this program.
 const std::string& own_build();
-/// The cores that this process may run on.
-std::int64_t usable_cores();
+/// One for each core that this process may use, as far as its memory goes.
+std::int64_t default_workers();
+/// Raises a soft limit of `setrlimit` to the hard one.
+void lift_limit(int resource);
 
 enum class Event : unsigned char { nothing, terminate, stopped };
 

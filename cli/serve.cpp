@@ -24,7 +24,7 @@ struct Settings {
   actors::CoordinatorSettings node{.listen = "tcp://127.0.0.1:7450"};
   CacheFlags cache;
   SlotSettings slot;
-  std::int64_t workers = usable_cores();
+  std::int64_t workers = default_workers();
   std::string home;
   std::string keys;
   std::string http;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <fstream>
 
 #include "actors/worker/node.hpp"
 #include "cli/command.hpp"
@@ -32,7 +33,7 @@ std::vector<ir::Stage> roles_named(const std::vector<std::string>& names) {
 }
 
 actors::WorkerSettings settings_of(const SlotSettings& slot) {
-  actors::WorkerSettings settings{.build = own_build(), .urls = slot.urls, .roles = roles_named(slot.roles)};
+  actors::WorkerSettings settings{.build = own_build(), .urls = messages::urls_in(slot.urls), .roles = roles_named(slot.roles)};
   if (!slot.key_file.empty()) settings.credentials = messages::read_credentials(slot.key_file);
   return settings;
 }
@@ -40,7 +41,7 @@ actors::WorkerSettings settings_of(const SlotSettings& slot) {
 std::vector<Argument> arguments_for(SlotSettings& slot) {
   return {
       {"--connect", &slot.urls, "The coordinators, separated by commas; it works for all", "FXFARM_URL", true,
-       messages::check_url},
+       [](const std::string& urls) { messages::urls_in({urls}); }},
       {"--key-file", &slot.key_file, "A worker's credentials, from `fxfarm keygen`", "FXFARM_KEY_FILE"},
       Argument{
           "--roles", &slot.roles,
@@ -66,6 +67,8 @@ int work(const SlotSettings& slot, std::int64_t parent, bool only_check) {
   prctl(PR_SET_NAME, "fxfarm");  // It was started as /proc/self/exe.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) return EXIT_FAILURE;
+  // Should the kernel have to kill for memory, a worker is missed less than a coordinator or the user's program.
+  std::ofstream("/proc/self/oom_score_adj") << "1000";
   take_over_signals();
   const actors::WorkerSettings settings = settings_of(slot);
   passes::Registry registry;

@@ -3,12 +3,42 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <string>
 
 #include "ir/error.hpp"
 #include "ir/words.hpp"
 
+#if defined(__x86_64__)
+#ifndef _Bool
+#define _Bool bool  // NOLINT(bugprone-reserved-identifier): glibc's header is C, and Clang does not define this
+#endif
+#include <sys/platform/x86.h>
+#endif
+
 namespace fxfarm::ir {
+namespace {
+
+#if defined(__x86_64__)
+/// Each feature is asked for, since a hypervisor can hide any of them. Unlike GCC's built-in, glibc knows all vendors.
+Target best_x86_target() {
+  const auto has = [](auto... features) { return (x86_cpu_active(features) && ...); };
+  if (!has(x86_cpu_CMPXCHG16B, x86_cpu_LAHF64_SAHF64, x86_cpu_POPCNT, x86_cpu_SSE3, x86_cpu_SSSE3, x86_cpu_SSE4_1,
+           x86_cpu_SSE4_2)) {
+    throw Error(ErrorKind::unsupported,
+                "this CPU is below x86-64-v2, which fxfarm's kernels need; a virtual machine may be hiding SSE4.2");
+  }
+  if (!has(x86_cpu_AVX, x86_cpu_AVX2, x86_cpu_BMI1, x86_cpu_BMI2, x86_cpu_F16C, x86_cpu_FMA, x86_cpu_LZCNT,
+           x86_cpu_MOVBE)) {
+    return Target::x86_64_v2;
+  }
+  return has(x86_cpu_AVX512F, x86_cpu_AVX512BW, x86_cpu_AVX512CD, x86_cpu_AVX512DQ, x86_cpu_AVX512VL)
+             ? Target::x86_64_v4
+             : Target::x86_64_v3;
+}
+#endif
+
+}  // namespace
 
 std::string dashed_name(Target target) {
   std::string name(name_of(target));
@@ -28,13 +58,12 @@ Target host_target() {
 #if defined(__aarch64__)
   return Target::aarch64;
 #else
-  // Every processor with these features has the rest of its level too.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2")) {
-    return Target::x86_64_v2;
-  }
-  const bool avx512 =
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-  return avx512 ? Target::x86_64_v4 : Target::x86_64_v3;
+  const Target best = best_x86_target();
+  // PyTorch's own switch, by which users keep a fleet's results alike, or avoid instructions that slow a processor.
+  const char* variable = std::getenv("ATEN_CPU_CAPABILITY");
+  const std::string_view capability = variable != nullptr ? variable : "";
+  if (capability == "default") return Target::x86_64_v2;
+  return capability == "avx2" ? std::min(best, Target::x86_64_v3) : best;
 #endif
 }
 

@@ -38,8 +38,7 @@ struct Connection::State {
 };
 
 Connection::Connection(std::vector<std::string> urls, const std::string& key_file) {
-  if (urls.empty()) throw ir::Error(ir::ErrorKind::usage, "no farm's URL was given");
-  std::ranges::for_each(urls, check_url);
+  urls = urls_in(urls);
   Destination destination{std::move(urls)};
   if (!key_file.empty()) destination.credentials = read_credentials(key_file);
   state_ = std::make_unique<State>(std::move(destination));

@@ -5,6 +5,7 @@
 #include <pwd.h>
 #include <spawn.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -18,6 +19,7 @@
 #include "ir/error.hpp"
 #include "messages/file_identity.hpp"
 #include "messages/hash.hpp"
+#include "messages/host_limits.hpp"
 #include "messages/private_files.hpp"
 #include "messages/user_files.hpp"
 
@@ -37,6 +39,23 @@ std::string prefix_of(const fs::path& home) {
   std::error_code error;
   const fs::path name = stat(home.c_str(), &info) == 0 ? fs::canonical(home, error) : home.lexically_normal();
   return digest(fmt::format("{} {}", info.st_ino, name.string())).substr(0, name_digits);
+}
+
+/// The limits that a farm would inherit from this process, and could not lift. A client with others gets another farm.
+std::string inherited_limits() {
+  /// Limits differ harmlessly between a user's sessions, so all count alike that are more than a farm needs.
+  constexpr rlim_t ample_count = 4096;
+  constexpr rlim_t ample_stack = 8 << 20;
+  std::string text = std::to_string(HostLimits().memory_bytes());
+  for (const auto& [resource, ample] : {std::pair(RLIMIT_AS, RLIM_INFINITY), std::pair(RLIMIT_DATA, RLIM_INFINITY),
+                                        std::pair(RLIMIT_CPU, RLIM_INFINITY), std::pair(RLIMIT_FSIZE, RLIM_INFINITY),
+                                        std::pair(RLIMIT_NOFILE, ample_count), std::pair(RLIMIT_NPROC, ample_count),
+                                        std::pair(RLIMIT_STACK, ample_stack)}) {
+    rlimit limit{};
+    getrlimit(resource, &limit);
+    text += fmt::format(" {}", std::min(limit.rlim_max, ample));
+  }
+  return text;
 }
 
 /// Runs a command in a session of its own, out of reach of the terminal's Ctrl-C. Gives what it wrote to stderr.
@@ -89,7 +108,8 @@ fs::path default_home() {
 // Not XDG_RUNTIME_DIR or TMPDIR: those differ between a user's shells and batch jobs, which should share a farm.
 fs::path socket_directory() {
   const char* chosen = std::getenv("FXFARM_SOCKET_DIR");
-  const fs::path directory = fs::path(chosen != nullptr ? chosen : "/tmp") / fmt::format("fxfarm-{}", geteuid());
+  const fs::path parent = chosen != nullptr && *chosen != '\0' ? fs::absolute(with_home_expanded(chosen)) : "/tmp";
+  const fs::path directory = parent / fmt::format("fxfarm-{}", geteuid());
   struct stat info{};
   if ((mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST) || lstat(directory.c_str(), &info) != 0) {
     unavailable(fmt::format("cannot make {}: {}; set FXFARM_SOCKET_DIR", directory.string(), std::strerror(errno)));
@@ -102,9 +122,13 @@ fs::path socket_directory() {
 
 fs::path socket_of(const EmbeddedFarm& farm) {
   prepare_home(farm.home);  // A farm without a home still compiles, and says that its store fails.
-  std::string code = build_of(farm.program);
+  std::string code = build_of(farm.program) + inherited_limits();
   for (const fs::path& plugin : farm.plugins) code += hash_of_file(plugin);
-  return socket_directory() / fmt::format("{}-{}.sock", prefix_of(farm.home), digest(code).substr(0, name_digits));
+  fs::path socket = socket_directory() / fmt::format("{}-{}.sock", prefix_of(farm.home), digest(code).substr(0, name_digits));
+  if (socket.native().size() >= sizeof(sockaddr_un::sun_path)) {
+    unavailable(fmt::format("{} is too long for a socket; set FXFARM_SOCKET_DIR to a shorter path", socket.string()));
+  }
+  return socket;
 }
 
 std::vector<fs::path> live_sockets(const fs::path& home) {

@@ -19,8 +19,8 @@ std::filesystem::path default_home();
 
 /// Short, local to the host, and closed to other users.
 std::filesystem::path socket_directory();
-/// In that directory. It differs with the home, the build and the contents of
-/// the plug-ins. Makes the home if there is none.
+/// In that directory. It differs with the home, the build, the contents of the plug-ins and this process's hard
+/// limits. Makes the home if there is none.
 std::filesystem::path socket_of(const EmbeddedFarm& farm);
 /// The sockets of all embedded farms that run for this home.
 std::vector<std::filesystem::path> live_sockets(const std::filesystem::path& home);

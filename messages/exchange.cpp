@@ -57,6 +57,11 @@ void Exchange::open(const JobState& job) {
     next_heartbeat_ = last_tick_ + heartbeat_interval;
     for (Link& link : links_) {
       if (link.health != Health::greeting) link.deadline = last_tick_ + patience();
+      // A NAT may have forgotten an idle connection without a word. A new one costs far less than finding out.
+      if (link.health == Health::up && link.url.starts_with("tcp://") && last_tick_ > link.heard + patience()) {
+        transport_.hang_up(std::exchange(link.peer, 0));
+        link.health = Health::down;
+      }
     }
   }
   job->error.reset();
@@ -162,7 +167,8 @@ void Exchange::received(Received received) {
   const std::scoped_lock lock(mutex_);
   Link* link = link_of(received.peer);
   if (link == nullptr) return;
-  link->deadline = std::max(link->deadline, Clock::now() + patience());
+  link->heard = Clock::now();
+  link->deadline = std::max(link->deadline, link->heard + patience());
   link->mute = false;
   try {
     if (received.job == 0) return greeted(*link, received.message);

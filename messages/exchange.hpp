@@ -60,6 +60,7 @@ class Exchange {
     Health health = Health::wanted;
     PeerId peer = 0;
     Clock::time_point deadline;
+    Clock::time_point heard;
     /// It last failed by silence, which is slow to find out. No job waits for it until it has answered again.
     bool mute = false;
     std::int64_t max_message_bytes = 0;

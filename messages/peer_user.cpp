@@ -82,9 +82,14 @@ std::optional<uid_t> PeerUsers::of(int descriptor) {
   return peer.uid;
 }
 
-bool leaves_loopback(int descriptor) {
+std::string peer_address(int descriptor) {
   const auto remote = end_of(descriptor, getpeername);
-  return remote && remote->address != "::1" && !without(written_ipv4_prefix, remote->address).starts_with("127.");
+  return remote ? without(written_ipv4_prefix, remote->address) : "";
+}
+
+bool leaves_loopback(int descriptor) {
+  const std::string address = peer_address(descriptor);
+  return !address.empty() && address != "::1" && !address.starts_with("127.");
 }
 
 void Admissions::note(int descriptor, std::optional<uid_t> user) {

@@ -30,6 +30,8 @@ class PeerUsers {
   std::map<std::string, std::map<std::string, uid_t>> owners_;
 };
 
+/// In digits. Empty unless it is an open TCP connection.
+std::string peer_address(int descriptor);
 /// Whether it is a TCP connection that does not run over loopback.
 bool leaves_loopback(int descriptor);
 

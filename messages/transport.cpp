@@ -1,16 +1,18 @@
 #include "messages/transport.hpp"
 
 #include <fmt/format.h>
+#include <net/if.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <cstring>
 #include <thread>
 #include <utility>
 #include <zmq_addon.hpp>
 
 #include "messages/client.hpp"
+#include "messages/dialler.hpp"
+#include "messages/failed_handshakes.hpp"
 #include "messages/hash.hpp"
 #include "messages/peer_user.hpp"
 #include "messages/url.hpp"
@@ -19,11 +21,8 @@ namespace fxfarm::messages {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Frames = std::vector<zmq::message_t>;
 
 constexpr const char* zap_endpoint = "inproc://zeromq.zap.01";
-/// A peer that lets this many messages pile up has stopped reading.
-constexpr int max_queued_messages = 20'000;
 constexpr int listen_backlog = 4096;
 constexpr std::size_t max_header_bytes = 1024;
 /// Long enough for a last answer to leave before the process does.
@@ -37,42 +36,6 @@ constexpr std::int64_t bytes_a_place = 256 << 10;
 /// What ZeroMQ reads ahead on each connection to a listener.
 constexpr int max_waiting_messages = 64;
 constexpr std::chrono::milliseconds look_for_room_after{1};
-/// ZeroMQ must not connect again by itself, to a peer whom nobody has checked. To turn that off would silence its
-/// report of the failure too.
-constexpr std::chrono::milliseconds never_reconnect = std::chrono::days(10);
-
-struct SocketEvent {
-  std::uint16_t kind = 0;
-  /// For a new connection, its descriptor.
-  std::int32_t value = 0;
-};
-
-bool receive_frames(zmq::socket_t& socket, Frames& frames) {
-  frames.clear();
-  return zmq::recv_multipart(socket, std::back_inserter(frames), zmq::recv_flags::dontwait).has_value();
-}
-
-std::optional<SocketEvent> next_event(zmq::socket_t& monitor) {
-  Frames frames;
-  if (!receive_frames(monitor, frames)) return std::nullopt;
-  SocketEvent event;
-  std::memcpy(&event.kind, frames[0].data(), sizeof event.kind);
-  std::memcpy(&event.value, frames[0].data<char>() + sizeof event.kind, sizeof event.value);
-  return event;
-}
-
-/// A socket, and a second one that gives its events.
-struct Monitored {
-  zmq::socket_t socket;
-  zmq::socket_t monitor;
-
-  Monitored(zmq::socket_t socket, zmq::socket_t monitor) : socket(std::move(socket)), monitor(std::move(monitor)) {}
-  Monitored(Monitored&&) = default;
-  /// ZeroMQ's I/O thread would block for good on an event for a monitor that has gone.
-  ~Monitored() {
-    if (socket) zmq_socket_monitor(socket.handle(), nullptr, 0);
-  }
-};
 
 Header read_header(std::span<const zmq::message_t> frames) {
   if (frames.size() != 2 || frames[0].size() > max_header_bytes) {
@@ -100,27 +63,17 @@ bool send_frames(zmq::socket_t& socket, std::int64_t job, const Message& message
          socket.send(zmq::buffer(message.body), zmq::send_flags::dontwait);
 }
 
-Lost loss_of(PeerId peer, std::uint16_t event, bool has_key) {
-  switch (event) {
-    case ZMQ_EVENT_HANDSHAKE_FAILED_AUTH: return {peer, ir::ErrorKind::refused, "the key is unknown or revoked"};
-    case ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL:
-    case ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL:
-      return {peer, ir::ErrorKind::refused,
-              has_key ? "the handshake failed: the key file may be for another farm"
-                      : "the handshake failed: the farm may need a key file"};
-    case ZMQ_EVENT_DISCONNECTED: return {peer, ir::ErrorKind::unavailable, "the connection was closed"};
-    default: return {peer, ir::ErrorKind::unavailable, "nothing accepts a connection there"};
+/// ZeroMQ binds to addresses and interfaces, but not to names.
+std::vector<std::string> bindable(const std::string& url) {
+  const std::string host = host_of(url);
+  if (host == "localhost") return {with_host(url, "127.0.0.1")};
+  if (host.empty() || host == "*" || is_address(host) || if_nametoindex(host.c_str()) != 0) return {url};
+  Lookup found = look_up(host);
+  if (found.addresses.empty()) {
+    throw ir::Error(ir::ErrorKind::unavailable, fmt::format("cannot listen on {}: {}", url, found.failure));
   }
-}
-
-/// For a connection that was dialled without a key.
-std::optional<std::string> reason_to_distrust(int descriptor) {
-  // Only `serve --insecure` listens there, and its URL tells the user as much.
-  if (leaves_loopback(descriptor)) return std::nullopt;
-  const std::optional<uid_t> user = PeerUsers().of(descriptor);
-  if (user == geteuid()) return std::nullopt;
-  return fmt::format("it is run by {}, and only your own farm is trusted without a key file",
-                     user ? fmt::format("another user (uid {})", *user) : "an unknown user");
+  for (std::string& address : found.addresses) address = with_host(url, address);
+  return found.addresses;
 }
 
 }  // namespace
@@ -135,19 +88,16 @@ class Transport::Loop {
     close(wake_);
   }
 
-  std::string listen(std::string url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes,
+  std::string listen(const std::string& url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes,
                      Keyless keyless) {
-    // ZeroMQ binds to addresses and interfaces, but not to names.
-    if (url.starts_with("tcp://localhost:")) url = "tcp://127.0.0.1" + url.substr(url.rfind(':'));
     const Door door = keys ? Door::key : (keyless == Keyless::own_user ? Door::own_user : Door::open);
-    Listener listener{make_socket(zmq::socket_type::router, url, door == Door::own_user ? ZMQ_EVENT_ACCEPTED : 0),
-                      door};
+    const int events = keys ? FailedHandshakes::events : (door == Door::own_user ? ZMQ_EVENT_ACCEPTED : 0);
+    Listener listener{{context_, zmq::socket_type::router, url, events}, door};
     zmq::socket_t& socket = listener.socket;
     socket.set(zmq::sockopt::router_mandatory, true);
     socket.set(zmq::sockopt::maxmsgsize, max_frame_bytes);
     socket.set(zmq::sockopt::backlog, listen_backlog);
     socket.set(zmq::sockopt::rcvhwm, max_waiting_messages);
-    socket.set(zmq::sockopt::tcp_keepalive, 1);
     socket.set(zmq::sockopt::linger, linger_ms);
     if (!gatekeeper_) {
       gatekeeper_ = zmq::socket_t(context_, zmq::socket_type::rep);
@@ -161,6 +111,7 @@ class Transport::Loop {
       socket.set(zmq::sockopt::curve_secretkey, zmq::buffer(keys_->secret_key()));
     }
     socket.bind(url);
+    if (door == Door::key) listener.failed_handshakes.read(listener);
     listeners_.push_back(std::move(listener));
     return listeners_.back().socket.get(zmq::sockopt::last_endpoint);
   }
@@ -192,29 +143,15 @@ class Transport::Loop {
   void hang_up(PeerId peer) { dialled_.erase(peer); }
 
   void dial(PeerId peer, const std::string& url, const std::optional<Credentials>& credentials) {
-    try {
-      constexpr int failures = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
-                               ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL;
-      const int progress = credentials ? 0 : ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
-      Dialled link{make_socket(zmq::socket_type::dealer, url, failures | progress), credentials.has_value()};
-      link.socket.set(zmq::sockopt::reconnect_ivl, static_cast<int>(never_reconnect.count()));
-      if (credentials) {
-        link.socket.set(zmq::sockopt::curve_serverkey, zmq::buffer(credentials->server_key));
-        link.socket.set(zmq::sockopt::curve_publickey, zmq::buffer(credentials->public_key));
-        link.socket.set(zmq::sockopt::curve_secretkey, zmq::buffer(credentials->secret_key));
-      }
-      link.socket.connect(url);
-      dialled_.emplace(peer, std::move(link));
-    } catch (const zmq::error_t& error) {
-      events_.lost({peer, ir::ErrorKind::unavailable, error.what()});
-    }
+    dialled_.try_emplace(peer, context_, resolver_, url, credentials);
+    advance(peer);
   }
 
   void send(PeerId peer, std::int64_t job, const Message& message) {
     if (const auto link = dialled_.find(peer); link != dialled_.end()) {
       // A full queue means a silent peer, which the owner's heartbeats find.
-      if (link->second.is_trusted) {
-        send_frames(link->second.socket, job, message);
+      if (zmq::socket_t* socket = link->second.socket()) {
+        send_frames(*socket, job, message);
       } else {
         link->second.held_back.emplace_back(job, message);
       }
@@ -231,32 +168,17 @@ class Transport::Loop {
   struct Listener : Monitored {
     Door door = Door::own_user;
     std::map<std::string, PeerId> peers;
+    FailedHandshakes failed_handshakes;
   };
   struct Caller {
     Listener* listener = nullptr;
     std::string address;
     Clock::time_point heard;
   };
-  struct Dialled : Monitored {
-    bool has_key = false;
-    /// With a key, the handshake itself proves who the peer is.
-    bool is_trusted = has_key;
-    int descriptor = -1;
+  struct Dialled : Dialler {
+    using Dialler::Dialler;
     std::vector<std::pair<std::int64_t, Message>> held_back;
   };
-
-  Monitored make_socket(zmq::socket_type type, const std::string& url, int events) {
-    Monitored made({context_, type}, {context_, zmq::socket_type::pair});
-    made.socket.set(zmq::sockopt::linger, 0);
-    made.socket.set(zmq::sockopt::sndhwm, max_queued_messages);
-    made.socket.set(zmq::sockopt::ipv6, url.starts_with("tcp://["));
-    made.monitor.set(zmq::sockopt::linger, 0);
-    made.monitor.set(zmq::sockopt::rcvhwm, 0);  // A full one would block ZeroMQ's I/O thread.
-    const std::string address = fmt::format("inproc://monitor-{}", ++monitors_);
-    if (zmq_socket_monitor(made.socket.handle(), address.c_str(), events) != 0) throw zmq::error_t();
-    made.monitor.connect(address);
-    return made;
-  }
 
   void run() {
     while (!stopping_) {
@@ -271,31 +193,38 @@ class Transport::Loop {
         if (error.num() != EINTR) throw;
       }
     }
-    for (auto& [peer, link] : dialled_) link.socket.set(zmq::sockopt::linger, linger_ms);
+    for (auto& [peer, link] : dialled_) {
+      if (link.socket() != nullptr) link.socket()->set(zmq::sockopt::linger, linger_ms);
+    }
   }
 
   void poll() {
-    std::vector<zmq::pollitem_t> items{{nullptr, wake_, ZMQ_POLLIN, 0}};
-    std::vector<std::function<void()>> actions{[this] { run_posted(); }};
+    std::vector<zmq::pollitem_t> items{{nullptr, wake_, ZMQ_POLLIN, 0}, {nullptr, resolver_.descriptor(), ZMQ_POLLIN, 0}};
+    std::vector<std::function<void()>> actions{[this] { run_posted(); }, [this] { resolver_.collect(); }};
     const auto watch = [&](zmq::socket_t& socket, std::function<void()> action) {
       items.push_back({socket.handle(), 0, ZMQ_POLLIN, 0});
       actions.push_back(std::move(action));
     };
     if (gatekeeper_) watch(gatekeeper_, [this] { answer_gatekeeper(); });
     for (Listener& listener : listeners_) watch(listener.monitor, [this] { note_connections(); });
-    auto pause = std::chrono::ceil<std::chrono::milliseconds>(next_tick_ - Clock::now());
+    auto wake_at = next_tick_;
+    for (const auto& [peer, link] : dialled_) wake_at = std::min(wake_at, link.due());
+    auto pause = std::chrono::ceil<std::chrono::milliseconds>(wake_at - Clock::now());
     if (has_room()) {
       for (Listener& listener : listeners_) watch(listener.socket, [this, &listener] { read_listener(listener); });
     } else {
       pause = std::min(pause, look_for_room_after);
     }
     for (auto& [peer, link] : dialled_) {
-      if (link.is_trusted) watch(link.socket, [this, id = peer] { read_dialled(id); });
-      watch(link.monitor, [this, id = peer] { read_monitor(id); });
+      if (link.socket() != nullptr) watch(*link.socket(), [this, id = peer] { read_dialled(id); });
+      for (zmq::socket_t* socket : link.watched()) watch(*socket, [this, id = peer] { advance(id); });
     }
     zmq::poll(items, std::max(pause, std::chrono::milliseconds(0)));
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (items[i].revents != 0) actions[i]();
+    }
+    for (auto next = dialled_.begin(); next != dialled_.end();) {
+      if (const auto& [peer, link] = *next++; link.due() <= Clock::now()) advance(peer);
     }
   }
 
@@ -314,7 +243,11 @@ class Transport::Loop {
   void note_connections() {
     std::vector<int> descriptors;
     for (Listener& listener : listeners_) {
-      while (const auto event = next_event(listener.monitor)) descriptors.push_back(event->value);
+      if (listener.door == Door::key) {
+        for (const Denied& denied : listener.failed_handshakes.read(listener)) deny(denied);
+      } else {
+        while (const auto event = listener.next_event()) descriptors.push_back(event->value);
+      }
     }
     PeerUsers users;
     for (const int descriptor : descriptors) admissions_.note(descriptor, users.of(descriptor));
@@ -333,7 +266,8 @@ class Transport::Loop {
     if (request.size() > public_key) {
       identity = to_hex(request[public_key].to_string_view());
       allowed = keys_->find(identity).has_value();
-      if (!allowed && events_.denied) events_.denied(identity);
+      // For a unix socket, ZeroMQ gives the peer's user and process in place of an address.
+      if (!allowed) deny({Denied::Reason::unknown_key, identity, request[peer_address].to_string()});
     } else {
       // The request does not say which connection it is for, so the verdict waits for a message.
       note_connections();
@@ -355,7 +289,7 @@ class Transport::Loop {
     if (listener.door != Door::own_user) return true;
     const auto verdict = admissions_.judge(frames.back().get(ZMQ_SRCFD), std::stoll(frames.back().gets("User-Id")));
     if (verdict == own_user || verdict == closed) return verdict == own_user;
-    if (verdict == new_stranger && events_.denied) events_.denied("");
+    if (verdict == new_stranger) deny({Denied::Reason::another_user});
     const Failed refusal{ir::ErrorKind::refused, "a farm without keys admits only the user who runs it"};
     send_to({&listener, frames[0].to_string()}, job_in(std::span(frames).subspan(1)), Message::of(refusal));
     return false;
@@ -392,8 +326,8 @@ class Transport::Loop {
 
   void read_dialled(PeerId peer) {
     Frames frames;
-    while (dialled_.contains(peer) && dialled_.at(peer).is_trusted &&
-           receive_frames(dialled_.at(peer).socket, frames)) {
+    while (dialled_.contains(peer) && dialled_.at(peer).socket() != nullptr &&
+           receive_frames(*dialled_.at(peer).socket(), frames)) {
       Header header;
       try {
         header = read_header(frames);
@@ -405,25 +339,22 @@ class Transport::Loop {
     }
   }
 
-  void read_monitor(PeerId peer) {
+  void advance(PeerId peer) {
     read_dialled(peer);  // its last words
     const auto found = dialled_.find(peer);
     if (found == dialled_.end()) return;
     Dialled& link = found->second;
-    std::optional<SocketEvent> event = next_event(link.monitor);
-    if (!event) return;
-    if (event->kind == ZMQ_EVENT_CONNECTED) {
-      link.descriptor = event->value;
-      return;
+    try {
+      link.advance();
+    } catch (const ir::Error& error) {
+      return lose({peer, error.kind(), error.what()});
     }
-    if (event->kind != ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return lose(loss_of(peer, event->kind, link.has_key));
-    const std::optional<std::string> distrust = reason_to_distrust(link.descriptor);
-    // ZeroMQ reports a loss before it closes the descriptor. If it reports none, that was still this connection's.
-    event = next_event(link.monitor);
-    if (event) return lose(loss_of(peer, event->kind, link.has_key));
-    if (distrust) return lose({peer, ir::ErrorKind::refused, *distrust});
-    link.is_trusted = true;
-    for (const auto& [job, message] : std::exchange(link.held_back, {})) send_frames(link.socket, job, message);
+    if (link.socket() == nullptr) return;
+    for (const auto& [job, message] : std::exchange(link.held_back, {})) send_frames(*link.socket(), job, message);
+  }
+
+  void deny(const Denied& denied) const {
+    if (events_.denied) events_.denied(denied);
   }
 
   void lose(Lost lost) {
@@ -464,7 +395,7 @@ class Transport::Loop {
   zmq::socket_t gatekeeper_;
   std::shared_ptr<KeyDirectory> keys_;
   Admissions admissions_;
-  std::int64_t monitors_ = 0;
+  Resolver resolver_;
   std::vector<Listener> listeners_;
   std::map<PeerId, Caller> callers_;
   std::map<PeerId, Dialled> dialled_;
@@ -487,11 +418,17 @@ Transport::~Transport() { stop(); }
 std::string Transport::listen(const std::string& url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes,
                               Keyless keyless) {
   check_url(url);
-  try {
-    return loop_->listen(url, std::move(keys), max_frame_bytes, keyless);
-  } catch (const zmq::error_t& error) {
-    throw ir::Error(ir::ErrorKind::unavailable, fmt::format("cannot listen on {}: {}", url, error.what()));
+  std::string cause;
+  for (const std::string& address : bindable(url)) {
+    try {
+      return loop_->listen(address, keys, max_frame_bytes, keyless);
+    } catch (const zmq::error_t& error) {
+      cause = error.what();
+      // Only an address that is another machine's may be passed over.
+      if (error.num() != EADDRNOTAVAIL) break;
+    }
   }
+  throw ir::Error(ir::ErrorKind::unavailable, fmt::format("cannot listen on {}: {}", url, cause));
 }
 
 void Transport::start(Events events) { loop_->start(std::move(events)); }

@@ -39,6 +39,16 @@ struct Lost {
   std::int64_t undelivered = 0;
 };
 
+/// A peer that a listener turned away.
+struct Denied {
+  enum class Reason { no_key, key_of_another_farm, unknown_key, another_user };
+  Reason reason = Reason::no_key;
+  /// In hex, if it showed one.
+  std::string key;
+  /// Empty if it has none, or was gone before the kernel could be asked.
+  std::string address;
+};
+
 /// Whom a listener without keys admits.
 enum class Keyless { own_user, anyone };
 
@@ -52,8 +62,8 @@ class Transport {
     std::function<void(Received)> received;
     /// A dialled peer's loss shows at once, and that of a listener's peer at the next message to it.
     std::function<void(Lost)> lost;
-    /// A listener turned away this public key, or with an empty one, another user. Optional.
-    std::function<void(const std::string& key)> denied;
+    /// Optional.
+    std::function<void(const Denied&)> denied;
     /// Called first, and then after each pause that it asks for, or sooner after `wake`.
     std::function<std::chrono::milliseconds()> tick;
   };
@@ -68,7 +78,7 @@ class Transport {
   /// Sends what is queued, and ends the thread.
   void stop();
 
-  /// Tries once: after `lost`, dial again. Without credentials, a peer on loopback or a unix socket must be this
+  /// Tries each address of the host once: after `lost`, dial again. Without credentials, a peer on loopback or a unix socket must be this
   /// user's: nothing is sent to another, and nothing read from it.
   PeerId dial(const std::string& url, const std::optional<Credentials>& credentials);
   void hang_up(PeerId peer);

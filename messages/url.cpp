@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "ir/error.hpp"
@@ -13,6 +14,7 @@ namespace {
 
 constexpr std::string_view tcp_scheme = "tcp://";
 constexpr std::string_view ipc_scheme = "ipc://";
+constexpr std::string_view spaces = " \t\r\n";
 
 bool is_port(std::string_view text) {
   std::uint16_t port = 0;
@@ -20,20 +22,46 @@ bool is_port(std::string_view text) {
   return text == "*" || (error == std::errc() && end == text.end());
 }
 
-std::string host_of(const std::string& url) {
-  return url.substr(tcp_scheme.size(), url.rfind(':') - tcp_scheme.size());
+bool is_name(std::string_view text) {
+  const auto fits = [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_'; };
+  return !text.empty() && std::ranges::all_of(text, fits);
+}
+
+bool is_host(const std::string& text) { return text == "*" || is_name(text) || is_address(text); }
+
+/// A path may hold spaces, so only those before a scheme count.
+std::size_t end_of_first_url(std::string_view text) {
+  for (std::size_t i = 1; i < text.size(); ++i) {
+    const bool starts_url = text.substr(i).starts_with(tcp_scheme) || text.substr(i).starts_with(ipc_scheme);
+    if (starts_url && spaces.find(text[i - 1]) != std::string_view::npos) return i;
+  }
+  return text.size();
 }
 
 }  // namespace
 
 void check_url(const std::string& url) {
   const std::size_t colon = url.rfind(':');
-  if (url.starts_with(tcp_scheme) && colon > tcp_scheme.size() && is_port(url.substr(colon + 1))) return;
+  if (is_host(host_of(url)) && is_port(url.substr(colon + 1))) return;
   const std::size_t path_length = url.size() - ipc_scheme.size();
   if (url.starts_with(ipc_scheme) && path_length > 0 && path_length < sizeof(sockaddr_un::sun_path)) return;
-  throw ir::Error(ir::ErrorKind::usage, fmt::format("{:?} is not a farm's URL: write tcp://HOST:PORT or ipc://PATH, "
-                                                    "with a path of under {} bytes",
+  throw ir::Error(ir::ErrorKind::usage, fmt::format("{:?} is not a farm's URL: write tcp://HOST:PORT, with an IPv6 address in brackets, or "
+                              "ipc://PATH, with a path of under {} bytes; commas separate several",
                                                     url, sizeof(sockaddr_un::sun_path)));
+}
+
+std::vector<std::string> urls_in(const std::vector<std::string>& items) {
+  std::vector<std::string> urls;
+  for (std::string_view rest : items) {
+    while (!rest.empty()) {
+      const std::string_view url = rest.substr(0, end_of_first_url(rest));
+      rest.remove_prefix(url.size());
+      const std::size_t last = url.find_last_not_of(spaces);
+      if (last != std::string_view::npos) check_url(urls.emplace_back(url.substr(0, last + 1)));
+    }
+  }
+  if (urls.empty()) throw ir::Error(ir::ErrorKind::usage, "no farm's URL was given");
+  return urls;
 }
 
 bool is_local_url(const std::string& url) {
@@ -43,6 +71,25 @@ bool is_local_url(const std::string& url) {
   if (inet_pton(AF_INET, host.c_str(), &address) == 1)
     return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
   return host == "localhost" || host == "[::1]";
+}
+
+std::string host_of(const std::string& url) {
+  const std::size_t colon = url.rfind(':');
+  if (!url.starts_with(tcp_scheme) || colon < tcp_scheme.size()) return {};
+  return url.substr(tcp_scheme.size(), colon - tcp_scheme.size());
+}
+
+std::string with_host(const std::string& url, const std::string& host) {
+  return fmt::format("{}{}{}", tcp_scheme, host, url.substr(url.rfind(':')));
+}
+
+bool is_address(const std::string& host) {
+  in6_addr address{};
+  if (!host.starts_with('[') || !host.ends_with(']')) return inet_pton(AF_INET, host.c_str(), &address) == 1;
+  const std::string inside = host.substr(1, host.size() - 2);
+  const std::size_t zone = inside.find('%');
+  return inet_pton(AF_INET6, inside.substr(0, zone).c_str(), &address) == 1 &&
+         (zone == std::string::npos || is_name(inside.substr(zone + 1)));
 }
 
 }  // namespace fxfarm::messages

@@ -2,12 +2,21 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace fxfarm::messages {
 
 /// Throws a `usage` error unless it is tcp://HOST:PORT or ipc://PATH.
 void check_url(const std::string& url);
+/// Each URL of a user's list, checked. An item may hold several, with spaces between them.
+std::vector<std::string> urls_in(const std::vector<std::string>& items);
 /// Whether only this machine can reach it.
 bool is_local_url(const std::string& url);
+
+/// Empty for a unix socket. An IPv6 address keeps its brackets.
+std::string host_of(const std::string& url);
+std::string with_host(const std::string& url, const std::string& host);
+/// Whether a URL's host is in digits, and so needs no resolver.
+bool is_address(const std::string& host);
 
 }  // namespace fxfarm::messages

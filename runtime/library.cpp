@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <system_error>
 
 #include "ir/error.hpp"
@@ -46,8 +47,9 @@ std::shared_ptr<void> open_library(const std::string& image) {
 Library::Library(const ir::Artifact& artifact) {
   if (artifact.kernels.empty()) return;
   if (!runs_here(artifact.target)) {
-    throw ir::Error(ir::ErrorKind::invalid, fmt::format("the kernels are built for {}, and this machine is {}",
-                                                        name_of(artifact.target), name_of(ir::host_target())));
+    const char* lowered = std::getenv("ATEN_CPU_CAPABILITY") != nullptr ? " under ATEN_CPU_CAPABILITY" : "";
+    throw ir::Error(ir::ErrorKind::invalid, fmt::format("the kernels are built for {}, and this machine is {}{}",
+                                                        name_of(artifact.target), name_of(ir::host_target()), lowered));
   }
   if (artifact.library.data.empty()) throw ir::Error(ir::ErrorKind::invalid, "the artifact has kernels but no code");
   handle_ = open_library(artifact.library.data);

@@ -7,18 +7,21 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <list>
 #include <map>
 #include <mutex>
 #include <new>
+#include <thread>
 #include <unordered_map>
+#include <utility>
+
 #include "ir/kernel_abi.hpp"
 
 namespace fxfarm::runtime {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 /// Below this, malloc keeps the pages itself.
 constexpr std::int64_t smallest_pooled = 32 << 10;
@@ -26,13 +29,32 @@ constexpr std::int64_t smallest_pooled = 32 << 10;
 constexpr std::int64_t region_bytes = 1 << 30;
 /// Keeps buffers whose size is a power of two from falling into the same cache sets.
 constexpr std::int64_t stagger_bytes = 5 * buffer_alignment;
-/// Much longer than a training step, so that a steady loop never loses its pages.
-constexpr std::chrono::seconds idle_period{30};
+/// Free pages go back once they have been unused for a whole period.
+constexpr std::chrono::seconds first_idle_period{5};
+/// For a program that has come back for its pages, and so pays for them again only once.
+constexpr std::chrono::seconds later_idle_period{30};
+/// Less than this is not worth a thread, nor a longer period.
+constexpr std::int64_t trifling_bytes = 16 << 20;
+
+/// Programs that retry with a smaller batch look for eager's words.
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(std::int64_t bytes) {
+    std::snprintf(text_.data(), text_.size(),
+                  "DefaultCPUAllocator: can't allocate memory: you tried to allocate %ld bytes, in a graph that fxfarm "
+                  "compiled",
+                  bytes);
+  }
+  const char* what() const noexcept override { return text_.data(); }
+
+ private:
+  std::array<char, 160> text_{};
+};
 
 /// A range of addresses, handed out lowest first, so that the touched pages stay close to the peak of live bytes.
 class Region {
  public:
-  Region(char* start, std::int64_t bytes) : holes_{{start, bytes}}, start_(start), recent_top_(start) {}
+  Region(char* start, std::int64_t bytes) : holes_{{start, bytes}}, start_(start), bytes_(bytes) {}
 
   char* take(std::int64_t bytes) {
     const auto hole = std::ranges::find_if(holes_, [&](const auto& entry) { return entry.second >= bytes; });
@@ -40,7 +62,7 @@ class Region {
     const auto [address, size] = *hole;
     const auto next = holes_.erase(hole);
     if (size > bytes) holes_.emplace_hint(next, address + bytes, size - bytes);
-    recent_top_ = std::max(recent_top_, address + bytes);
+    recent_top_ = std::max(recent_top_, address + bytes - start_);
     return address;
   }
 
@@ -57,22 +79,37 @@ class Region {
     }
   }
 
-  /// Unmaps the free pages: all of them, or those above what was handed out since the last time.
-  void shrink(bool keep_recent) {
+  /// Ends a period: frees the pages that it did not need. Gives whether it needed some that an earlier one freed.
+  bool sweep() {
+    free_pages_above(recent_top_);
+    const bool came_back = std::min(recent_top_, highest_top_) > earlier_top_ + trifling_bytes;
+    highest_top_ = std::max(highest_top_, recent_top_);
+    earlier_top_ = std::exchange(recent_top_, 0);
+    return came_back;
+  }
+
+  void free_pages_above(std::int64_t offset) {
     const std::int64_t page = sysconf(_SC_PAGESIZE);
     for (const auto& [address, bytes] : holes_) {
-      const std::int64_t first = (keep_recent ? std::max(address, recent_top_) : address) - start_;
+      const std::int64_t first = std::max(address - start_, offset);
       const std::int64_t from = (first + page - 1) / page * page;
       const std::int64_t to = (address + bytes - start_) / page * page;
       if (from < to) madvise(start_ + from, to - from, MADV_DONTNEED);
     }
-    recent_top_ = start_;
   }
+
+  bool is_large_up_to(const char* end) const { return end - start_ > trifling_bytes; }
+  /// Gives false if any of it is in use.
+  bool unmap() { return !holes_.empty() && holes_.begin()->second == bytes_ && munmap(start_, bytes_) == 0; }
 
  private:
   std::map<char*, std::int64_t> holes_;
   char* start_;
-  char* recent_top_;
+  std::int64_t bytes_;
+  /// How far it was handed out in this period, in the one before, and in any before.
+  std::int64_t recent_top_ = 0;
+  std::int64_t earlier_top_ = 0;
+  std::int64_t highest_top_ = 0;
 };
 
 class Pool {
@@ -85,12 +122,8 @@ class Pool {
 
   void* take(std::int64_t bytes) {
     const std::scoped_lock lock(mutex_);
-    if (const auto now = Clock::now(); now - last_shrink_ > idle_period) {
-      for (Region& region : regions_) region.shrink(true);
-      last_shrink_ = now;
-    }
     for (auto region = regions_.begin();; ++region) {
-      if (region == regions_.end()) region = regions_.insert(region, map_region(bytes));
+      if (region == regions_.end()) region = add_region(bytes);
       if (char* address = region->take(bytes)) {
         loans_.emplace(address, Loan{&*region, bytes});
         return address;
@@ -102,11 +135,14 @@ class Pool {
     const std::scoped_lock lock(mutex_);
     const Loan loan = loans_.extract(address).mapped();
     loan.region->put_back(static_cast<char*>(address), loan.bytes);
+    if (!loan.region->is_large_up_to(static_cast<char*>(address) + loan.bytes)) return;
+    has_work_ = true;
+    if (!is_sweeping_) start_sweeper();
   }
 
   void shrink() {
     const std::scoped_lock lock(mutex_);
-    for (Region& region : regions_) region.shrink(false);
+    for (Region& region : regions_) region.free_pages_above(0);
   }
 
  private:
@@ -116,24 +152,64 @@ class Pool {
   };
 
   Pool() {
-    const auto unlock = [] { instance().mutex_.unlock(); };
-    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+    pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                   [] {
+                     instance().is_sweeping_ = false;
+                     instance().mutex_.unlock();
+                   });
   }
 
-  static Region map_region(std::int64_t at_least) {
+  /// On a thread of its own, since small calls never come here, and a process may make no further call at all.
+  void start_sweeper() {
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const auto run = [](void*) -> void* {
+      instance().sweep_until_idle();
+      return nullptr;
+    };
+    pthread_t thread{};
+    is_sweeping_ = pthread_create(&thread, nullptr, run, nullptr) == 0;
+    if (is_sweeping_) pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  void sweep_until_idle() {
+    std::unique_lock lock(mutex_);
+    for (bool was_busy = true; was_busy;) {
+      const std::chrono::seconds period = idle_period_;
+      lock.unlock();
+      std::this_thread::sleep_for(period);
+      lock.lock();
+      for (Region& region : regions_) {
+        if (region.sweep()) idle_period_ = later_idle_period;
+      }
+      was_busy = std::exchange(has_work_, false);
+    }
+    is_sweeping_ = false;
+  }
+
+  std::list<Region>::iterator add_region(std::int64_t at_least) {
     for (const std::int64_t bytes : {std::max(at_least, region_bytes), at_least}) {
       void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-      if (start == MAP_FAILED) continue;
+      if (start == MAP_FAILED) {
+        regions_.remove_if([](Region& region) { return region.unmap(); });  // They count against `ulimit -v`.
+        continue;
+      }
       madvise(start, bytes, MADV_HUGEPAGE);
-      return {static_cast<char*>(start), bytes};
+      return regions_.emplace(regions_.end(), static_cast<char*>(start), bytes);
     }
-    throw std::bad_alloc();
+    throw OutOfMemory(at_least);
   }
 
   std::mutex mutex_;
   std::list<Region> regions_;
   std::unordered_map<void*, Loan> loans_;
-  Clock::time_point last_shrink_ = Clock::now();
+  std::chrono::seconds idle_period_ = first_idle_period;
+  bool is_sweeping_ = false;
+  /// Pages that are worth freeing have come back in this period.
+  bool has_work_ = false;
 };
 
 }  // namespace
@@ -145,7 +221,7 @@ Buffer allocate(std::int64_t bytes) {
             [](void* address) { Pool::instance().put_back(address); }};
   }
   Buffer buffer(std::aligned_alloc(buffer_alignment, aligned_size(bytes)), std::free);
-  if (!buffer) throw std::bad_alloc();
+  if (!buffer) throw OutOfMemory(bytes);
   return buffer;
 }
 

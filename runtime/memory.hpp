@@ -21,7 +21,7 @@ using Buffer = std::unique_ptr<void, void (*)(void*)>;
 /// Uninitialised and aligned; null for no bytes. Any thread may free it. Throws `std::bad_alloc`.
 Buffer allocate(std::int64_t bytes);
 
-/// Gives the pages that no buffer uses back to the system. Those that stay idle go back unasked at a later call.
+/// Gives the pages that no buffer uses back to the system. Those that stay idle go back unasked.
 void release_idle_memory();
 
 /// `ir::KernelContext::scratch`.

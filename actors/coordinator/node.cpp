@@ -2,11 +2,12 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/scoped_actor.hpp>
-#include <thread>
 
+#include "actors/coordinator/denials.hpp"
 #include "actors/coordinator/protocols.hpp"
 #include "actors/log.hpp"
 #include "actors/system.hpp"
+#include "messages/host_limits.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -48,18 +49,14 @@ struct CoordinatorNode::Parts {
     coordinator = spawn_coordinator(system, services, {keys, settings.stoppable, std::move(on_stopped)});
     declare_counters(*metrics);
     messages::Transport::Events events = events_for(coordinator);
-    events.denied = [this](const std::string& key) {
-      metrics->count("denied_connections");
-      if (key.empty()) return log(LogLevel::info, "another user denied");
-      log(LogLevel::info, "unknown key denied", {{"public_key", key}});
-    };
+    events.denied = Denials(*metrics);
     transport.start(std::move(events));
   }
 
   const std::shared_ptr<Metrics> metrics = std::make_shared<Metrics>();
   Activity activity;
   messages::Transport transport;
-  SystemConfig config{std::max(min_threads, std::thread::hardware_concurrency())};
+  SystemConfig config{std::max<std::size_t>(min_threads, messages::HostLimits().cores())};
   caf::actor_system system{config};
   const std::unique_ptr<Jobs> jobs;
   const Services services;

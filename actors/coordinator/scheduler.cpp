@@ -22,6 +22,13 @@ Failed no_worker(const TaskOrder& order) {
                       order.plugins.empty() ? "" : " and the job's plug-ins")};
 }
 
+/// A worker that lacks the memory for a task hands it back, and exits.
+std::optional<std::string> lack_of_memory_in(const Message& answer) {
+  if (!answer.is<Failed>()) return std::nullopt;
+  Failed failed = answer.as<Failed>();
+  return failed.kind == ir::ErrorKind::unavailable ? std::optional(std::move(failed.message)) : std::nullopt;
+}
+
 std::string name_of(const messages::WorkerStatus& status) { return fmt::format("{}:{}", status.host, status.pid); }
 
 template <class T>
@@ -41,7 +48,7 @@ auto keys_of(const Map& map) {
 Scheduler::Scheduler(std::string build, const Limits& limits, messages::Send send, Metrics& metrics)
     : build_(std::move(build)), limits_(limits), send_(std::move(send)), metrics_(metrics) {
   for (const char* name : {"tasks", "tasks_cancelled"}) metrics_.count(name, {}, 0);
-  for (const char* cause : {"worker_lost", "stuck"}) metrics_.count("retries", {"cause", cause}, 0);
+  for (const char* cause : {"worker_lost", "stuck", "memory"}) metrics_.count("retries", {"cause", cause}, 0);
 }
 
 void Scheduler::submit(TaskOrder order, Done done) {
@@ -83,11 +90,17 @@ void Scheduler::worker_answered(PeerId peer, TaskId task, Message answer) {
   const auto found = workers_.find(peer);
   if (found == workers_.end() || task == 0 || found->second.task != task) return;
   Worker& worker = found->second;
+  std::optional<std::string> lack_of_memory = lack_of_memory_in(answer);
+  if (lack_of_memory) worker.report.draining = true;
   worker.task = 0;
   worker.silent_ticks = 0;
   worker.report.running.reset();
   // Otherwise it was cancelled, or has gone to another worker.
   if (const auto open = tasks_.find(task); open != tasks_.end() && open->second.worker == peer) {
+    if (lack_of_memory) {
+      open->second.lack_of_memory = lack_of_memory;
+      return retry(task, "memory", *lack_of_memory);
+    }
     ++worker.report.tasks_done;
     metrics_.count("tasks");
     remove(task).done({std::move(answer), name_of(worker.report)});
@@ -233,6 +246,10 @@ void Scheduler::recall(PeerId peer) {
 
 void Scheduler::retry(TaskId id, std::string_view label, const std::string& cause) {
   const Task& task = tasks_.at(id);
+  if (task.attempts >= max_attempts && task.lack_of_memory) {
+    return fail(id, {ir::ErrorKind::limit, fmt::format("this graph needs more memory than the farm's workers have: {}",
+                                                       *task.lack_of_memory)});
+  }
   if (task.attempts >= max_attempts) {
     return fail(id,
                 {ir::ErrorKind::internal,

@@ -75,6 +75,8 @@ class Scheduler {
     /// Spent on its present worker, or else since one that could run it was last heard.
     std::int64_t ticks = 0;
     std::chrono::steady_clock::time_point queued_at;
+    /// As the last worker said that handed it back.
+    std::optional<std::string> lack_of_memory;
   };
   struct Worker {
     messages::WorkerReport report;

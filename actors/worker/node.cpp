@@ -8,6 +8,7 @@
 
 #include "actors/log.hpp"
 #include "actors/system.hpp"
+#include "actors/worker/memory_watch.hpp"
 #include "actors/worker/protocols.hpp"
 
 namespace fxfarm::actors {
@@ -15,6 +16,8 @@ namespace {
 
 /// One for the running stage, and one for heartbeats.
 constexpr std::size_t threads = 2;
+/// For ZeroMQ's thread to send a last message. The task goes on growing meanwhile.
+constexpr std::chrono::milliseconds last_words{50};
 
 messages::WorkerStatus identity_of(const WorkerSettings& settings, const passes::Registry& registry) {
   std::array<char, HOST_NAME_MAX + 1> host{};
@@ -38,6 +41,16 @@ struct WorkerNode::Parts {
   SystemConfig config{threads};
   caf::actor_system system{config};
   NodeActor worker;
+  MemoryWatch memory;
+
+  /// A stage cannot be interrupted, so the process ends.
+  [[noreturn]] void give_up(messages::PeerId peer, std::int64_t task, const std::string& cause) {
+    caf::anon_send(worker, Drain{});
+    transport.send(peer, task, messages::Message::of(messages::Failed{ir::ErrorKind::unavailable, cause}));
+    log(LogLevel::error, "out of memory; exiting", {{"cause", cause}});
+    std::this_thread::sleep_for(last_words);
+    std::_Exit(EXIT_FAILURE);
+  }
 };
 
 WorkerNode::WorkerNode(const WorkerSettings& settings, const passes::Registry& registry,
@@ -50,7 +63,12 @@ WorkerNode::WorkerNode(const WorkerSettings& settings, const passes::Registry& r
       .hang_up = std::bind_front(&messages::Transport::hang_up, &transport),
       .send = std::bind_front(&messages::Transport::send, &transport),
       .on_stopped = std::move(on_stopped),
-      .on_stuck = exit_stuck};
+      .on_stuck = exit_stuck,
+      .on_task_begun =
+          [parts = parts_.get()](messages::PeerId peer, std::int64_t task) {
+            parts->memory.begin(std::bind_front(&Parts::give_up, parts, peer, task));
+          },
+      .on_task_ended = std::bind_front(&MemoryWatch::end, &parts_->memory)};
   parts_->worker = spawn_worker(parts_->system, identity_of(settings, registry),
                                 spawn_runner(parts_->system, settings.roles, registry), std::move(links));
   transport.start(events_for(parts_->worker));

@@ -59,6 +59,9 @@ struct WorkerLinks {
   std::function<void()> on_stopped;
   /// Called when a cancelled task will not end. Only the end of the process can stop that.
   std::function<void()> on_stuck;
+  std::function<void(messages::PeerId, std::int64_t task)> on_task_begun = [](messages::PeerId, std::int64_t) {};
+  /// Gives whether the process should make way for a fresh one.
+  std::function<bool()> on_task_ended = [] { return false; };
 };
 
 RunnerActor spawn_runner(caf::actor_system& system, const std::vector<ir::Stage>& roles,

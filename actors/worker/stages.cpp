@@ -4,6 +4,7 @@
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
 
+#include "actors/worker/memory_watch.hpp"
 #include "actors/worker/protocols.hpp"
 #include "frontend/trace.hpp"
 #include "kernels/codegen.hpp"
@@ -61,13 +62,19 @@ void check(const Cancelled& cancelled) {
   if (*cancelled) throw ir::Error(ir::ErrorKind::cancelled, "nobody waits for this task");
 }
 
+/// `unavailable` hands the task back to the coordinator: another worker may have more memory.
+caf::error verdict_on(const std::exception& error) {
+  if (dynamic_cast<const std::bad_alloc*>(&error) == nullptr) return to_error(error);
+  return to_error(ir::ErrorKind::unavailable, lack_of_memory(messages::HostLimits()));
+}
+
 /// CAF would end the actor on an exception, and lose its text.
 template <class Work>
 caf::result<std::invoke_result_t<Work>> guarded(const Work& work) {
   try {
     return work();
   } catch (const std::exception& error) {
-    return to_error(error);
+    return verdict_on(error);
   }
 }
 
@@ -125,7 +132,7 @@ class Runner : public RunnerActor::base {
       check(cancelled_);
       step();
     } catch (const std::exception& error) {
-      promise.deliver(to_error(error));
+      promise.deliver(verdict_on(error));
     }
   }
 

@@ -97,12 +97,19 @@ class Worker : public NodeActor::base {
     Assignment& next = tasks_.front().assignment;
     cancelled_ticks_ = 0;
     if (next.message.is<messages::LinkTask>() && ++links_done_ == links_before_restart) drain();
+    links_.on_task_begun(tasks_.front().peer, tasks_.front().id);
     request(runner_, caf::infinite, Assignment{std::move(next.message), next.cancelled})
         .then([this](Message& result) { finish(std::move(result)); },
-              [this](const caf::error& error) { finish(Message::of(failure_of(error))); });
+              [this](const caf::error& error) {
+                const Failed failure = failure_of(error);
+                // Memory ran out, and a library may have been left in the middle of its work.
+                if (failure.kind == ir::ErrorKind::unavailable) drain();
+                finish(Message::of(failure));
+              });
   }
 
   void finish(Message answer) {
+    if (links_.on_task_ended()) drain();
     links_.send(tasks_.front().peer, tasks_.front().id, std::move(answer));
     tasks_.pop_front();
     if (!tasks_.empty()) run_next();

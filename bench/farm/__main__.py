@@ -9,12 +9,13 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
 import hits
+import memory
 import scale
 import soak
 import workers
 from support.farm import Farm
 
-BENCHMARKS = {"hits": hits, "workers": workers, "scale": scale, "soak": soak}
+BENCHMARKS = {"hits": hits, "workers": workers, "memory": memory, "scale": scale, "soak": soak}
 
 
 def main():

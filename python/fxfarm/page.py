@@ -16,6 +16,7 @@ from typing import Any
 import msgpack
 
 from fxfarm import farms
+from fxfarm.files import write_whole
 from fxfarm.ir import Struct
 from fxfarm.job import Job
 from fxfarm.reporting import PassRun, Report
@@ -62,11 +63,9 @@ def write_page(folder: Path, job: Job, report: Report, answer: Struct) -> Path:
         "hints": _hints(job, report),
     }
     page = Template(_TEMPLATE.read_text()).substitute({name: _escaped(part) for name, part in parts.items()})
-    folder.mkdir(parents=True, exist_ok=True)
     stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{report.key[:12]}-{report.cache}"
-    (folder / f"{stem}.trace.json").write_text(trace)
-    (folder / f"{stem}.html").write_text(page, encoding="utf-8", errors="replace")
-    return folder / f"{stem}.html"
+    write_whole(folder / f"{stem}.trace.json", trace.encode())
+    return write_whole(folder / f"{stem}.html", page.encode(errors="replace"))
 
 
 def _summary(report: Report) -> Markup:

@@ -1,11 +1,12 @@
 """Writes a request, with the client's answers, as a file for `fxfarm compile`. messages/saved.hpp gives the format."""
 
-import os
+import contextlib
 import shlex
 from pathlib import Path
 
 from fxfarm import farms
 from fxfarm.capture.identity import digest
+from fxfarm.files import write_whole
 from fxfarm.job import Job, pack
 from fxfarm.reporting import log, warn_once
 
@@ -14,6 +15,7 @@ _VERSION = 1
 _LOCAL_OPTIONS = ("url", "key_file", "plugins", "report_dir", "request_dir", "background")
 # A program that fails on every new shape must not fill the disk.
 _KEPT_FAILURES = 32
+_KEPT_BYTES = 256 << 20
 
 
 def _contents(job: Job) -> bytes:
@@ -22,31 +24,37 @@ def _contents(job: Job) -> bytes:
     return pack({"fxfarm_request": _VERSION, **saved, "questions": job.questions, "failed": job.own_failure})
 
 
-def _write(folder: Path, name: str, contents: bytes, mode: int = 0o666) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    path, partial = folder / f"{name[:16]}.fxreq", folder / f".{name[:16]}.{os.getpid()}"
-    partial.touch(mode)
-    partial.write_bytes(contents)
-    return partial.replace(path)
+def _make_room(folder: Path, needed: int) -> None:
+    """Deletes the oldest files. Among them are drafts, which a killed process leaves."""
+    files = []
+    for path in [*folder.glob("*.fxreq"), *folder.glob(".*")]:
+        with contextlib.suppress(FileNotFoundError):
+            files.append((path.stat(), path))
+    files.sort(key=lambda file: file[0].st_mtime, reverse=True)
+    for count, (status, path) in enumerate(files, start=2):
+        needed += status.st_size
+        if count > _KEPT_FAILURES or needed > _KEPT_BYTES:
+            path.unlink(missing_ok=True)
 
 
 def save_request(job: Job, folder: Path, key: str) -> None:
     try:
-        log.info("wrote %s", _write(folder.expanduser(), key, _contents(job)))
+        log.info("wrote %s", write_whole(folder.expanduser() / f"{key[:16]}.fxreq", _contents(job)))
     except OSError as error:
         warn_once(f"cannot save a request to {folder}: {error.strerror}")
 
 
 def save_failure(job: Job) -> str | None:
-    """The file's path, quoted for a shell. There is none if the graph could not even be put in a request."""
+    """The file's path, quoted for a shell. There is none if the graph is in no request, or that cannot be kept."""
     if not job.has_request:
         return None
     contents = _contents(job)
+    if len(contents) > _KEPT_BYTES:
+        return None
     try:
         folder = farms.private_folder("failures")
-        path = _write(folder, digest(contents), contents, 0o600)
-        for old in sorted(folder.glob("*.fxreq"), key=os.path.getmtime)[:-_KEPT_FAILURES]:
-            old.unlink(missing_ok=True)
+        _make_room(folder, len(contents))
+        path = write_whole(folder / f"{digest(contents)[:16]}.fxreq", contents, 0o600)
     except OSError as error:
         log.debug("cannot save the failed request: %s", error)
         return None

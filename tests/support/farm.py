@@ -149,12 +149,14 @@ class Farm(contextlib.ExitStack):
 
     def serve(self, *arguments, workers=1, listen="tcp://127.0.0.1:0", **how):
         """Returns once it listens. `how` takes `env`, `program`, and `prefix`, a command to run it under."""
-        arguments = ("serve", "--listen", listen, "--http", "127.0.0.1:0", "--workers", workers, *arguments)
+        count = () if workers is None else ("--workers", workers)
+        arguments = ("serve", "--listen", listen, "--http", "127.0.0.1:0", *count, *arguments)
         return self._start(Coordinator, arguments, **how)
 
     def worker(self, *arguments, wait=True, **how):
-        """The leading arguments are coordinators."""
-        urls = [argument.url for argument in arguments if isinstance(argument, Coordinator)]
+        """The leading arguments are coordinators, or their URLs."""
+        leading = itertools.takewhile(lambda each: not str(each).startswith("-"), arguments)
+        urls = [getattr(each, "url", each) for each in leading]
         node = self._start(Node, ("worker", "--connect", ",".join(urls), *arguments[len(urls) :]), **how)
         if wait:
             wait_for(lambda: len(node.events("connected")) >= len(urls))

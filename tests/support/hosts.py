@@ -8,6 +8,7 @@ import subprocess
 
 from support.farm import wait_for
 
+CLONE_NEWNS = 0x20000
 CLONE_NEWNET = 0x40000000
 
 
@@ -20,6 +21,19 @@ def move_to(namespace):
     """Moves the calling thread, and the threads that it starts later, to a host's `namespace`."""
     with open(namespace) as file:
         assert ctypes.CDLL(None).setns(file.fileno(), CLONE_NEWNET) == 0
+
+
+def leave_the_network():
+    """Gives the calling thread, and what it starts later, nothing but a loopback of their own."""
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+def mount_privately(*arguments):
+    """Only the calling thread, and what it starts later, see the mount."""
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    subprocess.run(["mount", "--no-mtab", *map(str, arguments)], check=True)
 
 
 class Host:

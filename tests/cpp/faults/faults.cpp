@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <fstream>
+#include <vector>
 
 #include "passes/plugin_entry.hpp"
 
@@ -23,9 +24,27 @@ bool gate(Graph& /*graph*/, const PassContext& context) {
 /// By a signal that leaves no core file.
 bool crash(Graph& /*graph*/, const PassContext& /*context*/) { return raise(SIGKILL) == 0; }
 
+/// Takes as many MiB as the option `cache_tag` says, at about the pace of a real pass.
+bool hoard(Graph& /*graph*/, const PassContext& context) {
+  constexpr useconds_t pause = 1000;
+  std::vector<std::string> blocks;
+  for (int left = std::stoi(context.options.cache_tag); left > 0; --left) {
+    blocks.emplace_back(1 << 20, 'x');
+    usleep(pause);
+  }
+  return false;
+}
+
+/// More than any address space.
+bool overreach(Graph& /*graph*/, const PassContext& context) {
+  return std::string(std::size_t{1} << 55, 'x') == context.options.cache_tag;
+}
+
 }  // namespace
 
 FXFARM_PLUGIN(passes) {
   passes.push_back({.name = "gate", .uuid = "1", .run = gate});
   passes.push_back({.name = "crash", .uuid = "1", .run = crash});
+  passes.push_back({.name = "hoard", .uuid = "1", .run = hoard});
+  passes.push_back({.name = "overreach", .uuid = "1", .run = overreach});
 }

@@ -117,7 +117,7 @@ TEST_CASE("a message over the farm's limit is refused before it is sent") {
 }
 
 TEST_CASE("URLs are checked, and only loopback and unix sockets count as local") {
-  for (const char* url : {"", "farm:7450", "http://farm:80", "tcp://farm", "tcp://:1", "tcp://farm:70000", "ipc://"}) {
+  for (const char* url : {"", "farm:7450", "http://farm:80", "tcp://farm", "tcp://:1", "tcp://farm:70000", "ipc://", "tcp://::1:1", "tcp://[farm]:1", "tcp://a b:1", "tcp://a:1;tcp://b:1"}) {
     CHECK_THROWS_WITH(check_url(url), Contains("tcp://HOST:PORT"));
   }
   for (const char* url : {"tcp://127.0.0.1:1", "tcp://127.9.9.9:1", "tcp://localhost:1", "tcp://[::1]:1", "ipc:///a"}) {
@@ -127,6 +127,13 @@ TEST_CASE("URLs are checked, and only loopback and unix sockets count as local")
        {"tcp://0.0.0.0:1", "tcp://*:1", "tcp://[::]:1", "tcp://127.0.0.1.example:1", "tcp://eth0:1"}) {
     CHECK_FALSE(is_local_url(url));
   }
+}
+
+TEST_CASE("spaces separate URLs, and a path keeps its own") {
+  CHECK(urls_in({" tcp://a:1  tcp://[fe80::1%eth0]:2\n", "", "ipc:///my farm\ttcp://b:3"}) ==
+        std::vector<std::string>{"tcp://a:1", "tcp://[fe80::1%eth0]:2", "ipc:///my farm", "tcp://b:3"});
+  CHECK_THROWS_WITH(urls_in({"tcp://a:1 b:2"}), Contains("\"tcp://a:1 b:2\" is not a farm's URL"));
+  CHECK_THROWS_WITH(urls_in({" "}), Contains("no farm's URL"));
 }
 
 TEST_CASE("a message is judged by its own connection, and not by a later one with the same descriptor") {
