@@ -6,6 +6,7 @@
 
 #include "actors/log.hpp"
 #include "cache/lines.hpp"
+#include "cache/trial.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -46,6 +47,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
         [this](cache::Publish& request) { return publish(std::move(request)); },
         [this](cache::FindKernels& request) { return find_kernels(std::move(request)); },
         [this](cache::KeepKernels& request) { keep_kernels(std::move(request)); },
+        [this](CheckStore& request) { check_store(std::move(request)); },
         [](const Continuation& next) { next.run(); },
     };
   }
@@ -97,6 +99,16 @@ class Cache final : public CacheActor::base, private cache::Executor {
         [this](const Failure&) { trim(); });
   }
 
+  /// A store that is full or read-only still answers a read, so after any failure it must take a write too.
+  void check_store(CheckStore request) {
+    calls_->call(
+        "", [writes = has_failed_](const Records& records) { cache::try_store(records, writes); },
+        [this, reply = std::move(request.reply), writes = has_failed_](const Failure& failure) {
+          if (writes && !failure) has_failed_ = false;
+          reply({store_->store->location(), !failure, failure.value_or("")});
+        });
+  }
+
   /// With no deadline: it may take long on a large store that is well.
   void trim() {
     threads_->submit([store = store_] {
@@ -109,6 +121,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
   }
 
   void report(const std::string& failure) {
+    has_failed_ = true;
     metrics_->count("store_errors");
     if (last_logged_ && now() - *last_logged_ < log_interval) return;
     last_logged_ = now();
@@ -148,6 +161,8 @@ class Cache final : public CacheActor::base, private cache::Executor {
   /// The jobs that are monitored.
   std::map<caf::actor_id, std::string> jobs_;
   bool ticking_ = false;
+  /// Since the store last passed a trial with a write.
+  bool has_failed_ = false;
   std::optional<cache::Time> last_logged_;
 };
 

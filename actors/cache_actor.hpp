@@ -9,12 +9,17 @@
 #include "cache/store_calls.hpp"
 #include "cache/thread_pool.hpp"
 #include "cache/timing.hpp"
+#include "messages/node.hpp"
 
 namespace fxfarm::actors {
 
 /// Work that goes on in the cache actor, once a store thread has done its part.
 struct Continuation {
   std::function<void()> run;
+};
+
+struct CheckStore {
+  std::function<void(messages::StoreStatus)> reply;
 };
 
 using CacheActor = caf::typed_actor<
@@ -24,6 +29,8 @@ using CacheActor = caf::typed_actor<
     caf::replies_to<cache::Lookup>::with<cache::Found>, caf::replies_to<cache::Publish>::with<cache::Published>,
     // The third level.
     caf::replies_to<cache::FindKernels>::with<cache::FoundKernels>, caf::reacts_to<cache::KeepKernels>,
+    // For the status.
+    caf::reacts_to<CheckStore>,
     // From itself.
     caf::reacts_to<Continuation>>;
 
@@ -33,6 +40,7 @@ CacheActor spawn_cache_actor(caf::actor_system& system, std::shared_ptr<const ca
 
 }  // namespace fxfarm::actors
 
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::CheckStore)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::Continuation)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::Arbitrate)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::Arbitration)

@@ -12,6 +12,7 @@
 #include "cache/settings.hpp"
 #include "messages/cache_admin.hpp"
 #include "messages/envelope.hpp"
+#include "messages/node.hpp"
 
 namespace fxfarm::actors {
 
@@ -43,6 +44,8 @@ class Jobs {
   /// Called from any thread. It does not block: `reply` is called on another, with `CacheAnswer` or `Failed`.
   virtual void query(std::string name_space, bool read_only, messages::CacheQuery query,
                      std::function<void(messages::Message)> reply) = 0;
+  /// Tries the store. It does not block either, and a mute store delays `reply` by two seconds at most.
+  virtual void check_store(std::function<void(messages::StoreStatus)> reply) = 0;
 };
 
 /// Bad settings are a `usage` error. A store that is down is none.

@@ -24,11 +24,17 @@ std::string timestamp() {
 
 void set_log_level(LogLevel lowest) { lowest_level = lowest; }
 
-void log(LogLevel level, std::string_view event, LogFields fields) {
+void log(LogLevel level, std::string_view event, LogFields fields) { log(level, event, Caller{}, fields); }
+
+void log(LogLevel level, std::string_view event, const Caller& caller, LogFields fields) {
   if (level < lowest_level) return;
   nlohmann::ordered_json entry{
       {"time", timestamp()}, {"level", ir::name_of(level)}, {"pid", getpid()}, {"event", event}};
   for (const auto& [name, value] : fields) entry[std::string(name)] = value.substr(0, max_value_bytes);
+  for (const auto& [name, value] :
+       LogFields{{"client", caller.client}, {"key_name", caller.key_name}, {"address", caller.address}}) {
+    if (!value.empty()) entry[std::string(name)] = value.substr(0, max_value_bytes);
+  }
   const std::string line = entry.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + '\n';
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
 }

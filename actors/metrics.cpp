@@ -81,4 +81,12 @@ std::string Metrics::exposition() const {
   return text;
 }
 
+std::string counter_exposition(std::string_view name, const std::string& label,
+                               const std::map<std::string, double>& values) {
+  std::string text = fmt::format("# TYPE fxfarm_{}_total counter\n", name);
+  for (const auto& [which, value] : values)
+    text += fmt::format("fxfarm_{}_total{} {}\n", name, braced(printed({label, which})), value);
+  return text;
+}
+
 }  // namespace fxfarm::actors

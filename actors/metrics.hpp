@@ -46,4 +46,8 @@ class Metrics {
   std::map<std::string, std::int64_t> gauges_;
 };
 
+/// As `Metrics::exposition`, for a counter of fractions that is kept elsewhere. `values` are by that of the label.
+std::string counter_exposition(std::string_view name, const std::string& label,
+                               const std::map<std::string, double>& values);
+
 }  // namespace fxfarm::actors

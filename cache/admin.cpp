@@ -55,7 +55,9 @@ EntryInfo entry_of(const Records& records, const std::string& key) {
 
 EntryInfo show(const Records& records, const std::string& key) {
   EntryInfo info = entry_of(records, key);
-  info.fields = records.read<Description>(Kind::description, key).content.value_or(Description{}).fields;
+  Description description = records.read<Description>(Kind::description, key).content.value_or(Description{});
+  info.fields = std::move(description.fields);
+  info.input_names = std::move(description.names.inputs);
   return info;
 }
 

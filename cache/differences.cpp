@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "cache/names.hpp"
 #include "ir/ops.hpp"
 #include "messages/codec.hpp"
 #include "messages/hash.hpp"
@@ -46,7 +47,7 @@ std::string hints_of(const ir::Origin& origin) {
 
 void describe_ops(const ir::Graph& graph, std::vector<OpDescription>& ops) {
   for (const ir::Node& node : graph.nodes) {
-    ops.push_back({node.op, arguments_of(node), hints_of(node.origin)});
+    ops.push_back({node.op, arguments_of(node), hints_of(node.origin), file_name_in(node.origin.source)});
     for (const ir::Graph& region : node.regions) describe_ops(region, ops);
   }
 }
@@ -56,9 +57,10 @@ using Place = std::pair<std::string_view, std::string_view>;
 struct FieldIndex {
   std::map<Place, std::string> values;
   std::set<std::string_view> subjects;
+  const messages::Names& names;
 
-  explicit FieldIndex(const std::vector<KeyField>& fields) {
-    for (const KeyField& field : fields) {
+  explicit FieldIndex(const Description& description) : names(description.names) {
+    for (const KeyField& field : description.fields) {
       const auto [at, is_new] = values.try_emplace({field.subject, field.name}, field.value);
       if (!is_new) at->second += ", " + field.value;
       subjects.insert(field.subject);
@@ -88,16 +90,17 @@ std::optional<Difference> difference_at(const KeyField& field, const FieldIndex&
   // A lookup stops at the first read that differs, and so knows nothing of the later ones.
   if (is_read(field) && !(before && after)) return std::nullopt;
   const std::string& subject = field.subject;
-  if (comes_and_goes(subject) && !from.subjects.contains(subject)) return Difference{subject, "", subject + ": added"};
-  if (comes_and_goes(subject) && !to.subjects.contains(subject)) return Difference{subject, "", subject + ": removed"};
-  const std::string start = subject + ": " + (field.name.empty() ? "" : field.name + " ");
+  const std::string title = named(subject, (to.subjects.contains(subject) ? to : from).names.inputs);
+  if (comes_and_goes(subject) && !from.subjects.contains(subject)) return Difference{subject, "", title + ": added"};
+  if (comes_and_goes(subject) && !to.subjects.contains(subject)) return Difference{subject, "", title + ": removed"};
+  const std::string start = title + ": " + (field.name.empty() ? "" : field.name + " ");
   const std::string change = field.opaque ? "changed" : fmt::format("{} -> {}", shown(before), shown(after));
   return Difference{subject, field.name, start + change};
 }
 
 std::vector<Difference> field_differences(const Description& from, const Description& to) {
-  const FieldIndex before(from.fields);
-  const FieldIndex after(to.fields);
+  const FieldIndex before(from);
+  const FieldIndex after(to);
   std::vector<Difference> found;
   std::set<std::string> said;
   for (const Description* side : {&to, &from}) {
@@ -109,15 +112,20 @@ std::vector<Difference> field_differences(const Description& from, const Descrip
   return found;
 }
 
+bool is_same_op(const OpDescription& a, const OpDescription& b) {
+  return a.op == b.op && a.arguments == b.arguments && a.hints == b.hints;
+}
+
 /// Only the first, since one op that is added or reshaped changes all that follow it.
 std::optional<std::string> op_difference(const std::vector<OpDescription>& from, const std::vector<OpDescription>& to) {
-  const auto [before, after] = std::ranges::mismatch(from, to);
-  const auto index = before - from.begin();
+  const auto [before, after] = std::ranges::mismatch(from, to, is_same_op);
   if (before == from.end() && after == to.end()) return std::nullopt;
-  if (before == from.end()) return fmt::format("op {}: {} added", index, after->op);
-  if (after == to.end()) return fmt::format("op {}: {} removed", index, before->op);
-  if (before->op != after->op) return fmt::format("op {}: {} -> {}", index, before->op, after->op);
-  const std::string start = fmt::format("op {} ({})", index, after->op);
+  const std::string& source = (after == to.end() ? before : after)->source;
+  const std::string place = fmt::format("{}{}op {}", source, source.empty() ? "" : ", ", before - from.begin());
+  if (before == from.end()) return fmt::format("{}: {} added", place, after->op);
+  if (after == to.end()) return fmt::format("{}: {} removed", place, before->op);
+  if (before->op != after->op) return fmt::format("{}: {} -> {}", place, before->op, after->op);
+  const std::string start = fmt::format("{} ({})", place, after->op);
   if (before->hints != after->hints) return fmt::format("{}: hints {} -> {}", start, before->hints, after->hints);
   if (after->op == ir::constant_op) return start + ": the constant's values changed";
   if (!before->arguments.starts_with('(') || !after->arguments.starts_with('(')) return start + ": arguments changed";
@@ -143,7 +151,7 @@ std::string_view short_name(std::string_view op) {
 }  // namespace
 
 Description describe(const Key& key, const ir::Program& program) {
-  Description description{.fields = key.fields};
+  Description description{.fields = key.fields, .names = key.names};
   describe_ops(program.graph, description.ops);
   if (program.backward) describe_ops(*program.backward, description.ops);
   return description;

@@ -15,7 +15,7 @@ struct Difference {
   /// Those of the key's field. `field` is empty if the whole subject was added or removed.
   std::string subject;
   std::string field;
-  /// Such as "input 0: size [8, 64] -> [16, 64]".
+  /// Such as "x, input 0: size [8, 64] -> [16, 64]".
   std::string line;
 
   bool is_of_a_pass() const { return subject == "passes" || subject.starts_with("pass "); }

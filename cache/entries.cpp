@@ -68,6 +68,7 @@ void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& o
   Entry entry = records.read<Entry>(Kind::entry, key.digest).content.value_or(Entry{});
   entry.level = key.level;
   entry.summary = summary_of(*lookup.program);
+  entry.label = key.names.label;
   entry.stored_at = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
   std::vector<std::string> replaced;
   for (const Variant& old : add_variant(entry, outcome.variant)) {

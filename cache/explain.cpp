@@ -27,6 +27,7 @@ std::vector<KeyList> read_families(const Records& records, const std::vector<std
 
 struct Neighbour {
   std::string key;
+  std::string label;
   std::vector<Difference> differences;
   /// How many of the reads it has too.
   std::ptrdiff_t shared_reads = 0;
@@ -49,7 +50,8 @@ std::optional<Neighbour> nearest_in(const Records& records, std::span<const KeyL
     if (!descriptions[i].content) continue;
     const Description& other = *descriptions[i].content;
     const auto shared = std::ranges::mismatch(other.fields, description.fields).in1;
-    Neighbour neighbour{keys[i], differences(other, description), std::count_if(other.fields.begin(), shared, is_read)};
+    Neighbour neighbour{keys[i], other.names.label, differences(other, description),
+                        std::count_if(other.fields.begin(), shared, is_read)};
     if (!neighbour.differences.empty() && (!best || neighbour.distance() < best->distance()))
       best = std::move(neighbour);
   }
@@ -74,8 +76,12 @@ Explained explain(const Records& records, const std::string& key, const Descript
     const auto is_not_of_a_pass = [](const Difference& difference) { return !difference.is_of_a_pass(); };
     if (nearest && std::ranges::count_if(nearest->differences, is_not_of_a_pass) > 1) nearest.reset();
   }
-  Explanation best{.key = key};
-  if (nearest) best = {key, "", nearest->key, lines_of(nearest->differences)};
+  Explanation best{.key = key, .label = description.names.label};
+  if (nearest) {
+    best.nearest = nearest->key;
+    best.nearest_label = nearest->label;
+    best.differences = lines_of(nearest->differences);
+  }
   best.reason = description.cause.value_or(best.nearest ? in_a_line(best.differences) : "no similar graph is stored");
   return {best.nearest ? Cause::changed : Cause::cold, best};
 }

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "cache/names.hpp"
 #include "messages/codec.hpp"
 #include "messages/hash.hpp"
 
@@ -60,6 +61,7 @@ void take_apart(ir::Graph& graph, GraphParts& parts) {
 class FieldList {
  public:
   std::vector<KeyField> take() { return std::move(fields_); }
+  const std::vector<std::string>& input_subjects() const { return input_subjects_; }
 
   void add(std::string_view subject, std::string_view name, std::string value) {
     fields_.push_back({std::string(subject), std::string(name), std::move(value), false});
@@ -80,7 +82,7 @@ class FieldList {
     int tensors = 0, numbers = 0;
     for (const ir::ValueId input : graph.inputs) {
       const ir::Type& type = graph.type(input);
-      const std::string& subject = input_names_.emplace_back(
+      const std::string& subject = input_subjects_.emplace_back(
           type.is_tensor() ? fmt::format("input {}", tensors++) : fmt::format("input number {}", numbers++));
       if (!type.is_tensor()) {
         add(subject, "type", ir::to_string(type));
@@ -148,8 +150,8 @@ class FieldList {
   }
 
  private:
-  std::string input_name(std::size_t index) const {
-    return index < input_names_.size() ? input_names_[index] : fmt::format("input at {}", index);
+  std::string input_subject(std::size_t index) const {
+    return index < input_subjects_.size() ? input_subjects_[index] : fmt::format("input at {}", index);
   }
 
   template <class T>
@@ -167,7 +169,7 @@ class FieldList {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       ir::InputState::each_field([&](std::string_view name, auto member) {
         const bool always = name == "requires_grad";
-        if (always || inputs[i].*member != usual.*member) add(input_name(i), name, text_of(inputs[i].*member));
+        if (always || inputs[i].*member != usual.*member) add(input_subject(i), name, text_of(inputs[i].*member));
       });
     }
   }
@@ -179,7 +181,7 @@ class FieldList {
   }
 
   std::vector<KeyField> fields_;
-  std::vector<std::string> input_names_;
+  std::vector<std::string> input_subjects_;
 };
 
 void write_field(messages::Writer& out, const KeyField& field) {
@@ -211,7 +213,7 @@ Key make_key(std::int32_t level, const ir::Program& program, const messages::Com
   list.add_opaque("fxfarm", "client build", request.client_build);
   list.add_opaque("fxfarm", "compiler build", compiler.build);
 
-  Key key{.level = level, .fields = list.take()};
+  Key key{.level = level, .fields = list.take(), .names = names_in(request, list.input_subjects())};
   key.digest = digest_of_fields(key.fields, [](const KeyField&) { return true; });
   return key;
 }

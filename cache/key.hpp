@@ -23,6 +23,7 @@ struct Key {
   /// 1 for a graph as the client sent it, 2 for its joint graph.
   std::int32_t level = 1;
   std::vector<messages::KeyField> fields;
+  messages::Names names;
 };
 
 /// `program` is verified, and takes the place of the request's own, which passes or tracing may have changed.

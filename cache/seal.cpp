@@ -25,7 +25,7 @@ constexpr std::string_view magic = "FXFC";
 /// Enough to tell a coordinator with another signing key from damage.
 constexpr std::size_t signer_bytes = 4;
 constexpr std::size_t header_bytes = magic.size() + 1 + signer_bytes;
-/// The same structs, signed but in the clear. Bundles have it, and so do records from before there was encryption.
+/// Its records are signed, but in the clear.
 constexpr std::uint8_t clear_version = 1;
 constexpr std::size_t nonce_bytes = crypto_aead_xchacha20poly1305_ietf_NPUBBYTES;
 constexpr std::size_t tag_bytes = crypto_aead_xchacha20poly1305_ietf_ABYTES;
@@ -148,7 +148,7 @@ std::string signing_key(const Settings& settings) {
 }
 
 std::string seal(std::string_view name, std::string_view content, std::string_view secret) {
-  const std::string header = header_for(secret.empty() ? clear_version : messages::stored_version, secret);
+  const std::string header = header_for(messages::stored_version, secret);
   const std::string body = compress(content);
   if (secret.empty()) return header + signature(header, name, body, secret) + body;
   return header + encrypted(header + std::string(name), body, secret);
@@ -159,14 +159,14 @@ std::string unseal(std::string_view name, std::string_view sealed, std::string_v
   // A signature and the shortest zstd frame are longer than this too.
   if (sealed.size() < header_bytes + nonce_bytes + tag_bytes) reject("is truncated");
   const auto version = static_cast<std::uint8_t>(sealed[magic.size()]);
-  if (version != clear_version && version != messages::stored_version) {
+  if (version < clear_version || version > messages::stored_version) {
     reject(fmt::format("has format version {}, and this fxfarm reads versions {} to {}", version, clear_version,
                        messages::stored_version));
   }
   const std::string header = header_for(version, secret);
   if (!sealed.starts_with(header)) reject("is signed with another key (coordinators must share their signing.key)");
   const std::string_view rest = sealed.substr(header_bytes);
-  if (version == clear_version) return decompress(verified(header, name, rest, secret));
+  if (version == clear_version || secret.empty()) return decompress(verified(header, name, rest, secret));
   return decompress(decrypted(header + std::string(name), rest, secret));
 }
 

@@ -6,7 +6,7 @@
 #include "cache/store_calls.hpp"
 #include "cli/cache_flags.hpp"
 #include "cli/cache_output.hpp"
-#include "messages/connection.hpp"
+#include "cli/farm_choice.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -56,7 +56,7 @@ int print(const Flags& flags, CacheVerb verb, const CacheAnswer& answer) {
 }
 
 int query(const Flags& flags, CacheVerb verb) {
-  messages::CacheQuery query{verb, flags.cache_keys};
+  messages::CacheQuery query{verb, flags.cache_keys, own_client_name()};
   if (!flags.cache_key.empty()) query.keys.push_back(flags.cache_key);
   if (!flags.asks_farm()) {
     return print(flags, verb, with_store(flags, [&](const auto& records) { return answer(records, query, false); }));

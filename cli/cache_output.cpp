@@ -6,6 +6,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cache/names.hpp"
+#include "cli/status_text.hpp"
+
 namespace fxfarm::cli {
 namespace {
 
@@ -71,7 +74,17 @@ std::string outcome_of(const Variant& variant) {
   if (variant.opaque) return "is cached at level 2, because of " + *variant.opaque;
   if (variant.uncacheable) return "is not cached: " + *variant.uncacheable;
   if (!variant.checks.empty()) return fmt::format("depends on: {}", fmt::join(checks_of(variant), ", "));
-  return fmt::format("{}, {} kernels", size_text(variant.artifact_bytes), variant.kernels);
+  const std::string time = variant.seconds > 0 ? ", compiled in " + duration_text(variant.seconds) : "";
+  return fmt::format("{}, {} kernels{}", size_text(variant.artifact_bytes), variant.kernels, time);
+}
+
+std::string graph_text(const messages::Entry& entry) {
+  return entry.label.empty() ? entry.summary : entry.label + ": " + entry.summary;
+}
+
+/// Not every request has a label.
+std::string label_line(std::string_view title, const std::string& label) {
+  return label.empty() ? "" : line(fmt::format("{:8} {}", title, label));
 }
 
 std::string listing(const CacheAnswer& answer) {
@@ -84,7 +97,7 @@ std::string listing(const CacheAnswer& answer) {
     const std::string key = info.key.substr(0, key_digits);
     text += info.damage ? row(key, "-", "-", "-", "-", "the entry " + *info.damage)
                         : row(key, time_text(info.entry.stored_at), info.entry.level, info.entry.variants.size(),
-                              size_text(bytes_of(info)), info.entry.summary);
+                              size_text(bytes_of(info)), graph_text(info.entry));
   }
   return text;
 }
@@ -92,21 +105,25 @@ std::string listing(const CacheAnswer& answer) {
 std::string details(const EntryInfo& info) {
   std::string text = line("key      " + info.key);
   if (info.damage) return text + line("the entry " + *info.damage);
-  text += line("stored   " + time_text(info.entry.stored_at)) + line("graph    " + info.entry.summary);
+  text += line("stored   " + time_text(info.entry.stored_at)) + label_line("function", info.entry.label) +
+          line("graph    " + info.entry.summary);
   for (const Variant& variant : info.entry.variants) {
     text += line("variant  " + outcome_of(variant));
     for (const std::string& condition : conditions_of(variant)) text += line("           if " + condition);
   }
   text += line("fields");
   for (const messages::KeyField& field : info.fields) {
-    text += line(fmt::format("  {}: {}{}{}", field.subject, field.name, field.name.empty() ? "" : " ", field.value));
+    const std::string subject = cache::named(field.subject, info.input_names);
+    text += line(fmt::format("  {}: {}{}{}", subject, field.name, field.name.empty() ? "" : " ", field.value));
   }
   return text;
 }
 
 std::string explanation_text(const messages::Explanation& explanation) {
-  std::string text = line("key      " + explanation.key) + line("reason   " + explanation.reason);
+  std::string text = line("key      " + explanation.key) + label_line("function", explanation.label) +
+                     line("reason   " + explanation.reason);
   if (explanation.nearest) text += line("nearest  " + *explanation.nearest);
+  if (explanation.nearest_label != explanation.label) text += label_line("of", explanation.nearest_label);
   for (const std::string& difference : explanation.differences) text += line("  " + difference);
   return text;
 }
@@ -125,6 +142,7 @@ Json json_of(const EntryInfo& info) {
   Json json{{"key", info.key},
             {"level", info.entry.level},
             {"stored_at", info.entry.stored_at},
+            {"function", info.entry.label},
             {"graph", info.entry.summary},
             {"bytes", bytes_of(info)},
             {"damage", json_of(info.damage)},
@@ -133,6 +151,7 @@ Json json_of(const EntryInfo& info) {
     json["variants"].push_back({{"guards", conditions_of(variant)},
                                 {"bytes", variant.artifact_bytes},
                                 {"kernels", variant.kernels},
+                                {"seconds", variant.seconds},
                                 {"failure", variant.failure ? Json(variant.failure->message) : Json()},
                                 {"opaque", json_of(variant.opaque)},
                                 {"checks", checks_of(variant)},
@@ -141,6 +160,7 @@ Json json_of(const EntryInfo& info) {
   for (const messages::KeyField& field : info.fields) {
     json["fields"].push_back({{"subject", field.subject}, {"name", field.name}, {"value", field.value}});
   }
+  if (!info.fields.empty()) json["input_names"] = info.input_names;
   return json;
 }
 
@@ -162,8 +182,10 @@ std::string as_json(CacheVerb verb, const CacheAnswer& answer) {
   for (const EntryInfo& info : answer.entries) json["entries"].push_back(json_of(info));
   if (const auto& explanation = answer.explanation) {
     json["key"] = explanation->key;
+    json["function"] = explanation->label;
     json["reason"] = explanation->reason;
     json["nearest"] = json_of(explanation->nearest);
+    json["nearest_function"] = explanation->nearest_label;
     json["differences"] = explanation->differences;
   }
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

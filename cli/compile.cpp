@@ -8,6 +8,7 @@
 #include "cli/input.hpp"
 #include "cli/json.hpp"
 #include "ir/text_file.hpp"
+#include "messages/artifact.hpp"
 #include "messages/saved.hpp"
 #include "messages/user_files.hpp"
 
@@ -57,17 +58,17 @@ ir::Options options_from_variables() {
 SavedRequest read_request(const std::string& file, const std::string& target) {
   const std::string contents = read_input(file);
   if (!is_saved_request(contents)) {
-    SavedRequest saved{
-        .request = {.program = ir::read_program(messages::plain_text(contents), file), .target = target.empty() ? ir::host_target() : ir::parse_target(target)}};
+    SavedRequest saved{.request = {.program = ir::read_program(messages::plain_text(contents), file),
+                                   .target = target.empty() ? ir::host_target() : ir::parse_target(target)}};
     saved.request.state.inputs.resize(saved.request.program.graph.inputs.size());
     saved.request.options = options_from_variables();
     saved.request.label = file;
     return saved;
   }
   const std::int64_t version = messages::decode<messages::SavedVersion>(contents).fxfarm_request;
-  if (version != messages::saved_request_version) {
+  if (version < 1 || version > messages::saved_request_version) {
     throw ir::Error(ir::ErrorKind::invalid,
-                    fmt::format("it is a saved request of version {}, and this program reads {}", version,
+                    fmt::format("it is a saved request of version {}, and this program reads 1 to {}", version,
                                 messages::saved_request_version));
   }
   return messages::decode<SavedRequest>(contents);
@@ -166,6 +167,8 @@ std::vector<Result> compile_all(const Flags& flags) {
       if (starts) {
         SavedRequest saved = read_request(result.file, flags.target);
         override_settings(saved.request, flags);
+        saved.request.artifact_version = messages::artifact_version;
+        saved.request.client = own_client_name();
         messages::Job job = connection->start(Message::of(saved.request));
         open.push_back(std::make_unique<OpenJob>(OpenJob{results.size() - 1, std::move(saved), std::move(job)}));
         continue;

@@ -16,8 +16,16 @@ struct Flags {
   bool json = false;
 };
 
+/// The part of an artifact that all its versions share.
+struct MachineCode {
+  ir::Target target = ir::Target::x86_64_v3;
+  std::vector<ir::KernelEntry> kernels;
+  ir::Bytes library;
+  FXFARM_FIELDS(MachineCode, target, kernels, library);
+};
+
 int run(const Flags& flags) {
-  const auto artifact = messages::decode<ir::Artifact>(read_input(flags.file));
+  const auto artifact = messages::decode<MachineCode>(read_input(flags.file));
   std::map<std::string, std::string> listings;
   for (const ir::KernelEntry& kernel : artifact.kernels) {
     listings[kernel.symbol] = kernels::disassemble(artifact.library, kernel.symbol, artifact.target);

@@ -159,7 +159,9 @@ Command embedded_command() {
                     {"--plugin", &settings->slot.plugins, "A library of passes"},
                     Argument{"--workers", &settings->workers, "Worker processes", "FXFARM_EMBEDDED_WORKERS"}.checked_by(
                         between(1, max_workers)),
-                    Argument{"--idle-seconds", &settings->idle_seconds, "It exits after this long", "FXFARM_IDLE_SECONDS"}.checked_by(between(1, max_idle_seconds)),
+                    Argument{"--idle-seconds", &settings->idle_seconds, "It exits after this long",
+                             "FXFARM_IDLE_SECONDS"}
+                        .checked_by(between(1, max_idle_seconds)),
                     log_level_argument(settings->slot)},
       .run = [settings] { return launch(*settings); }};
   settings->cache.add_to(command);

@@ -1,5 +1,10 @@
 #include "cli/farm_choice.hpp"
 
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
 namespace fxfarm::cli {
 
 std::vector<Argument> FarmChoice::arguments() {
@@ -10,6 +15,12 @@ std::vector<Argument> FarmChoice::arguments() {
 std::unique_ptr<messages::Connection> FarmChoice::connect(const std::vector<std::string>& plugins) const {
   if (urls.empty()) return std::make_unique<messages::Connection>(own_embedded_farm(plugins));
   return std::make_unique<messages::Connection>(urls, key_file);
+}
+
+std::string own_client_name() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  return std::string(host.data()) + ':' + std::to_string(getpid());
 }
 
 messages::EmbeddedFarm own_embedded_farm(const std::vector<std::string>& plugins) {

@@ -8,6 +8,9 @@
 
 namespace fxfarm::cli {
 
+/// Where `fxfarm serve` listens unless it is told otherwise.
+inline constexpr const char* default_listen_url = "tcp://127.0.0.1:7450";
+
 struct FarmChoice {
   /// Without any, the embedded farm.
   std::vector<std::string> urls;
@@ -18,6 +21,9 @@ struct FarmChoice {
   /// Starts the embedded farm if need be.
   std::unique_ptr<messages::Connection> connect(const std::vector<std::string>& plugins = {}) const;
 };
+
+/// "host:pid", for a coordinator's log.
+std::string own_client_name();
 
 /// The embedded farm that this program would start.
 messages::EmbeddedFarm own_embedded_farm(const std::vector<std::string>& plugins = {});

@@ -33,6 +33,8 @@ messages::Status without_names(messages::Status status) {
       worker.plugins.clear();
     }
   }
+  status.store = {.up = status.store.up};
+  status.namespaces.clear();
   return status;
 }
 
@@ -119,9 +121,9 @@ HttpServer::HttpServer(const std::string& address, HttpAccess rules, actors::Coo
   });
   route(server, "/readyz", plain_text, [&node](const HttpCaller&) { return readiness(node.status()); });
   route(server, "/metrics", "text/plain; version=0.0.4; charset=utf-8",
-        [&node](const HttpCaller&) { return node.metrics(); });
+        [&](const HttpCaller& caller) { return node.metrics(access.knows(caller)); });
   route(server, "/status", "application/json", [&](const HttpCaller& caller) {
-    return status_json(access.knows(caller) ? node.status() : without_names(node.status()));
+    return status_json(access.knows(caller) ? node.status_with_store() : without_names(node.status_with_store()));
   });
 
   port = port == 0 ? server.bind_to_any_port(host) : (server.bind_to_port(host, port) ? port : -1);

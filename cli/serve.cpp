@@ -8,6 +8,7 @@
 #include "actors/log.hpp"
 #include "cli/cache_flags.hpp"
 #include "cli/command.hpp"
+#include "cli/farm_choice.hpp"
 #include "cli/http.hpp"
 #include "cli/limit_flags.hpp"
 #include "cli/process.hpp"
@@ -21,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Settings {
-  actors::CoordinatorSettings node{.listen = "tcp://127.0.0.1:7450"};
+  actors::CoordinatorSettings node{.listen = default_listen_url};
   CacheFlags cache;
   SlotSettings slot;
   std::int64_t workers = default_workers();

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "cli/configured_farm.hpp"
 #include "cli/farm_choice.hpp"
 #include "cli/status_text.hpp"
 
@@ -32,11 +33,34 @@ std::string running_embedded_farm() {
   return url_of(std::ranges::count(sockets, own) > 0 ? own : sockets.front());
 }
 
-int show_status(FarmChoice farm, bool json) {
-  if (farm.urls.empty()) farm = {{running_embedded_farm()}};
-  const auto status = ask(*farm.connect(), Message::of(messages::StatusRequest{})).as<messages::Status>();
-  fmt::print("{}", json ? status_json(status) : status_table(status));
-  return EXIT_SUCCESS;
+struct StatusFlags {
+  FarmChoice farm;
+  std::string config;
+  bool json = false;
+};
+
+std::vector<FarmChoice> farms_to_ask(const StatusFlags& flags) {
+  if (!flags.config.empty()) return configured_farms(flags.config, flags.farm);
+  return {flags.farm.urls.empty() ? FarmChoice{{running_embedded_farm()}} : flags.farm};
+}
+
+messages::Status status_of_first(const std::vector<FarmChoice>& farms) {
+  std::vector<std::string> causes;
+  for (const FarmChoice& farm : farms) {
+    try {
+      return ask(*farm.connect(), Message::of(messages::StatusRequest{})).as<messages::Status>();
+    } catch (const ir::Error& error) {
+      if (error.kind() != ir::ErrorKind::unavailable) throw;
+      causes.emplace_back(error.what());
+    }
+  }
+  throw ir::Error(ir::ErrorKind::unavailable, fmt::to_string(fmt::join(causes, "; ")));
+}
+
+int show_status(const StatusFlags& flags) {
+  const messages::Status status = status_of_first(farms_to_ask(flags));
+  fmt::print("{}", flags.json ? status_json(status) : status_table(status));
+  return status.store.up ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 void stop(const fs::path& socket) {
@@ -65,16 +89,15 @@ int stop_all() {
 }  // namespace
 
 Command status_command() {
-  struct Settings {
-    FarmChoice farm;
-    bool json = false;
-  };
-  const auto settings = std::make_shared<Settings>();
+  const auto settings = std::make_shared<StatusFlags>();
   Command command{.name = "status",
-                  .summary = "Show a coordinator's workers and counts",
-                  .examples = {"fxfarm status", "fxfarm status --url tcp://farm:7450 --key-file client.key --json"},
+                  .summary = "Show a coordinator's workers, cache and counts; fails while the cache is down",
+                  .examples = {"fxfarm status", "fxfarm status --url tcp://farm:7450 --key-file client.key --json",
+                               "fxfarm status --config /etc/fxfarm/farm.toml"},
                   .arguments = settings->farm.arguments(),
-                  .run = [settings] { return show_status(settings->farm, settings->json); }};
+                  .run = [settings] { return show_status(*settings); }};
+  command.arguments.push_back(
+      {"--config", &settings->config, "The TOML file of `serve` or `worker`, for its farm and key", "FXFARM_CONFIG"});
   command.arguments.push_back({"--json", &settings->json, "Print JSON"});
   return command;
 }

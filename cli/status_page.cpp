@@ -27,6 +27,7 @@ h1 { margin: 0 } h2 { font-size: 1.05rem; margin: 2rem 0 .5rem } small, th, .non
 .cards > * { flex: 1 1 8rem; margin: 0; padding: .6rem .8rem; border: 1px solid var(--line); border-radius: 6px }
 .cards > figure { flex-basis: 14rem } .cards b { display: block; font-size: 1.6rem }
 svg { display: block; width: 100%; height: 4.5rem; fill: var(--accent); border-bottom: 1px solid var(--line) }
+.alert { padding: .6rem .8rem; border: 1px solid #d33; border-radius: 6px; background: #d332 }
 table { width: 100%; border-collapse: collapse }
 th, td { padding: .3rem 1rem .3rem 0; text-align: left; vertical-align: top; border-bottom: 1px solid var(--line) }
 td { white-space: nowrap } td:last-child { white-space: pre-line; overflow-wrap: anywhere; width: 100% }
@@ -63,7 +64,14 @@ std::string cards(const messages::Status& status) {
   const double hit_rate = ratio(static_cast<double>(spared), spared + status.compiles);
   return "<div class=cards>" + card("Workers", status.workers.size()) + card("Open jobs", status.open_jobs) +
          card("Queued tasks", status.queued_tasks) + card("Compiles", status.compiles) +
-         card("Hit rate", fmt::format("{:.0f}%", 100 * hit_rate)) + card("Failures", status.failures) + "</div>\n";
+         card("Hit rate", fmt::format("{:.0f}%", 100 * hit_rate)) +
+         card("Time saved", duration_text(status.seconds_saved)) + card("Failures", status.failures) + "</div>\n";
+}
+
+std::string store_alert(const messages::StoreStatus& store, bool with_cause) {
+  if (store.up) return {};
+  return fmt::format("<p class=alert role=alert><b>The cache is down.</b> Compiles go on without it.<br>{}</p>\n",
+                     with_cause ? escaped(store.failure) : "");
 }
 
 /// A bar a minute, with the present one at the right edge. The scale ends at `top`, or else at the peak.
@@ -124,22 +132,25 @@ Rows job_rows(const std::deque<actors::FinishedJob>& jobs) {
   return rows;
 }
 
-std::string summary(const actors::Overview& overview) {
+std::string summary(const actors::Overview& overview, bool with_names) {
   const messages::Status& status = overview.status;
   return fmt::format("{}<h1>fxfarm</h1><small>build {}, up {} s{}</small>\n", head, status.build, status.uptime_seconds,
                      status.draining ? ", draining" : "") +
-         cards(status) + charts(overview.history.minutes) +
+         store_alert(status.store, with_names) + cards(status) + charts(overview.history.minutes) +
          table("Reasons for a miss", {"Jobs", "Reason", ""}, commonest_first(overview.miss_reasons));
 }
 
 }  // namespace
 
 std::string counts_page(const actors::Overview& overview) {
-  return summary(overview) + "<p><a href=details>Workers and recent compiles</a> need credentials.</p>\n";
+  return summary(overview, false) +
+         "<p><a href=details>Namespaces, workers and recent compiles</a> need credentials.</p>\n";
 }
 
 std::string status_page(const actors::Overview& overview) {
-  return summary(overview) + table("Workers", {"Worker", "State", "Tasks", "Roles"}, worker_rows(overview.status)) +
+  return summary(overview, true) +
+         table("Compile time saved", {"Hits", "Joined", "Saved", "Namespace"}, savings_rows(overview.status)) +
+         table("Workers", {"Worker", "State", "Tasks", "Roles"}, worker_rows(overview.status)) +
          table("Recent compiles", {"UTC", "Job", "Namespace", "Outcome", "Time", "Key", "Function and reason"},
                job_rows(overview.history.jobs));
 }

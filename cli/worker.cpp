@@ -33,7 +33,8 @@ std::vector<ir::Stage> roles_named(const std::vector<std::string>& names) {
 }
 
 actors::WorkerSettings settings_of(const SlotSettings& slot) {
-  actors::WorkerSettings settings{.build = own_build(), .urls = messages::urls_in(slot.urls), .roles = roles_named(slot.roles)};
+  actors::WorkerSettings settings{
+      .build = own_build(), .urls = messages::urls_in(slot.urls), .roles = roles_named(slot.roles)};
   if (!slot.key_file.empty()) settings.credentials = messages::read_credentials(slot.key_file);
   return settings;
 }

@@ -72,7 +72,8 @@ services:
       redis: {condition: service_healthy}
     healthcheck:
       <<: *checks
-      test: [CMD, fxfarm, status, --url, "tcp://127.0.0.1:7450", --key-file, /keys/health.key]
+      # Not the exit code, which also tells of Redis: a coordinator works without that.
+      test: [CMD-SHELL, 'fxfarm status --url tcp://127.0.0.1:7450 --key-file /keys/health.key | grep -q ^coordinator']
 
   worker:
     <<: *fxfarm

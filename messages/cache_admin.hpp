@@ -17,7 +17,9 @@ struct CacheQuery {
   CacheVerb verb = CacheVerb::stats;
   /// Keys, or beginnings that only one key has. Without one, `explain` takes the last miss.
   std::vector<std::string> keys;
-  FXFARM_FIELDS(CacheQuery, verb, keys);
+  /// As in `CompileRequest`.
+  std::string client;
+  FXFARM_FIELDS(CacheQuery, verb, keys, client);
 };
 
 struct EntryInfo {
@@ -27,7 +29,9 @@ struct EntryInfo {
   std::vector<KeyField> fields;
   /// Why the entry cannot be read.
   std::optional<std::string> damage;
-  FXFARM_FIELDS(EntryInfo, key, entry, fields, damage);
+  /// Only for `show`: as `Names::inputs`.
+  std::map<std::string, std::string> input_names;
+  FXFARM_FIELDS(EntryInfo, key, entry, fields, damage, input_names);
 };
 
 struct Explanation {
@@ -36,7 +40,10 @@ struct Explanation {
   std::string reason;
   std::optional<std::string> nearest;
   std::vector<std::string> differences;
-  FXFARM_FIELDS(Explanation, key, reason, nearest, differences);
+  /// As `Names::label`, of the key and of the nearest one.
+  std::string label;
+  std::string nearest_label;
+  FXFARM_FIELDS(Explanation, key, reason, nearest, differences, label, nearest_label);
 };
 
 struct CacheAnswer {

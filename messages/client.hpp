@@ -37,9 +37,18 @@ struct CompileRequest {
   std::vector<ClientPass> passes;
   /// What hides behaviour in Python, such as a custom op's name. If set, the first cache level cannot be trusted.
   std::optional<std::string> opaque;
-  /// What is compiled, in words, for the status page. It is in no key.
+  /// The version of the artifacts that the client runs. A farm that makes another refuses the request.
+  std::optional<std::int64_t> artifact_version;
+
+  // These are for people, and in no key.
+  /// What is compiled, such as "Net.forward (/src/net.py:12)".
   std::string label;
-  FXFARM_FIELDS(CompileRequest, program, state, options, target, torch_build, client_build, passes, opaque, label);
+  /// For the graph's inputs, in order, such as "encoder.0.weight".
+  std::vector<std::string> input_names;
+  /// What the client calls itself, such as "host:pid".
+  std::string client;
+  FXFARM_FIELDS(CompileRequest, program, state, options, target, torch_build, client_build, passes, opaque,
+                artifact_version, label, input_names, client);
 };
 
 /// Something outside the graph that a Python pass has read.
@@ -131,7 +140,7 @@ struct Span {
 };
 
 struct Compiled {
-  /// The encoded `ir::Artifact`, which a coordinator passes on unread.
+  /// As messages/artifact.hpp encodes it. A coordinator passes it on unread.
   ir::Bytes artifact;
   std::string key;
   CacheResult cache = CacheResult::miss;
@@ -151,8 +160,10 @@ struct Compiled {
   std::vector<Span> timeline;
   /// For each kernel of the artifact, the "file:line" of its ops. Absent on a hit: entries hold no paths.
   std::vector<std::vector<std::string>> kernel_sources;
+  /// For a hit or a join: how long the compile took that it did not repeat.
+  double seconds_saved = 0;
   FXFARM_FIELDS(Compiled, artifact, key, cache, reason, tracer, declined, pre_grad_timing, kernels_built,
-                kernels_reused, seconds, passes, warnings, timeline, kernel_sources);
+                kernels_reused, seconds, passes, warnings, timeline, kernel_sources, seconds_saved);
 };
 
 /// Either side: the job is over. From a client it also cancels. Its `unsupported`, in answer to `Trace`, is a verdict

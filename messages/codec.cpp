@@ -7,9 +7,6 @@
 namespace fxfarm::messages {
 namespace {
 
-/// Errors quote no more than this many characters of a sender's text.
-constexpr std::size_t max_quoted = 80;
-
 ir::Expr read_leaf(Reader& in, ir::Fn fn, std::size_t operands) {
   if (operands != 1) in.fail(fmt::format("'{}' takes one value", ir::name_of(fn)));
   if (fn == ir::Fn::real) return ir::Expr::real(in.real());
@@ -131,6 +128,7 @@ template struct StructCodec<ir::Program>;
 template struct StructCodec<ir::CallState>;
 template struct StructCodec<ir::Options>;
 template struct StructCodec<ir::Kernel>;
+template struct StructCodec<ir::Plan>;
 template struct StructCodec<ir::Artifact>;
 
 }  // namespace fxfarm::messages

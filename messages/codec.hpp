@@ -40,10 +40,10 @@ std::string encode(const T& value) {
 
 /// Throws an `invalid` or `limit` error that names the field. It checks form only: a program still needs `ir::verify`.
 template <class T>
-T decode(std::string_view bytes) {
+T decode(std::string_view bytes, UnknownFields unknown = UnknownFields::skip) {
   std::string_view subject = "the value";
   if constexpr (ir::Reflected<T>) subject = T::type_name;
-  Reader in(bytes, subject);
+  Reader in(bytes, subject, unknown);
   T value{};
   read_value(in, value);
   return value;
@@ -173,7 +173,7 @@ void StructCodec<T>::read(Reader& in, T& value) {
     in.leave();
     // Ignoring an option would give the client something other than what it asked for.
     if (!known && std::same_as<T, ir::Options>) reject_option(in, key);
-    if (!known) in.skip();
+    if (!known) in.skip_unknown(key);
   }
 }
 
@@ -186,6 +186,7 @@ extern template struct StructCodec<ir::Program>;
 extern template struct StructCodec<ir::CallState>;
 extern template struct StructCodec<ir::Options>;
 extern template struct StructCodec<ir::Kernel>;
+extern template struct StructCodec<ir::Plan>;
 extern template struct StructCodec<ir::Artifact>;
 
 }  // namespace fxfarm::messages

@@ -135,8 +135,8 @@ void Dialler::shake_hands() {
 void Dialler::start_probe() {
   const std::string url = connection_->url;
   connection_.reset();
-  probe_.emplace(
-      Probe{{{context_, zmq::socket_type::stream, url, ZMQ_EVENT_CONNECT_RETRIED}, url}, Clock::now() + probe_patience});
+  probe_.emplace(Probe{{{context_, zmq::socket_type::stream, url, ZMQ_EVENT_CONNECT_RETRIED}, url},
+                       Clock::now() + probe_patience});
   connect_once(probe_->socket, url);
 }
 

@@ -124,7 +124,8 @@ fs::path socket_of(const EmbeddedFarm& farm) {
   prepare_home(farm.home);  // A farm without a home still compiles, and says that its store fails.
   std::string code = build_of(farm.program) + inherited_limits();
   for (const fs::path& plugin : farm.plugins) code += hash_of_file(plugin);
-  fs::path socket = socket_directory() / fmt::format("{}-{}.sock", prefix_of(farm.home), digest(code).substr(0, name_digits));
+  fs::path socket =
+      socket_directory() / fmt::format("{}-{}.sock", prefix_of(farm.home), digest(code).substr(0, name_digits));
   if (socket.native().size() >= sizeof(sockaddr_un::sun_path)) {
     unavailable(fmt::format("{} is too long for a socket; set FXFARM_SOCKET_DIR to a shorter path", socket.string()));
   }

@@ -8,8 +8,10 @@
 
 namespace fxfarm::messages {
 
-/// Changes when an old peer would misread a message. A new field with a default needs no change.
-inline constexpr std::int64_t protocol_version = 1;
+/// Changes with any message that passes between two builds, since a peer would skip a field that it does not know.
+inline constexpr std::int64_t protocol_version = 2;
+/// Each later version has only added to this one, so a coordinator answers it too.
+inline constexpr std::int64_t oldest_protocol_version = 1;
 
 struct Header {
   std::int64_t version = 0;

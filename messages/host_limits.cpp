@@ -43,7 +43,8 @@ bool lists(const std::string& commas, const std::string& item) {
 
 /// mountinfo writes a space as \040, and a backslash as \134.
 std::string unescaped(std::string text) {
-  for (std::size_t at = text.find('\\'); at != std::string::npos && at + 3 < text.size(); at = text.find('\\', at + 1)) {
+  for (std::size_t at = text.find('\\'); at != std::string::npos && at + 3 < text.size();
+       at = text.find('\\', at + 1)) {
     text.replace(at, 4, 1, static_cast<char>(std::strtol(text.substr(at + 1, 3).c_str(), nullptr, 8)));
   }
   return text;
@@ -111,13 +112,14 @@ std::vector<MemoryLimit> HostLimits::shared_memory_limits() const {
   }
   for (const fs::path& group : memory_groups_) {
     // Past memory.high the kernel all but stops a process.
-    for (const auto& [limit, usage, prefix] : {std::tuple("memory.max", "memory.current", ""),
-                                               std::tuple("memory.high", "memory.current", ""),
-                                               std::tuple("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")}) {
+    for (const auto& [limit, usage, prefix] :
+         {std::tuple("memory.max", "memory.current", ""), std::tuple("memory.high", "memory.current", ""),
+          std::tuple("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")}) {
       const std::optional<std::int64_t> bytes = number_in(group / limit);
       if (!bytes) continue;
       auto stat = figures_in(group / "memory.stat");
-      const std::int64_t files = stat[prefix + std::string("active_file")] + stat[prefix + std::string("inactive_file")];
+      const std::int64_t files =
+          stat[prefix + std::string("active_file")] + stat[prefix + std::string("inactive_file")];
       // The kernel updates its sums in batches, so they may lag behind the process's own.
       const std::int64_t used = std::max(number_in(group / usage).value_or(0) - files, private_bytes());
       limits.push_back({"its cgroup", *bytes, *bytes - used});

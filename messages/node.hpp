@@ -59,6 +59,24 @@ struct WorkerReport : WorkerStatus {
   FXFARM_FIELDS(WorkerReport, host, pid, build, roles, plugins, free_slots, draining, running, tasks_done);
 };
 
+/// What a trial of the cache's store has just found.
+struct StoreStatus {
+  /// Without credentials.
+  std::string location;
+  bool up = false;
+  /// Why it is not.
+  std::string failure;
+  FXFARM_FIELDS(StoreStatus, location, up, failure);
+};
+
+/// The compiles that the cache has spared a namespace.
+struct Savings {
+  std::int64_t hits = 0;
+  std::int64_t joined = 0;
+  double seconds_saved = 0;
+  FXFARM_FIELDS(Savings, hits, joined, seconds_saved);
+};
+
 /// Counts are this coordinator's, since it started.
 struct Status {
   std::string build;
@@ -76,8 +94,13 @@ struct Status {
   std::int64_t open_jobs = 0;
   std::int64_t queued_tasks = 0;
   std::map<std::string, std::int64_t> counters;
+  StoreStatus store;
+  /// In all namespaces.
+  double seconds_saved = 0;
+  /// Those that the asker may see.
+  std::map<std::string, Savings> namespaces;
   FXFARM_FIELDS(Status, build, pid, uptime_seconds, draining, workers, workers_of_other_builds, compiles, hits, joined,
-                failures, open_jobs, queued_tasks, counters);
+                failures, open_jobs, queued_tasks, counters, store, seconds_saved, namespaces);
 };
 
 /// Client: tells an embedded farm to finish its jobs and exit. The answer is `Draining`.

@@ -5,7 +5,8 @@
 
 namespace fxfarm::messages {
 
-inline constexpr std::int64_t saved_request_version = 1;
+/// Changes with any struct in the file. Each version has only added to the one before, so all of them are read.
+inline constexpr std::int64_t saved_request_version = 2;
 
 /// The part of a `SavedRequest` that every version has.
 struct SavedVersion {

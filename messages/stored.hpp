@@ -1,6 +1,7 @@
 // The records in a cache store. docs/cache.md describes them and the envelope that each lies in.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,7 +10,7 @@
 
 namespace fxfarm::messages {
 
-/// Of the envelope and of every record below. A record of a later version is a miss.
+/// Changes with the envelope and with any record below. A record of a later version is a miss.
 inline constexpr std::uint8_t stored_version = 2;
 
 /// One named part of a key, such as "input 0", "size", "[8, 64]".
@@ -49,8 +50,10 @@ struct Variant {
   std::vector<std::string> via;
   /// As `Manifest::incomplete`. Each job compiles by itself, and need not wait for another.
   std::optional<std::string> uncacheable;
+  /// How long it took to compile, which is what each use saves.
+  double seconds = 0;
   FXFARM_FIELDS(Variant, symbols, guards, artifact, failure, opaque, artifact_bytes, kernels, passes, checks, via,
-                uncacheable);
+                uncacheable, seconds);
 };
 
 struct Entry {
@@ -61,14 +64,27 @@ struct Entry {
   std::int64_t stored_at = 0;
   /// Newest first.
   std::vector<Variant> variants;
-  FXFARM_FIELDS(Entry, level, summary, stored_at, variants);
+  /// As `Names::label`, of the request that stored the newest variant.
+  std::string label;
+  FXFARM_FIELDS(Entry, level, summary, stored_at, variants, label);
 };
 
 struct OpDescription {
   std::string op;
   std::string arguments;
   std::string hints;
-  FXFARM_FIELDS(OpDescription, op, arguments, hints);
+  /// "file:line", without a directory. It is in no key.
+  std::string source;
+  FXFARM_FIELDS(OpDescription, op, arguments, hints, source);
+};
+
+/// What a client calls its graph. They are in no key, and hold no directory.
+struct Names {
+  /// Such as "Net.forward (net.py:12)".
+  std::string label;
+  /// By the subject of their fields: for "input 3", say, "encoder.0.weight".
+  std::map<std::string, std::string> inputs;
+  FXFARM_FIELDS(Names, label, inputs);
 };
 
 /// A key in words, for `explain`.
@@ -77,7 +93,8 @@ struct Description {
   std::vector<OpDescription> ops;
   /// Why it last missed, if that was for more than being a new key.
   std::optional<std::string> cause;
-  FXFARM_FIELDS(Description, fields, ops, cause);
+  Names names;
+  FXFARM_FIELDS(Description, fields, ops, cause, names);
 };
 
 /// Keys that are alike in some way, newest first.

@@ -50,15 +50,22 @@ std::int64_t job_in(std::span<const zmq::message_t> frames) try {
   return 0;
 }
 
-void check_version(const Header& header) {
-  if (header.version == protocol_version) return;
+void check_version(const Header& header, std::int64_t oldest = protocol_version) {
+  if (header.version >= oldest && header.version <= protocol_version) return;
   throw ir::Error(ir::ErrorKind::refused,
                   fmt::format("protocol version {} does not match version {}; install the same fxfarm on both sides",
                               header.version, protocol_version));
 }
 
-bool send_frames(zmq::socket_t& socket, std::int64_t job, const Message& message) {
-  const std::string header = encode(Header{protocol_version, message.type, job});
+/// On a unix socket ZeroMQ gives the peer's credentials, after a colon, in place of an address.
+std::string ip_address_of(const zmq::message_t& frame) {
+  const char* address = zmq_msg_gets(frame.handle(), "Peer-Address");
+  return address == nullptr || std::string_view(address).starts_with("localhost:") ? "" : address;
+}
+
+bool send_frames(zmq::socket_t& socket, std::int64_t job, const Message& message,
+                 std::int64_t version = protocol_version) {
+  const std::string header = encode(Header{version, message.type, job});
   return socket.send(zmq::buffer(header), zmq::send_flags::sndmore | zmq::send_flags::dontwait) &&
          socket.send(zmq::buffer(message.body), zmq::send_flags::dontwait);
 }
@@ -174,6 +181,8 @@ class Transport::Loop {
     Listener* listener = nullptr;
     std::string address;
     Clock::time_point heard;
+    /// It is answered in the version that it speaks.
+    std::int64_t version = protocol_version;
   };
   struct Dialled : Dialler {
     using Dialler::Dialler;
@@ -199,7 +208,8 @@ class Transport::Loop {
   }
 
   void poll() {
-    std::vector<zmq::pollitem_t> items{{nullptr, wake_, ZMQ_POLLIN, 0}, {nullptr, resolver_.descriptor(), ZMQ_POLLIN, 0}};
+    std::vector<zmq::pollitem_t> items{{nullptr, wake_, ZMQ_POLLIN, 0},
+                                       {nullptr, resolver_.descriptor(), ZMQ_POLLIN, 0}};
     std::vector<std::function<void()>> actions{[this] { run_posted(); }, [this] { resolver_.collect(); }};
     const auto watch = [&](zmq::socket_t& socket, std::function<void()> action) {
       items.push_back({socket.handle(), 0, ZMQ_POLLIN, 0});
@@ -313,14 +323,16 @@ class Transport::Loop {
       Header header;
       try {
         header = read_header(std::span(frames).subspan(1));
-        check_version(header);
+        check_version(header, oldest_protocol_version);
+        callers_.at(peer).version = header.version;
       } catch (const ir::Error& error) {
         send(peer, header.job, Message::of(Failed{error.kind(), error.what()}));
         continue;
       }
       const char* key = listener.door == Door::key ? frames[2].gets("User-Id") : "";
+      Message message{std::move(header.type), frames[2].to_string()};
       events_.received(
-          {peer, key, header.job, {std::move(header.type), frames[2].to_string()}, take_room(frames[2].size())});
+          {peer, key, header.job, std::move(message), take_room(frames[2].size()), ip_address_of(frames[2])});
     }
   }
 
@@ -373,7 +385,7 @@ class Transport::Loop {
     zmq::socket_t& socket = caller.listener->socket;
     try {
       return socket.send(zmq::buffer(caller.address), zmq::send_flags::sndmore | zmq::send_flags::dontwait) &&
-             send_frames(socket, job, message);
+             send_frames(socket, job, message, caller.version);
     } catch (const zmq::error_t&) {
       return false;
     }

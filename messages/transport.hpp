@@ -28,6 +28,8 @@ struct Received {
   Message message;
   /// While too many of these live, listeners are not read. A flood then waits in its sender, and peers take turns.
   std::shared_ptr<void> room;
+  /// The sender's IP address, if it came to a listener over TCP.
+  std::string address;
 };
 
 struct Lost {
@@ -78,8 +80,8 @@ class Transport {
   /// Sends what is queued, and ends the thread.
   void stop();
 
-  /// Tries each address of the host once: after `lost`, dial again. Without credentials, a peer on loopback or a unix socket must be this
-  /// user's: nothing is sent to another, and nothing read from it.
+  /// Tries each address of the host once: after `lost`, dial again. Without credentials, a peer on loopback or a unix
+  /// socket must be this user's: nothing is sent to another, and nothing read from it.
   PeerId dial(const std::string& url, const std::optional<Credentials>& credentials);
   void hang_up(PeerId peer);
   /// A message to a peer that is gone is dropped.

@@ -45,9 +45,10 @@ void check_url(const std::string& url) {
   if (is_host(host_of(url)) && is_port(url.substr(colon + 1))) return;
   const std::size_t path_length = url.size() - ipc_scheme.size();
   if (url.starts_with(ipc_scheme) && path_length > 0 && path_length < sizeof(sockaddr_un::sun_path)) return;
-  throw ir::Error(ir::ErrorKind::usage, fmt::format("{:?} is not a farm's URL: write tcp://HOST:PORT, with an IPv6 address in brackets, or "
+  throw ir::Error(ir::ErrorKind::usage,
+                  fmt::format("{:?} is not a farm's URL: write tcp://HOST:PORT, with an IPv6 address in brackets, or "
                               "ipc://PATH, with a path of under {} bytes; commas separate several",
-                                                    url, sizeof(sockaddr_un::sun_path)));
+                              url, sizeof(sockaddr_un::sun_path)));
 }
 
 std::vector<std::string> urls_in(const std::vector<std::string>& items) {

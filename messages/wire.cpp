@@ -105,7 +105,8 @@ void Writer::real(double value) {
   for (int shift = 56; shift >= 0; shift -= 8) bytes_ += static_cast<char>(bits >> shift);
 }
 
-Reader::Reader(std::string_view bytes, std::string_view subject) : path_{subject} {
+Reader::Reader(std::string_view bytes, std::string_view subject, UnknownFields unknown)
+    : unknown_(unknown), path_{subject} {
   Flattener flattener(items_, *this);
   std::size_t offset = 0;
   if (bytes.empty() || !msgpack::parse(bytes.data(), bytes.size(), offset, flattener)) fail("the data is truncated");
@@ -141,6 +142,11 @@ void Reader::skip() {
     if (item.kind == ItemKind::array) left += item.size;
     if (item.kind == ItemKind::map) left += std::size_t{2} * item.size;
   }
+}
+
+void Reader::skip_unknown(std::string_view field) {
+  if (unknown_ == UnknownFields::reject) fail(fmt::format("unknown field '{:.{}}'", field, max_quoted));
+  skip();
 }
 
 void Reader::fail(std::string_view cause, ir::ErrorKind kind) const {

@@ -14,6 +14,8 @@ namespace fxfarm::messages {
 inline constexpr std::size_t max_depth = 256;
 /// What one decoded value may occupy. One byte can stand for a struct of hundreds, so its length is no bound.
 inline constexpr std::size_t max_decoded_bytes = std::size_t{1} << 30;
+/// Errors quote no more than this many characters of a sender's text.
+inline constexpr std::size_t max_quoted = 80;
 
 /// Always picks the shortest form, so equal items give equal bytes.
 class Writer {
@@ -34,6 +36,8 @@ class Writer {
 
 FXFARM_ENUM(ItemKind, nil, boolean, integer, float_, string, binary, array, map);
 
+enum class UnknownFields : unsigned char { skip, reject };
+
 /// Reads the items of one msgpack value in order. Every mismatch is an `invalid` error that gives the field's path.
 class Reader {
  public:
@@ -49,7 +53,7 @@ class Reader {
   };
 
   /// `bytes` must outlive the reader. `subject` starts each path in errors.
-  Reader(std::string_view bytes, std::string_view subject);
+  Reader(std::string_view bytes, std::string_view subject, UnknownFields unknown = UnknownFields::skip);
 
   ItemKind peek() const { return items_[next_].kind; }
   bool boolean() { return take(ItemKind::boolean).integer != 0; }
@@ -62,6 +66,8 @@ class Reader {
   std::size_t array(std::size_t bytes_each);
   std::size_t map(std::size_t bytes_each);
   void skip();
+  /// For the value of a field that its struct does not have.
+  void skip_unknown(std::string_view field);
 
   void enter(std::string_view field) { path_.push_back(field); }
   void leave() { path_.pop_back(); }
@@ -71,6 +77,7 @@ class Reader {
   const Item& take(ItemKind kind);
   std::size_t charge(std::size_t count, std::size_t bytes_each);
 
+  UnknownFields unknown_;
   std::vector<Item> items_;
   std::size_t next_ = 0;
   std::size_t decoded_bytes_ = 0;

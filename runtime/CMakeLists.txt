@@ -30,7 +30,8 @@ set_source_files_properties(${torch_sources} PROPERTIES COMPILE_OPTIONS "-isyste
 
 Python_add_library(fxfarm_extension MODULE WITH_SOABI python/main.cpp)
 target_link_libraries(fxfarm_extension PRIVATE fxfarm_runtime)
-target_link_options(fxfarm_extension PRIVATE LINKER:--exclude-libs,ALL)
+# The build id ties a function that was saved ahead of time to the runtime that it was made for.
+target_link_options(fxfarm_extension PRIVATE LINKER:--exclude-libs,ALL LINKER:--build-id=sha1)
 set_target_properties(fxfarm_runtime fxfarm_extension PROPERTIES CXX_VISIBILITY_PRESET hidden)
 set_target_properties(fxfarm_extension PROPERTIES OUTPUT_NAME _runtime)
 add_dependencies(product fxfarm_extension)

@@ -17,6 +17,10 @@ void Activity::record(FinishedJob job) {
     ++now.jobs;
     now.spared += job.outcome == "hit" || job.outcome == "joined" ? 1 : 0;
     now.seconds += job.seconds;
+    messages::Savings& saved = savings_[job.name_space];
+    saved.hits += job.outcome == "hit" ? 1 : 0;
+    saved.joined += job.outcome == "joined" ? 1 : 0;
+    saved.seconds_saved += job.seconds_saved;
   }
   history_.jobs.push_front(std::move(job));
   if (history_.jobs.size() > kept_jobs) history_.jobs.pop_back();
@@ -32,6 +36,11 @@ void Activity::tick(std::int64_t queued_tasks) {
 History Activity::history() const {
   const std::scoped_lock lock(mutex_);
   return history_;
+}
+
+std::map<std::string, messages::Savings> Activity::savings() const {
+  const std::scoped_lock lock(mutex_);
+  return savings_;
 }
 
 }  // namespace fxfarm::actors

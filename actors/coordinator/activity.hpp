@@ -1,11 +1,14 @@
-// What a coordinator did lately, for its status page. It takes a fixed amount of memory.
+// What a coordinator did lately, and what it has saved. It takes a fixed amount of memory, and a little a namespace.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <string>
+
+#include "messages/node.hpp"
 
 namespace fxfarm::actors {
 
@@ -20,6 +23,7 @@ struct FinishedJob {
   std::string label;
   std::string reason;
   double seconds = 0;
+  double seconds_saved = 0;
   std::chrono::system_clock::time_point ended = std::chrono::system_clock::now();
 };
 
@@ -47,10 +51,13 @@ class Activity {
   /// Once a second.
   void tick(std::int64_t queued_tasks);
   History history() const;
+  /// Since the start, for each namespace that has finished a job.
+  std::map<std::string, messages::Savings> savings() const;
 
  private:
   mutable std::mutex mutex_;
   History history_;
+  std::map<std::string, messages::Savings> savings_;
   std::int64_t ticks_ = 0;
 };
 

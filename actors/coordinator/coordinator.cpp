@@ -32,6 +32,16 @@ bool is_task_result(const Message& message) {
          message.is<messages::LinkResult>();
 }
 
+Caller caller_of(const Received& received, const std::optional<messages::Grant>& grant) {
+  return {grant ? grant->name : "", received.address};
+}
+
+/// A worker's key sees every graph, and without keys there is one namespace.
+void hide_other_namespaces(messages::Status& status, const std::optional<messages::Grant>& grant) {
+  if (!grant || grant->role == KeyRole::worker) return;
+  std::erase_if(status.namespaces, [&](const auto& each) { return each.first != grant->name_space; });
+}
+
 template <class T>
 T control_message(const Message& message) {
   if (message.body.size() > max_control_bytes) throw ir::Error(ir::ErrorKind::limit, message.type + " is too large");
@@ -70,6 +80,7 @@ class Coordinator : public CoordinatorActor::base {
               if (!settle(search)) searches_.push_back(std::move(search));
               return promise;
             },
+            [this](ClientNamed& named) { name_client(std::move(named.client)); },
             [this](messages::StatusRequest) { return status(); }};
   }
 
@@ -83,6 +94,7 @@ class Coordinator : public CoordinatorActor::base {
   struct OpenJob {
     SessionActor session;
     std::string id;
+    Caller caller;
     std::int64_t ticks = 0;
     int silent_ticks = 0;
   };
@@ -96,11 +108,14 @@ class Coordinator : public CoordinatorActor::base {
   void reply(const Received& to, const auto& message) const { services_.send(to.peer, to.job, Message::of(message)); }
 
   void hear(Received& received) {
+    std::optional<messages::Grant> grant;
     try {
-      route(received, grant_of(received));
+      grant = grant_of(received);
+      route(received, grant);
     } catch (const ir::Error& error) {
       services_.metrics.count("rejected_messages", {"kind", ir::name_of(error.kind())});
-      log(LogLevel::info, "message rejected", {{"type", received.message.type}, {"cause", error.what()}});
+      log(LogLevel::info, "message rejected", caller_of(received, grant),
+          {{"type", received.message.type}, {"cause", error.what()}});
       if (error.kind() == ir::ErrorKind::refused) drop_peer({received.peer, error.kind(), error.what()});
       if (const auto job = jobs_.find({received.peer, received.job}); job != jobs_.end()) abandon(job, error.what());
       reply(received, Failed{error.kind(), error.what()});
@@ -121,7 +136,7 @@ class Coordinator : public CoordinatorActor::base {
       if (draining_) return reply(received, messages::Draining{});
       return reply(received, messages::Welcome{services_.build, services_.limits.message_bytes()});
     }
-    if (message.is<messages::StatusRequest>()) return reply(received, status());
+    if (message.is<messages::StatusRequest>()) return open_status(received, grant);
     const bool from_worker = message.is<messages::WorkerStatus>() || is_task_result(message) ||
                              (message.is<Failed>() && scheduler_.has_worker(received.peer));
     if (grant && from_worker != (grant->role == KeyRole::worker)) {
@@ -173,13 +188,33 @@ class Coordinator : public CoordinatorActor::base {
     reply(received, messages::Retry{"room in the farm's queue", full_retry_seconds});
   }
 
-  void open_query(const Received& received, const messages::Grant& grant) {
+  /// For an answer that waits for the store. There is none for a peer that has too many of those open.
+  std::function<void(Message)> later_reply(const Received& received) {
     std::shared_ptr<PeerId>& asker = askers_[received.peer];
     if (!asker) asker = std::make_shared<PeerId>(received.peer);
-    if (asker.use_count() > services_.limits.jobs_a_client) return defer(received);
-    services_.jobs.query(
-        grant.name_space, grant.role == KeyRole::read_only, control_message<messages::CacheQuery>(received.message),
-        [send = services_.send, asker, job = received.job](Message answer) { send(*asker, job, std::move(answer)); });
+    if (asker.use_count() > services_.limits.jobs_a_client) return nullptr;
+    return [send = services_.send, asker, job = received.job](Message answer) { send(*asker, job, std::move(answer)); };
+  }
+
+  void open_query(const Received& received, const messages::Grant& grant) {
+    std::function<void(Message)> answer = later_reply(received);
+    if (!answer) return defer(received);
+    auto query = control_message<messages::CacheQuery>(received.message);
+    const bool removes = query.verb == messages::CacheVerb::remove || query.verb == messages::CacheVerb::clear;
+    log(removes ? LogLevel::info : LogLevel::debug, "cache query", {grant.name, received.address, query.client},
+        {{"namespace", grant.name_space}, {"verb", ir::name_of(query.verb)}});
+    services_.jobs.query(grant.name_space, grant.role == KeyRole::read_only, std::move(query), std::move(answer));
+  }
+
+  void open_status(const Received& received, const std::optional<messages::Grant>& grant) {
+    std::function<void(Message)> answer = later_reply(received);
+    if (!answer) return defer(received);
+    messages::Status shown = status();
+    hide_other_namespaces(shown, grant);
+    services_.jobs.check_store([shown, answer = std::move(answer)](messages::StoreStatus store) mutable {
+      shown.store = std::move(store);
+      answer(Message::of(shown));
+    });
   }
 
   void open_job(Received& received, const messages::Grant& grant) {
@@ -190,18 +225,26 @@ class Coordinator : public CoordinatorActor::base {
     }
     const std::string id = fmt::format("{:08x}-{}", instance_, ++last_job_);
     const JobKey key{received.peer, received.job};
+    const Caller caller = caller_of(received, grant);
     const SessionActor session = spawn_session(system(), services_,
                                                {{id, grant.name_space, received.peer},
                                                 received.job,
                                                 grant.role == KeyRole::read_only,
-                                                caf::actor_cast<CoordinatorActor>(this)});
+                                                caf::actor_cast<CoordinatorActor>(this),
+                                                caller});
     monitor(session);
     send(session, std::move(received.message));
-    jobs_.emplace(key, OpenJob{session, id});
+    jobs_.emplace(key, OpenJob{session, id, caller});
     job_ids_.insert(id);
     sessions_.emplace(session.id(), key);
     services_.metrics.count("requests");
-    log(LogLevel::debug, "job opened", {{"job", id}, {"namespace", grant.name_space}, {"key_name", grant.name}});
+    log(LogLevel::debug, "job opened", caller, {{"job", id}, {"namespace", grant.name_space}});
+  }
+
+  void name_client(std::string client) {
+    const auto session = sessions_.find(current_sender()->id());
+    const auto job = session == sessions_.end() ? jobs_.end() : jobs_.find(session->second);
+    if (job != jobs_.end()) job->second.caller.client = std::move(client);
   }
 
   std::pair<OpenJobs::iterator, OpenJobs::iterator> jobs_of(PeerId peer) {
@@ -215,7 +258,7 @@ class Coordinator : public CoordinatorActor::base {
   }
 
   OpenJobs::iterator abandon(OpenJobs::iterator job, std::string_view cause) {
-    log(LogLevel::info, "job abandoned", {{"job", job->second.id}, {"cause", cause}});
+    log(LogLevel::info, "job abandoned", job->second.caller, {{"job", job->second.id}, {"cause", cause}});
     services_.metrics.count("abandoned_jobs");
     send_exit(job->second.session, caf::exit_reason::user_shutdown);
     return forget(job);
@@ -301,6 +344,8 @@ class Coordinator : public CoordinatorActor::base {
     status.joined = status.counters["joined"];
     status.failures = status.counters["failures"];
     status.open_jobs = std::ssize(jobs_);
+    status.namespaces = services_.activity.savings();
+    for (const auto& [name, saved] : status.namespaces) status.seconds_saved += saved.seconds_saved;
     return status;
   }
 
@@ -312,7 +357,7 @@ class Coordinator : public CoordinatorActor::base {
   /// Those that still live, even if their job was abandoned.
   std::map<caf::actor_id, JobKey> sessions_;
   std::list<Search> searches_;
-  /// Each open query of the cache holds a copy, so the use count tells how many a peer has.
+  /// Each `later_reply` holds a copy, so the use count tells how many a peer has.
   std::map<PeerId, std::shared_ptr<PeerId>> askers_;
   const unsigned instance_ = std::random_device()();
   std::int64_t last_job_ = 0;

@@ -2,6 +2,7 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/scoped_actor.hpp>
+#include <future>
 
 #include "actors/coordinator/denials.hpp"
 #include "actors/coordinator/protocols.hpp"
@@ -25,6 +26,14 @@ void declare_counters(Metrics& metrics) {
 }
 
 void log_unusable_key(const std::string& cause) { log(LogLevel::warning, "allowed keys ignored", {{"cause", cause}}); }
+
+std::string exposition_of_savings(const messages::Status& status, bool with_namespaces) {
+  std::string text = counter_exposition("saved_seconds", "", {{"", status.seconds_saved}});
+  if (!with_namespaces) return text;
+  std::map<std::string, double> seconds;
+  for (const auto& [name, saved] : status.namespaces) seconds[name] = saved.seconds_saved;
+  return text + counter_exposition("namespace_saved_seconds", "namespace", seconds);
+}
 
 }  // namespace
 
@@ -91,17 +100,30 @@ messages::Status CoordinatorNode::status() {
   return status;
 }
 
-Overview CoordinatorNode::overview() {
-  return {status(), parts_->activity.history(), parts_->metrics->by_label("misses")};
+messages::Status CoordinatorNode::status_with_store() {
+  messages::Status result = status();
+  const auto promise = std::make_shared<std::promise<messages::StoreStatus>>();
+  std::future<messages::StoreStatus> checked = promise->get_future();
+  parts_->jobs->check_store([promise](messages::StoreStatus store) { promise->set_value(std::move(store)); });
+  if (checked.wait_for(status_timeout) != std::future_status::ready) {
+    throw ir::Error(ir::ErrorKind::unavailable, "the coordinator does not answer");
+  }
+  result.store = checked.get();
+  return result;
 }
 
-std::string CoordinatorNode::metrics() {
-  const messages::Status now = status();
+Overview CoordinatorNode::overview() {
+  return {status_with_store(), parts_->activity.history(), parts_->metrics->by_label("misses")};
+}
+
+std::string CoordinatorNode::metrics(bool with_namespaces) {
+  const messages::Status now = status_with_store();
+  parts_->metrics->set("store_up", now.store.up ? 1 : 0);
   parts_->metrics->set("workers", std::ssize(now.workers));
   parts_->metrics->set("workers_of_other_builds", std::ssize(now.workers_of_other_builds));
   parts_->metrics->set("open_jobs", now.open_jobs);
   parts_->metrics->set("queue_depth", now.queued_tasks);
-  return parts_->metrics->exposition();
+  return parts_->metrics->exposition() + exposition_of_savings(now, with_namespaces);
 }
 
 }  // namespace fxfarm::actors

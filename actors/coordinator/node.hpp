@@ -44,11 +44,13 @@ class CoordinatorNode {
   /// With the port that it got.
   const std::string& url() const;
   void drain();
-  /// Throws an `unavailable` error if the coordinator has stopped or hangs.
+  /// Without `store`, so it never waits for that. Throws an `unavailable` error if the coordinator has stopped or
+  /// hangs.
   messages::Status status();
+  messages::Status status_with_store();
   Overview overview();
   /// In Prometheus's text format.
-  std::string metrics();
+  std::string metrics(bool with_namespaces);
 
  private:
   struct Parts;

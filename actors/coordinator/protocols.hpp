@@ -7,12 +7,18 @@
 #include "actors/coordinator/scheduler.hpp"
 #include "actors/events.hpp"
 #include "actors/jobs.hpp"
+#include "actors/log.hpp"
 
 namespace fxfarm::actors {
 
 struct FindWorkers {
   /// Of plug-in passes.
   std::vector<std::string> passes;
+};
+
+/// What a request calls its client.
+struct ClientNamed {
+  std::string client;
 };
 
 struct WorkersFound {
@@ -22,6 +28,7 @@ struct WorkersFound {
 
 }  // namespace fxfarm::actors
 
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::ClientNamed)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::FindWorkers)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::WorkersFound)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::TaskOrder)
@@ -36,7 +43,11 @@ using CoordinatorActor = NodeActor::extend<
     // Answers once a worker has, or once the task has failed for good.
     caf::replies_to<TaskOrder>::with<TaskOutcome>,
     // Waits a little for workers that have the passes. If there are none, that is a `pass` error.
-    caf::replies_to<FindWorkers>::with<WorkersFound>, caf::replies_to<messages::StatusRequest>::with<messages::Status>>;
+    caf::replies_to<FindWorkers>::with<WorkersFound>,
+    // From a session, for the log of a job that is abandoned.
+    caf::reacts_to<ClientNamed>,
+    // At once, and so without `store`.
+    caf::replies_to<messages::StatusRequest>::with<messages::Status>>;
 
 /// Stands between one job and its client: it decodes, verifies and encodes, and ends the job when it ends itself.
 using SessionActor = ClientActor::extend<
@@ -63,6 +74,7 @@ struct SessionSetup {
   std::int64_t number = 0;
   bool read_only = false;
   CoordinatorActor coordinator;
+  Caller caller;
 };
 
 struct CoordinatorPolicy {

@@ -6,6 +6,7 @@
 
 #include "actors/coordinator/protocols.hpp"
 #include "actors/log.hpp"
+#include "messages/artifact.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -18,6 +19,23 @@ using messages::Message;
 std::string_view counter_of(messages::CacheResult result) {
   if (result == messages::CacheResult::hit) return "hits";
   return result == messages::CacheResult::joined ? "joined" : "compiles";
+}
+
+/// The one client that runs artifacts without saying which, or looking at theirs, is fxfarm's own of protocol 1.
+std::optional<std::int64_t> artifacts_run_by(const CompileRequest& request) {
+  constexpr std::size_t digits_of_its_build = 16;
+  const std::string& build = request.client_build;
+  const bool is_own = build.size() == digits_of_its_build && build.find_first_not_of("0123456789abcdef") == build.npos;
+  return request.artifact_version || !is_own ? request.artifact_version : messages::first_artifact_version;
+}
+
+void check_artifact_version(const CompileRequest& request) {
+  const std::optional<std::int64_t> version = artifacts_run_by(request);
+  if (!version || version == messages::artifact_version) return;
+  throw ir::Error(ir::ErrorKind::refused,
+                  fmt::format("the farm makes artifacts of version {}, and this client runs version {}; install the "
+                              "same fxfarm on both sides",
+                              messages::artifact_version, *version));
 }
 
 class Session : public SessionActor::base {
@@ -66,7 +84,10 @@ class Session : public SessionActor::base {
   }
 
   void begin(const std::shared_ptr<CompileRequest>& compile) {
-    label_ = std::move(compile->label);
+    label_ = compile->label;
+    setup_.caller.client = std::move(compile->client);
+    send(setup_.coordinator, ClientNamed{setup_.caller.client});
+    check_artifact_version(*compile);
     admit(compile->program, services_.limits);
     request(setup_.coordinator, caf::infinite, FindWorkers{compile->options.farm_passes})
         .then([this, compile](WorkersFound& found) { run(std::move(*compile), std::move(found)); },
@@ -105,24 +126,27 @@ class Session : public SessionActor::base {
   }
 
   /// Gives the seconds that the job took.
-  double record(std::string_view outcome, const std::string& key, const std::string& reason) const {
+  double record(std::string_view outcome, const std::string& key, const std::string& reason,
+                double seconds_saved = 0) const {
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - started_;
-    services_.activity.record(
-        {setup_.owner.job, setup_.owner.name_space, std::string(outcome), key, label_, reason, taken.count()});
+    services_.activity.record({setup_.owner.job, setup_.owner.name_space, std::string(outcome), key, label_, reason,
+                               taken.count(), seconds_saved});
     return taken.count();
   }
 
   void succeed(const Compiled& compiled) {
-    const double elapsed = record(ir::name_of(compiled.cache), compiled.key, compiled.reason.value_or(""));
+    const double elapsed =
+        record(ir::name_of(compiled.cache), compiled.key, compiled.reason.value_or(""), compiled.seconds_saved);
     Metrics& metrics = services_.metrics;
     metrics.count(counter_of(compiled.cache));
     metrics.observe("job_seconds", {"cache", ir::name_of(compiled.cache)}, elapsed);
     for (const auto& [stage, seconds] : compiled.seconds) {
       if (ir::enum_named<ir::Stage>(stage)) metrics.observe("stage_seconds", {"stage", stage}, seconds);
     }
-    log(LogLevel::info, "job done",
+    log(LogLevel::info, "job done", setup_.caller,
         {{"job", setup_.owner.job},
          {"namespace", setup_.owner.name_space},
+         {"function", label_},
          {"cache", ir::name_of(compiled.cache)},
          {"key", compiled.key},
          {"seconds", fmt::format("{:.3f}", elapsed)}});
@@ -133,9 +157,10 @@ class Session : public SessionActor::base {
   void fail(const Failed& failure) {
     record("failed", "", failure.message);
     services_.metrics.count("failures", {"kind", ir::name_of(failure.kind)});
-    log(failure.kind == ir::ErrorKind::internal ? LogLevel::error : LogLevel::info, "job failed",
+    log(failure.kind == ir::ErrorKind::internal ? LogLevel::error : LogLevel::info, "job failed", setup_.caller,
         {{"job", setup_.owner.job},
          {"namespace", setup_.owner.name_space},
+         {"function", label_},
          {"kind", ir::name_of(failure.kind)},
          {"message", failure.message}});
     tell(Message::of(failure));

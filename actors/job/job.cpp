@@ -1,7 +1,7 @@
 #include "actors/job/job.hpp"
 
 #include "cache/variants.hpp"
-#include "messages/codec.hpp"
+#include "messages/artifact.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -55,6 +55,7 @@ Future<void> Job::arbitrate() {
 }
 
 Future<cache::Outcome> Job::through_level(std::int32_t level) {
+  work_before_lookup_ = job_.seconds_of_work();
   cache::Trail trail(lookup_at(level));
   cache::Found found = co_await look_up(trail);
   if (found.outcome && found.outcome->variant.uncacheable) {
@@ -71,6 +72,7 @@ Future<cache::Outcome> Job::through_level(std::int32_t level) {
   if (job_.request.options.audit && !found.outcome->variant.opaque) {
     co_return co_await audit(trail, std::move(*found.outcome));
   }
+  job_.reply.seconds_saved = found.outcome->variant.seconds;
   co_return std::move(*found.outcome);
 }
 
@@ -138,14 +140,16 @@ Future<cache::Outcome> Job::audit(cache::Trail& trail, cache::Outcome stored) {
 
 Future<cache::Outcome> Job::compile(KernelSource kernels) {
   kernels::Planned planned = co_await stages_.plan();
-  const ir::Artifact artifact = co_await add_library(job_, std::move(planned), kernels);
+  ir::Artifact artifact = co_await add_library(job_, std::move(planned), kernels);
 
-  cache::Outcome outcome{.artifact = std::make_shared<std::string>(messages::encode(artifact))};
+  cache::Outcome outcome;
   outcome.variant = {.symbols = artifact.symbols,
                      .guards = artifact.guards,
-                     .artifact_bytes = std::ssize(*outcome.artifact),
                      .kernels = static_cast<std::int32_t>(artifact.kernels.size()),
-                     .passes = stages_.pass_digests()};
+                     .passes = stages_.pass_digests(),
+                     .seconds = job_.seconds_of_work() - work_before_lookup_};
+  outcome.artifact = std::make_shared<std::string>(messages::encode_artifact(std::move(artifact)));
+  outcome.variant.artifact_bytes = std::ssize(*outcome.artifact);
   co_return outcome;
 }
 

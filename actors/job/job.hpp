@@ -37,6 +37,8 @@ class Job {
   Stages stages_;
   std::optional<cache::Miss> bypass_;
   cache::Cause cause_ = cache::Cause::cold;
+  /// The seconds of work before the latest lookup, which a hit does not save.
+  double work_before_lookup_ = 0;
 };
 
 }  // namespace fxfarm::actors

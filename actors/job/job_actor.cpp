@@ -152,6 +152,10 @@ class CachedJobs final : public Jobs {
     });
   }
 
+  void check_store(std::function<void(messages::StoreStatus)> reply) override {
+    caf::anon_send(cache_, CheckStore{std::move(reply)});
+  }
+
  private:
   caf::actor_system& system_;
   JobsSettings settings_;

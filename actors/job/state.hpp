@@ -26,6 +26,13 @@ struct JobState {
     reply.timeline.push_back(std::move(span));
   }
 
+  /// What the client and the workers have spent on the job so far.
+  double seconds_of_work() const {
+    double seconds = 0;
+    for (const auto& [name, spent] : reply.seconds) seconds += name == "cache" ? 0 : spent;
+    return seconds;
+  }
+
   bool may_read() const { return request.options.cache != ir::CacheMode::off && !store_failure; }
   bool may_write() const { return may_read() && !asker.read_only; }
 

@@ -1,4 +1,5 @@
-// Notices that a task is about to exhaust the memory. The kernel would kill without saying why, and maybe not the worker.
+// Notices that a task is about to exhaust the memory. The kernel would kill without saying why, and maybe not the
+// worker.
 #pragma once
 
 #include <condition_variable>

@@ -26,7 +26,9 @@ def renamed(item, names):
         return [renamed(each, names) for each in item]
     if not isinstance(item, dict):
         return item
-    return {key: names[each] if key == "value" and len(item) == 1 else renamed(each, names) for key, each in item.items()}
+    return {
+        key: names[each] if key == "value" and len(item) == 1 else renamed(each, names) for key, each in item.items()
+    }
 
 
 def repeated(block, nodes):

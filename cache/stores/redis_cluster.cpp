@@ -129,7 +129,8 @@ class RedisCluster final : public Redis {
 
   Map read_map(const std::optional<Address>& suspect = std::nullopt) {
     std::vector<Race<SlotMap>::Attempt> attempts;
-    for (const Address& guide : guides(suspect)) attempts.push_back({guide.text(), [this, guide] { return ask(guide); }});
+    for (const Address& guide : guides(suspect))
+      attempts.push_back({guide.text(), [this, guide] { return ask(guide); }});
     Map map = std::make_shared<const SlotMap>(race_.first_of(attempts));
     const std::vector<Address> masters = map->masters();
     const std::scoped_lock lock(mutex_);

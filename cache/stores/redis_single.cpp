@@ -12,8 +12,8 @@ namespace {
 
 bool is_redirection(const RedisReply& reply) { return reply.is_error("MOVED ") || reply.is_error("ASK "); }
 
-/// Asks for keys all over the slots, which any ACL for the store allows. A cluster with one master is as good as a plain
-/// server, and some services pose as one.
+/// Asks for keys all over the slots, which any ACL for the store allows. A cluster with one master is as good as a
+/// plain server, and some services pose as one.
 bool holds_all_keys(RedisConnection& connection) {
   constexpr int samples = 16;
   std::vector<std::string> keys;

@@ -14,8 +14,8 @@ constexpr std::string_view key_prefix = "fxfarm:";
 /// Keys for one step of a scan, which blocks Redis for about a millisecond.
 constexpr std::string_view scan_step = "1000";
 /// Takes, renews or with a life of zero ends a lease, and says whether it did. The arguments are the holder, the life
-/// and a margin. Under `volatile-ttl` Redis evicts first what expires first, so the key outlives its lease by the margin,
-/// which its value names: "HOLDER MARGIN".
+/// and a margin. Under `volatile-ttl` Redis evicts first what expires first, so the key outlives its lease by the
+/// margin, which its value names: "HOLDER MARGIN".
 constexpr std::string_view lease_script = R"(
 local value = redis.pcall('GET', KEYS[1])
 local holder, margin = string.match(type(value) == 'string' and value or '', '^(.*) (%d+)$')

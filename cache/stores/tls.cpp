@@ -22,7 +22,8 @@ using namespace std::chrono_literals;
 
 /// A Redis without TLS never answers a handshake. This ends before a job gives up, so that it hears the likely cause.
 constexpr auto handshake_timeout = 1500ms;
-/// Where Debian, Red Hat and SUSE keep their roots. The OpenSSL in a wheel knows only the place of its builder's system.
+/// Where Debian, Red Hat and SUSE keep their roots. The OpenSSL in a wheel knows only the place of its builder's
+/// system.
 constexpr std::array system_bundles{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
                                     "/etc/ssl/ca-bundle.pem"};
 

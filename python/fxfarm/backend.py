@@ -12,6 +12,7 @@ from fxfarm import outcome
 from fxfarm.capture.subject import Subject
 from fxfarm.dynamo import guards
 from fxfarm.dynamo.ahead_of_time import SavableGraph, is_ahead_of_time
+from fxfarm.dynamo.labels import label_of
 from fxfarm.errors import PassError
 from fxfarm.job import Job
 from fxfarm.options import resolve
@@ -24,14 +25,15 @@ def backend(
     *,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
+    name: str | None = None,
 ) -> outcome.Compiled:
-    """Compiles one of Dynamo's graphs. docs/options.md lists the options."""
+    """Compiles one of Dynamo's graphs. docs/options.md lists the options. `name` is that of `torch.compile`."""
     start = time.perf_counter()
     settings = resolve(options, mode)
     epoch, passes, digest = _surroundings(settings.given)
     own_passes = selection.digest_of([each for each in passes if each.source.slot in settings.given])
     again = functools.partial(torch.compile, backend=backend, options=settings.given, dynamic=False)
-    job = Job(Subject.of(gm, example_inputs), settings, passes, guards.compiling_function(gm), again, start)
+    job = Job(Subject.of(gm, example_inputs), settings, passes, label_of(gm, name), again, start)
     _check_timing(job)
     if is_ahead_of_time(gm):
         return SavableGraph.compile(job)

@@ -1,7 +1,6 @@
 """Writes a file so that it appears whole or not at all, on a full disk too."""
 
 import os
-
 from pathlib import Path
 
 

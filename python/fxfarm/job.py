@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -12,10 +13,11 @@ import msgpack
 
 from fxfarm import _runtime, artifact, farms
 from fxfarm.capture.identity import client_build, torch_build
+from fxfarm.capture.names import input_names
 from fxfarm.capture.prepare import inline_constants
 from fxfarm.capture.state import thaw_unwatched
 from fxfarm.capture.subject import Subject
-from fxfarm.errors import Error, error_of_kind
+from fxfarm.errors import Error, RefusedError, error_of_kind
 from fxfarm.ir import Struct
 from fxfarm.options import Settings
 from fxfarm.passes.reads.manifest import Manifest
@@ -116,7 +118,9 @@ class Job:
             "client_build": client_build(),
             "passes": [each.encode(self.subject.gm) for each in self.passes],
             "opaque": self.subject.capture.opaque,
+            "artifact_version": _runtime.ARTIFACT_VERSION,
             "label": self.function,
+            "input_names": input_names(self.subject.gm),
         }
 
     @contextlib.contextmanager
@@ -144,14 +148,12 @@ class Job:
 
     def _converse(self, answer: Answerer) -> Struct:
         farm = farms.remote(self.settings) if self.settings["url"] else farms.embedded(self.settings)
-        request = self.request
+        request = self.request | {"client": f"{os.uname().nodename}:{os.getpid()}"}
         if self.settings["request_dir"]:  # The file must hold the client's answers, which a plain hit does not ask for.
             request = request | {"options": request["options"] | {"audit": True}}
         with self.timing("request"), farm.start("CompileRequest", pack(request)) as channel:
             while True:
-                name, body = self._receive(channel)
-                log.debug("received %s, %d bytes", name, len(body))
-                message = msgpack.unpackb(body)
+                name, body, message = self._receive(channel)
                 if name == "Compiled":
                     return message
                 if name != "CheckReads":
@@ -164,16 +166,21 @@ class Job:
                     raise
                 channel.send(reply_name, pack(reply))
 
-    def _receive(self, channel: _runtime.Job) -> tuple[str, bytes]:
+    def _receive(self, channel: _runtime.Job) -> tuple[str, bytes, Struct]:
+        is_remote = self.settings["url"] and not self.moved_because
         try:
-            return self._wait(channel)
-        except _runtime.FarmError as failure:
-            kind, message = failure.args
-            can_move = self.settings["url"] and not self.moved_because and not self.settings["strict"]
-            if kind not in ("unavailable", "refused") or not can_move:
+            name, body = self._wait(channel)
+            log.debug("received %s, %d bytes", name, len(body))
+            message = msgpack.unpackb(body)
+            if name == "Compiled" and is_remote:  # Loading checks it too, but by then the job cannot move.
+                _runtime.check_artifact(message.get("artifact", b""))
+            return name, body, message
+        except (_runtime.FarmError, RefusedError) as error:
+            kind, cause = (error.kind, str(error)) if isinstance(error, RefusedError) else error.args
+            if kind not in ("unavailable", "refused") or not is_remote or self.settings["strict"]:
                 raise
         urls = ", ".join(self.settings["url"])
-        self.moved_because = f"the farm at {urls} cannot be used: {message}"
+        self.moved_because = f"the farm at {urls} cannot be used: {cause}"
         warn_once(f"{self.moved_because}; compiling on this machine instead", topic=f"{kind} {urls}")
         channel.move_to(farms.embedded(self.settings))
         return self._receive(channel)

@@ -48,7 +48,7 @@ class Report:
     passes: tuple[PassRun, ...] = ()
     #: For each hint that the compiler acted on, such as "fuse=false", the number of ops that had it.
     honoured_hints: dict[str, int] = field(default_factory=dict)
-    #: The function that the graph is from, with its file and line.
+    #: The model and function that the graph is from, with the file and line.
     function: str = ""
 
     def __str__(self) -> str:

@@ -4,13 +4,12 @@ import contextlib
 import shlex
 from pathlib import Path
 
-from fxfarm import farms
+from fxfarm import _runtime, farms
 from fxfarm.capture.identity import digest
 from fxfarm.files import write_whole
 from fxfarm.job import Job, pack
 from fxfarm.reporting import log, warn_once
 
-_VERSION = 1
 # They say where this client compiles and writes, which is for whoever runs the file to choose.
 _LOCAL_OPTIONS = ("url", "key_file", "plugins", "report_dir", "request_dir", "background")
 # A program that fails on every new shape must not fill the disk.
@@ -21,7 +20,8 @@ _KEPT_BYTES = 256 << 20
 def _contents(job: Job) -> bytes:
     options = {name: value for name, value in job.request["options"].items() if name not in _LOCAL_OPTIONS}
     saved = {"request": job.request | {"options": options}, "passes": job.passes_done, "traced": job.traced}
-    return pack({"fxfarm_request": _VERSION, **saved, "questions": job.questions, "failed": job.own_failure})
+    saved |= {"questions": job.questions, "failed": job.own_failure}
+    return pack({"fxfarm_request": _runtime.SAVED_REQUEST_VERSION, **saved})
 
 
 def _make_room(folder: Path, needed: int) -> None:

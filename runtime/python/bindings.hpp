@@ -5,7 +5,7 @@
 
 namespace fxfarm::runtime {
 
-/// Options, targets and the verifier.
+/// Options, targets, versions and the verifier.
 void bind_ir(pybind11::module_& module);
 void bind_connection(pybind11::module_& module);
 /// `load`, and the callable that it gives.

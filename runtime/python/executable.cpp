@@ -3,7 +3,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "ir/error.hpp"
-#include "messages/codec.hpp"
+#include "messages/artifact.hpp"
 #include "runtime/aten/storage_watch.hpp"
 #include "runtime/python/bindings.hpp"
 
@@ -44,7 +44,7 @@ class CompiledGraph {
  public:
   CompiledGraph(std::string_view artifact, py::object on_overlap) : on_overlap_(std::move(on_overlap)) {
     const py::gil_scoped_release unlocked;
-    executable_ = Executable::load(messages::decode<ir::Artifact>(artifact));
+    executable_ = Executable::load(messages::decode_artifact(artifact));
     find_dynamic_outputs();
   }
 

@@ -4,7 +4,10 @@
 #include "ir/raising.hpp"
 #include "ir/target.hpp"
 #include "ir/verify.hpp"
+#include "messages/artifact.hpp"
 #include "messages/codec.hpp"
+#include "messages/file_identity.hpp"
+#include "messages/saved.hpp"
 #include "runtime/python/bindings.hpp"
 
 namespace py = pybind11;
@@ -31,6 +34,13 @@ py::bytes encode_options(const std::map<std::string, std::string>& texts) {
 }  // namespace
 
 void bind_ir(py::module_& module) {
+  module.attr("ARTIFACT_VERSION") = messages::artifact_version;
+  module.attr("SAVED_REQUEST_VERSION") = messages::saved_request_version;
+  module.def(
+      "check_artifact", [](std::string_view artifact) { messages::decode_artifact(artifact); },
+      py::call_guard<py::gil_scoped_release>(), "Raises an error unless this build understands all of the artifact.");
+  module.def(
+      "build_of", [](const std::string& file) { return messages::build_of(file); }, "The build id of an ELF file.");
   module.def("option_table", option_table);
   module.def("encode_options", encode_options, "The encoded `Options` with these values, given as text.");
   module.def("host_target", [] { return ir::name_of(ir::host_target()); });

@@ -106,7 +106,7 @@ def test_many_lengths_need_two_compiles_and_then_none(env):
 
 
 def test_with_static_shapes_the_report_names_what_varies(env):
-    assert processes.run(over_lengths, (8, 16), False, env=env)[1].reason == "input 0: size [8, 3] -> [16, 3]"
+    assert processes.run(over_lengths, (8, 16), False, env=env)[1].reason == "x, input 0: size [8, 3] -> [16, 3]"
 
 
 def test_when_a_size_becomes_dynamic_the_report_compares_like_with_like(env):

@@ -133,7 +133,10 @@ def test_a_replica_takes_over_from_the_master_in_the_url(farm, fault):
             assert any("warnings" in answer for answer in answers)
             assert sum(answer["seconds"]["cache"] >= 2 for answer in answers) <= 1
             if fault == "killed":
-                assert master.address in fxfarm("cache", "ls", "--redis", redis.masters[1].url.replace("://", "+cluster://")).stderr
+                assert (
+                    master.address
+                    in fxfarm("cache", "ls", "--redis", redis.masters[1].url.replace("://", "+cluster://")).stderr
+                )
             cluster(replica, "FAILOVER", "TAKEOVER")
             wait_for(lambda: outcomes(client) == {"hit"})
             later = range(300, 306)

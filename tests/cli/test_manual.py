@@ -127,6 +127,7 @@ def test_filling_a_cache_and_explaining_a_miss(farm, tmp_path, monkeypatch):
     succeeds([each for word in words for each in glob.glob(word) or [word]])
     assert [processes.run(compile_sine, size, env={"FXFARM_URL": url}).cache for size in (8, 16)] == ["hit", "miss"]
 
-    command, *shown = blocks("docs/cache.md", "console", stand_ins={", 64]": "]"})[0].splitlines()
+    stand_ins = {", 64]": "]", "Net.forward (net.py:12)": "sin", "tokens": "args[0]"}
+    command, *shown = blocks("docs/cache.md", "console", stand_ins=stand_ins)[0].splitlines()
     pattern = re.sub(r"\w+…", r"\\w+", re.escape("\n".join(shown)))
     assert re.match(pattern, succeeds([*command.split()[1:], "--url", url]))

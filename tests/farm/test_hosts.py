@@ -43,7 +43,7 @@ def children_of_a_default_farm(directory, **limits):
     with Farm(directory) as farm:
         coordinator = farm.serve(workers=None)
         wait_for(lambda: coordinator.status()["workers"])
-        return len(Path("/proc/{0}/task/{0}/children".format(coordinator.process.pid)).read_text().split())
+        return len(Path(f"/proc/{coordinator.process.pid}/task/{coordinator.process.pid}/children").read_text().split())
 
 
 @needs_namespaces

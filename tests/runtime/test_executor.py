@@ -32,7 +32,7 @@ def load(types, steps, inputs=(0,), outputs=None, blocks=(), **fields):
     outputs = [value(len(types) - 1)] if outputs is None else outputs
     plan = {"types": types, "inputs": inputs, "blocks": blocks, "steps": steps, "outputs": outputs}
     artifact = {"symbols": [{}], "convention": {"outputs": [{}] * len(outputs)}, "forward": plan}
-    return _runtime.load(msgpack.packb(artifact | fields))
+    return _runtime.load(msgpack.packb({"version": _runtime.ARTIFACT_VERSION} | artifact | fields))
 
 
 def test_a_plan_binds_sizes_and_calls_aten():

@@ -44,5 +44,7 @@ def test_a_lack_of_memory_reads_as_eagers():
         return x.expand(1 << 22, 1 << 23) + 1
 
     for function in (outgrow, compile_afresh(outgrow)):
-        with pytest.raises(RuntimeError, match=r"DefaultCPUAllocator: can't allocate memory: you tried to allocate \d+"):
+        with pytest.raises(
+            RuntimeError, match=r"DefaultCPUAllocator: can't allocate memory: you tried to allocate \d+"
+        ):
             function(torch.ones(1))

@@ -9,6 +9,7 @@ import msgpack
 import zmq
 
 TIMEOUT = 120
+VERSION = 2
 
 
 class FailedError(Exception):
@@ -21,7 +22,8 @@ class FailedError(Exception):
 class Peer:
     """One connection to a coordinator, as a client or as a worker."""
 
-    def __init__(self, url, key_file=None):
+    def __init__(self, url, key_file=None, version=VERSION):
+        self.version = version
         self.socket = zmq.Context.instance().socket(zmq.DEALER)
         self.socket.linger = 0
         self.socket.ipv6 = url.startswith("tcp://[")
@@ -35,9 +37,9 @@ class Peer:
         self._open = set()
         self._last_heartbeat = time.monotonic()
 
-    def send(self, kind, body, job=0, version=1):
+    def send(self, kind, body, job=0, version=None):
         """`body` is packed unless it is bytes already."""
-        header = msgpack.packb({"version": version, "type": kind, "job": job})
+        header = msgpack.packb({"version": version or self.version, "type": kind, "job": job})
         self.socket.send_multipart([header, body if isinstance(body, bytes) else msgpack.packb(body)])
 
     def start(self, body, kind="CompileRequest"):
@@ -58,7 +60,7 @@ class Peer:
             if not self.socket.poll(min(200, 1000 * timeout)):
                 continue
             header, body = map(msgpack.unpackb, self.socket.recv_multipart())
-            assert header["version"] == 1
+            assert header["version"] == self.version
             kind, job = header["type"], header.get("job", 0)
             if kind not in ("Heartbeat", "RunPasses", "Trace"):
                 self._open.discard(job)

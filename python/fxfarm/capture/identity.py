@@ -1,4 +1,4 @@
-"""The identities of PyTorch and of this package, which are in every key."""
+"""The identities of PyTorch and of this package, for keys and for saved code."""
 
 import functools
 import hashlib
@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import torch
+
+from fxfarm import _runtime
 
 # What decides the traced graph. Hashing all of PyTorch's source would cost each process half a second.
 _TRACING_SOURCES = ("_functorch/_aot_autograd/*.py", "_decomp/*.py", "_refs/__init__.py", "nn/functional.py")
@@ -58,5 +60,12 @@ def torch_build() -> str:
 
 @functools.cache
 def client_build() -> str:
+    """Of what decides a request and a trace. Clients that were built apart from one source must share entries."""
     root = Path(__file__).parent.parent
-    return _hash_named(root, root.rglob("*.py"))[:16]
+    return short_digest(" ".join([_hash_named(root, root.rglob("*.py")), *_runtime.raising_ops()]))
+
+
+@functools.cache
+def runtime_build() -> str:
+    """Of the C++ that runs artifacts."""
+    return _runtime.build_of(os.fsencode(_runtime.__file__))

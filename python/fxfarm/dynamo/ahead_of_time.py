@@ -9,11 +9,11 @@ from torch._dynamo.symbolic_convert import tls as translator
 from torch._guards import TracingContext
 
 from fxfarm import _runtime, outcome
-from fxfarm.capture.identity import client_build, torch_build
+from fxfarm.capture.identity import client_build, runtime_build, torch_build
 from fxfarm.errors import UnsupportedError, UsageError
 from fxfarm.job import Job
 
-_VERSION = 1
+_VERSION = 2
 
 
 def is_ahead_of_time(gm: Any) -> bool:
@@ -24,7 +24,7 @@ def is_ahead_of_time(gm: Any) -> bool:
 
 
 def _identity() -> dict[str, Any]:
-    return {"version": _VERSION, "PyTorch": torch_build(), "fxfarm": client_build()}
+    return {"version": _VERSION, "PyTorch": torch_build(), "fxfarm": client_build(), "runtime": runtime_build()}
 
 
 class SavableGraph(SerializableCallable):

@@ -26,7 +26,6 @@ from torch._dynamo.utils import ExactWeakKeyDictionary
 from torch._guards import _TLS, CompileContext
 
 from fxfarm.hinting import ambient
-from fxfarm.ir.origins import outermost_function
 from fxfarm.passes import inductor, registry, selection
 
 _WATCHED = (selection.running, *inductor.SLOT_VARIABLES)
@@ -114,15 +113,6 @@ def _once_an_epoch(test: Callable[[], bool], first: Epoch) -> Callable[[], bool]
         return epoch_name == first.name or test()
 
     return lambda: holds_in(current_epoch().name)
-
-
-def compiling_function(gm: Any) -> str:
-    """The name, file and line of the frame that Dynamo is compiling."""
-    if tx := getattr(translator, "current_tx", None):
-        return f"{tx.f_code.co_name} ({tx.f_code.co_filename}:{tx.f_code.co_firstlineno})"
-    # `aot_compile` has left the frame by now.
-    traces = (node.meta.get("stack_trace") or "" for node in gm.graph.nodes)
-    return next(filter(None, map(outermost_function, traces)), "<graph>")
 
 
 def _excusing_other_passes(compute_cache_size: Callable[..., Any]) -> Callable[..., Any]:

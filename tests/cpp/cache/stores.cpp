@@ -226,11 +226,26 @@ TEST_CASE("a Redis URL gives addresses and a login, and shows neither user nor p
   CHECK((cluster.cluster && cluster.tls->ca == "/my ca.pem" && cluster.addresses[1].text() == "[::1]:2"));
   CHECK(cluster.shown == "rediss+cluster://a, [::1]:2");
 
-  for (const char* bad :
-       {"cache:6379", "http://:secret@a", "redis://:secret@", "redis://a:0", "redis://a:secret",
-        "redis://a/x", "redis://a,b", "redis://:secret%@a", "unix://a", "redis://a?secret=1", "redis+sentinel://a",
-        "redis://fd00::1", "redis://a?ca=/ca.pem", "rediss://a?ca=", "rediss://a?ca=/ca.pem?password=secret",
-        "rediss://a?key=/key.pem", "rediss:///socket", "rediss+unix:///socket", "redis+cluster://a/1", "redis+cluster:///socket"}) {
+  for (const char* bad : {"cache:6379",
+                          "http://:secret@a",
+                          "redis://:secret@",
+                          "redis://a:0",
+                          "redis://a:secret",
+                          "redis://a/x",
+                          "redis://a,b",
+                          "redis://:secret%@a",
+                          "unix://a",
+                          "redis://a?secret=1",
+                          "redis+sentinel://a",
+                          "redis://fd00::1",
+                          "redis://a?ca=/ca.pem",
+                          "rediss://a?ca=",
+                          "rediss://a?ca=/ca.pem?password=secret",
+                          "rediss://a?key=/key.pem",
+                          "rediss:///socket",
+                          "rediss+unix:///socket",
+                          "redis+cluster://a/1",
+                          "redis+cluster:///socket"}) {
     CHECK_THROWS_WITH(cache::parse_redis_url(bad), Contains("the Redis URL") && !Contains("secret"));
   }
 }
@@ -244,7 +259,8 @@ TEST_CASE("a cluster's slots and redirections are read as its specification says
   CHECK(read("MOVED 3999 :6381")->to.text() == "asked:6381");
   CHECK(read("ASK 3999 node:6381")->only_once);
   CHECK_FALSE(read("OOM command not allowed"));
-  for (const char* bad : {"MOVED 3999 ?:6381", "MOVED 3999 /run/socket:0", "MOVED "}) CHECK_THROWS_AS(read(bad), ir::Error);
+  for (const char* bad : {"MOVED 3999 ?:6381", "MOVED 3999 /run/socket:0", "MOVED "})
+    CHECK_THROWS_AS(read(bad), ir::Error);
 }
 
 }  // namespace

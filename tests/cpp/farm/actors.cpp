@@ -35,6 +35,7 @@ class SimpleJobs : public Jobs {
   void query(std::string, bool, CacheQuery, std::function<void(Message)> reply) override {
     open_queries.push_back(std::move(reply));
   }
+  void check_store(std::function<void(StoreStatus)> reply) override { reply({.up = true}); }
 
   std::vector<std::function<void(Message)>> open_queries;
 

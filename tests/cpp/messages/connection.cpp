@@ -117,7 +117,8 @@ TEST_CASE("a message over the farm's limit is refused before it is sent") {
 }
 
 TEST_CASE("URLs are checked, and only loopback and unix sockets count as local") {
-  for (const char* url : {"", "farm:7450", "http://farm:80", "tcp://farm", "tcp://:1", "tcp://farm:70000", "ipc://", "tcp://::1:1", "tcp://[farm]:1", "tcp://a b:1", "tcp://a:1;tcp://b:1"}) {
+  for (const char* url : {"", "farm:7450", "http://farm:80", "tcp://farm", "tcp://:1", "tcp://farm:70000", "ipc://",
+                          "tcp://::1:1", "tcp://[farm]:1", "tcp://a b:1", "tcp://a:1;tcp://b:1"}) {
     CHECK_THROWS_WITH(check_url(url), Contains("tcp://HOST:PORT"));
   }
   for (const char* url : {"tcp://127.0.0.1:1", "tcp://127.9.9.9:1", "tcp://localhost:1", "tcp://[::1]:1", "ipc:///a"}) {

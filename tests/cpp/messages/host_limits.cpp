@@ -22,7 +22,8 @@ struct Host {
     std::ofstream(root / file, std::ios::app) << text;
   }
   void mount(const std::string& part, const std::string& place, const std::string& type) const {
-    write("proc/self/mountinfo", "30 24 0:26 " + part + ' ' + (root / place).string() + " rw shared:4 - " + type + '\n');
+    write("proc/self/mountinfo",
+          "30 24 0:26 " + part + ' ' + (root / place).string() + " rw shared:4 - " + type + '\n');
   }
   HostLimits limits() const { return HostLimits(root / "proc"); }
 

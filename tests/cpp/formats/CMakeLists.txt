@@ -1,0 +1,2 @@
+fxfarm_tests(formats fxfarm_messages)
+target_compile_definitions(test_formats PRIVATE CHECKOUT="${PROJECT_SOURCE_DIR}")
