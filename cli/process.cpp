@@ -30,7 +30,7 @@ constexpr std::chrono::milliseconds restart_interval{500};
 constexpr std::chrono::seconds drain_time{25};
 /// Its task has gone to another worker by then, or is about to.
 constexpr std::chrono::seconds longest_freeze{5};
-/// Enough for all but the largest graphs: docs/operations.md has the figures.
+/// Enough for all but the largest graphs: docs/performance.md has the figures.
 constexpr std::int64_t bytes_a_worker = std::int64_t{500} << 20;
 /// The usual size. It would otherwise follow `ulimit -s`, and be only 2 MiB where that is unlimited.
 constexpr std::size_t thread_stack_bytes = std::size_t{8} << 20;
