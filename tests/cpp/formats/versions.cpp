@@ -106,7 +106,8 @@ TEST_CASE("each message and record is in a layout") {
   known.merge(records_layout());
   known.merge(request_layout());
   constexpr std::string_view declaration = "  FXFARM_FIELDS(";
-  for (const fs::path file : fs::directory_iterator(checkout / "messages")) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(checkout / "messages")) {
+    const fs::path& file = entry.path();
     const std::string stem = file.stem();
     if (file.extension() != ".hpp" || stem == "task" || stem == "keys") continue;
     for (const std::string& line : lines_in(file)) {
@@ -119,7 +120,8 @@ TEST_CASE("each message and record is in a layout") {
 
 TEST_CASE("no field of a golden request is skipped") {
   int files = 0;
-  for (const fs::path file : fs::directory_iterator(checkout / "tests/formats/golden/requests")) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(checkout / "tests/formats/golden/requests")) {
+    const fs::path& file = entry.path();
     INFO(file);
     const auto saved = decode<SavedRequest>(contents_of(file), UnknownFields::reject);
     for (const auto& [stage, question] : saved.questions) {
