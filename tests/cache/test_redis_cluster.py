@@ -34,7 +34,7 @@ def errors(node, code):
 
 
 def test_compiles_and_commands_span_all_masters(farm, program, tmp_path):
-    acl = " ".join(re.findall(r"`([~+][^`]+)`", (ROOT / "docs/cache.md").read_text()))
+    acl = " ".join(re.findall(r"`([~+][^`]+)`", (ROOT / "docs/stores.md").read_text()))
     with RedisCluster(f"user farm on >s3cret {acl}", password="other", program=program) as redis:
         url = redis.url.replace("://", "://farm:s3cret@")
         client, other = (farm.client(farm.serve("--redis", url)) for _ in range(2))

@@ -21,6 +21,27 @@ from support.redis_server import RedisServer
 OPERATIONS = "docs/operations.md"
 
 
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_resolves():
+    broken = []
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]:
+        for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose_of(page))):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.relative_to(ROOT)}: {link}")
+    assert not broken, "\n".join(broken)
+
+
 def run_code(code, folder):
     """From a file, since `aot_compile` reads a function's source."""
     os.chdir(folder)
@@ -29,9 +50,9 @@ def run_code(code, folder):
     return [report.compiled_by for report in fxfarm.reports()]
 
 
-@pytest.mark.parametrize("page", ["docs/options.md", "docs/passes.md"])
+@pytest.mark.parametrize("page", ["options", "reports", "ahead-of-time", "passes", "pass-caching", "hints"])
 def test_python_examples(page, tmp_path):
-    for code in blocks(page, "python"):
+    for code in blocks(f"docs/{page}.md", "python"):
         assert set(processes.run(run_code, code, tmp_path)) == {"embedded"}
 
 
@@ -95,7 +116,7 @@ def test_deploying_and_keys(start):
         variables = dict(word.split("=") for word in client if "=" in word)
         assert processes.run(compile_sine, env=variables).compiled_by == "farm"
 
-        issue, listing, revoke = commands(OPERATIONS, "--revoke")
+        issue, listing, revoke = commands("docs/keys.md", "--revoke")
         succeeds(issue)
         assert "vision-ci" in succeeds(listing)
         variables["FXFARM_KEY_FILE"] = Path("vision-ci.key").resolve()
@@ -123,7 +144,7 @@ def test_filling_a_cache_and_explaining_a_miss(farm, tmp_path, monkeypatch):
     processes.run(compile_sine, env={"FXFARM_REQUEST_DIR": tmp_path / "requests"})
     url = farm.serve().url
     stand_ins = {"tcp://farm:7450": url, "x86-64-v4": fxfarm._runtime.host_target()}
-    (words,) = commands("docs/options.md", "fxfarm compile", stand_ins)
+    (words,) = commands("docs/ahead-of-time.md", "fxfarm compile", stand_ins)
     succeeds([each for word in words for each in glob.glob(word) or [word]])
     assert [processes.run(compile_sine, size, env={"FXFARM_URL": url}).cache for size in (8, 16)] == ["hit", "miss"]
 

@@ -19,7 +19,7 @@ from support.users import NOBODY, OtherUser
 
 pytestmark = pytest.mark.skipif(not hosts_are_possible(), reason="namespaces need root")
 
-OPERATIONS = "docs/operations.md"
+CONTAINERS = "docs/containers.md"
 PROGRAM = "fxfarm.ir 1 joint\ngraph(%x: float32[64]) { %y: float32[64] = aten.sin.default(%x) return %y }"
 
 
@@ -103,7 +103,7 @@ def test_volumes_from_before_the_password_keep_their_keys_and_their_cache(compos
     assert coordinator.run("fxfarm", "cache", "ls", "--keys", "/keys").stdout.count("ops: sin") == 2
 
 
-@pytest.mark.parametrize("page", ["README.md", OPERATIONS])
+@pytest.mark.parametrize("page", ["README.md", CONTAINERS])
 def test_the_first_commands(compose, page):
     (_, folder), up, issue, (_, url, key_file) = commands(page, "docker compose up")
     services = services_of("compose.yaml")
@@ -120,10 +120,10 @@ def test_the_first_commands(compose, page):
 def test_a_colleague_and_a_second_machine(farm, tmp_path, compose, network, images):
     compose.up("coordinator")
     coordinator = compose.containers["coordinator"]
-    *issuing, revoke = blocks(OPERATIONS, "sh", "./key revoke")[0].splitlines()
+    *issuing, revoke = blocks(CONTAINERS, "sh", "./key revoke")[0].splitlines()
     assert re.search(r"alice +client +vision\n(?s:.*)node2 +worker", compose.shell("\n".join(issuing)).stdout)
 
-    (words,) = commands(OPERATIONS, "workers.yaml", {"//farm:": f"//{coordinator.host.address}:"})
+    (words,) = commands(CONTAINERS, "workers.yaml", {"//farm:": f"//{coordinator.host.address}:"})
     services = services_of(words[words.index("-f") + 1], dict(word.split("=") for word in words[:2]))
     second = farm.enter_context(Project(tmp_path / "second", network, images, services))
     os.chown(shutil.copy(compose.folder / "node2.key", second.folder), NOBODY, NOBODY)
@@ -153,7 +153,7 @@ def test_the_settings(tmp_path, network, images):
     assert services_of("compose.yaml")["coordinator"]["ports"] == ["127.0.0.1:7450:7450", "127.0.0.1:7451:7451"]
     chosen = {"FARM_ADDRESS": "0.0.0.0", "FARM_PORT": 1, "PAGE_ADDRESS": "192.0.2.9", "PAGE_PORT": 2}
     chosen |= {"PAGE_HOSTS": "a.example,b.example", "REDIS_MEMORY": "64mb"}
-    assert [name for name in chosen if f"`{name}`" not in (ROOT / OPERATIONS).read_text()] == []
+    assert [name for name in chosen if f"`{name}`" not in (ROOT / CONTAINERS).read_text()] == []
     services = services_of("compose.yaml", chosen)
     assert services["coordinator"]["ports"] == ["0.0.0.0:1:7450", "192.0.2.9:2:7451"]
     assert services["coordinator"]["environment"]["FXFARM_HTTP_HOSTS"] == "coordinator,a.example,b.example"

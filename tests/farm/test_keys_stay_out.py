@@ -12,16 +12,14 @@ from support.containers import build_context
 from support.farm import PROGRAM
 from support.manual import ROOT, commands
 
-OPERATIONS = "docs/operations.md"
-
 
 def run(directory, *command):
     return subprocess.run(command, cwd=directory, check=True, capture_output=True, text=True).stdout
 
 
 def follow_the_manual(directory):
-    for block in ("fxfarm serve", "--revoke"):
-        run(directory, PROGRAM, *commands(OPERATIONS, block)[0][1:])
+    for page, block in (("docs/operations.md", "fxfarm serve"), ("docs/keys.md", "--revoke")):
+        run(directory, PROGRAM, *commands(page, block)[0][1:])
 
 
 def taken_by_git(directory):

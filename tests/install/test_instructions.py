@@ -10,7 +10,7 @@ import torch
 from support.manual import ROOT, blocks, run_in_shell
 
 INSTALL = "docs/install.md"
-OPERATIONS = "docs/operations.md"
+SANITIZERS = "docs/sanitizers.md"
 
 
 def test_the_packages():
@@ -66,7 +66,7 @@ def test_the_sanitizers_and_the_fuzzer(tmp_path):
         "ctest --preset asan": "ctest --preset asan --tests-regex fuzz",
         "corpus/ -max_total_time=600": f"{tmp_path} -max_total_time=10 2>&1",
     }
-    output = run_in_shell(OPERATIONS, "--preset asan", stand_ins)
+    output = run_in_shell(SANITIZERS, "--preset asan", stand_ins)
     assert "100% tests passed" in output
     assert re.search(r"^Done \d+ runs", output, re.MULTILINE)
 

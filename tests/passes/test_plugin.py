@@ -113,7 +113,7 @@ def test_a_plugin_runs_once_for_all_processes(client, plugin):
 def test_the_manuals_commands(farm, plugin):
     coordinator = farm.serve(workers=0)
     stand_ins = {"tcp://farm:7450": coordinator.url, "libmy_passes.so": plugin, "=my_pass": "=fast_gelu"}
-    worker, listing, client = commands("docs/passes.md", "--plugin", stand_ins)
+    worker, listing, client = commands("docs/plugins.md", "--plugin", stand_ins)
     assert worker[:3] == ["fxfarm", "worker", "--connect"]
     farm.worker(coordinator, *worker[4:])
     assert worker[3] == coordinator.url

@@ -25,6 +25,17 @@ def commands(page, containing, stand_ins=()):
     return [shlex.split(line, comments=True) for line in block.splitlines()]
 
 
+def transcript(page):
+    """Each command of a page's console examples, with the output that the page shows for it."""
+    return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.MULTILINE)
+
+
+def is_shown_as(output, shown):
+    """In `shown`, … stands for any text within a line. On a line of its own it stands for any number of lines."""
+    lines = ("(?:.*\n)*" if line == "…\n" else re.escape(line).replace("…", ".+") for line in shown.splitlines(True))
+    return re.fullmatch("".join(lines), output) is not None
+
+
 def run_in_shell(page, containing, stand_ins=(), cwd=ROOT, env=()):
     """Runs a shell example, and gives what it printed."""
     (block,) = blocks(page, "sh", containing, stand_ins)
