@@ -2,7 +2,7 @@
 #   docker compose up -d --build --scale worker=4
 #   ./key issue me
 #   export FXFARM_URL=tcp://127.0.0.1:7450 FXFARM_KEY_FILE=$PWD/me.key
-# The variables below may be set in a file .env, here. docs/operations.md lists them.
+# The variables below may be set in a file .env, here. docs/containers.md lists them.
 name: fxfarm
 
 # With no `image`: the services' builds run side by side, and would clash over one tag. They share all layers.
