@@ -62,6 +62,8 @@ bool run_plugin(const Pass& pass, ir::Program& program, const ir::Options& optio
     outcome = "left an invalid graph";
     ir::verify(program);
     return changed;
+  } catch (const std::bad_alloc&) {
+    throw;  // Another worker may have more memory.
   } catch (const std::exception& error) {
     throw ir::Error(ir::ErrorKind::pass, fmt::format("the pass '{}' {}: {}", pass.name, outcome, error.what()));
   }

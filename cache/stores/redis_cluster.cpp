@@ -165,7 +165,7 @@ class RedisCluster final : public Redis {
   std::shared_ptr<RedisPool> pool_of(const Address& node) {
     const std::scoped_lock lock(mutex_);
     std::shared_ptr<RedisPool>& pool = pools_[node];
-    if (!pool) pool = std::make_shared<RedisPool>([this, node] { return dialer_.dial(node); });
+    if (!pool) pool = std::make_shared<RedisPool>([this, node] { return dialer_.dial(node); }, node.text());
     return pool;
   }
 

@@ -11,7 +11,11 @@ namespace fxfarm::cache {
 /// Safe from any thread.
 class RedisPool {
  public:
-  explicit RedisPool(std::function<RedisConnection()> connect) : connect_(std::move(connect)) {}
+  /// `node` is the master's address, where the store has several.
+  explicit RedisPool(std::function<RedisConnection()> connect, std::string node = "")
+      : connect_(std::move(connect)), node_(std::move(node)) {}
+
+  const std::string& node() const { return node_; }
 
   /// Sends all commands at once, and gives a reply for each. It may send them twice.
   std::vector<RedisReply> run(const std::vector<RedisCommand>& commands);
@@ -29,6 +33,7 @@ class RedisPool {
   void drop_idle();
 
   std::function<RedisConnection()> connect_;
+  std::string node_;
   std::mutex mutex_;
   std::vector<Kept> idle_;
 };

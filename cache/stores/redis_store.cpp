@@ -108,8 +108,7 @@ class RedisStore final : public Store {
     for (const std::shared_ptr<RedisPool>& master : redis_->masters()) {
       std::string cursor = "0";
       do {
-        const RedisReply step = std::move(master->run({{"SCAN", cursor, "MATCH", pattern, "COUNT", scan_step}})[0]);
-        step.check();
+        const RedisReply step = scan(*master, cursor, pattern);
         std::vector<RedisCommand> measures;
         for (const RedisReply& key : step.items.at(1).items) {
           if (seen.insert(key.text).second) measures.push_back({"STRLEN", key.text});
@@ -171,6 +170,19 @@ class RedisStore final : public Store {
 
  private:
   std::vector<RedisReply> run(const std::vector<RedisCommand>& commands) { return redis_->run(commands); }
+
+  static RedisReply scan(RedisPool& master, const std::string& cursor, const std::string& pattern) {
+    try {
+      RedisReply step = std::move(master.run({{"SCAN", cursor, "MATCH", pattern, "COUNT", scan_step}})[0]);
+      step.check();
+      return step;
+    } catch (const ir::Error& error) {
+      if (master.node().empty()) throw;
+      const std::string cause = master.node() + ": " + error.what();
+      if (dynamic_cast<const NoAnswer*>(&error) != nullptr) throw NoAnswer(cause);
+      unavailable(cause);
+    }
+  }
 
   void run_checked(const std::vector<RedisCommand>& commands) {
     for (const RedisReply& reply : run(commands)) reply.check();

@@ -109,7 +109,7 @@ def test_nothing_is_missed_while_slots_move_to_a_new_master(farm, program):
         assert (outcomes(client), outcomes(client, later), outcomes(client, later)) == ({"hit"}, {"miss"}, {"hit"})
         assert errors(source, "ASK") > 0
 
-        for key in source.client.keys():
+        for key in source.client.keys("*"):
             migrate(key)
         set_slots(target, "NODE", target)
         set_slots(source, "NODE", target)

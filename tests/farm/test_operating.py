@@ -115,7 +115,7 @@ def test_status_metrics_and_logs_agree(farm):
     assert (status["compiles"], status["hits"], status["joined"]) == (2, 1, 1)
     (described,) = status["workers"]
     assert (described["build"], described["free_slots"], len(described["roles"])) == (status["build"], 1, 7)
-    assert [each["name"] for each in described["plugins"]] == ["crash", "gate"]
+    assert [each["name"] for each in described["plugins"]] == ["crash", "gate", "hoard", "overreach"]
     assert "2 compiled, 1 hit, 1 joined" in fxfarm("status", "--url", coordinator.url).stdout
 
     metrics = coordinator.metrics()

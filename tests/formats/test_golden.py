@@ -28,6 +28,7 @@ def install_keys(folder):
 
 def test_the_config_file_and_the_keys(farm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FXFARM_HOME")  # It would override the file.
     install_keys(tmp_path / "keys")
     coordinator = Coordinator(["fxfarm", "serve", "--config", GOLDEN / "farm.toml"], tmp_path / "serve.log", os.environ)
     farm.callback(coordinator.stop)

@@ -115,5 +115,7 @@ def test_decompositions_match_eager(group, dtype, layout, dynamic):
     assert [y.stride() for y in outputs] == [y.stride() for y in expected_outputs]
     # The statistics that batch norm does not save in evaluation mode are empty tensors, which need no kernel.
     left = set(fxfarm.reports()[-1].aten_calls) - {"aten.full.default"}
+    if dtype == torch.bfloat16:  # With `alpha`, only eager's own loop rounds the short rows of a half type as it does.
+        left -= {"aten.sub.Tensor"}
     scatters = ["embedding_dense_backward"] if dtype == torch.bfloat16 else ["index_add", "index_add_"]
     assert left <= {f"aten.{name}.default" for name in scatters if group == "movements"}
