@@ -79,7 +79,7 @@ ir::Plan plan_graph(const ir::Graph& graph, const Sizes& sizes, Catalogue& catal
   place_writes(draft, sizes, mutations);
   update_in_place(draft, mutations);
   form_batches(draft);
-  catalogue.add(draft);
+  catalogue.take(draft);
   plan_memory(draft.plan, sizes);
   return std::move(draft.plan);
 }
@@ -107,11 +107,15 @@ Planned plan(const ir::Program& program, ir::Target target) {
   Catalogue catalogue(planned);
   const ir::Convention& convention = program.convention;
   artifact.forward = plan_graph(program.graph, sizes, catalogue, updates_in_place(convention));
+  catalogue.settle(std::array{&artifact.forward});
   frozen::split_off_constants(artifact);
   count_honoured_hints(program.graph, {.partitioned = program.backward.has_value()}, artifact.honoured_hints);
   if (program.backward) {
     artifact.backward = plan_backward(*program.backward, convention,
                                       [&](const ir::Graph& part) { return plan_graph(part, sizes, catalogue); });
+    std::vector<ir::Plan*> parts;
+    for (ir::BackwardPart& part : artifact.backward) parts.push_back(&part.plan);
+    catalogue.settle(parts);
     count_honoured_hints(*program.backward, {}, artifact.honoured_hints);
   }
   return planned;

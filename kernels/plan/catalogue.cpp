@@ -27,21 +27,33 @@ std::int32_t Catalogue::number_of(const ir::Kernel& kernel, const std::string& n
   return entry->second;
 }
 
-void Catalogue::add(Draft& draft) {
+void Catalogue::take(Draft& draft) {
+  for (ir::Step& step : draft.plan.steps) {
+    if (step.kind != ir::StepKind::kernel) continue;
+    taken_.push_back(std::move(draft.kernels[step.kernel]));
+    step.kernel = static_cast<std::int32_t>(taken_.size() - 1);
+  }
+}
+
+void Catalogue::settle(std::span<ir::Plan* const> plans) {
   std::unordered_map<ir::Kernel, std::size_t, KernelHash> places;
   std::vector<ir::Kernel> distinct;
   std::vector<std::pair<ir::Step*, std::size_t>> users;
-  for (ir::Step& step : draft.plan.steps) {
-    if (step.kind != ir::StepKind::kernel) continue;
-    const auto [entry, is_new] = places.try_emplace(std::move(draft.kernels[step.kernel].kernel), distinct.size());
-    if (is_new) distinct.push_back(entry->first);
-    users.emplace_back(&step, entry->second);
-  }
+  const std::function<void(ir::Plan&)> collect = [&](ir::Plan& plan) {
+    for (ir::Step& step : plan.steps) {
+      std::ranges::for_each(step.regions, collect);
+      if (step.kind != ir::StepKind::kernel) continue;
+      const auto [entry, is_new] = places.try_emplace(std::move(taken_[step.kernel].kernel), distinct.size());
+      if (is_new) distinct.push_back(entry->first);
+      users.emplace_back(&step, entry->second);
+    }
+  };
+  for (ir::Plan* plan : plans) collect(*plan);
   const std::vector<std::vector<ir::Expr>> scalars = share_across_sizes(distinct);
 
   std::vector<std::int32_t> numbers;
   for (const auto& [step, place] : users) {
-    const DraftKernel& drafted = draft.kernels[step->kernel];
+    const DraftKernel& drafted = taken_[step->kernel];
     if (place == numbers.size()) numbers.push_back(number_of(distinct[place], drafted.name));
     step->kernel = numbers[place];
     step->scalars.insert(step->scalars.end(), scalars[place].begin(), scalars[place].end());
