@@ -1,6 +1,7 @@
 """Generation with a pretrained model, and training along eager's curve."""
 
 import copy
+import os
 
 import fxfarm
 import pytest
@@ -10,13 +11,11 @@ import transformers
 from torch import nn
 
 
+@pytest.mark.skipif(os.environ.get("HF_HUB_OFFLINE") == "1", reason="it downloads a model")
 def test_distilgpt2_generates_eagers_tokens():
     name = "distilbert/distilgpt2"
-    try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(name).eval()
-        prompt = transformers.AutoTokenizer.from_pretrained(name)("A compiler that is", return_tensors="pt")
-    except OSError as error:
-        pytest.skip(f"cannot download {name}: {error}")
+    model = transformers.AutoModelForCausalLM.from_pretrained(name).eval()
+    prompt = transformers.AutoTokenizer.from_pretrained(name)("A compiler that is", return_tensors="pt")
     settings = {"max_new_tokens": 24, "min_new_tokens": 24, "do_sample": False, "use_cache": True}
     eager = model.generate(**prompt, **settings)
 

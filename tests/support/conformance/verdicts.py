@@ -3,12 +3,15 @@
 from dataclasses import dataclass, field
 
 import torch
+from fxfarm.backend import backend
+from fxfarm.errors import UnsupportedError
 from support.eager import Mismatch
 
 #: Worst first. `strides`: an output has those of PyTorch's shape rule, and eager's kernel gives others. `upstream`:
 #: differs from eager just as `backend="eager"` does. `declined`: by the native tracer, where it is the only one.
-#: `excluded`: "aot_eager" raises as well.
-STATUSES = ("crash", "wrong", "raises", "strides", "upstream", "pass", "declined", "excluded")
+#: `excluded`: it does not run in eager, or with `backend="eager"`. `falls back`: `strict` raises the documented error,
+#: and without it the graph runs eagerly.
+STATUSES = ("crash", "wrong", "raises", "strides", "falls back", "upstream", "pass", "declined", "excluded")
 FAULTS = STATUSES[:3]
 NOT_RUN = STATUSES[-2:]
 DECLINES = "the native tracer declines: "
@@ -51,6 +54,10 @@ def _eager_with_promised_strides(gm, _inputs):
     return lambda *args: list(map(_in_promised_layout, gm(*args), examples))
 
 
+def _forgiving(gm, inputs):
+    return backend(gm, inputs, options={"strict": False})
+
+
 def judge(check, label):
     """Runs `check(backend)`. A wrong result counts against fxfarm unless Dynamo alone gives it too."""
     error = _attempt(check, "fxfarm")
@@ -65,8 +72,12 @@ def judge(check, label):
         is_layout = status == "wrong" and str(error).startswith("the layout of output")
         if is_layout and str(_attempt(check, _eager_with_promised_strides)) == str(error):
             status = "strides"
+    elif _attempt(check, "eager") is not None:
+        status = "excluded"
     else:
-        status = "raises" if _attempt(check, "aot_eager") is None else "excluded"
+        # Dynamo wraps what a backend raises.
+        refuses = isinstance(getattr(error, "inner_exception", None), UnsupportedError)
+        status = "falls back" if refuses and _attempt(check, _forgiving) is None else "raises"
     return Verdict(status, [f"{status}: {label}: {_summary(error)}"])
 
 
