@@ -14,6 +14,7 @@ from fxfarm import hinting
 from fxfarm.capture import prepare
 from fxfarm.capture.graph import Capture, encode_graph, example_value
 from fxfarm.capture.state import encode_state
+from fxfarm.capture.writes import refuse_unordered_writes
 from fxfarm.ir import Struct
 from fxfarm.ir.symbols import SymbolTable
 
@@ -61,6 +62,7 @@ class Subject:
         if hasattr(self.gm, "saved_tensors_hooks_pack_0"):
             self.capture.note_opaque("saved-tensor hooks")
         graph = encode_graph(self.gm, self.capture)
+        refuse_unordered_writes(self.gm)
         state = encode_state(self.gm.graph.find_nodes(op="placeholder"), self.inputs, self.capture)
         guards = self.symbols.export_guards()
         return {"level": "dynamo", "symbols": self.symbols.export_symbols(), "guards": guards, "graph": graph}, state

@@ -37,7 +37,18 @@ class _Corrected(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], _types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        return _CORRECTIONS.get(func, func)(*args, **(kwargs or {}))
+        written = list(args[0]) if args and _writes_list(func) else []
+        versions = [each._version for each in written if not each.is_inference()]
+        result = _CORRECTIONS.get(func, func)(*args, **(kwargs or {}))
+        if written and versions == [each._version for each in written if not each.is_inference()]:
+            torch.autograd.graph.increment_version(written)
+        return result
+
+
+def _writes_list(target: Any) -> bool:
+    """In eager these call an op for each tensor, which counts the write. A trace does not."""
+    name = getattr(target, "__name__", "").partition(".")[0]
+    return name.startswith("_foreach_") and name.endswith("_")
 
 
 def _nodes_of(module: Any) -> Iterator[Any]:
@@ -71,7 +82,8 @@ def corrections(module: Any) -> Iterator[None]:
     """What to trace under."""
     _refuse_recurrent_dropout(module)
     with contextlib.ExitStack() as stack:
-        if calls_of(module, "roll"):  # A mode slows every call.
+        # A mode slows every call.
+        if calls_of(module, "roll") or any(_writes_list(node.target) for node in _nodes_of(module)):
             stack.enter_context(_Corrected())
         stack.enter_context(
             drawing_as_eager(calls_native_dropout=bool(calls_of(module, "native_dropout", "native_dropout_backward")))

@@ -1,0 +1,75 @@
+"""A write whose operands overlap gives eager's result or eager's error, and one whose operands only interleave compiles."""
+
+import operator
+
+import fxfarm
+import pytest
+import torch
+from support.eager import assert_like_eager, compare, compile_afresh
+
+REJECTED = {
+    "shifted": lambda x: x[1:].add_(x[:-1]),
+    "augmented": lambda x: operator.iadd(x[1:], x[:-1]),
+    "assigned": lambda x: operator.setitem(x, slice(1, None), x[:-1]),
+    "assigned by index": lambda x: operator.setitem(x, torch.tensor([1, 2]), x[0]),
+    "transposed": lambda x: (y := x * 2).t().add_(y),
+    "own row": lambda x: (y := x * 2).div_(y[0]),
+    "expanded": lambda x: (x * 2).expand(2, 4, 4).add_(1),
+    "out is shifted": lambda x: torch.add(x[1:], 1, out=x[:-1]),
+    "out is joined": lambda x: torch.cat([x[:0], x], out=x),
+    "out has another dtype": lambda x: torch.multinomial(x.abs(), 4, out=torch.empty(4, 4)),
+}
+ORDERED = {
+    "shifted columns": lambda x: x[:, 1:].add_(x[:, :-1]),
+    "expanded": lambda x: x[:1].expand(3, 4).zero_(),
+    "part of an expanded": lambda x: (y := x + 1e9, y.expand(2, 4, 4)[1].fill_(0.5))[0],
+    "expanded by nothing": lambda x: (y := x / 0, y.expand(1, 4, 4).fill_(0.5))[0],
+    "broadcast": lambda x: (y := x + 1e9, torch.broadcast_tensors(x, y[0])[1][2].fill_(0.5))[0],
+    "windows": lambda x: x.as_strided((2, 2), (1, 1)).add_(1),
+    "crossed lists": lambda x: torch._foreach_add_([x[0], x[1]], [x[1], x[0]]),
+}
+HARMLESS = {
+    "itself": lambda x: x.mul_(x),
+    "out is itself": lambda x: torch.add(x, 1, out=x),
+    "running sum": lambda x: torch.cumsum(x, 1, out=x),
+    "columns": lambda x: x[:, 0].add_(x[:, 1]),
+    "even and odd": lambda x: operator.setitem(x, (..., slice(0, None, 2)), x[:, 1::2]),
+    "other row by index": lambda x: operator.setitem(x, (0, torch.tensor([1, 2])), x[1, :2]),
+    "rows of one buffer": lambda x: torch._foreach_add_([x[0], x[1]], [x[2], x[3]]),
+    "out is wider": lambda x: torch.add(x, 1, out=torch.empty(4, 4, dtype=torch.float64)),
+    "out is a factor": lambda x: torch.linalg.cholesky(x @ x.T + torch.eye(4), out=torch.empty(4, 4)),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", REJECTED.values(), ids=REJECTED)
+def test_eagers_error_is_raised(function, dynamic):
+    with pytest.raises(RuntimeError) as eager:
+        function(torch.randn(4, 4))
+    with pytest.raises(RuntimeError) as compiled:
+        compile_afresh(function, dynamic=dynamic, options={"strict": False})(torch.randn(4, 4))
+    assert str(compiled.value) == str(eager.value)
+
+
+@pytest.mark.parametrize("function", ORDERED.values(), ids=ORDERED)
+def test_eagers_order_is_kept(function):
+    compare(compile_afresh(function, options={"strict": False}), function, lambda: [torch.arange(16.0).view(4, 4)])
+    assert "writes" in fxfarm.reports()[-1].reason
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", HARMLESS.values(), ids=HARMLESS)
+def test_other_writes_compile(function, dynamic):
+    assert_like_eager(function, torch.randn(4, 4), dynamic=dynamic)
+
+
+def test_a_write_to_a_list_is_seen_by_the_backward_pass():
+    def step(x, w):
+        y = x * 2
+        loss = (y * w).sum()
+        torch._foreach_mul_([y], 3)
+        return loss
+
+    loss = compile_afresh(step)(torch.randn(3), torch.randn(3, requires_grad=True))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
