@@ -69,7 +69,11 @@ Tensor current(Tensor x) {
     const View* above = view.parent->view.get();
     view.retaken = view.replay(above != nullptr && above->retaken ? above->retaken : view.parent->newest);
     // Eager takes a view again from the root, so its gradient passes no hook of a view in between.
-    become(object, view.retaken.requires_grad() ? alias(view.retaken) : view.retaken);
+    const Tensor contents = view.retaken.requires_grad() ? alias(view.retaken) : view.retaken;
+    // It does so only once it sees a new version.
+    const std::span unseen = std::span(view.root->writes).subspan(object->newest->earlier_writes);
+    if (std::ranges::none_of(unseen, &Write::bumps_version)) contents->edge = object->newest->edge;
+    become(object, contents);
     view.seen = view.root->newest;
   });
   return x->object->newest;

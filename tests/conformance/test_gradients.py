@@ -332,6 +332,20 @@ def test_a_write_through_data_shows_in_the_gradient(saver, tracer):
     like_eager(program, tracer)
 
 
+def test_a_view_keeps_its_history_after_a_write_through_data(tracer):
+    def function(a):
+        view = a.t()
+        earlier = view.softmax(0)
+        view.data[:1].add_(3)
+        return view, earlier, view[1] * 2
+
+    def program(wrap):
+        view, earlier, later = wrap(function)(torch.arange(4.0).view(2, 2).requires_grad_())
+        return view, torch.autograd.grad(earlier.square().sum() + later.sum(), view)
+
+    like_eager(program, tracer)
+
+
 @pytest.mark.parametrize("tracer", ["auto", "client"])
 @pytest.mark.parametrize("saver", SAVERS)
 def test_any_other_write_is_an_error_once_the_gradient_is_needed(saver, tracer):

@@ -157,7 +157,7 @@ class _PlanCounter:
             (min(self.elements(types[value]), max(0, _evaluate(buffer.get("elements", 0), scalars))), buffer)
             for value, buffer in zip(step["operands"], entry["buffers"], strict=True)
         ]
-        written = max(elements for elements, buffer in buffers if buffer.get("written"))
+        written = max((elements for elements, buffer in buffers if buffer.get("written")), default=math.inf)
         ops = (step.get("op") or entry["name"]).split("_")
         reduces = any(op.endswith(_REDUCES) for op in ops) and _PICKS.isdisjoint(ops)
         return sum(
@@ -176,7 +176,8 @@ def plan_traffic(encoded):
             base = (step.get("operands") or _values_in(step["args"]))[0]
             viewed |= dict.fromkeys(step["results"], viewed.get(base, base))
     written_back = 0
-    for mutation, output in zip(artifact.get("convention", {}).get("mutations", []), forward["outputs"], strict=False):
+    mutations = artifact.get("convention", {}).get("mutations", [])
+    for mutation, output in zip(mutations, forward.get("outputs", []), strict=False):
         if viewed.get(output["value"], output["value"]) != forward["inputs"][mutation.get("input", 0)]:
             written_back += 2 * counter.bytes(forward["types"][output["value"]])
     backward = sum(counter.plan(part["plan"]) for part in artifact.get("backward", []))
