@@ -25,6 +25,7 @@ ORDERED = {
     "part of an expanded": lambda x: (y := x + 1e9, y.expand(2, 4, 4)[1].fill_(0.5))[0],
     "expanded by nothing": lambda x: (y := x / 0, y.expand(1, 4, 4).fill_(0.5))[0],
     "broadcast": lambda x: (y := x + 1e9, torch.broadcast_tensors(x, y[0])[1][2].fill_(0.5))[0],
+    "gaps": lambda x: x.new_empty_strided((2, 2), (7, 2)).fill_(1),
     "windows": lambda x: x.as_strided((2, 2), (1, 1)).add_(1),
     "crossed lists": lambda x: torch._foreach_add_([x[0], x[1]], [x[1], x[0]]),
 }
@@ -37,6 +38,8 @@ HARMLESS = {
     "other row by index": lambda x: operator.setitem(x, (0, torch.tensor([1, 2])), x[1, :2]),
     "rows of one buffer": lambda x: torch._foreach_add_([x[0], x[1]], [x[2], x[3]]),
     "out is wider": lambda x: torch.add(x, 1, out=torch.empty(4, 4, dtype=torch.float64)),
+    "out has other strides": lambda x: torch.add(x.T, 1, out=torch.empty(4, 4)).view(16),
+    "out is a pair": lambda x: torch.sort(x, out=(torch.empty(4, 4), torch.empty(4, 4, dtype=torch.int64))),
     "out is a factor": lambda x: torch.linalg.cholesky(x @ x.T + torch.eye(4), out=torch.empty(4, 4)),
 }
 
@@ -59,8 +62,9 @@ def test_eagers_order_is_kept(function):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("function", HARMLESS.values(), ids=HARMLESS)
-def test_other_writes_compile(function, dynamic):
-    assert_like_eager(function, torch.randn(4, 4), dynamic=dynamic)
+@pytest.mark.parametrize("tracer", ["auto", "client"])
+def test_other_writes_compile(function, dynamic, tracer):
+    assert_like_eager(function, torch.randn(4, 4), dynamic=dynamic, options={"tracer": tracer})
 
 
 def test_a_write_to_a_list_is_seen_by_the_backward_pass():

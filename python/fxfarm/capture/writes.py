@@ -105,6 +105,8 @@ def _check_views(node: Node, cleared: set[Node]) -> None:
             continue
         if _name_of(view.target) in _EXPANDING or any(map(_repeats_elements, tensors)):
             raise MistracedError("the graph writes through an expanded view, or another that repeats elements")
+        if _name_of(view.target).endswith("empty_strided") and _has_gaps(tensors[0]):
+            raise MistracedError("the graph writes to a new tensor with gaps, which a trace would close")
         cleared.add(view)
         waiting += view.all_input_nodes[:1]
 
@@ -117,6 +119,10 @@ def _repeats_elements(tensor: torch.Tensor) -> bool:
             return 0 not in sizes
         span += (size - 1) * stride
     return False
+
+
+def _has_gaps(tensor: torch.Tensor) -> bool:
+    return any(each.end - each.start > each.view.nbytes for each in _accesses([(0, tensor)], True))
 
 
 def _storage_of(tensor: torch.Tensor) -> int:

@@ -10,6 +10,7 @@ import torch
 from torch._guards import detect_fake_mode
 from torch._prims_common import suggest_memory_format
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from fxfarm import _runtime
 from fxfarm.capture.graph import graph_modules
@@ -30,23 +31,47 @@ def _roll(input: Any, shifts: Any, dims: Any = ()) -> Any:
     return input
 
 
-_CORRECTIONS: dict[Any, Callable[..., Any]] = {torch.roll: _roll, torch.Tensor.roll: _roll}
+_CORRECTIONS: dict[Any, Callable[..., Any]] = {
+    torch.roll: _roll,
+    torch.Tensor.roll: _roll,
+    torch.Tensor.polygamma_: lambda self, n: self.copy_(self.polygamma(n)),
+}
 
 
 class _Corrected(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], _types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        written = list(args[0]) if args and _writes_list(func) else []
-        versions = [each._version for each in written if not each.is_inference()]
-        result = _CORRECTIONS.get(func, func)(*args, **(kwargs or {}))
-        if written and versions == [each._version for each in written if not each.is_inference()]:
-            torch.autograd.graph.increment_version(written)
-        return result
+        kwargs = kwargs or {}
+        if kwargs.get("out") is not None:
+            return _write_out(func, args, kwargs)
+        if args and _writes_list(func):
+            return _write_list(func, args, kwargs)
+        return _CORRECTIONS.get(func, func)(*args, **kwargs)
+
+
+def _write_out(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Eager's `out` keeps its strides. In a trace it would take those of the result."""
+    outs, structure = pytree.tree_flatten(kwargs["out"])
+    results = [torch.empty_like(out) for out in outs]
+    returned = func(*args, **kwargs | {"out": pytree.tree_unflatten(results, structure)})
+    if any(out.shape != result.shape for out, result in zip(outs, results, strict=True)):
+        raise MistracedError("the graph resizes a tensor by giving it as `out`")
+    filled = {id(result): out.copy_(result) for out, result in zip(outs, results, strict=True)}
+    return pytree.tree_map(lambda each: filled.get(id(each), each), returned)
+
+
+def _write_list(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Eager calls an op for each tensor, which counts the write. A trace does not."""
+    written = [each for each in args[0] if not each.is_inference()]
+    versions = [each._version for each in written]
+    result = func(*args, **kwargs)
+    if versions == [each._version for each in written]:
+        torch.autograd.graph.increment_version(written)
+    return result
 
 
 def _writes_list(target: Any) -> bool:
-    """In eager these call an op for each tensor, which counts the write. A trace does not."""
     name = getattr(target, "__name__", "").partition(".")[0]
     return name.startswith("_foreach_") and name.endswith("_")
 
@@ -83,7 +108,9 @@ def corrections(module: Any) -> Iterator[None]:
     _refuse_recurrent_dropout(module)
     with contextlib.ExitStack() as stack:
         # A mode slows every call.
-        if calls_of(module, "roll") or any(_writes_list(node.target) for node in _nodes_of(module)):
+        if calls_of(module, "roll", "polygamma_") or any(
+            "out" in node.kwargs or _writes_list(node.target) for node in _nodes_of(module)
+        ):
             stack.enter_context(_Corrected())
         stack.enter_context(
             drawing_as_eager(calls_native_dropout=bool(calls_of(module, "native_dropout", "native_dropout_backward")))
