@@ -111,8 +111,9 @@ Tensor as_saved_at(Moment moment, Tensor x) {
   const Tensor home = x->written_to ? x->written_to : x->object;
   const std::span writes = root_of(home)->writes;
   const std::span later = writes.subspan(std::min(x->earlier_writes, writes.size()));
-  // An op in place keeps a copy of what it overwrites.
-  if (later.empty() || later.front().moment <= moment) return x;
+  // An op in place keeps a copy of what it overwrites, but not of its other operands.
+  if (later.empty() || later.front().moment < moment) return x;
+  if (later.front().moment == moment && !later.front().aliased) return x;
   decline_if(std::ranges::any_of(later, &Write::bumps_version),
              "a tensor that it needs has been modified by an inplace operation");
   const Tensor now = current(home);

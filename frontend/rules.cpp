@@ -189,7 +189,13 @@ std::optional<Tensors> Rules::apply(Overload overload, const ArgList& bound) {
   std::optional<Tensors> results = rule.invoke(rule.function, bound);
   if (!results || overload.target == Target::result) return results;
   const Tensor self = Tensor::of(bound.front());
-  return Tensors{(overload.target == Target::contents ? write_result : take_shape)(self, results->front())};
+  if (overload.target != Target::contents) return Tensors{take_shape(self, results->front())};
+  const Tensor written = write_result(self, results->front());
+  const auto is_alias = [&](const Arg& arg) { return Tensor::of(arg) && root_of(Tensor::of(arg)) == root_of(self); };
+  if (self && results->front() != self && std::any_of(bound.begin() + 1, bound.end(), is_alias)) {
+    root_of(self)->writes.back().aliased = true;
+  }
+  return Tensors{written};
 }
 
 Tensors Rules::call(const std::string& op, const ArgList& args, const std::vector<ir::Keyword>& keywords) const {

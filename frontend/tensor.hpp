@@ -103,6 +103,8 @@ struct Write {
   Moment moment = 0;
   /// False if autograd cannot notice it, as through `.data`.
   bool bumps_version = true;
+  /// Whether another operand of the op lay in the same memory.
+  bool aliased = false;
 };
 
 /// How autograd ties a view to the tensor that it was taken from.

@@ -26,6 +26,7 @@ ORDERED = {
     "expanded by nothing": lambda x: (y := x / 0, y.expand(1, 4, 4).fill_(0.5))[0],
     "broadcast": lambda x: (y := x + 1e9, torch.broadcast_tensors(x, y[0])[1][2].fill_(0.5))[0],
     "gaps": lambda x: x.new_empty_strided((2, 2), (7, 2)).fill_(1),
+    "unfolded": lambda x: (y := x.T * 2, y.unfold(1, 2, 2)[0].fill_(1))[0],
     "windows": lambda x: x.as_strided((2, 2), (1, 1)).add_(1),
     "crossed lists": lambda x: torch._foreach_add_([x[0], x[1]], [x[1], x[0]]),
 }
@@ -77,3 +78,11 @@ def test_a_write_to_a_list_is_seen_by_the_backward_pass():
     loss = compile_afresh(step)(torch.randn(3), torch.randn(3, requires_grad=True))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.parametrize("write", [lambda y: y.mul_(y), lambda y: y[0].div_(y[1])], ids=["itself", "another row"])
+def test_an_op_spoils_the_operand_that_it_saves_and_writes_to(write):
+    for wrap in (lambda function: function, compile_afresh):
+        result = wrap(lambda x: write(x + 1))(torch.rand(2, 3, requires_grad=True))
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            result.sum().backward()

@@ -107,6 +107,8 @@ def _check_views(node: Node, cleared: set[Node]) -> None:
             raise MistracedError("the graph writes through an expanded view, or another that repeats elements")
         if _name_of(view.target).endswith("empty_strided") and _has_gaps(tensors[0]):
             raise MistracedError("the graph writes to a new tensor with gaps, which a trace would close")
+        if _name_of(view.target) == "unfold" and _is_reordered(view.all_input_nodes[0], storages):
+            raise MistracedError("the graph writes through an unfold of a tensor that is not contiguous")
         cleared.add(view)
         waiting += view.all_input_nodes[:1]
 
@@ -119,6 +121,10 @@ def _repeats_elements(tensor: torch.Tensor) -> bool:
             return 0 not in sizes
         span += (size - 1) * stride
     return False
+
+
+def _is_reordered(node: Node, storages: set[int]) -> bool:
+    return any(each.storage in storages and not each.view.is_contiguous() for each in _accesses(_tensors(node), True))
 
 
 def _has_gaps(tensor: torch.Tensor) -> bool:
