@@ -100,7 +100,7 @@ spec:
             - {name: FXFARM_REDIS_PASSWORD_FILE, value: /redis-key/redis.password}
             - {name: FXFARM_HTTP_HOSTS, value: "fxfarm,fxfarm-0.fxfarm,fxfarm-1.fxfarm"}
           ports: [{name: farm, containerPort: 7450}, {name: http, containerPort: 7451}]
-          resources: {requests: {cpu: "1", memory: 1Gi}}
+          resources: {requests: {cpu: "1", memory: 2Gi}}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 6}
           readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 6}
@@ -135,7 +135,8 @@ spec:
           env:
             - {name: FXFARM_URL, value: "tcp://fxfarm-0.fxfarm:7450,tcp://fxfarm-1.fxfarm:7450"}
             - {name: FXFARM_KEY_FILE, value: /worker-key/worker.key}
-          resources: {requests: {cpu: "2", memory: 1Gi}}
+          # The limit leaves room for one training graph of --max-nodes.
+          resources: {requests: {cpu: "2", memory: 1Gi}, limits: {memory: 10Gi}}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts: [{name: key, mountPath: /worker-key}, {name: tmp, mountPath: /tmp}]
       volumes:
