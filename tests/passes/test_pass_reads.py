@@ -19,7 +19,8 @@ from support.farm import FAULTS_PLUGIN, wait_for
 PRELUDE = """
 import concurrent.futures, ctypes, functools, glob, importlib, inspect, json, logging, os, pathlib, re, runpy, socket
 import queue, sqlite3, subprocess, tempfile, threading, torch
-from os import environ, getenv, listdir
+from os import environ, getenv, listdir, stat
+from linecache import getline
 from support.custom_passes import after_sines
 HERE = pathlib.Path(__file__).parent
 OPENED = next(map(open, HERE.glob('factor*.txt')), None)
@@ -38,6 +39,9 @@ def cached_file(name): return (HERE / name).read_text()
 NEIGHBOUR, NEIGHBOUR_DONE = threading.Event(), threading.Event()
 def neighbour(): NEIGHBOUR.wait(), getenv("USER"), socket.socket().close(), NEIGHBOUR_DONE.set()
 threading.Thread(target=neighbour, daemon=True).start()
+def create(path):
+    try: open(path, "x").close()
+    except FileExistsError: pass
 MEMO = {}
 def memo():
     if not MEMO: MEMO["factor"] = environ["FACTOR"]
@@ -66,6 +70,8 @@ ROUTES = {
     "isfile": "2 + os.path.isfile(HERE / 'rules/only_3')",
     "listdir": "2 + len(listdir(HERE / 'rules'))",
     "glob": "2 + len(list(HERE.glob('rules/only_*')))",
+    "made folder": "(os.makedirs(HERE / 'tuned', exist_ok=True), 2 + (HERE / 'tuned/only_3').exists())[1]",
+    "failed creation": "(create(HERE / 'factor é.txt'), (HERE / 'factor é.txt').read_text())[1]",
     "link": "(HERE / 'current').resolve().name",
     "thread": "in_thread(lambda: environ['FACTOR'])",
     "pool": "POOL.submit(getenv, 'FACTOR').result()",
@@ -94,8 +100,10 @@ def set_factor(folder, factor):
     (folder / "from_variable.py").write_text("import os\nFACTOR = os.environ['FACTOR']")
     shutil.rmtree(folder / "rules", ignore_errors=True)
     (folder / "rules").mkdir()
+    shutil.rmtree(folder / "tuned", ignore_errors=True)
     if factor == 3:
         (folder / "rules/only_3").touch()
+        shutil.copytree(folder / "rules", folder / "tuned")
     for name in ("current", "factor.db"):
         (folder / name).unlink(missing_ok=True)
     (folder / "current").symlink_to(str(factor))
@@ -168,6 +176,21 @@ def test_each_stage_and_timing(client, tmp_path, stage, timing):
     for factor, cache in ((2, "miss"), (3, "miss"), (2, "hit")):
         outcomes = client(with_each_pass, tmp_path, stage, pre_grad_pass_timing=timing, env={"FACTOR": factor})
         assert brief(outcomes) == {"item": (factor, cache)}
+
+
+def test_reads_that_no_event_tells_of_are_never_stale(run, tmp_path):
+    size = ".st_size - len('FACTOR = 2')"
+    routes = {
+        "entry": f"next(each.stat(){size} for each in os.scandir(HERE) if each.name == 'in_source.py')",
+        "wrapped": f"os.stat(HERE / 'in_source.py'){size}",
+        "own name": f"stat(HERE / 'in_source.py'){size}",
+        "linecache": "getline(str(HERE / 'factor é.txt'), 1)",
+    }
+    write_passes(tmp_path, routes)
+    for factor in (2, 3):
+        caches = {"entry": "miss", "wrapped": "miss", "own name": "bypass", "linecache": "bypass"}
+        outcomes = run(with_each_pass, tmp_path, env=set_factor(tmp_path, factor))
+        assert brief(outcomes) == {name: (factor, cache) for name, cache in caches.items()}
 
 
 KEPT = {name: ROUTES[name] for name in ("cache", "bounded cache", "memo", "import")}
@@ -371,6 +394,7 @@ def test_inductors_cache_gets_the_reads_too(monkeypatch):
 BY_NAME = {
     "equal": "any(n.target == 'L_special_' for n in graph.nodes)",
     "part": "any('special' in str(n.target) for n in graph.nodes)",
+    "joined": "any(n.op[0] == 'p' and 'in ' + n.target == 'in L_special_' for n in graph.nodes)",
     "set": "any(n.target in {'L_special_', 'x'} for n in graph.nodes)",
     "pattern": "any(re.search('special', n.target) for n in graph.nodes if isinstance(n.target, str))",
     "find_nodes": "bool(graph.find_nodes(op='placeholder', target='L_special_'))",

@@ -9,13 +9,16 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import linecache
 import multiprocessing.pool
 import multiprocessing.process
 import os
 import queue
 import socket
 import sys
+import tempfile
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any
@@ -35,6 +38,8 @@ _SOCKET = "used a socket"
 _SHOW_STATUS = frozenset({"stat", "lstat", "getsize", "getmtime", "getctime", "getatime", "cmp"})
 # They look at each folder on the way, and only a link among those matters.
 _FOLLOW_LINKS = frozenset({"realpath", "_joinrealpath", "resolve"})
+# A pass that holds one of these functions itself goes around its wrapper, and `linecache` reads a file only once.
+_UNSEEN: tuple[Any, ...] = (os.stat, os.lstat, os.access, os.readlink, linecache, linecache.getline, linecache.getlines)
 
 #: Those that are running, oldest first.
 _watches: list[Watch] = []
@@ -60,6 +65,9 @@ def watching(watch: Watch) -> Iterator[None]:
         with _in_this_thread(watch):
             if not isinstance(os.environ, os._Environ):
                 watch.lose_track("ran with another object in place of os.environ")
+            for unseen in _UNSEEN:
+                if any(state.value is unseen for state in watch.states):
+                    watch.lose_track(f"uses {unseen.__name__}, whose reads cannot be seen")
             yield
     finally:
         with _lock:
@@ -115,6 +123,10 @@ def _opened(watch: Watch, path: Any, _: Any, flags: int) -> None:
             if flags & os.O_ACCMODE == os.O_RDONLY:
                 watch.read(file._replace(name=importlib.util.source_from_cache(file.name)))
             return
+    if flags & os.O_EXCL:
+        watch.read(file._replace(kind=things.PRESENCE))
+        if os.path.lexists(file.name):  # The call will fail.
+            return
     is_new = bool(flags & (os.O_TRUNC | os.O_EXCL) or flags & os.O_TMPFILE == os.O_TMPFILE)
     if flags & os.O_ACCMODE != os.O_WRONLY and not is_new:
         watch.read(file)
@@ -123,8 +135,19 @@ def _opened(watch: Watch, path: Any, _: Any, flags: int) -> None:
 
 
 def _making_folder(watch: Watch, path: Any, *_: Any) -> None:
-    if (folder := _path(things.FILE, path)) and not os.path.lexists(folder.name):
+    """Others may put files into a folder before the next run, unless it is one that no run makes twice."""
+    is_scratch = any(frame.f_code is tempfile.mkdtemp.__code__ for frame, _ in traceback.walk_stack(None))
+    if is_scratch and (folder := _path(things.FILE, path)):
         watch.wrote(folder, is_whole=True)
+
+
+def _scanning(watch: Watch, path: Any = None) -> None:
+    """Nothing tells when an entry is asked for its status."""
+    _reading(things.LISTING)(watch, path)
+    folder = _path(things.LISTING, os.curdir if path is None else path)
+    if folder and {"scandir", "stat"} <= {name for state in watch.states for name in state.summary.names}:
+        for name in sorted(os.listdir(folder.name)) if os.path.isdir(folder.name) else ():
+            watch.read(Thing(things.STATUS, os.path.join(folder.name, name)))
 
 
 def _removing(watch: Watch, path: Any, *_: Any) -> None:
@@ -186,7 +209,7 @@ _ON_THE_WAY = sys.stdlib_module_names | {"fxfarm"}
 _EVENTS: dict[str, Handler] = {
     "open": _opened,
     "os.listdir": _reading(things.LISTING),
-    "os.scandir": _reading(things.LISTING),
+    "os.scandir": _scanning,
     "os.chdir": lambda watch, _: watch.changes_directory(),
     "os.mkdir": _making_folder,
     "os.remove": _removing,

@@ -46,6 +46,9 @@ class _Name(str):
                 self._note("match")
         return str.__eq__(self, other)
 
+    def __radd__(self, other: str) -> str:
+        return other + str(self)
+
     def __ne__(self, other: object) -> bool:
         return not self == other
 
