@@ -148,7 +148,7 @@ class Job:
 
     def _converse(self, answer: Answerer) -> Struct:
         farm = farms.remote(self.settings) if self.settings["url"] else farms.embedded(self.settings)
-        request = self.request | {"client": f"{os.uname().nodename}:{os.getpid()}"}
+        request: Struct = self.request | {"client": f"{os.uname().nodename}:{os.getpid()}"}
         if self.settings["request_dir"]:  # The file must hold the client's answers, which a plain hit does not ask for.
             request = request | {"options": request["options"] | {"audit": True}}
         with self.timing("request"), farm.start("CompileRequest", pack(request)) as channel:

@@ -1,4 +1,4 @@
-"""Dynamo does not guard on where inputs lie in memory. The runtime does, and hands a call that it cannot take to this."""
+"""Dynamo does not guard on where inputs lie in memory. The runtime does, and hands this the calls that it refuses."""
 
 import threading
 import types

@@ -6,6 +6,7 @@ import fxfarm
 import pytest
 import torch
 from support.eager import assert_like_eager, compare, compile_afresh
+from torch.utils.checkpoint import checkpoint
 
 REJECTED = {
     "shifted": lambda x: x[1:].add_(x[:-1]),
@@ -23,7 +24,8 @@ ORDERED = {
     "shifted columns": lambda x: x[:, 1:].add_(x[:, :-1]),
     "expanded": lambda x: x[:1].expand(3, 4).zero_(),
     "part of an expanded": lambda x: (y := x + 1e9, y.expand(2, 4, 4)[1].fill_(0.5))[0],
-    "expanded by nothing": lambda x: (y := x / 0, y.expand(1, 4, 4).fill_(0.5))[0],
+    "sum in a wider out": lambda x: torch.sum(x.half() * 4000, 0, out=torch.empty(4)),
+    "sum in an integer out": lambda x: torch.sum(x / 16, 0, out=torch.empty(4, dtype=torch.int64)),
     "broadcast": lambda x: (y := x + 1e9, torch.broadcast_tensors(x, y[0])[1][2].fill_(0.5))[0],
     "gaps": lambda x: x.new_empty_strided((2, 2), (7, 2)).fill_(1),
     "unfolded": lambda x: (y := x.T * 2, y.unfold(1, 2, 2)[0].fill_(1))[0],
@@ -41,6 +43,11 @@ HARMLESS = {
     "out is wider": lambda x: torch.add(x, 1, out=torch.empty(4, 4, dtype=torch.float64)),
     "out has other strides": lambda x: torch.add(x.T, 1, out=torch.empty(4, 4)).view(16),
     "out is a pair": lambda x: torch.sort(x, out=(torch.empty(4, 4), torch.empty(4, 4, dtype=torch.int64))),
+    "expanded by nothing": lambda x: (y := x / 0, y.expand(1, -1, -1).fill_(0.5))[0],
+    "broadcast by nothing": lambda x: (y := x / 0, torch.broadcast_tensors(x, y)[1].fill_(0.5))[0],
+    "integer out": lambda x: torch.floor_divide(x.long(), x.long().abs() + 1, out=torch.empty(4, 4, dtype=torch.int64)),
+    "under vmap": lambda x: torch.vmap(lambda row: (row * 2).add_(1))(x),
+    "under grad": lambda x: torch.func.grad(lambda y: (y * 2).add_(1).sin().sum())(x),
     "out is a factor": lambda x: torch.linalg.cholesky(x @ x.T + torch.eye(4), out=torch.empty(4, 4)),
 }
 
@@ -86,3 +93,48 @@ def test_an_op_spoils_the_operand_that_it_saves_and_writes_to(write):
         result = wrap(lambda x: write(x + 1))(torch.rand(2, 3, requires_grad=True))
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             result.sum().backward()
+
+
+def test_a_position_from_a_tensor_compiles():
+    def count(counts, position):
+        counts[position] += 1
+
+    assert_like_eager(count, torch.zeros(3, 2), torch.tensor(1))
+
+
+def test_an_overlap_that_only_later_sizes_have_is_seen():
+    def shift(x, count):
+        x[:, 4 : 4 + count] = x[:, :count]
+
+    compiled = compile_afresh(shift, dynamic=True, options={"strict": False})
+    known = len(fxfarm.reports())
+    for count in (2, 3, 4, 8):
+        compare(compiled, shift, lambda count=count: (torch.arange(32.0).view(2, 16), count))
+    assert [report.compiled_by for report in fxfarm.reports()[known:]] == ["embedded", "eager"]
+
+
+def test_a_write_to_a_checkpoints_input_shows_in_the_gradient():
+    def function(x):
+        y = checkpoint(torch.exp, x, use_reentrant=False)
+        x.data.mul_(2)
+        return y
+
+    compare(compile_afresh(function, options={"strict": False}), function, lambda: [torch.ones(2, requires_grad=True)])
+
+
+def test_a_custom_op_sees_which_gradients_are_missing():
+    @torch.library.custom_op("fxfarm_tests::double_and_root", mutates_args=())
+    def both(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return x * 2, x.sqrt()
+
+    def setup(ctx, inputs, output):
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs)
+
+    both.register_fake(lambda x: (torch.empty_like(x), torch.empty_like(x)))
+    both.register_autograd(
+        lambda ctx, g, h: g * 2 if h is None else g * 2 + h / (2 * ctx.saved_tensors[0].sqrt()), setup_context=setup
+    )
+    x = torch.zeros(2, requires_grad=True)
+    compile_afresh(lambda x: both(x), options={"strict": False})(x)[0].sum().backward()
+    assert x.grad.tolist() == [2, 2]

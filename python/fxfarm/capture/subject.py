@@ -14,7 +14,7 @@ from fxfarm import hinting
 from fxfarm.capture import prepare
 from fxfarm.capture.graph import Capture, encode_graph, example_value
 from fxfarm.capture.state import encode_state
-from fxfarm.capture.writes import refuse_unordered_writes
+from fxfarm.capture.writes import refuse_mistraced_writes
 from fxfarm.ir import Struct
 from fxfarm.ir.symbols import SymbolTable
 
@@ -61,8 +61,8 @@ class Subject:
         self.capture = Capture(self.symbols, is_covered)
         if hasattr(self.gm, "saved_tensors_hooks_pack_0"):
             self.capture.note_opaque("saved-tensor hooks")
+        refuse_mistraced_writes(self.gm)
         graph = encode_graph(self.gm, self.capture)
-        refuse_unordered_writes(self.gm)
         state = encode_state(self.gm.graph.find_nodes(op="placeholder"), self.inputs, self.capture)
         guards = self.symbols.export_guards()
         return {"level": "dynamo", "symbols": self.symbols.export_symbols(), "guards": guards, "graph": graph}, state

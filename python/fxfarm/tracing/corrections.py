@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch._guards import detect_fake_mode
 from torch._prims_common import suggest_memory_format
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from fxfarm import _runtime
 from fxfarm.capture.graph import graph_modules
+from fxfarm.capture.writes import written_by
 from fxfarm.errors import MistracedError
 from fxfarm.tracing.draws import drawing_as_eager
 from fxfarm.tracing.graph import is_backward
@@ -31,6 +33,7 @@ def _roll(input: Any, shifts: Any, dims: Any = ()) -> Any:
     return input
 
 
+_EXPANDING = ("expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid")
 _CORRECTIONS: dict[Any, Callable[..., Any]] = {
     torch.roll: _roll,
     torch.Tensor.roll: _roll,
@@ -47,7 +50,20 @@ class _Corrected(TorchFunctionMode):
             return _write_out(func, args, kwargs)
         if args and _writes_list(func):
             return _write_list(func, args, kwargs)
+        if getattr(func, "__name__", None) in _EXPANDING:
+            return _expand(func, args, kwargs)
         return _CORRECTIONS.get(func, func)(*args, **kwargs)
+
+
+def _expand(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A write through an expanded view is traced as a sum of changes, which loses an infinity. A view is exact."""
+    results, structure = pytree.tree_flatten(func(*args, **kwargs))
+    sources = [each for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    views = [
+        source.view(result.shape) if statically_known_true(source.numel() == result.numel()) else result
+        for source, result in zip(sources, results, strict=False)
+    ]
+    return pytree.tree_unflatten(views, structure)
 
 
 def _write_out(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -102,15 +118,19 @@ def _refuse_recurrent_dropout(module: Any) -> None:
             raise MistracedError("the graph has a recurrent network with dropout between its layers")
 
 
+def _needs_correcting(module: Any) -> bool:
+    writes = [node for node in _nodes_of(module) if written_by(node) is not None]
+    if calls_of(module, "roll", "polygamma_", *(_EXPANDING if writes else ())):
+        return True
+    return any("out" in node.kwargs or _writes_list(node.target) for node in writes)
+
+
 @contextlib.contextmanager
 def corrections(module: Any) -> Iterator[None]:
     """What to trace under."""
     _refuse_recurrent_dropout(module)
     with contextlib.ExitStack() as stack:
-        # A mode slows every call.
-        if calls_of(module, "roll", "polygamma_") or any(
-            "out" in node.kwargs or _writes_list(node.target) for node in _nodes_of(module)
-        ):
+        if _needs_correcting(module):  # A mode slows every call.
             stack.enter_context(_Corrected())
         stack.enter_context(
             drawing_as_eager(calls_native_dropout=bool(calls_of(module, "native_dropout", "native_dropout_backward")))

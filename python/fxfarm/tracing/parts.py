@@ -12,6 +12,7 @@ from unittest import mock
 
 import torch
 
+from fxfarm.errors import MistracedError
 from fxfarm.ir.junctions import CALLER, JUNCTION
 from fxfarm.tracing.observed import Observed
 
@@ -65,7 +66,14 @@ class Parts:
             tangents = self._prepare([*roots.values()], [kwargs["grad_outputs"][each] for each in roots], inputs)
             return grad([*roots.values()], inputs, tangents, allow_unused=True) if roots else [None] * len(inputs)
 
-        with mock.patch.object(torch.autograd, "grad", intercept):
+        def note(step: Any, materializes: bool) -> None:
+            step.materialize_grads = materializes
+            step.fxfarm_sees_missing = not materializes
+
+        with (
+            mock.patch.object(torch.autograd, "grad", intercept),
+            mock.patch.object(torch.autograd.function.FunctionCtx, "set_materialize_grads", note),
+        ):
             yield
 
     def _prepare(self, roots: list[Any], tangents: list[Any], inputs: Sequence[Any]) -> list[Any]:
@@ -88,6 +96,8 @@ class Parts:
             senders.setdefault(step, {})[index] = {frozenset([(step, index)])}
         for step in _downstream_first(roots):
             reaches = {index: frozenset().union(*each) for index, each in senders[step].items()}
+            if getattr(step, "fxfarm_sees_missing", False) and len(set(reaches.values())) > 1:
+                raise MistracedError("a custom op's gradient depends on which of its results a loss uses")
             if not _is_separable(step):
                 reaches = dict.fromkeys(reaches, frozenset().union(*reaches.values()))
             for index, reach in reaches.items():
