@@ -1,4 +1,4 @@
-"""A write whose operands overlap gives eager's result or eager's error, and one whose operands only interleave compiles."""
+"""A write whose operands overlap gives eager's result or error, and one whose operands only interleave compiles."""
 
 import operator
 

@@ -113,7 +113,8 @@ def test_a_bundle_says_the_version_of_its_records(coordinator, tmp_path):
     with Peer(coordinator.url) as client:
         client.compile(chain_request())
     home = {"FXFARM_HOME": coordinator.log.parent / "farm-home"}
-    assert command("cache", "export", file := tmp_path / "bundle", env=home).returncode == 0
+    file = tmp_path / "bundle"
+    assert command("cache", "export", file, env=home).returncode == 0
     assert file.read_bytes()[8:13] == b"FXFC\2"
     file.write_bytes(file.read_bytes().replace(b"FXFC\2", b"FXFC\x63"))
     assert "has format version 99" in command("cache", "import", file, env=home).stderr

@@ -239,6 +239,8 @@ def test_a_plan_that_copies_in_each_step_is_found_out():
             x = x.cumsum(0)
         return x
 
-    with pytest.raises(Mismatch, match="the forward plan moves 160,000 bytes, and eager 8,000"):
-        with moving_like_eager(torch.sin, lambda: (torch.ones(1000),)):
-            compile_afresh(wasteful)(torch.ones(1000))
+    with (
+        pytest.raises(Mismatch, match="the forward plan moves 160,000 bytes, and eager 8,000"),
+        moving_like_eager(torch.sin, lambda: (torch.ones(1000),)),
+    ):
+        compile_afresh(wasteful)(torch.ones(1000))
