@@ -22,6 +22,7 @@ using Keys = std::vector<std::string>;
 
 /// Records in one call, so that neither side buffers a whole store.
 constexpr std::size_t batch_size = 1000;
+constexpr std::string_view before_namespace = ", namespace ";
 
 [[noreturn]] void not_found(const std::string& message) { throw ir::Error(ir::ErrorKind::invalid, message); }
 
@@ -116,6 +117,17 @@ messages::Explanation explain_key(const Records& records, const Keys& keys) {
 
 }  // namespace
 
+std::string place_of(const Records& records) {
+  const std::string& prefix = records.prefix();
+  return fmt::format("{}{}{}", records.store().location(), before_namespace, prefix.substr(0, prefix.size() - 1));
+}
+
+Place place_in(const messages::CacheAnswer& answer) {
+  const std::size_t at = answer.store.rfind(before_namespace);
+  if (at == std::string::npos) return {answer.store};
+  return {answer.store.substr(0, at), answer.store.substr(at + before_namespace.size())};
+}
+
 std::string full_key(const Records& records, std::string_view start) {
   std::string wanted = ir::lower_case(std::string(start));
   if (wanted.empty() || wanted.size() > 2 * messages::digest_bytes ||
@@ -143,7 +155,7 @@ messages::CacheAnswer answer(const Records& records, const messages::CacheQuery&
     std::string key = full_key(records, start);
     if (std::ranges::count(keys, key) == 0) keys.push_back(std::move(key));
   }
-  messages::CacheAnswer result{.store = records.store().location()};
+  messages::CacheAnswer result{.store = place_of(records)};
   switch (query.verb) {
     case CacheVerb::list: result.entries = entries_of(records, records.ids(Kind::entry)); break;
     case CacheVerb::show:

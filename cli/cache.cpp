@@ -1,6 +1,8 @@
 // `fxfarm cache` and `fxfarm explain`: they ask the farm at `--url`, or else open the store themselves.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "cache/admin.hpp"
 #include "cache/bundle.hpp"
 #include "cache/store_calls.hpp"
@@ -24,8 +26,13 @@ struct Flags {
   std::string keys_directory;
   std::string name_space = "default";
   bool json = false;
+  std::vector<std::string> typed;
 
-  bool asks_farm() const { return !urls.empty() && !store.names_redis(); }
+  /// The first of these flags that is on the command line.
+  std::optional<std::string> typed_among(std::initializer_list<std::string_view> names) const {
+    const auto found = std::ranges::find_first_of(typed, names);
+    return found == typed.end() ? std::nullopt : std::optional(*found);
+  }
 
   std::vector<Argument> after(std::vector<Argument> arguments) {
     arguments.insert(
@@ -33,12 +40,41 @@ struct Flags {
         {{"--json", &json, "Print JSON"},
          {"--url", &urls, "Ask this farm, in place of opening a store", "FXFARM_URL"},
          {"--key-file", &key_file, "The client's credentials, which decide the namespace", "FXFARM_KEY_FILE"},
-         {"--keys", &keys_directory, "Without --url: the directory of the coordinators' signing key", "FXFARM_KEYS"},
-         {"--namespace", &name_space, "Without --url: the namespace"}});
+         {"--keys", &keys_directory, "Open the store, with the signing key in this directory", "FXFARM_KEYS"},
+         {"--namespace", &name_space, "Open the store, and work on this namespace"}});
     for (Argument& argument : store.store_arguments()) arguments.push_back(std::move(argument));
     return arguments;
   }
 };
+
+[[noreturn]] void refuse(const std::string& cause) { throw ir::Error(ir::ErrorKind::usage, cause); }
+
+void check_store_flags(const Flags& flags) {
+  if (flags.store.names_redis()) {
+    if (flags.typed_among({"--cache-size"}))
+      refuse("--cache-size is for a cache directory, and this cache is in Redis");
+  } else if (const auto flag = flags.typed_among({"--redis-password-file", "--cache-expiry"})) {
+    refuse(fmt::format("{} is for Redis: give --redis too", *flag));
+  }
+  if (flags.name_space.empty()) refuse("--namespace is empty");
+}
+
+/// A flag chooses between a farm and a store, whatever the variables say. One that would have no effect is refused,
+/// since the command would work on another cache than the user means. Without flags, `by_default` is the answer.
+bool asks_farm(const Flags& flags, bool by_default) {
+  const auto for_farm = flags.typed_among({"--url", "--key-file"});
+  const auto for_store = flags.typed_among(
+      {"--redis", "--redis-password-file", "--keys", "--namespace", "--cache-size", "--cache-expiry"});
+  if (for_farm && for_store) {
+    refuse(
+        fmt::format("{} is for asking a farm, where the key file decides the namespace, and {} is for opening a "
+                    "store: give only one of them",
+                    *for_farm, *for_store));
+  }
+  if (for_farm && flags.urls.empty()) refuse("--key-file is for asking a farm: give --url too");
+  if (for_store) check_store_flags(flags);
+  return for_farm || (!for_store && by_default);
+}
 
 CacheAnswer with_store(const Flags& flags, const std::function<CacheAnswer(const cache::Records&)>& work) {
   const cache::OpenStore open(flags.store.settings(messages::default_home(), flags.keys_directory));
@@ -58,7 +94,7 @@ int print(const Flags& flags, CacheVerb verb, const CacheAnswer& answer) {
 int query(const Flags& flags, CacheVerb verb) {
   messages::CacheQuery query{verb, flags.cache_keys, own_client_name()};
   if (!flags.cache_key.empty()) query.keys.push_back(flags.cache_key);
-  if (!flags.asks_farm()) {
+  if (!asks_farm(flags, !flags.urls.empty())) {
     return print(flags, verb, with_store(flags, [&](const auto& records) { return answer(records, query, false); }));
   }
   messages::Connection farm(flags.urls, flags.key_file);
@@ -66,15 +102,15 @@ int query(const Flags& flags, CacheVerb verb) {
 }
 
 int move_bundle(const Flags& flags, const std::function<cache::BundleCounts(const cache::Records&)>& move) {
-  if (flags.asks_farm()) {
-    throw ir::Error(ir::ErrorKind::usage,
-                    "bundles go to and from a store itself, not through a farm: give --redis and --keys, or unset "
-                    "FXFARM_URL for the cache in FXFARM_HOME");
+  if (asks_farm(flags, !flags.urls.empty() && !flags.store.names_redis())) {
+    refuse(
+        "bundles go to and from a store itself, not through a farm: give --redis and --keys, or unset "
+        "FXFARM_URL for the cache in FXFARM_HOME");
   }
   return print(flags, CacheVerb::stats, with_store(flags, [&](const cache::Records& records) {
                  const cache::BundleCounts moved = move(records);
                  CacheAnswer answer{
-                     records.store().location(), {}, {{"entries", moved.entries}, {"kernels", moved.kernels}}};
+                     cache::place_of(records), {}, {{"entries", moved.entries}, {"kernels", moved.kernels}}};
                  if (moved.skipped > 0) answer.counts["skipped"] = moved.skipped;
                  return answer;
                }));
@@ -88,33 +124,36 @@ Command query_command(CacheVerb verb, std::string name, std::string summary, std
   } else if (verb == CacheVerb::explain) {
     arguments.push_back({"KEY", &flags->cache_key, "A key, or its first digits (default: the last miss)"});
   }
-  return {std::move(name), std::move(summary), {std::move(example)}, flags->after(std::move(arguments)), [flags, verb] {
-            return query(*flags, verb);
-          }};
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .examples = {std::move(example)},
+          .arguments = flags->after(std::move(arguments)),
+          .run = [flags, verb] { return query(*flags, verb); },
+          .typed = &flags->typed};
 }
 
 Command export_command() {
   const auto flags = std::make_shared<Flags>();
-  return {"export",
-          "Write entries and kernels to one checked file",
-          {"fxfarm cache export model.fxcache", "fxfarm cache export one.fxcache 3fa94c"},
-          flags->after({{"FILE", &flags->file, "The bundle to write", {}, true},
-                        {"KEY", &flags->cache_keys, "Only these keys (default: everything)"}}),
-          [flags] {
-            return move_bundle(
-                *flags, [&](const auto& records) { return export_bundle(records, flags->cache_keys, flags->file); });
-          }};
+  const auto write = [flags](const auto& records) { return export_bundle(records, flags->cache_keys, flags->file); };
+  return {.name = "export",
+          .summary = "Write entries and kernels to one checked file",
+          .examples = {"fxfarm cache export model.fxcache", "fxfarm cache export one.fxcache 3fa94c"},
+          .arguments = flags->after({{"FILE", &flags->file, "The bundle to write", {}, true},
+                                     {"KEY", &flags->cache_keys, "Only these keys (default: everything)"}}),
+          .run = [flags, write] { return move_bundle(*flags, write); },
+          .typed = &flags->typed};
 }
 
 Command import_command() {
   const auto flags = std::make_shared<Flags>();
-  return {"import",
-          "Add a bundle to the cache. It holds machine code, so take it only from a source that you trust",
-          {"fxfarm cache import model.fxcache", "fxfarm cache import model.fxcache --redis redis://cache --keys keys/"},
-          flags->after({{"FILE", &flags->file, "The bundle to read", {}, true}}),
-          [flags] {
-            return move_bundle(*flags, [&](const auto& records) { return import_bundle(records, flags->file); });
-          }};
+  const auto read = [flags](const auto& records) { return import_bundle(records, flags->file); };
+  return {.name = "import",
+          .summary = "Add a bundle to the cache. It holds machine code, so take it only from a source that you trust",
+          .examples = {"fxfarm cache import model.fxcache",
+                       "fxfarm cache import model.fxcache --redis redis://cache --keys keys/"},
+          .arguments = flags->after({{"FILE", &flags->file, "The bundle to read", {}, true}}),
+          .run = [flags, read] { return move_bundle(*flags, read); },
+          .typed = &flags->typed};
 }
 
 }  // namespace

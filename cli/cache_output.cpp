@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cache/admin.hpp"
 #include "cache/names.hpp"
 #include "cli/status_text.hpp"
 
@@ -129,7 +130,9 @@ std::string explanation_text(const messages::Explanation& explanation) {
 }
 
 std::string counts_text(const CacheAnswer& answer) {
-  std::string text = line("store      " + answer.store);
+  const cache::Place place = cache::place_in(answer);
+  std::string text = line("store      " + place.store);
+  if (place.name_space) text += line("namespace  " + *place.name_space);
   for (const auto& [name, count] : answer.counts) {
     text += line(fmt::format("{:10} {}", name, name == "bytes" ? size_text(count) : std::to_string(count)));
   }
@@ -176,7 +179,8 @@ std::string as_text(CacheVerb verb, const CacheAnswer& answer) {
 }
 
 std::string as_json(CacheVerb verb, const CacheAnswer& answer) {
-  Json json{{"store", answer.store}};
+  const cache::Place place = cache::place_in(answer);
+  Json json{{"store", place.store}, {"namespace", json_of(place.name_space)}};
   for (const auto& [name, count] : answer.counts) json[name] = count;
   if (verb == CacheVerb::list || verb == CacheVerb::show) json["entries"] = Json::array();
   for (const EntryInfo& info : answer.entries) json["entries"].push_back(json_of(info));

@@ -47,6 +47,8 @@ struct Command {
   std::vector<Command> subcommands = {};
   /// Adds `--config FILE`, a TOML file whose keys are the options' names.
   bool configurable = false;
+  /// If set, it is given the names of the arguments that the command line itself has, and not a variable or a file.
+  std::vector<std::string>* typed = nullptr;
 };
 
 // Each is defined in the file of its name, and listed in commands.cpp.

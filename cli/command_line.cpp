@@ -99,6 +99,9 @@ void complete(const Declared& declared) {
   const std::vector<Argument>& arguments = declared.command->arguments;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     check(arguments[i], *declared.options[i]);
+    if (declared.command->typed != nullptr && declared.options[i]->count() > 0) {
+      declared.command->typed->push_back(arguments[i].name);
+    }
     const std::string value = variable(arguments[i].variable);
     if (!value.empty()) fill(arguments[i], *declared.options[i], {value}, arguments[i].variable);
   }

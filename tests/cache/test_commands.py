@@ -81,6 +81,14 @@ def test_ls_show_rm_stats_and_clear(bench):
         (["cache", "export", "/no/such/file"], 1, "/no/such/file: No such file"),
         (["cache", "export", "/tmp/empty.fxcache"], 1, "there is nothing to export in "),
         (["cache", "export", "file", "--url", "tcp://127.0.0.1:1"], 2, "not through a farm"),
+        (["cache", "clear", "--url", "ipc:///nowhere", "--namespace", "vision"], 2, "and --namespace is for opening"),
+        (["cache", "clear", "--url", "ipc:///nowhere", "--redis", "unix:///nowhere"], 2, "and --redis is for opening"),
+        (["explain", "--key-file", "a.key", "--keys", "keys"], 2, "and --keys is for opening"),
+        (["cache", "clear", "--key-file", "a.key"], 2, "give --url too"),
+        (["cache", "clear", "--redis-password-file", "file"], 2, "give --redis too"),
+        (["cache", "import", "file", "--cache-expiry", "1d"], 2, "give --redis too"),
+        (["cache", "import", "file", "--redis", "unix:///nowhere", "--cache-size", "1G"], 2, "is in Redis"),
+        (["cache", "clear", "--namespace", ""], 2, "--namespace is empty"),
     ],
 )
 def test_mistakes(tmp_path, words, code, message):
@@ -122,6 +130,31 @@ def test_a_key_admits_to_one_namespace(farm, store, tmp_path):
     direct = ("--keys", keys, "--namespace", "vision", *store.arguments)
     [entry] = command_json("cache", "ls", *direct, env={"FXFARM_HOME": farm.directory / "farm-home"})["entries"]
     assert (entry["key"], entry["damage"]) == (key, None)
+
+
+def test_a_flag_chooses_the_cache_whatever_the_variables_say(farm, redis, tmp_path):
+    fxfarm("keygen", keys := tmp_path / "keys")
+    fxfarm("keygen", keys, "--name", "vision", "--namespace", "vision")
+    coordinator = farm.serve("--redis", redis.url, "--keys", keys)
+    clients = [farm.client(coordinator, keys / f"{name}.key") for name in ("client", "vision")]
+    assert [outcome(client.compile(chain_request())) for client in clients] == ["miss", "miss"]
+    to_farm = {"FXFARM_URL": coordinator.url, "FXFARM_KEY_FILE": keys / "client.key", "FXFARM_HOME": tmp_path / "home"}
+    to_redis = {"FXFARM_REDIS": redis.url, "FXFARM_KEYS": keys}
+    for env, flags in [
+        (to_redis, ("--url", coordinator.url, "--key-file", keys / "vision.key")),
+        (to_farm | to_redis, ("--key-file", keys / "vision.key")),
+        (to_farm | to_redis, ("--namespace", "vision")),
+        (to_farm, ("--redis", redis.url, "--keys", keys, "--namespace", "vision")),
+        (to_farm | to_redis | {"FXFARM_KEY_FILE": keys / "vision.key"}, ()),
+    ]:
+        done = fxfarm("cache", "clear", *flags, env=env)
+        assert done.stdout.split() == ["store", redis.url, "namespace", "vision", "removed", "1"], done.stderr
+        assert [outcome(client.compile(chain_request())) for client in clients] == ["hit", "miss"]
+
+    cleared = command_json("cache", "clear", "--namespace", "vision", "--keys", keys, env=to_farm)
+    assert cleared == {"store": str(tmp_path / "home/cache"), "namespace": "vision", "removed": 0}
+    assert [outcome(client.compile(chain_request())) for client in clients] == ["hit", "hit"]
+    assert command_json("cache", "export", tmp_path / "bundle", env=to_farm | to_redis)["namespace"] == "default"
 
 
 @pytest.fixture
