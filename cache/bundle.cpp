@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <map>
 #include <set>
 
 #include "cache/admin.hpp"
@@ -15,6 +16,7 @@
 #include "cache/seal.hpp"
 #include "cache/variants.hpp"
 #include "messages/atomic_file.hpp"
+#include "messages/private_files.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -32,7 +34,7 @@ constexpr std::string_view last_part = "end";
 /// Leaves the file as it was unless `finish` succeeds.
 class BundleWriter {
  public:
-  explicit BundleWriter(const fs::path& file) : file_(file, messages::Draft::visible) {}
+  explicit BundleWriter(const fs::path& file) : file_(file, messages::Draft::visible, messages::private_file) {}
 
   void add(std::string_view kind, const std::string& id, std::string content) {
     const BundledRecord record{std::string(kind), id, {std::move(content)}};
@@ -83,21 +85,51 @@ void each_part(const fs::path& file, const std::function<void(Kind, const Bundle
   if (left > 0) fail(file, "the bundle goes on after its end");
 }
 
-bool copy_record(const Records& records, Kind kind, const std::string& id, BundleWriter& bundle) {
-  std::optional<std::string> content = std::move(records.read_bytes(kind, {id}).front().content);
-  if (content) bundle.add(ir::name_of(kind), id, std::move(*content));
-  return content.has_value();
+/// Why an export left records out.
+class Omissions {
+ public:
+  void add(Kind kind, const std::optional<std::string>& damage) {
+    ++counts_[fmt::format("the {} {}", ir::name_of(kind), damage.value_or("has been evicted or removed"))];
+  }
+
+  std::vector<std::string> causes() const {
+    std::vector<std::string> lines;
+    for (const auto& [cause, count] : counts_) {
+      lines.push_back(fmt::format("{} record{}: {}", count, count == 1 ? "" : "s", cause));
+    }
+    return lines;
+  }
+
+  [[noreturn]] void fail(std::string message) const {
+    for (const std::string& cause : causes()) message += "; skipped " + cause;
+    throw ir::Error(ir::ErrorKind::invalid, message);
+  }
+
+ private:
+  std::map<std::string, std::int64_t> counts_;
+};
+
+bool copy_record(const Records& records, Kind kind, const std::string& id, BundleWriter& bundle, Omissions& omitted) {
+  Records::Read<std::string> record = std::move(records.read_bytes(kind, {id}).front());
+  if (!record.content) {
+    omitted.add(kind, record.damage);
+    return false;
+  }
+  bundle.add(ir::name_of(kind), id, std::move(*record.content));
+  return true;
 }
 
 /// The entry follows its artifacts, as it does in a store.
-bool export_entry(const Records& records, const std::string& key, BundleWriter& bundle) {
-  Entry entry = records.read<Entry>(Kind::entry, key).content.value_or(Entry{});
+bool export_entry(const Records& records, const std::string& key, BundleWriter& bundle, Omissions& omitted) {
+  Records::Read<Entry> read = records.read<Entry>(Kind::entry, key);
+  if (!read.content) omitted.add(Kind::entry, read.damage);
+  Entry entry = std::move(read.content).value_or(Entry{});
   std::erase_if(entry.variants, [&](const messages::Variant& variant) {
-    return !variant.artifact.empty() && !copy_record(records, Kind::artifact, variant.artifact, bundle);
+    return !variant.artifact.empty() && !copy_record(records, Kind::artifact, variant.artifact, bundle, omitted);
   });
   if (entry.variants.empty()) return false;
   bundle.add(ir::name_of(Kind::entry), key, messages::encode(entry));
-  copy_record(records, Kind::description, key, bundle);
+  copy_record(records, Kind::description, key, bundle, omitted);
   return true;
 }
 
@@ -118,35 +150,59 @@ std::string merged_entry(const Records& records, const BundledRecord& record) {
   return messages::encode(entry);
 }
 
+/// To the coordinators that have that key, the new record would be a damaged one in place of a sound one.
+void check_signer(const Records& records, Kind kind, const std::string& id) {
+  if (records.read_bytes(kind, {id}, Use::inspection).front().damage != signed_with_another_key) return;
+  throw ir::Error(ir::ErrorKind::invalid,
+                  fmt::format("nothing was imported: it would replace records in {} that are signed with another key. "
+                              "Give the coordinators' --keys. If that key is no longer in use, run `fxfarm cache "
+                              "clear` first",
+                              place_of(records)));
+}
+
+std::vector<Store::Record> families_with(const Records& records, const BundledRecord& description) {
+  return join_families(records, description.id,
+                       messages::decode<messages::Description>(description.content.data).fields);
+}
+
+void check_signers(const Records& records, Kind kind, const BundledRecord& record) {
+  check_signer(records, kind, record.id);
+  if (kind != Kind::description) return;
+  const std::size_t id_start = records.name(Kind::family, "").size();
+  for (const Store::Record& family : families_with(records, record)) {
+    check_signer(records, Kind::family, family.name.substr(id_start));
+  }
+}
+
 }  // namespace
 
 BundleCounts export_bundle(const Records& records, const std::vector<std::string>& keys, const fs::path& file) try {
   BundleWriter bundle(file);
   BundleCounts counts;
+  Omissions omitted;
   std::set<std::string> steps;
   for (const std::string& start : keys) {
     const std::string key = full_key(records, start);
-    if (!export_entry(records, key, bundle)) {
-      throw ir::Error(ir::ErrorKind::invalid, fmt::format("the key {} has no entry that can be read", start));
+    if (!export_entry(records, key, bundle, omitted)) {
+      omitted.fail(fmt::format("the key {} has no entry that can be read", start));
     }
     ++counts.entries;
     steps.merge(keys_that_lead_to(records, key));
   }
-  for (const std::string& key : steps) ++(export_entry(records, key, bundle) ? counts.entries : counts.skipped);
+  for (const std::string& key : steps)
+    ++(export_entry(records, key, bundle, omitted) ? counts.entries : counts.skipped);
   if (keys.empty()) {
     for (const std::string& key : records.ids(Kind::entry)) {
-      ++(export_entry(records, key, bundle) ? counts.entries : counts.skipped);
+      ++(export_entry(records, key, bundle, omitted) ? counts.entries : counts.skipped);
     }
     for (const std::string& key : records.ids(Kind::kernel)) {
-      counts.kernels += copy_record(records, Kind::kernel, key, bundle) ? 1 : 0;
+      counts.kernels += copy_record(records, Kind::kernel, key, bundle, omitted) ? 1 : 0;
     }
   }
   // An image that was built around an empty bundle would only show it by compiling everything again.
-  if (counts.entries + counts.kernels == 0) {
-    throw ir::Error(ir::ErrorKind::invalid,
-                    fmt::format("there is nothing to export in {}", records.store().location()));
-  }
+  if (counts.entries + counts.kernels == 0) omitted.fail("there is nothing to export in " + place_of(records));
   bundle.finish();
+  counts.causes = omitted.causes();
   return counts;
 } catch (const std::system_error& error) {
   fail(file, error.code().message());
@@ -154,7 +210,8 @@ BundleCounts export_bundle(const Records& records, const std::vector<std::string
 
 BundleCounts import_bundle(const Records& records, const fs::path& file) {
   BundleCounts counts;
-  each_part(file, [&](Kind kind, const BundledRecord&) {
+  each_part(file, [&](Kind kind, const BundledRecord& record) {
+    check_signers(records, kind, record);
     counts.entries += kind == Kind::entry ? 1 : 0;
     counts.kernels += kind == Kind::kernel ? 1 : 0;
   });
@@ -162,8 +219,7 @@ BundleCounts import_bundle(const Records& records, const fs::path& file) {
     const std::string& content = record.content.data;
     records.store().put(
         {records.sealed(kind, record.id, kind == Kind::entry ? merged_entry(records, record) : content)});
-    if (kind != Kind::description) return;
-    records.store().put(join_families(records, record.id, messages::decode<messages::Description>(content).fields));
+    if (kind == Kind::description) records.store().put(families_with(records, record));
   });
   records.store().trim();
   return counts;

@@ -164,7 +164,7 @@ std::string unseal(std::string_view name, std::string_view sealed, std::string_v
                        messages::stored_version));
   }
   const std::string header = header_for(version, secret);
-  if (!sealed.starts_with(header)) reject("is signed with another key (coordinators must share their signing.key)");
+  if (!sealed.starts_with(header)) reject(std::string(signed_with_another_key));
   const std::string_view rest = sealed.substr(header_bytes);
   if (version == clear_version || secret.empty()) return decompress(verified(header, name, rest, secret));
   return decompress(decrypted(header + std::string(name), rest, secret));

@@ -76,7 +76,15 @@ bool asks_farm(const Flags& flags, bool by_default) {
   return for_farm || (!for_store && by_default);
 }
 
+/// Opening the store would make a new key there, with which nothing that is stored can be read.
+void check_has_signing_key(const std::filesystem::path& keys) {
+  std::error_code unreadable;
+  if (keys.empty() || std::filesystem::exists(keys / "signing.key", unreadable) || unreadable) return;
+  refuse(fmt::format("there is no signing.key in {}: --keys must name the coordinators' key directory", keys.string()));
+}
+
 CacheAnswer with_store(const Flags& flags, const std::function<CacheAnswer(const cache::Records&)>& work) {
+  check_has_signing_key(flags.keys_directory);
   const cache::OpenStore open(flags.store.settings(messages::default_home(), flags.keys_directory));
   try {
     return work(open.records(flags.name_space));
@@ -109,6 +117,7 @@ int move_bundle(const Flags& flags, const std::function<cache::BundleCounts(cons
   }
   return print(flags, CacheVerb::stats, with_store(flags, [&](const cache::Records& records) {
                  const cache::BundleCounts moved = move(records);
+                 for (const std::string& cause : moved.causes) fmt::print(stderr, "fxfarm: skipped {}\n", cause);
                  CacheAnswer answer{
                      cache::place_of(records), {}, {{"entries", moved.entries}, {"kernels", moved.kernels}}};
                  if (moved.skipped > 0) answer.counts["skipped"] = moved.skipped;

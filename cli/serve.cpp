@@ -13,6 +13,7 @@
 #include "cli/limit_flags.hpp"
 #include "cli/process.hpp"
 #include "messages/embedded.hpp"
+#include "messages/keys.hpp"
 #include "messages/transport.hpp"
 #include "messages/url.hpp"
 
@@ -68,6 +69,8 @@ void check_listening(const Settings& settings) {
 
 int serve(Settings settings) {
   check_listening(settings);
+  // Before the store is opened, which would leave a signing key in a directory that is no farm's.
+  if (!settings.keys.empty()) const messages::KeyDirectory checked(settings.keys);
   take_over_signals();
   std::optional<PrivateDirectory> sockets;
   if (settings.workers > 0) settings.node.listen_locally = "ipc://" + sockets.emplace().path() + "/workers";

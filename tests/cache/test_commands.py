@@ -204,3 +204,43 @@ def test_a_damaged_bundle_imports_nothing(tmp_path, bundle):
         done = fxfarm("cache", "import", file, env=env)
         assert done.returncode == 1 and message in done.stderr and str(file) in done.stderr
     assert command_json("cache", "stats", env=env)["bytes"] == 0
+
+
+def test_a_mistyped_key_directory_gets_no_signing_key(tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+    for keys in (tmp_path / "keyz", empty):
+        for words in (["cache", "ls"], ["cache", "import", "file"], ["explain"]):
+            for done in (fxfarm(*words, "--keys", keys), fxfarm(*words, env={"FXFARM_KEYS": keys})):
+                assert done.returncode == 2 and f"no signing.key in {keys}" in done.stderr
+        assert fxfarm("serve", "--listen", "tcp://127.0.0.1:0", "--workers", 0, "--keys", keys).returncode == 2
+    assert list(tmp_path.rglob("*")) == [empty]
+
+
+@pytest.mark.parametrize("size", [8, 32], ids=["an entry of the bundle", "another entry"])
+def test_another_signing_key_replaces_nothing_and_is_named(farm, store, bundle, tmp_path, size):
+    bench = Bench(farm, store, through_farm=False)
+    key = bench.client.compile(chain_request(size))["key"]
+    wait_for(lambda: store.names("kernel") and not store.names("lease"))
+    fxfarm("keygen", other := tmp_path / "other")
+    before = {name: store.read(name) for name in store.names("[adefk]*")}
+    for words in (["import", bundle[0]], ["export", tmp_path / "out"], ["export", tmp_path / "out", key]):
+        done = bench.run("cache", *words, "--keys", other)
+        assert done.returncode == 1 and "signed with another key" in done.stderr
+    assert {name: store.read(name) for name in store.names("[adefk]*")} == before
+
+    bench.json("cache", "clear")
+    assert bench.json("cache", "import", bundle[0], "--keys", other)["entries"] == 2
+
+
+def test_an_export_is_private_and_says_what_it_skipped(farm, store, bundle):
+    file, _ = bundle
+    bench = Bench(farm, store, through_farm=False)
+    bench.json("cache", "import", file)
+    store.remove(store.names("artifact")[0])
+    store.write(store.names("kernel")[0], b"FXFC")
+    file.chmod(0o644)
+    assert bench.run("cache", "export", file).stderr.splitlines() == [
+        "fxfarm: skipped 1 record: the artifact has been evicted or removed",
+        "fxfarm: skipped 1 record: the kernel is truncated",
+    ]
+    assert file.stat().st_mode & 0o777 == 0o600
