@@ -99,14 +99,10 @@ class Cache final : public CacheActor::base, private cache::Executor {
         [this](const Failure&) { trim(); });
   }
 
-  /// A store that is full or read-only still answers a read, so after any failure it must take a write too.
   void check_store(CheckStore request) {
-    calls_->call(
-        "", [writes = has_failed_](const Records& records) { cache::try_store(records, writes); },
-        [this, reply = std::move(request.reply), writes = has_failed_](const Failure& failure) {
-          if (writes && !failure) has_failed_ = false;
-          reply({store_->store->location(), !failure, failure.value_or("")});
-        });
+    calls_->call("", cache::try_store, [this, reply = std::move(request.reply)](const Failure& failure) {
+      reply({store_->store->location(), !failure, failure.value_or("")});
+    });
   }
 
   /// With no deadline: it may take long on a large store that is well.
@@ -121,7 +117,6 @@ class Cache final : public CacheActor::base, private cache::Executor {
   }
 
   void report(const std::string& failure) {
-    has_failed_ = true;
     metrics_->count("store_errors");
     if (last_logged_ && now() - *last_logged_ < log_interval) return;
     last_logged_ = now();
@@ -161,8 +156,6 @@ class Cache final : public CacheActor::base, private cache::Executor {
   /// The jobs that are monitored.
   std::map<caf::actor_id, std::string> jobs_;
   bool ticking_ = false;
-  /// Since the store last passed a trial with a write.
-  bool has_failed_ = false;
   std::optional<cache::Time> last_logged_;
 };
 

@@ -3,19 +3,24 @@
 namespace fxfarm::cache {
 namespace {
 
-/// A cluster spreads names over its masters, so one name would try only one of them.
-constexpr int tried_names = 16;
+/// Ends a lease that a coordinator took just before it died.
+constexpr std::chrono::seconds lease_life{5};
 
 }  // namespace
 
-void try_store(const Records& records, bool writes) {
-  std::vector<std::string> names;
-  for (int i = 0; i < tried_names; ++i) names.push_back(records.name(Kind::lease, "trial-" + std::to_string(i)));
+// Trials may overlap, and all use the same names. So what a call finds there tells nothing, and only a failure counts.
+void try_store(const Records& records) {
   Store& store = records.store();
+  const std::vector<std::string> names = store.name_on_each_server(records.name(Kind::lease, "trial-record-"));
   store.get(names, Use::inspection);
-  if (!writes) return;
-  store.put({{names.front(), "trial"}});
-  store.remove({names.front()});
+  std::vector<Store::Record> written;
+  for (const std::string& name : names) written.push_back({name, "trial"});
+  store.put(written);
+  store.remove(names);
+  for (const std::string& name : store.name_on_each_server(records.name(Kind::lease, "trial-lease-"))) {
+    store.acquire(name, "trial", lease_life);
+    store.renew(name, "trial", {});
+  }
 }
 
 }  // namespace fxfarm::cache

@@ -5,7 +5,8 @@
 
 namespace fxfarm::cache {
 
-/// Blocks, and throws if the store fails. It leaves no record behind.
-void try_store(const Records& records, bool writes);
+/// Reads, writes and takes a lease on each of the store's servers. It blocks, throws if the store fails, and leaves no
+/// record behind.
+void try_store(const Records& records);
 
 }  // namespace fxfarm::cache

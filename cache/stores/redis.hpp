@@ -14,6 +14,8 @@ class Redis {
   virtual std::vector<RedisReply> run(const std::vector<RedisCommand>& commands) = 0;
   /// For commands with no key.
   virtual std::vector<std::shared_ptr<RedisPool>> masters() = 0;
+  /// Each is `start` and a number. If some slots have no master, one of the keys is in those.
+  virtual std::vector<std::string> key_on_each_master(const std::string& start) { return {start + "0"}; }
 };
 
 /// One server, or the one that sentinels name.

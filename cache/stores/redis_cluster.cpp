@@ -50,6 +50,11 @@ class RedisCluster final : public Redis {
     return pools;
   }
 
+  std::vector<std::string> key_on_each_master(const std::string& start) override {
+    const Map map = known_map(Clock::now() - shortest_map_life);
+    return (map ? map : read_map())->key_on_each_master(start);
+  }
+
  private:
   struct Errand {
     const RedisCommand* command;
@@ -97,6 +102,7 @@ class RedisCluster final : public Redis {
       if (std::optional<Redirection> redirection = Redirection::read(*reply, node)) {
         again.push_back({errand.command, errand.reply, std::move(redirection)});
       }
+      if (reply->kind == RedisReply::Kind::error) reply->node = node.text();
       *errand.reply = std::move(*reply++);
     }
   }

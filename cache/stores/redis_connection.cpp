@@ -49,7 +49,7 @@ void RedisReply::check() const {
   if (kind != Kind::error) return;
   // Redis repeats the arguments of a command that it does not know, and those of AUTH are secret.
   const std::string cause = text.substr(0, text.find(", with args"));
-  unavailable(cause.substr(0, cause.find_last_not_of(". ") + 1));
+  unavailable((node.empty() ? "" : node + ": ") + cause.substr(0, cause.find_last_not_of(". ") + 1));
 }
 
 RedisConnection::RedisConnection(std::unique_ptr<Stream> stream, std::string_view hint)

@@ -23,6 +23,8 @@ struct RedisReply {
   std::string text;
   std::int64_t integer = 0;
   std::vector<RedisReply> items;
+  /// For an error in a cluster: the address of the node that gave it.
+  std::string node;
 
   bool is_error(std::string_view code) const { return kind == Kind::error && text.starts_with(code); }
   /// Throws an `unavailable` error if the reply is an error.

@@ -56,6 +56,18 @@ std::vector<Address> SlotMap::masters() const {
   return {addresses.begin(), addresses.end()};
 }
 
+std::vector<std::string> SlotMap::key_on_each_master(const std::string& start) const {
+  std::set<std::optional<Address>> wanted;
+  for (int slot = 0; slot < slot_count; ++slot) wanted.insert(master_of(slot));
+  std::vector<std::string> keys;
+  // Whatever the start, the numbers of up to six digits reach every slot.
+  for (int number = 0; !wanted.empty(); ++number) {
+    std::string key = start + std::to_string(number);
+    if (wanted.erase(master_of(slot_of(key))) > 0) keys.push_back(std::move(key));
+  }
+  return keys;
+}
+
 std::optional<Redirection> Redirection::read(const RedisReply& reply, const Address& asked) {
   const bool only_once = reply.is_error("ASK ");
   if (!only_once && !reply.is_error("MOVED ")) return std::nullopt;

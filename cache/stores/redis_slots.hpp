@@ -23,6 +23,8 @@ struct SlotMap {
   std::optional<Address> master_of(int slot) const;
   /// Each once.
   std::vector<Address> masters() const;
+  /// As `Redis::key_on_each_master`.
+  std::vector<std::string> key_on_each_master(const std::string& start) const;
 };
 
 struct Redirection {

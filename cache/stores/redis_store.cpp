@@ -157,6 +157,12 @@ class RedisStore final : public Store {
     return replies[1].kind == RedisReply::Kind::text && replies[0].integer > margin_in(replies[1].text);
   }
 
+  std::vector<std::string> name_on_each_server(const std::string& start) override {
+    std::vector<std::string> names = redis_->key_on_each_master(key_of(start));
+    for (std::string& name : names) name.erase(0, key_prefix.size());
+    return names;
+  }
+
   void probe() override {
     for (const std::shared_ptr<RedisPool>& master : redis_->masters()) {
       try {

@@ -53,6 +53,9 @@ class Store {
   virtual void renew(const std::string& name, const std::string& holder, std::chrono::milliseconds life) = 0;
   virtual bool is_leased(const std::string& name) = 0;
 
+  /// One name on each of the store's servers. Each is `start` and a number.
+  virtual std::vector<std::string> name_on_each_server(const std::string& start) { return {start + "0"}; }
+
   /// Waits for every server that a call may need. It throws `NoAnswer` if one is mute, and need not report a refusal.
   virtual void probe() { is_leased("default/lease/probe"); }
 };

@@ -9,6 +9,7 @@ from support import clients
 from support.cache_stores import await_question, command_json, finish, outcome, request_with_passes
 from support.farm import fxfarm, wait_for
 from support.protocol import FailedError, chain_request
+from support.redis_cluster import RedisCluster, cluster
 from support.redis_server import RedisServer
 
 
@@ -41,11 +42,35 @@ def test_the_status_says_when_redis_is_down(farm, redis_server):
     wait_for(lambda: cache_line() == up)
 
     redis_server.client.config_set("maxmemory", 1)
-    farm.client(coordinator).compile(chain_request())
     assert [(code, "OOM" in line) for code, line in (cache_line(), cache_line())] == [(1, True)] * 2
     redis_server.client.config_set("maxmemory", 0)
     assert cache_line() == up
     assert redis_server.client.keys() == []
+
+
+@pytest.mark.parametrize("rights", ["+@read +@write", "+@read +eval"])
+def test_the_status_says_when_redis_forbids_a_lease_or_a_write(farm, rights):
+    with RedisServer(f"user fx on >secret ~fxfarm:* {rights}") as redis:
+        coordinator = farm.serve("--redis", redis.url.replace("//", "//fx:secret@"), workers=0)
+        for _ in range(2):
+            done = fxfarm("status", "--url", coordinator.url)
+            assert done.returncode == 1 and "NOPERM" in done.stdout
+        assert redis.client.keys() == []
+
+
+def test_the_status_tries_every_master_and_names_the_one_that_fails(farm):
+    with RedisCluster(spares=1) as redis:
+        (small,) = redis.spares
+        for node in (small, *redis.masters):
+            cluster(node, "SETSLOT", 7, "NODE", cluster(small, "MYID"))
+        coordinator = farm.serve("--redis", redis.url, workers=0)
+        for node in redis.nodes:
+            node.client.config_set("maxmemory", 1)
+            done = fxfarm("status", "--url", coordinator.url)
+            assert done.returncode == 1 and f"failed: {node.address}: OOM" in done.stdout
+            node.client.config_set("maxmemory", 0)
+            assert fxfarm("status", "--url", coordinator.url).returncode == 0
+        assert [node.client.keys() for node in redis.nodes] == [[]] * 4
 
 
 @pytest.fixture
