@@ -25,6 +25,7 @@ std::vector<std::string> row(const messages::WorkerReport& worker, const std::st
 
   std::string state = worker.running ? std::string(ir::name_of(*worker.running)) : "idle";
   if (worker.draining) state = "draining";
+  // The containers' health checks look for this word.
   if (worker.build != build) state = "build " + worker.build.substr(0, shown_build_digits);
   return {fmt::format("{}:{}", worker.host, worker.pid), state, std::to_string(worker.tasks_done),
           fmt::to_string(fmt::join(abilities, " "))};

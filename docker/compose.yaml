@@ -85,10 +85,10 @@ services:
     depends_on:
       coordinator: {condition: service_healthy}
     deploy: {replicas: 2}
-    # Healthy while the coordinator lists a worker on this host.
+    # Healthy while the coordinator lists a worker on this host. One of another build has the state "build ID".
     healthcheck:
       <<: *checks
-      test: [CMD-SHELL, 'fxfarm status | grep -q "^$$(hostname):"']
+      test: [CMD-SHELL, 'fxfarm status | grep "^$$(hostname):" | grep -qv " build "']
 
 networks:
   store: {internal: true}

@@ -35,8 +35,12 @@ services:
     depends_on:
       key: {condition: service_completed_successfully}
     deploy: {replicas: 2}
+    # Healthy while the coordinator lists a worker on this host. One of another build has the state "build ID".
     healthcheck:
-      {interval: 10s, timeout: 6s, retries: 3, test: [CMD-SHELL, 'fxfarm status | grep -q "^$$(hostname):"']}
+      interval: 10s
+      timeout: 6s
+      retries: 3
+      test: [CMD-SHELL, 'fxfarm status | grep "^$$(hostname):" | grep -qv " build "']
 
 volumes:
   worker-key:

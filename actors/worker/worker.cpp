@@ -70,12 +70,25 @@ class Worker : public NodeActor::base {
       if (received.job == 0) return lose(*coordinator, received.message.as<Failed>().message);
       return cancel([&](const Task& task) { return task.peer == received.peer && task.id == received.job; });
     }
-    if (!std::exchange(coordinator->trouble, "").empty()) log(LogLevel::info, "connected", {{"url", coordinator->url}});
-    if (received.message.is<messages::Heartbeat>()) return;
+    if (!std::exchange(coordinator->trouble, "").empty()) {
+      log(LogLevel::info, "connected", {{"url", coordinator->url}});
+      links_.send(received.peer, 0, Message::of(messages::Hello{}));
+    }
+    if (received.message.is<messages::Welcome>()) {
+      return compare_builds(*coordinator, received.message.as<messages::Welcome>().build);
+    }
+    if (received.message.is<messages::Heartbeat>() || received.message.is<messages::Draining>()) return;
     tasks_.push_back(
         {received.peer, received.job, {std::move(received.message), std::make_shared<std::atomic<bool>>()}});
     if (tasks_.size() == 1) run_next();
     announce_changes();
+  }
+
+  /// The connection stays, so that the coordinator's status shows this worker.
+  void compare_builds(const Coordinator& coordinator, const std::string& build) const {
+    if (build == status_.build) return;
+    log(LogLevel::warning, "coordinator of another build gives no work",
+        {{"url", coordinator.url}, {"its_build", build}, {"build", status_.build}});
   }
 
   void cancel(const auto& chosen) {

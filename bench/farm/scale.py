@@ -52,7 +52,7 @@ class Recorder:
     def _run(self, kind, body):
         start = time.monotonic()
         self._send(kind, next(self._numbers), body)
-        return *self._receive(lambda kind: kind != "WorkerStatus"), time.monotonic() - start
+        return *self._receive(lambda kind: kind not in ("WorkerStatus", "Hello")), time.monotonic() - start
 
     def _send(self, kind, job, body):
         self._socket.send_multipart([self._worker, header_of(kind, job), body])

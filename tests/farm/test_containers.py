@@ -11,7 +11,7 @@ import pytest
 import yaml
 from support.compose import Project, services_of
 from support.containers import REDIS_USER, Container, Mount, borrowed_image, farm_image
-from support.farm import fxfarm
+from support.farm import another_build, fxfarm
 from support.hosts import Network, hosts_are_possible
 from support.manual import ROOT, blocks, commands
 from support.redis_server import RedisServer
@@ -147,6 +147,22 @@ def test_a_colleague_and_a_second_machine(farm, tmp_path, compose, network, imag
     assert "revoked" in compile_on(coordinator, key)
     assert compose.shell("rm alice.key; ./key issue alice --namespace vision").returncode == 0
     assert compile_on(coordinator, key) == "hit"
+
+
+@pytest.mark.parametrize("file", ["compose.yaml", "workers.yaml"])
+def test_a_worker_of_another_build_is_unhealthy(farm, tmp_path, file):
+    coordinator = farm.serve(workers=0)
+    variables = {"FXFARM_URL": coordinator.url, "FXFARM_KEY_FILE": ""}
+    _, check = services_of(file, variables)["worker"]["healthcheck"]["test"]
+
+    def is_healthy():
+        return subprocess.run(["sh", "-c", check], env=os.environ | variables, check=False).returncode == 0
+
+    assert not is_healthy()
+    farm.worker(coordinator, program=another_build(tmp_path / "fxfarm"))
+    assert not is_healthy()
+    farm.worker(coordinator)
+    assert is_healthy()
 
 
 def test_the_settings(tmp_path, network, images):

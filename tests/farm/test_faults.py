@@ -144,12 +144,15 @@ def test_a_network_partition(farm, redis_server, gate, isolated):
 
 def test_a_worker_of_another_build_gets_no_work(farm, redis_server, tmp_path):
     coordinator = farm.serve("--redis", redis_server.url, workers=0)
-    farm.worker(coordinator, program=another_build(tmp_path / "fxfarm"))
-    farm.worker(coordinator)
+    other = farm.worker(coordinator, program=another_build(tmp_path / "fxfarm"))
+    same = farm.worker(coordinator)
     assert start_client(coordinator).result().compiled_by == "farm"
     status = coordinator.status()
     assert [worker["tasks_done"] for worker in status["workers_of_other_builds"]] == [0]
     assert status["workers"][0]["tasks_done"] > 0
+    warning = other.await_event(event := "coordinator of another build gives no work")
+    assert (warning["its_build"], warning["build"]) == (status["build"], status["workers_of_other_builds"][0]["build"])
+    assert (len(other.events(event)), same.events(event)) == (1, [])
 
 
 def test_a_graph_that_crashes_workers_fails_alone(farm):
