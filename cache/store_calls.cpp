@@ -10,7 +10,7 @@
 
 namespace fxfarm::cache {
 OpenStore::OpenStore(const Settings& settings) : store(open_store(settings)), secret(signing_key(settings)) {
-  if (settings.redis.empty()) messages::prepare_home(settings.home);
+  if (settings.redis.empty() || settings.keys.empty()) messages::prepare_home(settings.home);
 }
 
 std::string OpenStore::failure_text(std::string_view cause) const {

@@ -1,20 +1,28 @@
 #include "messages/private_files.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <array>
 #include <cstdio>
 #include <cstring>
+#include <fstream>
 #include <memory>
 
 #include "ir/error.hpp"
+#include "messages/atomic_file.hpp"
 #include "messages/user_files.hpp"
 
 namespace fxfarm::messages {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// By name, since a home may be a folder that holds the user's files too.
+constexpr std::string_view home_patterns =
+    "# fxfarm's own files\n/signing.key\n/cache/\n/failures/\n/farm.log\n/farm.log.old\n/.fxfarm-draft-*\n";
 
 [[noreturn]] void cannot_read(const fs::path& path) {
   throw ir::Error(ir::ErrorKind::usage, fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
@@ -40,6 +48,32 @@ void check_link(const fs::path& path, uid_t keeper) {
   if (lstat(path.c_str(), &info) == 0 && S_ISLNK(info.st_mode)) check_writers(path, info, keeper);
 }
 
+/// Only to a plain file of this user's: where others can write to the home, a link could lead to anything.
+void add_home_patterns(const fs::path& file) {
+  const int descriptor = open(file.c_str(), O_WRONLY | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+  if (descriptor < 0) return;
+  struct stat info{};
+  if (fstat(descriptor, &info) == 0 && S_ISREG(info.st_mode) && info.st_uid == geteuid() && info.st_nlink == 1) {
+    // Many ranks start at once, and one of them is enough. A file system without locks refuses in another way.
+    const bool is_busy = flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    std::ifstream stream(file, std::ios::binary);
+    const std::string text = '\n' + plain_text({std::istreambuf_iterator<char>(stream), {}});
+    if (!is_busy && stream && (text + '\n').find("\n/signing.key\n") == std::string::npos) {
+      const std::string added = fmt::format("{}{}", text.ends_with('\n') ? "" : "\n", home_patterns);
+      [[maybe_unused]] const ssize_t written = write(descriptor, added.data(), added.size());
+    }
+  }
+  close(descriptor);
+}
+
+void keep_out_of_git(const fs::path& home) {
+  const fs::path file = home / ".gitignore";
+  if (std::error_code missing; fs::exists(fs::symlink_status(file, missing))) return add_home_patterns(file);
+  // At the top of a repository it is the file to which the user will add patterns, and so git must see it.
+  const std::string_view itself = fs::exists(home / ".git") ? "" : "/.gitignore\n";
+  write_file(file, fmt::format("{}{}", home_patterns, itself), IfPresent::keep, private_file);
+}
+
 }  // namespace
 
 void make_private_directory(const fs::path& directory) {
@@ -62,6 +96,7 @@ void prepare_home(const fs::path& home) try {
     // Where others can write to the home, a link could be theirs, and lead to anything.
     if (fs::is_directory(fs::symlink_status(home / folder, missing))) chmod((home / folder).c_str(), S_IRWXU);
   }
+  keep_out_of_git(home);
 } catch (const std::system_error&) {
   return;
 }

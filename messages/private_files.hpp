@@ -16,8 +16,9 @@ inline constexpr std::filesystem::perms private_file =
 void make_private_directory(const std::filesystem::path& directory);
 void make_private_directories(const std::filesystem::path& directory);
 
-/// Makes FXFARM_HOME, and closes the folders that fxfarm keeps in it. The home itself may be any directory of the
-/// user's, so one that exists keeps its permissions. A failure shows at the first write.
+/// Makes FXFARM_HOME, closes the folders that fxfarm keeps in it, and lists fxfarm's files in its .gitignore. The home
+/// itself may be any directory of the user's, so one that exists keeps its permissions. A failure shows at the first
+/// write.
 void prepare_home(const std::filesystem::path& home);
 
 /// Root if there is no such file.

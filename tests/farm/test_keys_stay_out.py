@@ -8,8 +8,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from support.cache_stores import embedded_home
 from support.containers import build_context
-from support.farm import PROGRAM
+from support.farm import PROGRAM, fxfarm
 from support.manual import ROOT, commands
 
 
@@ -64,6 +65,35 @@ def test_with_the_project_itself_as_the_key_directory(project):
     (project / "train.py").touch()
     run(project, PROGRAM, "keygen", ".")
     assert taken_by_git(project) == [".gitignore", "allowed/client.pub", "allowed/worker.pub", "train.py"]
+
+
+def test_a_home_hides_only_fxfarms_files(farm, project, redis_server):
+    with embedded_home(home := project / "home") as env:
+        assert fxfarm("doctor", "--no-python", env=env).returncode == 0
+    (home / "failures").mkdir()
+    for name in ("failures/a.fxreq", "notes.txt"):
+        (home / name).touch()
+    farm.serve("--home", project / "farm", "--redis", redis_server.url, workers=0).log.unlink()
+    assert sorted(project.glob("*/signing.key")) == [project / "farm/signing.key", home / "signing.key"]
+    assert taken_by_git(project) == ["home/notes.txt"]
+
+
+@pytest.mark.parametrize("own", [None, "no end of line"])
+def test_with_the_project_itself_as_the_home(project, own):
+    if own:
+        (project / ".gitignore").write_text(own)
+    for _ in range(2):
+        assert fxfarm("cache", "stats", env={"FXFARM_HOME": project}).returncode == 0
+    lines = (project / ".gitignore").read_text().splitlines()
+    assert lines.count("/signing.key") == 1 and own in (None, lines[0])
+    assert taken_by_git(project) == [".gitignore"]
+
+
+def test_a_homes_gitignore_that_is_a_link_is_left_alone(tmp_path):
+    (tmp_path / "notes").write_text("mine\n")
+    (tmp_path / ".gitignore").symlink_to("notes")
+    assert fxfarm("cache", "stats", env={"FXFARM_HOME": tmp_path}).returncode == 0
+    assert (tmp_path / ".gitignore").read_text() == "mine\n"
 
 
 def test_in_this_checkout(project):
