@@ -19,8 +19,9 @@ x-fxfarm: &fxfarm
 x-checks: &checks {interval: 10s, timeout: 6s, retries: 3, start_period: 10s}
 
 services:
-  # Makes the keys once. Workers and Redis get volumes of their own, since they must not see the signing key. Redis runs
-  # as another user, so its config is open to read, and holds only a hash. Its health check runs as root.
+  # Makes the keys once, and those that the farm itself needs again if they were revoked or lost.
+  # Workers and Redis get volumes of their own, since they must not see the signing key. Redis runs as another user, so
+  # its config is open to read, and holds only a hash. Its health check runs as root.
   keys:
     <<: *fxfarm
     restart: "no"
@@ -28,6 +29,10 @@ services:
     command:
       - |
         fxfarm keygen /keys --if-missing --name client
+        for file in /keys/health.key /worker-key/worker.key; do
+          entry=/keys/allowed/$$(basename $$file .key).pub
+          [ -e $$file ] && [ -e $$entry ] || rm -f $$file $$entry
+        done
         fxfarm keygen /keys --if-missing --name health --role read-only --namespace health
         fxfarm keygen /keys --if-missing --name worker --role worker --out /worker-key/worker.key
         install -m 600 /keys/redis.password /redis-key/

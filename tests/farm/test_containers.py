@@ -120,7 +120,7 @@ def test_the_first_commands(compose, page):
 def test_a_colleague_and_a_second_machine(farm, tmp_path, compose, network, images):
     compose.up("coordinator")
     coordinator = compose.containers["coordinator"]
-    *issuing, revoke = blocks(CONTAINERS, "sh", "./key revoke")[0].splitlines()
+    *issuing, revoke = blocks(CONTAINERS, "sh", "./key revoke alice")[0].splitlines()
     assert re.search(r"alice +client +vision\n(?s:.*)node2 +worker", compose.shell("\n".join(issuing)).stdout)
 
     (words,) = commands(CONTAINERS, "workers.yaml", {"//farm:": f"//{coordinator.host.address}:"})
@@ -147,6 +147,20 @@ def test_a_colleague_and_a_second_machine(farm, tmp_path, compose, network, imag
     assert "revoked" in compile_on(coordinator, key)
     assert compose.shell("rm alice.key; ./key issue alice --namespace vision").returncode == 0
     assert compile_on(coordinator, key) == "hit"
+
+
+def test_the_farms_own_keys_are_issued_again_once_revoked(compose):
+    compose.up("coordinator")
+    files = [compose.volumes / name for name in ("worker-key/worker.key", "keys/health.key")]
+    leaked = [shutil.copy(file, compose.volumes) for file in files]
+    revoke, up = commands(CONTAINERS, "./key revoke worker")
+    assert "--force-recreate" in up
+    assert compose.shell(f"{shlex.join(revoke)}; ./key revoke health; ./key revoke client").returncode == 0
+    assert "itself" in compose.shell("./key issue worker --role worker").stderr
+    compose.down()
+    compose.up()  # The health checks need both keys.
+    assert compose.shell("./key list").stdout.split()[::3] == ["health", "worker"]
+    assert ["revoked" in compile_on(compose.containers["coordinator"], key) for key in leaked] == [True, True]
 
 
 @pytest.mark.parametrize("file", ["compose.yaml", "workers.yaml"])
