@@ -124,6 +124,12 @@ void read_hosts(std::string_view place, bool sentinels, RedisUrl& url) {
 
 std::string with_password(std::string_view url, std::string_view password) {
   std::string text(trimmed(url));
+  std::string_view rest = text;
+  take_until(rest, "://");
+  const std::size_t start = text.size() - rest.size();
+  const std::string_view place = take_until(rest, "?");
+  const std::size_t at = place.rfind('@');
+  if (at != std::string_view::npos && !place.starts_with('/') && place.find(':') > at) text.insert(start + at, ":");
   if (!text.ends_with('?') && !text.ends_with('&')) text += text.find('?') == std::string::npos ? '?' : '&';
   text += "password=";
   for (const unsigned char c : password) text += fmt::format("%{:02x}", c);

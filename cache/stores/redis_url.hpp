@@ -38,7 +38,7 @@ struct RedisUrl {
 ///
 /// With `rediss` in place of `redis`, all but the socket use TLS, and take `?ca=PATH`, `cert=PATH` and `key=PATH`.
 RedisUrl parse_redis_url(std::string_view text);
-/// The URL with this password, in place of any that it has.
+/// The URL with this password, in place of any that it has. A lone word before the '@' is then the user.
 std::string with_password(std::string_view url, std::string_view password);
 
 }  // namespace fxfarm::cache

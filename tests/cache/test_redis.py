@@ -36,6 +36,17 @@ def test_logging_in(farm, url, database, program):
         assert redis.client.acl_log() == []
 
 
+def test_with_a_password_file_a_lone_word_is_the_user(tmp_path):
+    (file := tmp_path / "password").write_text("other\n")
+    file.chmod(0o600)
+    with RedisServer("user fx on >other ~fxfarm:* +@all", password="right") as redis:
+        urls = [f"redis://{login}@{redis.address}/1" for login in ("fx", "fx:", "fx:stale")]
+        for url in [*urls, f"redis+unix://fx@{redis.socket}?db=1"]:
+            done = fxfarm("cache", "stats", "--redis", url, "--redis-password-file", file)
+            assert done.returncode == 0, done.stderr
+        assert fxfarm("cache", "stats", "--redis", f"redis://right@{redis.address}").returncode == 0
+
+
 def test_a_wrong_password_is_named_but_not_shown(farm):
     with RedisServer(password="right") as redis:
         coordinator = farm.serve("--redis", f"redis://:{ESCAPED}@127.0.0.1:{redis.port}")
