@@ -1,10 +1,11 @@
 # Redis, two coordinators and a pool of workers. Push the image where the cluster can pull it, and then:
 #   fxfarm keygen keys
-#   kubectl create secret generic fxfarm-server --from-file=keys/server.key --from-file=keys/signing.key --from-file=keys/page.password
-#   kubectl create secret generic fxfarm-redis --from-file=keys/redis.password
-#   kubectl create secret generic fxfarm-allowed --from-file=keys/allowed
-#   kubectl create secret generic fxfarm-worker --from-file=keys/worker.key
+#   kubectl create secret generic fxfarm-server --from-file=keys/server.key --from-file=keys/signing.key --from-file=keys/page.password --dry-run=client -o yaml | kubectl apply -f -
+#   kubectl create secret generic fxfarm-redis --from-file=keys/redis.password --dry-run=client -o yaml | kubectl apply -f -
+#   kubectl create secret generic fxfarm-allowed --from-file=keys/allowed --dry-run=client -o yaml | kubectl apply -f -
+#   kubectl create secret generic fxfarm-worker --from-file=keys/worker.key --dry-run=client -o yaml | kubectl apply -f -
 #   kubectl apply -f docker/kubernetes.yaml
+# Each of these can be run again. After you issue or revoke a key, run the one for fxfarm-allowed.
 # To upgrade, push the new image under a new tag, put that tag below, and apply again: nodes keep a tag that they have.
 # Clients get keys/client.key, and the FXFARM_URL that the workers have below.
 apiVersion: v1

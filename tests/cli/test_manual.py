@@ -42,6 +42,15 @@ def test_every_link_resolves():
     assert not broken, "\n".join(broken)
 
 
+def test_the_commands_for_secrets_also_work_where_those_exist():
+    manifest, *pages = (
+        set(re.findall(r"kubectl create secret .*", (ROOT / name).read_text()))
+        for name in ("docker/kubernetes.yaml", "CHANGELOG.md", "docs/containers.md")
+    )
+    assert all(line.endswith(" --dry-run=client -o yaml | kubectl apply -f -") for line in manifest)
+    assert all(page and page <= manifest for page in pages)
+
+
 def run_code(code, folder):
     """From a file, since `aot_compile` reads a function's source."""
     os.chdir(folder)

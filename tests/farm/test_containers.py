@@ -204,7 +204,7 @@ class Cluster:
             if words[:2] == ["fxfarm", "keygen"]:
                 subprocess.run(words, cwd=directory, check=True)
             elif words[:3] == ["kubectl", "create", "secret"]:
-                given = [directory / word.removeprefix("--from-file=") for word in words[5:]]
+                given = [directory / word.removeprefix("--from-file=") for word in words if "--from-file=" in word]
                 self._secrets[words[4]] = [
                     file for each in given for file in (each.iterdir() if each.is_dir() else [each])
                 ]
