@@ -22,13 +22,11 @@ std::string value_of(const Section& section, const std::string& option) {
 }
 
 std::vector<std::string> urls_in(const ConfigEntry& entry) try {
-  std::vector<std::string> urls;
+  std::vector<std::string> items;
   for (const std::string& list : entry.values) {
-    for (const std::string& url : CLI::detail::split(list, ',')) {
-      messages::check_url(urls.emplace_back(CLI::detail::trim_copy(url)));
-    }
+    for (const std::string& item : CLI::detail::split(list, ',')) items.push_back(item);
   }
-  return urls;
+  return items.empty() ? items : messages::urls_in(items);
 } catch (const ir::Error& error) {
   throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: {}", entry.place, error.what()));
 }

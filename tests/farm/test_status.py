@@ -101,7 +101,8 @@ def test_the_status_takes_the_farms_config_file(farm, keys, tmp_path):
     serve = f"log_level = 'info'\n[serve]\nkeys = '{keys}'\nworkers = 0\n"
     worker = f"[worker]\nconnect = ['{local}']\nkey_file = '{keys}/worker.key'\nslots = 2\n"
     elsewhere = f"{serve}listen = 'ipc://{tmp_path}/absent'\n"
-    for text in (f"{serve}listen = '{coordinator.url}'\n", worker, elsewhere + worker):
+    lists = [worker.replace(local, f"ipc://{tmp_path}/absent{between}{local}") for between in (" ", ", ", ",")]
+    for text in (f"{serve}listen = '{coordinator.url}'\n", worker, elsewhere + worker, *lists):
         config.write_text(text)
         assert command_json("status", "--config", config)["pid"] == coordinator.process.pid
     config.write_text(elsewhere)
