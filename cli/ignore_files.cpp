@@ -68,11 +68,28 @@ void add(const IgnoreFile& kind, const fs::path& folder, const fs::path& place, 
   }
 }
 
+/// Docker and Podman read these in place of a .dockerignore. Their patterns too start from the context, `folder`.
+std::vector<IgnoreFile> replacements_for_images(const fs::path& folder) {
+  std::vector<IgnoreFile> kinds;
+  for (const fs::path& beside : {folder, folder / "docker"}) {
+    std::error_code unreadable;
+    for (fs::directory_iterator file(beside, unreadable), end; file != end; file.increment(unreadable)) {
+      const fs::path& path = file->path();
+      const bool is_for_one_file = path.extension() == ".dockerignore" || path.extension() == ".containerignore";
+      if (is_for_one_file || path == folder / ".containerignore") {
+        kinds.push_back({path.lexically_relative(folder), {}, for_images.everywhere});
+      }
+    }
+  }
+  return kinds;
+}
+
 void add_in_project(const std::vector<IgnoreFile>& kinds, const fs::path& place, const Names& patterns) {
   for (fs::path folder = place; folder.has_relative_path(); folder = folder.parent_path()) {
     for (const IgnoreFile& kind : kinds) {
       if (std::ranges::any_of(kind.markers, std::bind_front(holds, folder))) add(kind, folder, place, patterns);
     }
+    for (const IgnoreFile& kind : replacements_for_images(folder)) add(kind, folder, place, patterns);
     if (holds(folder, ".git")) break;
   }
 }

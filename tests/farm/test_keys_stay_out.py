@@ -61,6 +61,23 @@ def test_in_a_users_project(project, where):
     assert [name for name in taken_by_git(project) if name.endswith((".key", ".password"))] == ["tls.key"]
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Dockerfile.dockerignore",
+        "docker/gpu.Dockerfile.dockerignore",
+        ".containerignore",
+        "Containerfile.containerignore",
+    ],
+)
+def test_an_ignore_file_that_is_read_in_place_of_dockerignore(project, name):
+    (project / name).parent.mkdir(exist_ok=True)
+    (project / name).write_text("data")
+    follow_the_manual(project)
+    run(project, PROGRAM, "keygen", "keys")
+    assert (project / name).read_text().split() == ["data", "/keys/*.key", "/keys/*.password", "/vision-ci.key"]
+
+
 def test_with_the_project_itself_as_the_key_directory(project):
     (project / "train.py").touch()
     run(project, PROGRAM, "keygen", ".")
