@@ -6,14 +6,17 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <cstring>
+#include <iostream>
 #include <list>
 #include <span>
+#include <sstream>
 
 #include "cli/command.hpp"
 #include "cli/config_file.hpp"
 #include "cli/process.hpp"
 #include "ir/error.hpp"
 #include "messages/envelope.hpp"
+#include "messages/url.hpp"
 #include "messages/user_files.hpp"
 
 namespace fxfarm::cli {
@@ -21,6 +24,14 @@ namespace {
 
 constexpr int usage_exit_code = 2;
 constexpr std::size_t help_column = 32;
+
+/// All that the user gave, in words, variables and files. An error may quote any of it.
+using Given = std::vector<std::string>;
+
+void complain(std::string message, const Given& given) {
+  for (const std::string& value : given) message = messages::without_credentials(std::move(message), value);
+  fmt::print(stderr, "{}", message);
+}
 
 /// A command, as the parser knows it.
 struct Declared {
@@ -83,9 +94,10 @@ void fill(const Argument& argument, CLI::Option& option, std::vector<std::string
   }
 }
 
-void fill_from_file(const Declared& declared, const std::string& path) {
+void fill_from_file(const Declared& declared, const std::string& path, Given& given) {
   const Command& command = *declared.command;
   for (const auto& [name, entry] : read_config(path, command.name)) {
+    given.insert(given.end(), entry.values.begin(), entry.values.end());
     const auto argument = std::ranges::find(command.arguments, name, &Argument::name);
     if (argument == command.arguments.end()) {
       throw ir::Error(ir::ErrorKind::usage,
@@ -95,18 +107,20 @@ void fill_from_file(const Declared& declared, const std::string& path) {
   }
 }
 
-void complete(const Declared& declared) {
+void complete(const Declared& declared, Given& given) {
   const std::vector<Argument>& arguments = declared.command->arguments;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     check(arguments[i], *declared.options[i]);
     if (declared.command->typed != nullptr && declared.options[i]->count() > 0) {
       declared.command->typed->push_back(arguments[i].name);
     }
-    const std::string value = variable(arguments[i].variable);
+    const std::string value = given.emplace_back(variable(arguments[i].variable));
     if (!value.empty()) fill(arguments[i], *declared.options[i], {value}, arguments[i].variable);
   }
   const std::string config = declared.config.empty() ? variable("FXFARM_CONFIG") : declared.config;
-  if (declared.command->configurable && !config.empty()) fill_from_file(declared, messages::with_home_expanded(config));
+  given.push_back(config);
+  if (declared.command->configurable && !config.empty())
+    fill_from_file(declared, messages::with_home_expanded(config), given);
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].required && declared.options[i]->count() == 0) {
       throw ir::Error(ir::ErrorKind::usage,
@@ -130,7 +144,7 @@ void blank_credentials(std::span<char> word) {
   std::ranges::fill(word.subspan(parameters), '*');
 }
 
-int parse_and_run(std::vector<std::string> reversed_words) {
+int parse_and_run(std::vector<std::string> reversed_words, Given& given) {
   CLI::App app("A compile farm for torch.compile.", "fxfarm");
   app.get_formatter()->column_width(help_column);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
@@ -147,13 +161,16 @@ int parse_and_run(std::vector<std::string> reversed_words) {
   try {
     app.parse(reversed_words);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? EXIT_SUCCESS : usage_exit_code;
+    std::ostringstream complaint;
+    const int code = app.exit(error, std::cout, complaint);
+    complain(complaint.str(), given);
+    return code == 0 ? EXIT_SUCCESS : usage_exit_code;
   }
 
   const Command* chosen = nullptr;
   for (const Declared& declared : all) {
     if (!declared.app->parsed()) continue;
-    complete(declared);
+    complete(declared, given);
     chosen = declared.command;
   }
   if (chosen != nullptr) return chosen->run();
@@ -180,17 +197,17 @@ Check between(std::int64_t lowest, std::int64_t highest) {
 }
 
 int run_command_line(int argc, char** argv) {
-  const std::vector<std::string> words(argv + 1, argv + argc);
+  Given given(argv + 1, argv + argc);
   for (char* word : std::span(argv + 1, argv + argc)) blank_credentials({word, std::strlen(word)});
   try {
-    const int code = parse_and_run({words.rbegin(), words.rend()});
+    const int code = parse_and_run({given.rbegin(), given.rend()}, given);
     if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot write the output");
     return code;
   } catch (const std::bad_alloc&) {
     std::fputs("fxfarm: out of memory\n", stderr);
     return EXIT_FAILURE;
   } catch (const std::exception& error) {
-    fmt::print(stderr, "fxfarm: {}\n", error.what());
+    complain(fmt::format("fxfarm: {}\n", error.what()), given);
     const auto* known = dynamic_cast<const ir::Error*>(&error);
     return known != nullptr && known->kind() == ir::ErrorKind::usage ? usage_exit_code : EXIT_FAILURE;
   }

@@ -38,17 +38,55 @@ std::size_t end_of_first_url(std::string_view text) {
   return text.size();
 }
 
+/// Also where the message has it in quotes, with escapes.
+void replace_in(std::string& message, std::string_view secret, std::string_view blank) {
+  const std::string quoted = fmt::format("{:?}", secret);
+  for (const std::string_view form : {secret, std::string_view(quoted).substr(1, quoted.size() - 2)}) {
+    for (std::size_t at = 0; (at = message.find(form, at)) != std::string::npos; at += blank.size()) {
+      message.replace(at, form.size(), blank);
+    }
+  }
+}
+
 }  // namespace
+
+std::string without_credentials(std::string message, std::string_view value) {
+  constexpr std::string_view separator = "://";
+  value = value.substr(0, value.find_last_not_of(spaces) + 1);
+  const std::size_t scheme = value.find(separator);
+  if (scheme == std::string_view::npos) return message;
+  const std::string_view rest = value.substr(scheme);
+  const std::size_t parameters = rest.find('?');
+  const bool has_password = rest.find("password=", parameters) != std::string_view::npos;
+  // An option that takes a list quotes only what comes before a comma.
+  const auto blank = [&](std::string_view secret, std::string_view whole, std::string_view part) {
+    replace_in(message, secret, whole);
+    if (const std::size_t comma = secret.find(','); comma != std::string_view::npos && comma > separator.size()) {
+      replace_in(message, secret.substr(0, comma), part);
+    }
+  };
+  if (has_password) blank(rest.substr(parameters), "?***", "?***");
+  // In a socket's path, '@' is a character like any other.
+  const std::size_t at = rest.rfind('@', has_password ? parameters : std::string_view::npos);
+  if (at != std::string_view::npos && at > separator.size() && rest[separator.size()] != '/') {
+    blank(rest.substr(0, at + 1), "://***@", "://***");
+  }
+  return message;
+}
 
 void check_url(const std::string& url) {
   const std::size_t colon = url.rfind(':');
   if (is_host(host_of(url)) && is_port(url.substr(colon + 1))) return;
   const std::size_t path_length = url.size() - ipc_scheme.size();
   if (url.starts_with(ipc_scheme) && path_length > 0 && path_length < sizeof(sockaddr_un::sun_path)) return;
+  // A list that was split at commas leaves a part of a password, with nothing to tell it by.
+  const std::size_t scheme = url.find("://");
+  const bool is_redis = scheme != std::string::npos && url.find("redis") < scheme;
+  const std::string shown = is_redis ? url.substr(0, scheme) + "://***" : without_credentials(url, url);
   throw ir::Error(ir::ErrorKind::usage,
                   fmt::format("{:?} is not a farm's URL: write tcp://HOST:PORT, with an IPv6 address in brackets, or "
                               "ipc://PATH, with a path of under {} bytes; commas separate several",
-                              url, sizeof(sockaddr_un::sun_path)));
+                              shown, sizeof(sockaddr_un::sun_path)));
 }
 
 std::vector<std::string> urls_in(const std::vector<std::string>& items) {

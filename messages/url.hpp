@@ -2,9 +2,13 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace fxfarm::messages {
+
+/// Blanks the user and the passwords of `value`, if that is a URL, wherever `message` repeats them.
+std::string without_credentials(std::string message, std::string_view value);
 
 /// Throws a `usage` error unless it is tcp://HOST:PORT or ipc://PATH.
 void check_url(const std::string& url);

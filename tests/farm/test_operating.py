@@ -41,6 +41,31 @@ def test_wrong_usage_exits_with_2(arguments, cause):
     assert cause in result.stderr
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        "redis://:SEKRET@h",
+        "redis://SEKRET@h",
+        'rediss+cluster://fx:SEKRET "a@b/,SEKRET@h,i',
+        "redis+sentinel://h/main?sentinel_password=SEKRET@SEKRET",
+        "redis://:SEKRET@h?password=SEKRET",
+        "unix://:SEKRET@/redis.sock",
+    ],
+)
+def test_wrong_usage_repeats_no_password(tmp_path, url):
+    (config := tmp_path / "farm.toml").write_text(f"[serve]\nworkers = '{url}'\n[worker]\nconnect = '{url}'\n")
+    worker = ("worker", "--connect", "ipc:///nowhere")
+    mistakes = [(url,), (*worker, "--redis", url), (*worker, f"--redis={url}"), (*worker, "--roles", url)]
+    mistakes += [(*worker, "--key-file", url), ("status", "--url", url), ("cache", "rm", url)]
+    mistakes += [("serve", flag, url) for flag in ("--listen", "--http", "--workers", "--cache-size", "--config")]
+    mistakes += [(command, "--config", config) for command in ("serve", "worker", "status")]
+    results = [fxfarm(*words) for words in mistakes]
+    results += [fxfarm("status", env={"FXFARM_URL": url}), fxfarm("serve", env={"FXFARM_WORKERS": url})]
+    for result in results:
+        assert result.returncode == 2 and "***" in result.stderr and "SEKRET" not in result.stderr, result
+    assert "SEKRET" not in fxfarm("doctor", "--url", url).stdout
+
+
 def test_a_port_in_use_and_a_farm_that_is_gone_exit_with_1(farm):
     coordinator = farm.serve(workers=0)
     second = fxfarm("serve", "--listen", coordinator.url)
