@@ -57,7 +57,8 @@ void issue(const Settings& settings, const Grant& grant) {
 
 int list(const Settings& settings) {
   std::vector<Listed> keys;
-  for (const auto& [key, grant] : KeyDirectory(settings.directory).grants()) {
+  const auto warn = [](const std::string& cause) { fmt::print(stderr, "fxfarm: an entry admits nobody: {}\n", cause); };
+  for (const auto& [key, grant] : KeyDirectory(settings.directory, warn).grants()) {
     keys.push_back({grant.name, grant.role, std::nullopt, key});
     if (grant.role != KeyRole::worker) keys.back().name_space = grant.name_space;
   }
@@ -87,8 +88,12 @@ int keygen(const Settings& settings) {
   const bool is_new = KeyDirectory::initialise(settings.directory);
   cache::signing_key({.keys = settings.directory});
   have_key_directory_ignored(settings.directory);
-  if (is_new && settings.out != "-")
+  if (is_new && settings.out == "-") {
+    fmt::print(stderr, "fxfarm: {} had no keys, so it now holds those of a new farm. No other farm admits this key.\n",
+               settings.directory);
+  } else if (is_new) {
     fmt::print("{0}: the farm's keys, for `fxfarm serve --keys {0}`\n", settings.directory);
+  }
   if (!grant.name.empty()) {
     issue(settings, grant);
   } else if (is_new) {

@@ -173,7 +173,11 @@ std::map<std::string, Grant> KeyDirectory::grants() {
   std::map<std::string, Grant> grants;
   std::error_code error;
   for (const auto& file : fs::directory_iterator(allowed_, error)) {
-    if (file.path().extension() == ".pub") grants.insert(read_grant(file));
+    try {
+      if (file.path().extension() == ".pub") grants.insert(read_grant(file));
+    } catch (const ir::Error& fault) {
+      if (on_ignored_) on_ignored_(fault.what());
+    }
   }
   return grants;
 }

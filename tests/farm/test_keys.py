@@ -136,3 +136,18 @@ def test_key_files_survive_editors_and_mistakes_are_named(farm, keys):
     assert "must be 1 to 64 letters" in fxfarm("keygen", keys, "--name", "../up").stderr
     assert "must be 1 to 64 letters" in fxfarm("keygen", keys, "--name", "n", "--namespace", "a:*").stderr
     assert "exists" in fxfarm("keygen", keys, "--name", "client").stderr
+
+
+def test_a_bad_entry_is_named_and_the_rest_are_listed(keys):
+    (keys / "allowed/torn.pub").write_text("version =")
+    (keys / "allowed/worker.pub").chmod(0o664)
+    listed = fxfarm("keygen", keys, "--list")
+    assert (listed.returncode, listed.stdout.split()) == (0, ["client", "client", "default"])
+    assert "torn.pub" in listed.stderr and "worker.pub" in listed.stderr
+    assert [key["name"] for key in json.loads(fxfarm("keygen", keys, "--list", "--json").stdout)] == ["client"]
+
+
+def test_printing_a_key_says_when_it_made_a_new_farm(tmp_path):
+    first, second = (fxfarm("keygen", tmp_path / "keyz", "--name", name, "--out", "-") for name in ("bob", "eve"))
+    assert "new farm" in first.stderr and second.stderr == ""
+    assert first.stdout.startswith("# fxfarm client credentials")
