@@ -11,8 +11,7 @@
 
 #include "harness/runner.hpp"
 #include "harness/sketch.hpp"
-#include "kernels/codegen.hpp"
-#include "kernels/disassemble.hpp"
+#include "kernels/cpu/backend.hpp"
 
 namespace fxfarm::testing {
 namespace {
@@ -162,7 +161,7 @@ void measure(const std::string& name, const ir::Kernel& kernel, ir::Target targe
     bytes += size;
   }
   const Runner runner(kernel, target);
-  const double compiling = best_time(3, [&] { kernels::compile(kernel, "kernel", target); });
+  const double compiling = best_time(3, [&] { kernels::cpu::compile(kernel, "kernel", target); });
   const double running = best_time(20, [&] { runner.call(pointers); });
   fmt::print("{:<26}{:>12.1f}{:>10.0f}{:>8.1f}{:>9.0f}%\n", name, 1e3 * compiling, 1e6 * running,
              1e-9 * static_cast<double>(bytes) / running, 100 * copy_time(bytes) / running);
@@ -185,8 +184,8 @@ void run(const std::vector<std::string>& arguments) {
   for (const auto& [name, kernel] : all_kernels()) {
     if (name.find(filter) == std::string::npos) continue;
     if (assembly) {
-      const ir::Bytes library = kernels::link(std::array{kernels::compile(kernel, "kernel", target)}, target);
-      fmt::print("# {}\n{}\n", name, kernels::disassemble(library, "kernel", target));
+      const ir::Bytes library = kernels::cpu::link(std::array{kernels::cpu::compile(kernel, "kernel", target)}, target);
+      fmt::print("# {}\n{}\n", name, kernels::cpu::disassemble(library, "kernel", target));
     } else {
       measure(name, kernel, target);
     }

@@ -120,16 +120,16 @@ class FieldList {
     add_opaque("graph", "content", messages::digest(messages::encode(program)));
   }
 
-  void add_options(ir::Options options) {
+  void add_options(messages::Options options) {
     // These name passes, and do not order them.
     for (std::vector<std::string>* names : {&options.disable_passes, &options.farm_passes}) {
       const std::set<std::string> distinct(names->begin(), names->end());
       names->assign(distinct.begin(), distinct.end());
     }
-    for (const ir::OptionInfo& option : ir::option_table()) {
+    for (const messages::OptionInfo& option : messages::option_table()) {
       // The timing is in the key as it was decided, so `default` shares entries with what it stands for.
       if (!option.affects_artifact || option.name == "pre_grad_pass_timing") continue;
-      add("option " + option.name, "", ir::option_text(options, option.name));
+      add("option " + option.name, "", messages::option_text(options, option.name));
     }
   }
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/kernel.hpp"
+#include "ir/loops/kernel.hpp"
 #include "messages/stored.hpp"
 
 namespace fxfarm::cache {

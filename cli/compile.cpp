@@ -7,7 +7,7 @@
 #include "cli/farm_choice.hpp"
 #include "cli/input.hpp"
 #include "cli/json.hpp"
-#include "ir/text_file.hpp"
+#include "ir/text/file.hpp"
 #include "messages/artifact.hpp"
 #include "messages/saved.hpp"
 #include "messages/user_files.hpp"
@@ -47,9 +47,9 @@ bool is_saved_request(std::string_view contents) {
   return !contents.empty() && (static_cast<unsigned char>(contents.front()) & 0xf0U) == 0x80U;
 }
 
-ir::Options options_from_variables() {
-  ir::Options options;
-  for (const ir::OptionInfo& option : ir::option_table()) {
+messages::Options options_from_variables() {
+  messages::Options options;
+  for (const messages::OptionInfo& option : messages::option_table()) {
     if (option.affects_artifact) set_from_variable(options, option.name);
   }
   return options;
@@ -84,7 +84,7 @@ void override_settings(messages::CompileRequest& request, const Flags& flags) {
       option += ',' + flags.options[i++];
     const std::size_t equals = option.find('=');
     if (equals == std::string::npos) throw ir::Error(ir::ErrorKind::usage, "--option takes NAME=VALUE, not " + option);
-    ir::set_option(request.options, option.substr(0, equals), option.substr(equals + 1));
+    messages::set_option(request.options, option.substr(0, equals), option.substr(equals + 1));
   }
 }
 

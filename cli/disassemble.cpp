@@ -1,5 +1,5 @@
 // `fxfarm disassemble`: the assembly of an artifact's kernels, for the HTML report of a client, which has no LLVM.
-#include "kernels/disassemble.hpp"
+#include "kernels/backend.hpp"
 
 #include <fmt/core.h>
 
@@ -18,7 +18,7 @@ struct Flags {
 
 /// The part of an artifact that all its versions share.
 struct MachineCode {
-  ir::Target target = ir::Target::x86_64_v3;
+  ir::Target target = ir::default_target;
   std::vector<ir::KernelEntry> kernels;
   ir::Bytes library;
   FXFARM_FIELDS(MachineCode, target, kernels, library);
@@ -28,7 +28,8 @@ int run(const Flags& flags) {
   const auto artifact = messages::decode<MachineCode>(read_input(flags.file));
   std::map<std::string, std::string> listings;
   for (const ir::KernelEntry& kernel : artifact.kernels) {
-    listings[kernel.symbol] = kernels::disassemble(artifact.library, kernel.symbol, artifact.target);
+    listings[kernel.symbol] =
+        kernels::backend_of(artifact.target).disassemble(artifact.library, kernel.symbol, artifact.target);
     if (!flags.json) fmt::print("# {}\n{}\n", kernel.name, listings[kernel.symbol]);
   }
   if (flags.json) fmt::print("{}", json_text(listings));

@@ -69,9 +69,9 @@ void check_embedded_variables() {
 }
 
 /// Fills in `options`.
-std::string check_variables(ir::Options& options) {
+std::string check_variables(messages::Options& options) {
   std::vector<std::string> set;
-  for (const ir::OptionInfo& option : ir::option_table()) {
+  for (const messages::OptionInfo& option : messages::option_table()) {
     if (auto variable = set_from_variable(options, option.name)) set.push_back(std::move(*variable));
   }
   check_embedded_variables();
@@ -102,7 +102,7 @@ std::string check_home() {
   return fmt::format("{}, with {} MiB free", home.string(), std::filesystem::space(home).available >> 20U);
 }
 
-std::string check_farm(const FarmChoice& farm, const ir::Options& options) {
+std::string check_farm(const FarmChoice& farm, const messages::Options& options) {
   const auto connection = farm.connect(options.plugins);
   messages::CompileRequest request{.program = ir::parse_program(trial_program), .target = ir::host_target()};
   request.state.inputs.resize(1);
@@ -149,7 +149,7 @@ struct Flags {
 };
 
 int run(const Flags& flags) {
-  ir::Options options;
+  messages::Options options;
   std::vector<Finding> checks{attempt("options", [&] { return check_variables(options); }), attempt("home", check_home),
                               attempt("farm", [&] { return check_farm(flags.farm, options); })};
   // It would fail for the same reason, or wait for a worker.

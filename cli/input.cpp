@@ -14,13 +14,13 @@ std::string read_input(const std::string& file) {
   return messages::contents_of(file);
 }
 
-std::optional<std::string> set_from_variable(ir::Options& options, const std::string& name) {
+std::optional<std::string> set_from_variable(messages::Options& options, const std::string& name) {
   std::string variable = "FXFARM_";
   for (const char letter : name) variable += static_cast<char>(std::toupper(letter));
   const char* text = std::getenv(variable.c_str());
   if (text == nullptr || *text == '\0') return std::nullopt;
   try {
-    ir::set_option(options, name, text);
+    messages::set_option(options, name, text);
   } catch (const ir::Error& error) {
     throw ir::Error(error.kind(), fmt::format("{}: {}", variable, error.what()));
   }

@@ -8,11 +8,12 @@
 #include "cli/input.hpp"
 #include "cli/json.hpp"
 #include "ir/text.hpp"
-#include "ir/text_file.hpp"
+#include "ir/text/file.hpp"
+#include "ir/text/plan.hpp"
 #include "messages/file_identity.hpp"
 #include "messages/user_files.hpp"
-#include "passes/pipeline.hpp"
-#include "passes/plugin.hpp"
+#include "passes/pipeline/plugin.hpp"
+#include "passes/pipeline/run.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -33,24 +34,29 @@ Command opt_command() {
   struct Flags {
     std::string file;
     std::vector<std::string> passes;
+    std::string target = ir::dashed_name(ir::default_target);
     std::vector<std::string> plugins;
   };
   const auto flags = std::make_shared<Flags>();
   return {
       .name = "opt",
       .summary = "Run passes on a program in the text IR, and print the result",
-      .examples = {"fxfarm opt model.ir --passes cse,dce", "fxfarm opt - --passes partition,decompose < joint.ir"},
+      .examples = {"fxfarm opt model.ir --passes cse,dce", "fxfarm opt - --passes partition,decompose < joint.ir",
+                   "fxfarm opt model.ir --passes partition,post_grad,fusion"},
       .arguments = {{.name = "FILE",
                      .destination = &flags->file,
                      .help = "The program; - reads standard input",
                      .required = true},
-                    {"--passes", &flags->passes, "In order, separated by commas; without any, only verifies"},
+                    {"--passes", &flags->passes,
+                     "Passes or stages, in order, separated by commas; without any, only verifies"},
+                    {"--target", &flags->target, "What the passes of the stage fusion choose for"},
                     plugin_argument(flags->plugins)},
       .run =
           [flags] {
             ir::Program program = ir::read_program(messages::plain_text(read_input(flags->file)), flags->file);
-            passes::run_named(flags->passes, program, registry_with(flags->plugins), {});
-            std::cout << ir::to_text(program);
+            const passes::Goal goal{.target = ir::parse_target(flags->target)};
+            const auto planned = passes::run_named(flags->passes, program, registry_with(flags->plugins), goal).planned;
+            std::cout << (planned ? ir::to_text(planned->artifact, planned->kernels) : ir::to_text(program));
             return 0;
           },
   };
@@ -75,7 +81,7 @@ Command passes_command() {
               std::cout << json_text(listed);
               return 0;
             }
-            constexpr auto row = "{:10} {:>5}  {:20} {}\n";
+            constexpr auto row = "{:10} {:>5}  {:22} {}\n";
             std::cout << fmt::format(row, "stage", "order", "name", "uuid");
             for (std::size_t i = 0, order = 0; i < listed.size(); ++i) {
               order = i > 0 && listed[i].stage == listed[i - 1].stage ? order + 1 : 1;

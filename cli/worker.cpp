@@ -13,7 +13,7 @@
 #include "messages/file_identity.hpp"
 #include "messages/transport.hpp"
 #include "messages/url.hpp"
-#include "passes/plugin.hpp"
+#include "passes/pipeline/plugin.hpp"
 
 namespace fxfarm::cli {
 namespace {

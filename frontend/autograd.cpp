@@ -84,7 +84,7 @@ Tape::Gradients Tape::backward(const Tensors& outputs, const Tensors& tangents, 
 
   tracing().origin = {.phase = ir::Phase::backward};
   Gradients found;
-  auto unused_part = static_cast<ir::Part>(reaches_.size());
+  auto unused_part = static_cast<ir::Part>(results_of_parts_.size());
   for (const Tensor input : inputs) {
     const Terms terms = input.requires_grad() ? terms_[input->edge] : Terms();
     const bool has_one_source = terms.size() == 1 && !terms.contains(ir::Junction::caller);
@@ -96,24 +96,25 @@ Tape::Gradients Tape::backward(const Tensors& outputs, const Tensors& tangents, 
 }
 
 ir::Part Tape::part_of(const Entry& entry) {
-  Reach reach;
+  ResultEdges results;
   std::set<ir::Part> sources;
   for (const Edge edge : entry.results) {
     if (edge == no_edge) continue;
     for (const auto& [source, term] : terms_[edge]) {
       if (source == ir::Junction::caller) {
-        reach.push_back(edge);
+        results.push_back(edge);
       } else {
         sources.insert(source);
       }
     }
   }
-  if (reach.empty() && sources.size() <= 1) return sources.empty() ? ir::no_part : *sources.begin();
-  for (const ir::Part source : sources) reach.insert(reach.end(), reaches_[source].begin(), reaches_[source].end());
-  std::ranges::sort(reach);
-  reach.erase(std::unique(reach.begin(), reach.end()), reach.end());
-  const auto [known, is_new] = parts_.try_emplace(reach, reaches_.size());
-  if (is_new) reaches_.push_back(std::move(reach));
+  if (results.empty() && sources.size() <= 1) return sources.empty() ? ir::no_part : *sources.begin();
+  for (const ir::Part source : sources)
+    results.insert(results.end(), results_of_parts_[source].begin(), results_of_parts_[source].end());
+  std::ranges::sort(results);
+  results.erase(std::unique(results.begin(), results.end()), results.end());
+  const auto [known, is_new] = parts_.try_emplace(results, results_of_parts_.size());
+  if (is_new) results_of_parts_.push_back(std::move(results));
   return known->second;
 }
 

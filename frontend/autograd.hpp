@@ -54,7 +54,7 @@ class Tape {
   /// What has reached an edge, summed within each part that it comes from.
   using Terms = std::map<ir::Part, Tensor>;
   /// The edges of the forward results that a step can be reached from, sorted.
-  using Reach = std::vector<Edge>;
+  using ResultEdges = std::vector<Edge>;
 
   void run(const Entry& entry);
   /// `ir::no_part` if no gradient has reached the entry.
@@ -71,8 +71,8 @@ class Tape {
   /// By edge.
   std::vector<Terms> terms_;
   /// By part.
-  std::vector<Reach> reaches_;
-  std::map<Reach, ir::Part> parts_;
+  std::vector<ResultEdges> results_of_parts_;
+  std::map<ResultEdges, ir::Part> parts_;
 };
 
 /// `Tensor::derive` for an op with several results, or whose gradients come from one backward op.

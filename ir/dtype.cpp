@@ -2,15 +2,15 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <cmath>
 
 #include "ir/error.hpp"
 
 namespace fxfarm::ir {
 namespace {
 
-bool is_float8(DType dtype) { return dtype >= DType::float8_e4m3fn; }
-bool is_wide_unsigned(DType dtype) { return dtype >= DType::uint16 && dtype <= DType::uint64; }
+bool is_float8(DType dtype) { return is_floating(dtype) && info(dtype).bits == 8; }
+bool is_wide_unsigned(DType dtype) { return info(dtype).kind == NumberKind::unsigned_ && info(dtype).bits > 8; }
 DType wider(DType a, DType b) { return byte_size(a) >= byte_size(b) ? a : b; }
 
 DType complex_holding(DType dtype) {
@@ -21,29 +21,12 @@ DType complex_holding(DType dtype) {
 
 }  // namespace
 
-int byte_size(DType dtype) {
-  using enum DType;
-  switch (dtype) {
-    case complex128: return 16;
-    case float64:
-    case int64:
-    case uint64:
-    case complex64: return 8;
-    case float32:
-    case int32:
-    case uint32:
-    case complex32: return 4;
-    case float16:
-    case bfloat16:
-    case int16:
-    case uint16: return 2;
-    default: return 1;
-  }
+bool holds(DType dtype, double value) {
+  const DTypeInfo& row = info(dtype);
+  if (row.kind == NumberKind::floating) return !std::isfinite(value) || std::abs(value) <= row.largest;
+  const double count = std::ldexp(1, row.bits);
+  return row.kind == NumberKind::unsigned_ ? value >= 0 && value < count : value >= -count / 2 && value < count / 2;
 }
-
-bool is_floating(DType dtype) { return dtype <= DType::bfloat16 || is_float8(dtype); }
-bool is_complex(DType dtype) { return dtype >= DType::complex32 && dtype <= DType::complex128; }
-bool is_integer(DType dtype) { return dtype >= DType::uint8 && dtype <= DType::uint64; }
 
 DType promote(DType a, DType b) {
   if (a == b) return a;

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/arg.hpp"
@@ -65,6 +66,11 @@ struct Node {
   std::vector<std::int32_t> mutates;
   Origin origin;
   FXFARM_FIELDS(Node, op, args, keywords, results, regions, effect, view, mutates, origin);
+
+  /// Operands by the names that the op table gives them.
+  bool takes(std::string_view operand) const;
+  const Arg& arg(std::string_view operand) const;
+  Arg& arg(std::string_view operand) { return const_cast<Arg&>(std::as_const(*this).arg(operand)); }
 };
 
 /// At ATen level a graph mutates nothing, and has no nodes for arithmetic on sizes: those are `Expr` arguments.

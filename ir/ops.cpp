@@ -33,16 +33,65 @@ std::optional<DType> outrank(std::optional<DType> higher, std::optional<DType> l
   return is_floating(*higher) ? promote(*higher, DType::complex32) : lower;
 }
 
+std::vector<Parameter> parse_signature(std::string_view signature) {
+  std::vector<Parameter> parameters;
+  while (!signature.empty()) {
+    const std::string_view item = signature.substr(0, signature.find(", "));
+    signature.remove_prefix(std::min(item.size() + 2, signature.size()));
+    if (item == "TensorOptions") {
+      std::ranges::copy(parse_signature("any dtype, any layout, any device, bool? pin_memory"),
+                        std::back_inserter(parameters));
+    } else {
+      parameters.push_back({item.substr(item.find(' ') + 1), item.substr(0, item.find_first_of("[? ")),
+                            item.find('[') != std::string_view::npos, item.find('?') != std::string_view::npos});
+    }
+  }
+  return parameters;
+}
+
+struct KnownOp {
+  explicit KnownOp(const OpInfo& op) : info(op), parameters(parse_signature(op.signature)) {}
+  OpInfo info;
+  std::vector<Parameter> parameters;
+};
+
+std::unordered_map<std::string_view, KnownOp>& known_ops() {
+  static auto by_name = [] {
+    std::unordered_map<std::string_view, KnownOp> common;
+    for (const OpInfo& op : common_ops()) common.emplace(op.name, op);
+    return common;
+  }();
+  return by_name;
+}
+
 }  // namespace
 
+void declare_op(const OpInfo& op) {
+  if (!known_ops().emplace(op.name, op).second)
+    throw Error(ErrorKind::internal, fmt::format("{} is declared twice", op.name));
+}
+
 const OpInfo* find_op(std::string_view name) {
-  static const auto by_name = [] {
-    std::unordered_map<std::string_view, const OpInfo*> index;
-    for (const OpInfo& op : op_table()) index.emplace(op.name, &op);
-    return index;
-  }();
-  const auto found = by_name.find(name);
-  return found == by_name.end() ? nullptr : found->second;
+  const auto found = known_ops().find(name);
+  return found == known_ops().end() ? nullptr : &found->second.info;
+}
+
+std::span<const Parameter> parameters_of(std::string_view op) {
+  const auto found = known_ops().find(op);
+  return found == known_ops().end() ? std::span<const Parameter>() : found->second.parameters;
+}
+
+std::optional<std::size_t> position_of(std::string_view op, std::string_view operand) {
+  const std::span<const Parameter> parameters = parameters_of(op);
+  const auto found = std::ranges::find(parameters, operand, &Parameter::name);
+  return found == parameters.end() ? std::nullopt : std::optional<std::size_t>(found - parameters.begin());
+}
+
+bool Node::takes(std::string_view operand) const { return position_of(op, operand).has_value(); }
+
+const Arg& Node::arg(std::string_view operand) const {
+  if (const auto position = position_of(op, operand)) return args.at(*position);
+  throw Error(ErrorKind::internal, fmt::format("the op table gives {} no operand '{}'", op, operand));
 }
 
 OpKind kind_of(const Node& node) {
@@ -52,8 +101,7 @@ OpKind kind_of(const Node& node) {
 
 Arg fill_value(const Node& node) {
   if (node.op.starts_with("aten.arange.")) return {};
-  const std::size_t number = find_op(node.op)->signature.find('n');
-  if (number != std::string_view::npos) return node.args[number];
+  if (node.takes("value")) return node.arg("value");
   if (node.op.find("zeros") != std::string::npos) return 0;
   return node.op.find("ones") != std::string::npos ? Arg(1) : Arg();
 }

@@ -14,6 +14,8 @@ namespace fxfarm::ir {
 inline constexpr std::string_view constant_op = "fxfarm.constant";
 /// (operands…) with one region that takes them and gives the results: a fusion group, which becomes one kernel.
 inline constexpr std::string_view fused_op = "fxfarm.fused";
+/// (parameters…) with one region that takes them and gives the constants of the option `frozen`.
+inline constexpr std::string_view prepared_op = "fxfarm.prepared";
 /// (predicate, operands…) with the regions "then" and "else". The predicate is a tensor or a number.
 inline constexpr std::string_view cond_op = "fxfarm.cond";
 /// ([carried…], [further operands…]) with the regions "condition" and "body", which take both lists.
@@ -31,18 +33,60 @@ FXFARM_ENUM(OpKind,
 
 struct OpInfo {
   std::string_view name;
-  /// A letter an argument: T tensor, t tensor or None, x tensor or number, L list of tensors (or None), n number,
-  /// i integer or size, I list of those, b bool, s text, and ? for anything. After a letter, * also allows None.
+  /// Each operand of ATen's schema, as "Tensor self, int[]? dim". The types are Tensor, Scalar, Value (either of
+  /// those), int, bool, str and any. `[]` makes a list, and `?` allows None. "TensorOptions" stands for dtype, layout,
+  /// device and pin_memory.
   std::string_view signature;
   OpKind kind = OpKind::other;
   std::optional<Prim> prim;
   std::optional<Reducer> reducer;
 };
 
+struct Parameter {
+  std::string_view name;
+  std::string_view type;
+  bool is_list = false;
+  bool is_optional = false;
+};
+
+/// Makes an op known. A file that holds an op's rule does so as the program starts, and nothing may later.
+void declare_op(const OpInfo& op);
+/// Those of op_table.cpp, which need no declaring.
+std::span<const OpInfo> common_ops();
+
+/// Declares ops, each with the rule that its file has for it.
+template <class Rule>
+class OpRules {
+ public:
+  struct Row {
+    std::string_view op;
+    /// Empty for an op of op_table.cpp.
+    std::string_view signature;
+    Rule rule;
+  };
+
+  OpRules(OpKind kind, std::initializer_list<Row> rows) noexcept {
+    for (const auto& [op, signature, rule] : rows) {
+      if (!signature.empty()) declare_op({op, signature, kind});
+      rules_.emplace(op, rule);
+    }
+  }
+
+  const Rule* find(std::string_view op) const {
+    const auto found = rules_.find(op);
+    return found == rules_.end() ? nullptr : &found->second;
+  }
+
+ private:
+  std::map<std::string_view, Rule> rules_;
+};
+
 /// Null for an opaque op.
 const OpInfo* find_op(std::string_view name);
 OpKind kind_of(const Node& node);
-std::span<const OpInfo> op_table();
+/// Empty for an opaque op.
+std::span<const Parameter> parameters_of(std::string_view op);
+std::optional<std::size_t> position_of(std::string_view op, std::string_view operand);
 /// What an op of the kind `fill` writes everywhere; None for `arange`, and for `empty` and its kin.
 Arg fill_value(const Node& node);
 

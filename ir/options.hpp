@@ -1,9 +1,7 @@
-// The compile options. Each is declared once, in the table, as affecting the artifact or not.
+// The options that the compiler's stages and the cache heed. messages/options.hpp has the rest, and the table of all.
 #pragma once
 
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "ir/reflect.hpp"
@@ -15,8 +13,6 @@ FXFARM_ENUM(Tracer, auto_, native, client);
 FXFARM_ENUM(CacheMode, on, read_only, off);
 
 struct Options {
-  std::vector<std::string> url;
-  std::string key_file;
   PreGradTiming pre_grad_pass_timing = PreGradTiming::default_;
   Tracer tracer = Tracer::auto_;
   CacheMode cache = CacheMode::on;
@@ -25,32 +21,7 @@ struct Options {
   std::vector<std::string> farm_passes;
   bool frozen = false;
   bool audit = false;
-  bool strict = false;
-  std::vector<std::string> plugins;
-  bool background = false;
-  std::string report_dir;
-  std::string request_dir;
-  FXFARM_FIELDS(Options, url, key_file, pre_grad_pass_timing, tracer, cache, cache_tag, disable_passes, farm_passes,
-                frozen, audit, strict, plugins, background, report_dir, request_dir);
+  FXFARM_FIELDS(Options, pre_grad_pass_timing, tracer, cache, cache_tag, disable_passes, farm_passes, frozen, audit);
 };
-
-FXFARM_ENUM(OptionKind, text, list, choice, switch_);
-
-struct OptionInfo {
-  std::string name;
-  OptionKind kind = OptionKind::text;
-  /// As users write them, the default first.
-  std::vector<std::string> choices;
-  /// Whether it is in the cache key.
-  bool affects_artifact = false;
-  std::string help;
-  FXFARM_FIELDS(OptionInfo, name, kind, choices, affects_artifact, help);
-};
-
-std::span<const OptionInfo> option_table();
-/// Sets an option from text, as a variable or flag holds it. An unknown name or value is a `usage` error.
-void set_option(Options& options, std::string_view name, std::string_view text);
-/// The option's value as canonical text, which `set_option` reads back.
-std::string option_text(const Options& options, std::string_view name);
 
 }  // namespace fxfarm::ir

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "ir/plan.hpp"
+#include "ir/plan/plan.hpp"
 
 namespace fxfarm::ir {
 

@@ -62,4 +62,13 @@ constexpr std::optional<E> enum_named(std::string_view name) {
   return std::nullopt;
 }
 
+/// Whether a table can be indexed by the enum in its rows.
+template <class Table, class Row, NamedEnum E>
+constexpr bool has_a_row_each(const Table& table, E Row::* key) {
+  for (std::size_t i = 0; i < table.size(); ++i) {
+    if (table[i].*key != static_cast<E>(i)) return false;
+  }
+  return table.size() == spellings_of<E>.size();
+}
+
 }  // namespace fxfarm::ir

@@ -27,7 +27,9 @@ struct PassRun {
   bool changed = false;
   /// For each op whose count the pass changed, by how much.
   std::map<std::string, std::int32_t> op_changes;
-  FXFARM_FIELDS(PassRun, stage, name, seconds, changed, op_changes);
+  /// How many nodes it has left as they were, for each "op: reason".
+  std::map<std::string, std::int32_t> declined;
+  FXFARM_FIELDS(PassRun, stage, name, seconds, changed, op_changes, declined);
 };
 
 }  // namespace fxfarm::ir

@@ -63,13 +63,8 @@ Target host_target() {
   const char* variable = std::getenv("ATEN_CPU_CAPABILITY");
   const std::string_view capability = variable != nullptr ? variable : "";
   if (capability == "default") return Target::x86_64_v2;
-  return capability == "avx2" ? std::min(best, Target::x86_64_v3) : best;
+  return capability == "avx2" && runs_on(Target::x86_64_v3, best) ? Target::x86_64_v3 : best;
 #endif
-}
-
-int vector_bytes(Target target) {
-  if (target == Target::x86_64_v4) return 64;
-  return target == Target::x86_64_v3 ? 32 : 16;
 }
 
 }  // namespace fxfarm::ir

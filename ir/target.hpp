@@ -1,24 +1,106 @@
-// The instruction sets that kernels are built for.
+// The instruction sets that kernels are built for, and the one table of what each can do.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
-#include "ir/reflect.hpp"
+#include "ir/dtype.hpp"
 
 namespace fxfarm::ir {
 
 FXFARM_ENUM(Target, x86_64_v2, x86_64_v3, x86_64_v4, aarch64);
+/// Each has a back end in kernels/, and a part of the runtime.
+enum class Device : std::uint8_t { cpu };
 
+/// For a message or a text that names none.
+inline constexpr Target default_target = Target::x86_64_v3;
 /// In bytes, on every target.
 inline constexpr int cache_line = 64;
 
-/// As people and LLVM write it: "x86-64-v3".
+struct TargetInfo {
+  Target target;
+  Device device = Device::cpu;
+  /// The next target whose code also runs on this one.
+  std::optional<Target> extends;
+  /// As LLVM and ELF name it.
+  const char* triple = "x86_64-unknown-linux-gnu";
+  const char* processor = "";
+  const char* features = "";
+  std::uint16_t elf_machine = 62;
+
+  int vector_bytes = 16;
+  bool fma = false;
+  bool convert_float16 = false;
+  /// Whether one instruction multiplies by a power of two.
+  bool scale_by_exponent = false;
+  /// The narrowest element whose masked loads and stores are single instructions, or zero.
+  int masked_bits = 0;
+  /// Whether those cost no more than plain ones. AMD's x86-64-v3 stores are too slow for a main loop.
+  bool free_masks = false;
+
+  /// Whether generated products and attention were measured against ATen's on such processors, and won.
+  bool tuned = false;
+  /// The lines of a product's register tile: see kernels/products/tiling.hpp.
+  int tile_lines = 6;
+  /// Whether the registers hold a third vector of sums for each line. A tile then takes one from another panel, and
+  /// needs fewer loads for each multiply-add: a quarter faster on a Skylake.
+  bool wide_tiles = false;
+  /// How much of a product's packed panels stays in the second-level cache, beside its lines and sums.
+  int cached_panel_kib = 192;
+
+  constexpr int lanes(DType dtype) const { return 8 * vector_bytes / info(dtype).bits; }
+  constexpr bool masks(DType dtype) const { return masked_bits != 0 && info(dtype).bits >= masked_bits; }
+};
+
+inline constexpr auto target_table = std::to_array<TargetInfo>({
+    {.target = Target::x86_64_v2, .processor = "x86-64-v2"},
+    {.target = Target::x86_64_v3,
+     .extends = Target::x86_64_v2,
+     .processor = "x86-64-v3",
+     .vector_bytes = 32,
+     .fma = true,
+     .convert_float16 = true,
+     .masked_bits = 32,
+     .tuned = true,
+     .cached_panel_kib = 224},
+    {.target = Target::x86_64_v4,
+     .extends = Target::x86_64_v3,
+     .processor = "x86-64-v4",
+     .vector_bytes = 64,
+     .fma = true,
+     .convert_float16 = true,
+     .scale_by_exponent = true,
+     .masked_bits = 8,
+     .free_masks = true,
+     .tuned = true,
+     .tile_lines = 8,
+     .wide_tiles = true,
+     .cached_panel_kib = 512},
+    {.target = Target::aarch64,
+     .triple = "aarch64-unknown-linux-gnu",
+     .processor = "generic",
+     .features = "+neon",
+     .elf_machine = 183,
+     .fma = true,
+     .convert_float16 = true,
+     .tile_lines = 12,
+     .cached_panel_kib = 384},
+});
+static_assert(has_a_row_each(target_table, &TargetInfo::target));
+
+constexpr const TargetInfo& info(Target target) { return target_table[static_cast<std::size_t>(target)]; }
+
+/// Whether code for `target` runs on `host`.
+constexpr bool runs_on(Target target, Target host) {
+  return target == host || (info(host).extends && runs_on(target, *info(host).extends));
+}
+
+/// As people write it: "x86-64-v3".
 std::string dashed_name(Target target);
 /// Takes "x86-64-v3" and "x86_64_v3" alike. An unknown name is a `usage` error that lists the known ones.
 Target parse_target(std::string_view name);
 /// The best target that this machine runs. For clients and tests: a worker never asks.
 Target host_target();
-int vector_bytes(Target target);
 
 }  // namespace fxfarm::ir

@@ -22,50 +22,34 @@ bool holds_number(const Graph& graph, const Arg& arg) {
   return arg.is_number() || (arg.is_value() && graph.type(arg).kind == TypeKind::number);
 }
 
-bool fits(const Graph& graph, const Arg& arg, char letter) {
-  const auto all = [&](char item_letter) {
+bool fits(const Graph& graph, const Arg& arg, Parameter parameter) {
+  const std::string_view type = parameter.type;
+  if (parameter.is_optional && arg.is_none()) return true;
+  if (parameter.is_list) {
+    const Parameter item{.type = type, .is_optional = type == "Tensor"};
     const auto* items = arg.get<ArgList>();
-    return items && std::ranges::all_of(*items, [&](const Arg& item) { return fits(graph, item, item_letter); });
-  };
-  switch (letter) {
-    case 'T': return holds_tensor(graph, arg);
-    case 't':
-      return arg.is_none() || holds_tensor(graph, arg) || (arg.is_value() && graph.type(arg).kind == TypeKind::none);
-    case 'x': return holds_tensor(graph, arg) || holds_number(graph, arg);
-    case 'L': return all('t');
-    case 'n': return holds_number(graph, arg);
-    case 'i': return arg.is_number() && !arg.expr().is_real();
-    case 'I': return all('i');
-    case 'b': return arg.get<bool>() != nullptr;
-    case 's': return arg.get<std::string>() != nullptr;
-    default: return true;
+    return items && std::ranges::all_of(*items, [&](const Arg& each) { return fits(graph, each, item); });
   }
+  if (type == "Tensor") {
+    return holds_tensor(graph, arg) ||
+           (parameter.is_optional && arg.is_value() && graph.type(arg).kind == TypeKind::none);
+  }
+  if (type == "Value") return holds_tensor(graph, arg) || holds_number(graph, arg);
+  if (type == "Scalar") return holds_number(graph, arg);
+  if (type == "int") return arg.is_number() && !arg.expr().is_real();
+  if (type == "bool") return arg.get<bool>() != nullptr;
+  return type == "any" || arg.get<std::string>() != nullptr;
 }
 
-std::string_view meaning_of(char letter) {
-  switch (letter) {
-    case 'x': return "a tensor or a number";
-    case 'L': return "a list of tensors";
-    case 'n': return "a number";
-    case 'i': return "an integer";
-    case 'I': return "a list of integers";
-    case 'b': return "a bool";
-    case 's': return "a text";
-    default: return "a tensor";
+void check_operands(const Graph& graph, const Node& node, std::span<const Parameter> parameters) {
+  if (node.args.size() != parameters.size()) {
+    fail(fmt::format("it takes {} arguments, not {}", parameters.size(), node.args.size()));
   }
-}
-
-void check_signature(const Graph& graph, const Node& node, std::string_view signature) {
-  const auto count = signature.size() - static_cast<std::size_t>(std::ranges::count(signature, '*'));
-  if (node.args.size() != count) fail(fmt::format("it takes {} arguments, not {}", count, node.args.size()));
-  for (std::size_t i = 0; i < count; ++i) {
-    const char letter = signature.front();
-    const bool optional = signature.substr(1).starts_with('*');
-    signature.remove_prefix(optional ? 2 : 1);
-    const Arg& arg = node.args[i];
-    if (!(optional && arg.is_none()) && !fits(graph, arg, letter)) {
-      fail(fmt::format("argument {} must be {}, not {:.80}", i, meaning_of(letter), to_string(arg)));
-    }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const auto& [name, type, is_list, is_optional] = parameters[i];
+    if (fits(graph, node.args[i], parameters[i])) continue;
+    fail(fmt::format("argument {} ({}) must be of type {}{}, not {:.80}", i, name, type, is_list ? "[]" : "",
+                     to_string(node.args[i])));
   }
 }
 
@@ -102,11 +86,11 @@ void check_pointwise(const Graph& graph, const Node& node, Prim prim) {
 
 void check_reduction(const Graph& graph, const Node& node) {
   const Type& input = graph.type(node.args[0]);
-  const bool has_dims = node.args.size() > 2;
-  const bool keep = has_dims && node.args[2].boolean();
+  const bool has_dims = node.takes("dim");
+  const bool keep = has_dims && node.arg("keepdim").boolean();
   // For `any` and `all`, an empty list means no dimension rather than all.
-  if (node.op.ends_with(".dims") && node.args[1] == Arg(ArgList())) return;
-  const std::vector<int> dims = reduced_dims(has_dims ? node.args[1] : Arg(), input.rank());
+  if (node.op.ends_with(".dims") && node.arg("dim") == Arg(ArgList())) return;
+  const std::vector<int> dims = reduced_dims(has_dims ? node.arg("dim") : Arg(), input.rank());
   Shape sizes;
   for (int d = 0; d < input.rank(); ++d) {
     const bool reduced = std::ranges::binary_search(dims, d);
@@ -115,9 +99,9 @@ void check_reduction(const Graph& graph, const Node& node) {
   check_sizes(only_result(graph, node), sizes);
 }
 
-void check_product(const Graph& graph, const Node& node, std::size_t first, int rank) {
-  const Type& a = graph.type(node.args[first]);
-  const Type& b = graph.type(node.args[first + 1]);
+void check_product(const Graph& graph, const Node& node, int rank) {
+  const Type& a = graph.type(node.arg("mat1"));
+  const Type& b = graph.type(node.arg("mat2"));
   if (a.rank() != rank || b.rank() != rank || a.dtype != b.dtype || differ(a.sizes.back(), b.sizes[rank - 2]) ||
       (rank == 3 && differ(a.sizes[0], b.sizes[0]))) {
     fail(fmt::format("{} and {} cannot be multiplied", to_string(a), to_string(b)));
@@ -147,7 +131,8 @@ void check_regions(const Node& node, std::size_t count, std::size_t inputs) {
 }
 
 void check_junction(const Graph& graph, const Node& node) {
-  check_signature(graph, node, "LIi");
+  check_operands(graph, node,
+                 std::to_array<Parameter>({{"terms", "Tensor", true}, {"sources", "int", true}, {"part", "int"}}));
   const Type& total = only_result(graph, node);
   const Junction junction(node);
   if (junction.terms.empty() || junction.terms.size() != junction.sources.size()) {
@@ -172,7 +157,8 @@ void check_own_op(const Graph& graph, const Node& node) {
     if (node.args.empty()) fail("it needs a predicate");
     check_regions(node, 2, node.args.size() - 1);
   } else if (node.op == while_op) {
-    check_signature(graph, node, node.args.size() == 3 ? "??b" : "??");
+    constexpr Parameter parameters[] = {{"carried", "any"}, {"operands", "any"}, {"stacks", "bool"}};
+    check_operands(graph, node, std::span(parameters).first(node.args.size() == 3 ? 3 : 2));
     check_regions(node, 2, node.args[0].list().size() + node.args[1].list().size());
   }
 }
@@ -183,14 +169,12 @@ void verify_op(const Graph& graph, const Node& node) {
   if (!node.keywords.empty()) fail("at ATen level every argument is positional");
   const OpInfo* op = find_op(node.op);
   if (!op) return check_own_op(graph, node);
-  check_signature(graph, node, op->signature);
+  check_operands(graph, node, parameters_of(node.op));
   if (op->kind == OpKind::pointwise) check_pointwise(graph, node, *op->prim);
   if (op->kind == OpKind::reduction) check_reduction(graph, node);
   if (op->kind == OpKind::fill || op->kind == OpKind::movement) only_result(graph, node);
-  if (op->name == "aten.mm.default") check_product(graph, node, 0, 2);
-  if (op->name == "aten.addmm.default") check_product(graph, node, 1, 2);
-  if (op->name == "aten.bmm.default") check_product(graph, node, 0, 3);
-  if (op->name == "aten.baddbmm.default") check_product(graph, node, 1, 3);
+  if (op->kind == OpKind::heavy && node.takes("mat1"))
+    check_product(graph, node, node.op.find("bmm") != std::string::npos ? 3 : 2);
 }
 
 }  // namespace fxfarm::ir

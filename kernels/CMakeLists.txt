@@ -6,7 +6,7 @@ target_include_directories(fxfarm_kernels SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${
 
 # The routines of products are compiled now, so that no compile of a model waits for them. Their generator takes the
 # library as a file, since the library's target brings the generator's own result with it.
-add_executable(build_routines products/routines/main.cpp)
+add_executable(build_routines cpu/main.cpp)
 target_link_libraries(build_routines PRIVATE $<TARGET_FILE:fxfarm_kernels> fxfarm_ir lldELF lldCommon LLVM)
 add_dependencies(build_routines fxfarm_kernels)
 add_custom_command(OUTPUT built_routines.cpp COMMAND build_routines built_routines.cpp DEPENDS build_routines)

@@ -8,10 +8,10 @@
 
 #include "ir/call_state.hpp"
 #include "ir/error.hpp"
-#include "ir/options.hpp"
-#include "ir/plan.hpp"
+#include "ir/plan/plan.hpp"
 #include "ir/program.hpp"
 #include "ir/stage.hpp"
+#include "messages/options.hpp"
 
 namespace fxfarm::messages {
 
@@ -28,8 +28,8 @@ struct CompileRequest {
   /// Usually at Dynamo's level. A joint program skips the pre-grad and frontend stages.
   ir::Program program;
   ir::CallState state;
-  ir::Options options;
-  ir::Target target = ir::Target::x86_64_v3;
+  Options options;
+  ir::Target target = ir::default_target;
   /// The identity of PyTorch, and of the client's own code.
   std::string torch_build;
   std::string client_build;

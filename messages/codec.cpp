@@ -126,7 +126,7 @@ template struct StructCodec<ir::Graph>;
 template struct StructCodec<ir::Convention>;
 template struct StructCodec<ir::Program>;
 template struct StructCodec<ir::CallState>;
-template struct StructCodec<ir::Options>;
+template struct StructCodec<Options>;
 template struct StructCodec<ir::Kernel>;
 template struct StructCodec<ir::Plan>;
 template struct StructCodec<ir::Artifact>;

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "ir/call_state.hpp"
-#include "ir/options.hpp"
-#include "ir/plan.hpp"
+#include "ir/plan/plan.hpp"
+#include "messages/options.hpp"
 #include "messages/wire.hpp"
 
 namespace fxfarm::messages {
@@ -172,7 +172,7 @@ void StructCodec<T>::read(Reader& in, T& value) {
     });
     in.leave();
     // Ignoring an option would give the client something other than what it asked for.
-    if (!known && std::same_as<T, ir::Options>) reject_option(in, key);
+    if (!known && std::same_as<T, Options>) reject_option(in, key);
     if (!known) in.skip_unknown(key);
   }
 }
@@ -184,7 +184,7 @@ extern template struct StructCodec<ir::Graph>;
 extern template struct StructCodec<ir::Convention>;
 extern template struct StructCodec<ir::Program>;
 extern template struct StructCodec<ir::CallState>;
-extern template struct StructCodec<ir::Options>;
+extern template struct StructCodec<Options>;
 extern template struct StructCodec<ir::Kernel>;
 extern template struct StructCodec<ir::Plan>;
 extern template struct StructCodec<ir::Artifact>;

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "ir/call_state.hpp"
-#include "ir/kernel.hpp"
+#include "ir/loops/kernel.hpp"
 #include "ir/options.hpp"
-#include "ir/plan.hpp"
+#include "ir/plan/plan.hpp"
 #include "ir/program.hpp"
 #include "ir/stage.hpp"
 
@@ -23,7 +23,7 @@ struct StageTask {
   /// Only the frontend reads it.
   ir::CallState state;
   ir::Options options;
-  ir::Target target = ir::Target::x86_64_v3;
+  ir::Target target = ir::default_target;
   FXFARM_FIELDS(StageTask, first, last, program, state, options, target);
 };
 
@@ -56,7 +56,7 @@ struct NamedKernel {
 };
 
 struct CodegenTask {
-  ir::Target target = ir::Target::x86_64_v3;
+  ir::Target target = ir::default_target;
   std::vector<NamedKernel> kernels;
   FXFARM_FIELDS(CodegenTask, target, kernels);
 };
@@ -69,7 +69,7 @@ struct CodegenResult {
 };
 
 struct LinkTask {
-  ir::Target target = ir::Target::x86_64_v3;
+  ir::Target target = ir::default_target;
   std::vector<ir::Bytes> objects;
   FXFARM_FIELDS(LinkTask, target, objects);
 };

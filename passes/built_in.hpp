@@ -1,7 +1,5 @@
-// The built-in passes. Each returns whether it changed the graph.
+// The built-in passes. Each returns whether it changed anything. pipeline/order.cpp puts them in order.
 #pragma once
-
-#include <vector>
 
 #include "passes/registry.hpp"
 
@@ -27,7 +25,32 @@ bool group_heads(ir::Graph& graph, const PassContext& context);
 /// Writes compound ops in terms of those that kernels are generated for.
 bool decompose(ir::Graph& graph, const PassContext& context);
 
-/// In running order.
-std::vector<Pass> built_in_passes();
+/// Folds batch norm, and any other constant scale and shift of each channel, into the convolution before it.
+bool fold_into_convolutions(ir::Graph& graph, const PassContext& context);
+/// Gives the results of convolutions, and what is computed from them, channels as their innermost dimension.
+bool choose_layouts(ir::Program& program, const PassContext& context);
+/// Where many terms of junctions are zero but for a slice, just the slice goes through a junction, and the part that
+/// takes it adds it in its place. A junction that a hook can see keeps its terms.
+bool narrow_junctions(ir::Program& program, const PassContext& context);
+/// Leaves, for each part of the backward graph in the order in which gradients flow, its junctions and then an
+/// `ir::part_op` that takes saved values and their sums. No kernel then spans two parts: see ir/parts.hpp.
+bool separate_parts(ir::Program& program, const PassContext& context);
+/// Drops the `max(1, size)` that PyTorch puts into strides for the sake of empty tensors. Closes the gaps of a result
+/// that inherited them from a slice, as that of `copy` does, if nothing can tell.
+bool tidy_layouts(ir::Graph& graph, const PassContext& context);
+/// Turns `split` and `unbind` into a view for each result, so that a group holds only those that it reads.
+bool separate_views(ir::Graph& graph, const PassContext& context);
+/// Restates each long chain of writes to parts of a tensor, and each that leads from a mutated input to its new value,
+/// so that it can happen in place. Short ones stay: they fuse into one pass over the tensor.
+bool restate_chains(ir::Graph& graph, const PassContext& context);
+/// Writes depthwise convolution and pooling, forward and backward, as ops that fuse with their neighbours.
+bool expand_windows(ir::Graph& graph, const PassContext& context);
+/// Computes large 3x3 convolutions with frozen weights by Winograd's transform.
+bool use_winograd(ir::Graph& graph, const PassContext& context);
+/// Chooses the matrix products, convolutions and attention that get generated code.
+bool select_products(ir::Graph& graph, const PassContext& context);
+/// Gathers the nodes that compute frozen constants in one `ir::prepared_op`. They stay ATen calls: a kernel that runs
+/// once is not worth compiling.
+bool gather_constants(ir::Graph& graph, const PassContext& context);
 
 }  // namespace fxfarm::passes

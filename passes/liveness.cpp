@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/raising.hpp"
+#include "passes/built_in.hpp"
 
 namespace fxfarm::passes {
 namespace {
@@ -75,6 +76,17 @@ void mark_ancestors(const ir::Graph& graph, const std::vector<ir::ValueId>& valu
     if (!needed[n]) continue;
     for (const ir::ValueId operand : ir::operands_of(node)) read[operand] = true;
   }
+}
+
+bool remove_dead_nodes(ir::Graph& graph, const std::vector<ir::Symbol>& symbols) {
+  std::vector<bool> needed = required_nodes(graph, symbols);
+  mark_ancestors(graph, ir::values_in(graph.outputs), needed);
+  const ir::Node* first = graph.nodes.data();
+  return std::erase_if(graph.nodes, [&](const ir::Node& node) { return !needed[&node - first]; }) > 0;
+}
+
+bool remove_dead_code(ir::Graph& graph, const PassContext& context) {
+  return remove_dead_nodes(graph, context.program.symbols);
 }
 
 }  // namespace fxfarm::passes

@@ -17,4 +17,7 @@ std::vector<bool> required_nodes(const ir::Graph& graph, const std::vector<ir::S
 /// Extends `needed`, which marks nodes, by all that those and `values` depend on.
 void mark_ancestors(const ir::Graph& graph, const std::vector<ir::ValueId>& values, std::vector<bool>& needed);
 
+/// Returns whether there were any that no output and no required node depends on.
+bool remove_dead_nodes(ir::Graph& graph, const std::vector<ir::Symbol>& symbols);
+
 }  // namespace fxfarm::passes

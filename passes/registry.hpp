@@ -7,9 +7,15 @@
 #include <string>
 #include <vector>
 
+#include "ir/call_state.hpp"
 #include "ir/options.hpp"
 #include "ir/program.hpp"
 #include "ir/stage.hpp"
+#include "ir/target.hpp"
+
+namespace fxfarm::kernels {
+struct Draft;
+}
 
 namespace fxfarm::passes {
 
@@ -17,11 +23,16 @@ struct PassContext {
   /// The program that the graph belongs to, for its symbols and convention.
   const ir::Program& program;
   const ir::Options& options;
+  ir::Target target;
+  /// Only with the option `frozen` does it describe the inputs.
+  const ir::CallState& state;
+  /// Tells the report why a node that the pass is meant for stays as it is.
+  std::function<void(const ir::Node&, std::string_view reason)> decline;
 };
 
 struct Pass {
   std::string name;
-  /// `pre_grad`, `joint`, `post_grad` (before fusion) or `fusion` (after it).
+  /// `pre_grad`, `joint`, `post_grad` (before fusion) or `fusion` (where a plug-in's runs after `group_nodes`).
   ir::Stage stage = ir::Stage::post_grad;
   /// Changes whenever the pass's behaviour does. A plug-in's gets the hash of its file appended.
   std::string uuid;
@@ -37,6 +48,12 @@ struct Pass {
   bool uuid_covers_reads = false;
   /// Set by the loader: a function with which the plug-in can read what `uuid` does not cover.
   std::optional<std::string> reader;
+
+  /// A built-in pass may have one of these in place of `run`.
+  bool (*run_on_program)(ir::Program&, const PassContext&) = nullptr;
+  void (*run_on_plan)(kernels::Draft&, const ir::Graph&, const PassContext&) = nullptr;
+  /// Nothing compiles without it, so it cannot be disabled.
+  bool required = false;
 };
 
 /// The ordered passes of one compile. Later changes to the registry do not affect it.

@@ -25,7 +25,7 @@ Rewriter::Rewriter(ir::Graph& graph) : graph_(graph), facts_(graph.types.size())
 
 const ir::Node* Rewriter::producer(ValueId value) const {
   const int index = facts_[value].producer;
-  return index < 0 ? nullptr : &graph_.nodes[index];
+  return index < 0 ? nullptr : &nodes_[index];
 }
 
 bool Rewriter::can_stand_for(ValueId value, ValueId old) const {
@@ -46,8 +46,15 @@ ValueId Rewriter::declare(ir::Type type) {
 
 ValueId Rewriter::emit(std::string op, ir::ArgList args, ir::Type result) {
   const ValueId id = declare(std::move(result));
-  append({.op = std::move(op), .args = std::move(args), .results = {id}, .origin = *origin_});
+  define(std::move(op), std::move(args), {id});
   return id;
+}
+
+void Rewriter::define(std::string op, ir::ArgList args, std::vector<ValueId> results) {
+  append({.op = std::move(op),
+          .args = std::move(args),
+          .results = std::move(results),
+          .origin = origin_ ? *origin_ : ir::Origin()});
 }
 
 Replacement Rewriter::emit_like(const ir::Node& node, ir::ArgList args) {
@@ -63,10 +70,10 @@ void Rewriter::append(ir::Node node) {
   const bool view = ir::is_view(node);
   if (view) facts_[node.args[0].value()].viewed = true;
   for (const ValueId result : node.results) {
-    facts_[result].producer = static_cast<int>(graph_.nodes.size());
+    facts_[result].producer = static_cast<int>(nodes_.size());
     if (view) facts_[result].root = root(node.args[0].value());
   }
-  graph_.nodes.push_back(std::move(node));
+  nodes_.push_back(std::move(node));
 }
 
 void Rewriter::rename(ir::Arg& arg) const {
@@ -102,21 +109,37 @@ void Rewriter::replace(ValueId old, ValueId value, ValueId first_new) {
   facts_[root(value)].escapes |= escapes(old);
 }
 
-bool Rewriter::visit(ir::Node node, const Rule& rule) {
-  for (ir::Arg& arg : node.args) rename(arg);
-  for (ir::Keyword& keyword : node.keywords) rename(keyword.value);
+bool Rewriter::redefine(const std::function<bool(const ir::Node&)>& replace) {
+  nodes_.reserve(graph_.nodes.size());
+  bool replaced = false;
+  for (ir::Node& node : graph_.nodes) {
+    for (ir::Arg& arg : node.args) rename(arg);
+    for (ir::Keyword& keyword : node.keywords) rename(keyword.value);
+    origin_ = &node.origin;
+    if (replace(node)) {
+      replaced = true;
+    } else {
+      append(std::move(node));
+    }
+  }
+  origin_ = nullptr;
+  for (ir::Arg& output : graph_.outputs) rename(output);
+  const bool changed = replaced || nodes_.size() != graph_.nodes.size();
+  graph_.nodes = std::exchange(nodes_, {});
+  return changed;
+}
+
+bool Rewriter::apply(const Rule& rule, const ir::Node& node) {
   if (ir::is_view(node)) {
     for (const ValueId result : node.results) facts_[result].root = root(node.args[0].value());
   }
-  origin_ = &node.origin;
-  const std::size_t node_count = graph_.nodes.size();
+  const std::size_t node_count = nodes_.size();
   const std::size_t value_count = facts_.size();
   const std::optional<Replacement> replacement = rule(*this, node);
   if (!replacement) {
-    graph_.nodes.resize(node_count);
+    nodes_.resize(node_count);
     graph_.types.resize(value_count);
     facts_.resize(value_count);
-    append(std::move(node));
     return false;
   }
   if (replacement->size() != node.results.size()) {
@@ -131,12 +154,7 @@ bool Rewriter::visit(ir::Node node, const Rule& rule) {
 
 bool rewrite(ir::Graph& graph, const Rule& rule) {
   Rewriter rewriter(graph);
-  std::vector<ir::Node> nodes = std::exchange(graph.nodes, {});
-  graph.nodes.reserve(nodes.size());
-  bool changed = false;
-  for (ir::Node& node : nodes) changed |= rewriter.visit(std::move(node), rule);
-  for (ir::Arg& output : graph.outputs) rewriter.rename(output);
-  return changed;
+  return rewriter.redefine([&](const ir::Node& node) { return rewriter.apply(rule, node); });
 }
 
 }  // namespace fxfarm::passes

@@ -26,9 +26,18 @@ bool rewrite(ir::Graph& graph, const Rule& rule);
 
 class Rewriter {
  public:
+  explicit Rewriter(ir::Graph& graph);
+
+  /// For a pass that defines the old results itself, in any layout, rather than naming values for them. Each node gives
+  /// way to what `replace` adds for it. If that returns false, the node stays, after what was added. Returns whether
+  /// anything was replaced or added.
+  bool redefine(const std::function<bool(const ir::Node&)>& replace);
+
+  /// Until the end, its nodes are the old ones, and of those that have stayed only a husk is left.
   const ir::Graph& graph() const { return graph_; }
   /// Valid until the next `emit`, as is the result of `producer`.
   const ir::Type& type(ir::ValueId value) const { return graph_.type(value); }
+  ir::Type type(const ir::Arg& value) const { return graph_.type(value); }
   /// Null for an input.
   const ir::Node* producer(ir::ValueId value) const;
   /// The input or fresh tensor whose memory the value is in.
@@ -43,6 +52,16 @@ class Rewriter {
   ir::ValueId emit(std::string op, ir::ArgList args, ir::Type result);
   /// Adds the op of `node` again, with other arguments and new results of the same types.
   Replacement emit_like(const ir::Node& node, ir::ArgList args);
+  /// `emit`, for use as an argument.
+  ir::Ref add(std::string op, ir::ArgList args, ir::Type result) {
+    return {emit(std::move(op), std::move(args), std::move(result))};
+  }
+
+  /// A value that a later node defines.
+  ir::ValueId declare(ir::Type type);
+  void define(std::string op, ir::ArgList args, std::vector<ir::ValueId> results);
+  /// The node keeps its own origin.
+  void append(ir::Node node);
 
  private:
   friend bool rewrite(ir::Graph& graph, const Rule& rule);
@@ -57,15 +76,14 @@ class Rewriter {
     bool undefined = false;
   };
 
-  explicit Rewriter(ir::Graph& graph);
-  ir::ValueId declare(ir::Type type);
-  bool visit(ir::Node node, const Rule& rule);
-  void append(ir::Node node);
+  bool apply(const Rule& rule, const ir::Node& node);
   void replace(ir::ValueId old, ir::ValueId value, ir::ValueId first_new);
   void rename(ir::Arg& arg) const;
 
   ir::Graph& graph_;
   std::vector<Facts> facts_;
+  std::vector<ir::Node> nodes_;
+  /// Of the node that is being replaced.
   const ir::Origin* origin_ = nullptr;
 };
 

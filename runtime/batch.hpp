@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/kernel_abi.hpp"
+#include "ir/loops/kernel_abi.hpp"
 
 namespace fxfarm::runtime {
 

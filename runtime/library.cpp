@@ -16,11 +16,6 @@
 namespace fxfarm::runtime {
 namespace {
 
-bool runs_here(ir::Target target) {
-  const ir::Target host = ir::host_target();
-  return target == host || (target < host && host != ir::Target::aarch64);
-}
-
 /// dlopen gives back an earlier library that had the same path, and descriptors' numbers are reused. Keeping each one
 /// open would use them up, so every load spells the path differently: a counter's bits become "/" and "./".
 std::string unique_path(int descriptor) {
@@ -46,7 +41,7 @@ std::shared_ptr<void> open_library(const std::string& image) {
 
 Library::Library(const ir::Artifact& artifact) {
   if (artifact.kernels.empty()) return;
-  if (!runs_here(artifact.target)) {
+  if (!ir::runs_on(artifact.target, ir::host_target())) {
     const char* lowered = std::getenv("ATEN_CPU_CAPABILITY") != nullptr ? " under ATEN_CPU_CAPABILITY" : "";
     throw ir::Error(ir::ErrorKind::invalid, fmt::format("the kernels are built for {}, and this machine is {}{}",
                                                         name_of(artifact.target), name_of(ir::host_target()), lowered));

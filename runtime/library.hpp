@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "ir/kernel_abi.hpp"
-#include "ir/plan.hpp"
+#include "ir/loops/kernel_abi.hpp"
+#include "ir/plan/plan.hpp"
 
 namespace fxfarm::runtime {
 

@@ -18,7 +18,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "ir/kernel_abi.hpp"
+#include "ir/loops/kernel_abi.hpp"
 
 namespace fxfarm::runtime {
 namespace {

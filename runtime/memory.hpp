@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "ir/plan.hpp"
+#include "ir/plan/plan.hpp"
 
 namespace fxfarm::runtime {
 

@@ -2,7 +2,7 @@
 // view and every buffer of a kernel lies inside its memory.
 #pragma once
 
-#include "ir/plan.hpp"
+#include "ir/plan/plan.hpp"
 
 namespace fxfarm::runtime {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "actors/job/state.hpp"
-#include "kernels/planner.hpp"
+#include "kernels/plan/planner.hpp"
 
 namespace fxfarm::actors {
 

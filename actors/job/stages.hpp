@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "actors/job/state.hpp"
-#include "kernels/planner.hpp"
+#include "kernels/plan/planner.hpp"
 
 namespace fxfarm::actors {
 

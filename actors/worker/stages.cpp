@@ -7,9 +7,8 @@
 #include "actors/worker/memory_watch.hpp"
 #include "actors/worker/protocols.hpp"
 #include "frontend/trace.hpp"
-#include "kernels/codegen.hpp"
-#include "kernels/planner.hpp"
-#include "passes/pipeline.hpp"
+#include "kernels/backend.hpp"
+#include "passes/pipeline/run.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -18,8 +17,13 @@ using ir::Stage;
 using messages::Message;
 
 void run_passes(Stage stage, StageWork& work) {
-  for (ir::PassRun& run : passes::run_stage(stage, work.task.program, work.passes, work.task.options)) {
-    work.result.runs.push_back(std::move(run));
+  messages::StageTask& task = work.task;
+  auto [runs, planned] = passes::run_stage(stage, task.program, work.passes, {task.options, task.target, task.state});
+  std::ranges::move(runs, std::back_inserter(work.result.runs));
+  if (planned) {
+    work.result.artifact = std::move(planned->artifact);
+    work.result.kernels = std::move(planned->kernels);
+    work.result.sources = std::move(planned->sources);
   }
   for (const auto& pass : work.passes) {
     if (pass->stage != stage || !pass->reader) continue;
@@ -37,23 +41,9 @@ void trace(StageWork& work) {
   }
 }
 
-void fuse_and_plan(StageWork& work) {
-  messages::StageTask& task = work.task;
-  kernels::fuse(task.program, task.target, task.options, task.state);
-  run_passes(Stage::fusion, work);
-  kernels::Planned planned = kernels::plan(task.program, task.target);
-  work.result.artifact = std::move(planned.artifact);
-  work.result.kernels = std::move(planned.kernels);
-  work.result.sources = std::move(planned.sources);
-}
-
 void run(Stage stage, StageWork& work) {
   const auto start = std::chrono::steady_clock::now();
-  switch (stage) {
-    case Stage::frontend: trace(work); break;
-    case Stage::fusion: fuse_and_plan(work); break;
-    default: run_passes(stage, work);
-  }
+  stage == Stage::frontend ? trace(work) : run_passes(stage, work);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   work.result.seconds[std::string(ir::name_of(stage))] = elapsed.count();
 }
@@ -91,7 +81,7 @@ messages::CodegenResult generate(const KernelWork& work) {
   messages::CodegenResult result;
   for (const auto& [symbol, kernel] : work.task.kernels) {
     check(work.cancelled);
-    result.objects.push_back(kernels::compile(kernel, symbol, work.task.target));
+    result.objects.push_back(kernels::backend_of(work.task.target).compile(kernel, symbol, work.task.target));
   }
   return result;
 }
@@ -99,7 +89,8 @@ messages::CodegenResult generate(const KernelWork& work) {
 CodegenActor::behavior_type codegen_actor() {
   return {[](const KernelWork& work) { return guarded([&] { return generate(work); }); },
           [](const messages::LinkTask& task) {
-            return guarded([&] { return messages::LinkResult{kernels::link(task.objects, task.target)}; });
+            return guarded(
+                [&] { return messages::LinkResult{kernels::backend_of(task.target).link(task.objects, task.target)}; });
           }};
 }
 

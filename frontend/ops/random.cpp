@@ -129,11 +129,9 @@ double kept_factor(double p, DType dtype) {
   if (dtype == DType::float64) return 1 / (1 - p);
   const float factor = 1 / static_cast<float>(1 - p);
   if (dtype == DType::float32) return factor;
-  constexpr int bfloat16_digits = 8, float16_digits = 11;
-  constexpr double max_float16 = 65504;
-  const int shift = (dtype == DType::bfloat16 ? bfloat16_digits : float16_digits) - 1 - std::ilogb(factor);
+  const int shift = ir::info(dtype).digits - 1 - std::ilogb(factor);
   const double rounded = std::ldexp(std::nearbyint(std::ldexp(factor, shift)), -shift);
-  return dtype == DType::float16 && rounded > max_float16 ? std::numeric_limits<double>::infinity() : rounded;
+  return rounded > ir::info(dtype).largest ? std::numeric_limits<double>::infinity() : rounded;
 }
 
 Tensor dropout_op(Tensor x, double p) {

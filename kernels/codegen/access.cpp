@@ -35,7 +35,8 @@ Value spread_mask(Builder& b, const Value& mask, int lanes, int stride) {
 
 std::optional<int> shuffled_stride(const Value& pointer, const Value& stride) {
   const std::int64_t step = stride.constant().value_or(0);
-  if (step < 2 || step > longest_shuffled_stride || !pointer.builder().has_masks(pointer.dtype())) return std::nullopt;
+  if (step < 2 || step > longest_shuffled_stride || !pointer.builder().can().masks(pointer.dtype()))
+    return std::nullopt;
   return static_cast<int>(step);
 }
 

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "kernels/codegen/builder.hpp"
+#include "kernels/codegen/grain.hpp"
 
 namespace fxfarm::kernels::codegen {
-
-/// Up to this stride, whole vectors and a shuffle beat a gather.
-inline constexpr std::int64_t longest_shuffled_stride = 4;
 
 /// Lane k is `pointer[k * stride]`. Lanes where `mask` is false are not touched, and load as zero.
 Value load_strided(const Value& pointer, const Value& stride, int lanes, const Value& mask);

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "ir/error.hpp"
-#include "kernels/codegen/backend.hpp"
 #include "kernels/codegen/llvm_state.hpp"
+#include "kernels/codegen/machine.hpp"
 
 namespace fxfarm::kernels::codegen {
 namespace {
@@ -142,8 +142,6 @@ ir::Bytes Builder::object() {
   }
   return {run_backend(state_->module, target_)};
 }
-
-int Builder::lanes(DType dtype) const { return ir::vector_bytes(target_) / ir::byte_size(dtype); }
 
 Value Builder::buffer(int index, DType dtype) {
   return {*this,

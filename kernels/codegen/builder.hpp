@@ -6,18 +6,13 @@
 #include <string>
 
 #include "ir/arg.hpp"
-#include "ir/kernel_abi.hpp"
+#include "ir/loops/kernel_abi.hpp"
 #include "ir/target.hpp"
 #include "kernels/codegen/value.hpp"
 
 namespace fxfarm::kernels::codegen {
 
 enum class Cache { first_level, second_level };
-
-/// See `Builder::has_masks`.
-inline bool has_masks(ir::Target target, DType dtype) {
-  return target == ir::Target::x86_64_v4 || (target == ir::Target::x86_64_v3 && ir::byte_size(dtype) >= 4);
-}
 
 class Builder {
  public:
@@ -31,12 +26,9 @@ class Builder {
   ir::Bytes object();
 
   ir::Target target() const { return target_; }
+  const ir::TargetInfo& can() const { return ir::info(target_); }
   /// The elements of `dtype` in one vector register.
-  int lanes(DType dtype) const;
-  bool has_fma() const { return target_ != ir::Target::x86_64_v2; }
-  /// Whether masked loads and stores of `dtype` are single instructions. Others go lane by lane.
-  bool has_masks(DType dtype) const { return codegen::has_masks(target_, dtype); }
-  bool has_float16_conversion() const { return target_ != ir::Target::x86_64_v2; }
+  int lanes(DType dtype) const { return can().lanes(dtype); }
 
   // The kernel's arguments. They may be asked for anywhere but in a subroutine.
   Value buffer(int index, DType dtype);

@@ -1,4 +1,6 @@
 // Conversions between dtypes. Where a target has no instruction, they work on bits: LLVM would call a library.
+#include <algorithm>
+
 #include "kernels/codegen/prims.hpp"
 
 namespace fxfarm::kernels::codegen {
@@ -47,16 +49,27 @@ Value narrow_to_float16(const Value& x) {
   return half_of_bits(positive | ((reinterpret(x, DType::uint32) >> 16) & half_sign), DType::float16);
 }
 
-Value widen(const Value& half) {
-  if (half.dtype() == DType::bfloat16) return reinterpret(bits_of_half(half) << 16, DType::float32);
-  return half.builder().has_float16_conversion() ? convert(half, DType::float32) : widen_float16(half);
-}
+/// How a dtype that is narrower than its compute type is widened after a load, and narrowed before a store.
+struct Storage {
+  DType dtype;
+  Value (*widen)(const Value& stored);
+  Value (*narrow)(const Value& computed);
+};
 
-Value narrow(const Value& x, DType dtype) {
-  if (dtype == DType::float16) return x.builder().has_float16_conversion() ? convert(x, dtype) : narrow_to_float16(x);
-  const Value rounded = shift_rounding(reinterpret(x, DType::uint32), 16);
-  return half_of_bits(select(is_nan(x), bfloat16_nan, rounded), dtype);
-}
+constexpr Storage storages[] = {
+    {DType::float16,
+     [](const Value& x) { return x.builder().can().convert_float16 ? convert(x, DType::float32) : widen_float16(x); },
+     [](const Value& x) {
+       return x.builder().can().convert_float16 ? convert(x, DType::float16) : narrow_to_float16(x);
+     }},
+    {DType::bfloat16, [](const Value& x) { return reinterpret(bits_of_half(x) << 16, DType::float32); },
+     [](const Value& x) {
+       const Value rounded = shift_rounding(reinterpret(x, DType::uint32), 16);
+       return half_of_bits(select(is_nan(x), bfloat16_nan, rounded), DType::bfloat16);
+     }},
+};
+
+const Storage& storage_of(DType dtype) { return *std::ranges::find(storages, dtype, &Storage::dtype); }
 
 /// The type that eager first converts a float to. From there, a value that does not fit `dtype` wraps.
 DType integer_between(DType dtype) {
@@ -68,8 +81,8 @@ DType integer_between(DType dtype) {
 
 Value cast(const Value& value, DType dtype) {
   if (value.dtype() == dtype) return value;
-  if (ir::is_half(value.dtype())) return cast(widen(value), dtype);
-  if (ir::is_half(dtype)) return narrow(convert(value, DType::float32), dtype);
+  if (ir::is_half(value.dtype())) return cast(storage_of(value.dtype()).widen(value), dtype);
+  if (ir::is_half(dtype)) return storage_of(dtype).narrow(convert(value, ir::math_type(dtype)));
   return convert(ir::is_floating(value.dtype()) ? convert(value, integer_between(dtype)) : value, dtype);
 }
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "ir/kernel.hpp"
+#include "ir/loops/kernel.hpp"
 
 namespace fxfarm::kernels::codegen {
 

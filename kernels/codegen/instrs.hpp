@@ -4,7 +4,7 @@
 #include <map>
 #include <span>
 
-#include "ir/kernel.hpp"
+#include "ir/loops/kernel.hpp"
 #include "kernels/codegen/builder.hpp"
 #include "kernels/codegen/dataflow.hpp"
 

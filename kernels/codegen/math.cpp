@@ -90,7 +90,7 @@ Value scalef(const Value& x, const Value& n) {
 /// x 2^n, rounded once, even where 2^n is out of range.
 Value scale(const Value& x, const Exponential& e) {
   Builder& b = x.builder();
-  if (b.target() == ir::Target::x86_64_v4 && x.lanes() >= b.lanes(x.dtype())) return scalef(x, e.n);
+  if (b.can().scale_by_exponent && x.lanes() >= b.lanes(x.dtype())) return scalef(x, e.n);
   const Value n = reinterpret(e.shifted, format_of(x).bits);
   // The shifter's own bits lie far above those that count, even after this shift.
   const Value half = n >> 1;

@@ -192,7 +192,7 @@ Value max(const Value& a, const Value& b) {
 
 Value fma(const Value& a, const Value& b, const Value& c) {
   const Values all = unify({a, b, c});
-  if (ir::is_floating(all[0].dtype()) && all[0].builder().has_fma()) return floating_intrinsic("llvm.fma", all);
+  if (ir::is_floating(all[0].dtype()) && all[0].builder().can().fma) return floating_intrinsic("llvm.fma", all);
   const Value product = all[0] * all[1];
   return product + all[2];
 }
@@ -216,7 +216,7 @@ Value convert(const Value& a, DType dtype) {
   if (dtype == DType::bool_) return ne(a, 0);
   if (ir::is_half(a.dtype()) || ir::is_half(dtype)) {
     require(std::min(a.dtype(), dtype) == DType::float32 && std::max(a.dtype(), dtype) == DType::float16 &&
-                a.builder().has_float16_conversion(),
+                a.builder().can().convert_float16,
             "half types are converted by cast()");
     return convert_float16(a, dtype);
   }

@@ -135,8 +135,8 @@ class Matching {
 
 std::vector<const Op*> loads_of(const Cluster& cluster) {
   std::vector<const Op*> loads;
-  for (const Stage& stage : cluster.stages) {
-    for (const Op& op : stage.ops) {
+  for (const Definition& definition : cluster.definitions) {
+    for (const Op& op : definition.ops) {
       if (op.is(ir::InstrKind::load)) loads.push_back(&op);
     }
   }
@@ -146,9 +146,9 @@ std::vector<const Op*> loads_of(const Cluster& cluster) {
 /// Each load by one cluster of what the other computes, after the address that it is computed at.
 std::vector<Accesses> dependences(const Cluster& writer, const std::vector<const Op*>& loads) {
   std::vector<Accesses> found;
-  for (const Stage& stage : writer.stages) {
+  for (const Definition& definition : writer.definitions) {
     for (const Op* load : loads) {
-      if (load->instr.buffer == stage.value) found.push_back({&stage.address, &load->index});
+      if (load->instr.buffer == definition.value) found.push_back({&definition.address, &load->index});
     }
   }
   return found;
@@ -173,9 +173,9 @@ void reindex(Cluster& cluster, const std::vector<Index>& images) {
   bool same = true;
   for (int axis = 0; axis < std::ssize(images); ++axis) same = same && images[axis] == Index::along(axis);
   if (same) return;
-  for (Stage& stage : cluster.stages) {
-    stage.address = stage.address.through(images);
-    for (Op& op : stage.ops) op.index = op.index.through(images);
+  for (Definition& definition : cluster.definitions) {
+    definition.address = definition.address.through(images);
+    for (Op& op : definition.ops) op.index = op.index.through(images);
   }
 }
 
@@ -211,10 +211,10 @@ Cluster merge(Cluster first, Cluster second, Alignment alignment) {
   reindex(first, alignment.first);
   reindex(second, alignment.second);
   first.axes = std::move(alignment.axes);
-  const auto middle = std::ssize(first.stages);
-  std::ranges::move(second.stages, std::back_inserter(first.stages));
-  std::ranges::inplace_merge(first.stages, first.stages.begin() + middle, {},
-                             [](const Stage& stage) { return stage.nodes.back(); });
+  const auto middle = std::ssize(first.definitions);
+  std::ranges::move(second.definitions, std::back_inserter(first.definitions));
+  std::ranges::inplace_merge(first.definitions, first.definitions.begin() + middle, {},
+                             [](const Definition& definition) { return definition.nodes.back(); });
   return first;
 }
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "ir/ops.hpp"
-#include "kernels/fusion/schedule.hpp"
+#include "kernels/fusion/clustering.hpp"
 #include "kernels/lowering/rules.hpp"
 
 namespace fxfarm::kernels {
@@ -14,18 +14,18 @@ class GroupBuilder {
  public:
   explicit GroupBuilder(const Roles& roles) : roles_(roles), graph_(roles.graph) {}
 
-  ir::Node build(const Task& task) {
+  ir::Node build(const Action& action) {
     std::vector<int> members;
-    for (const Stage& stage : task.cluster.stages)
-      members.insert(members.end(), stage.nodes.begin(), stage.nodes.end());
+    for (const Definition& definition : action.cluster.definitions)
+      members.insert(members.end(), definition.nodes.begin(), definition.nodes.end());
     std::ranges::sort(members);
     members.erase(std::unique(members.begin(), members.end()), members.end());
 
     group_.origin = graph_.nodes[members.back()].origin;
     for (const int member : members) add_inputs(graph_.nodes[member], members);
     for (const int member : members) add_member(member);
-    for (const ir::ValueId output : task.outputs) region_.outputs.emplace_back(ir::Ref{inner_.at(output)});
-    group_.results = task.outputs;
+    for (const ir::ValueId output : action.outputs) region_.outputs.emplace_back(ir::Ref{inner_.at(output)});
+    group_.results = action.outputs;
     group_.regions.push_back(std::move(region_));
     return std::move(group_);
   }
@@ -102,9 +102,9 @@ ir::Graph group_nodes(const ir::Graph& graph, const Sizes& sizes) {
     }
   };
 
-  for (const Task& task : schedule(roles)) {
-    if (task.call) take_views(graph.nodes[*task.call].args);
-    grouped.nodes.push_back(task.call ? graph.nodes[*task.call] : GroupBuilder(roles).build(task));
+  for (const Action& action : cluster_graph(roles)) {
+    if (action.call) take_views(graph.nodes[*action.call].args);
+    grouped.nodes.push_back(action.call ? graph.nodes[*action.call] : GroupBuilder(roles).build(action));
   }
   take_views(graph.outputs);
   return grouped;

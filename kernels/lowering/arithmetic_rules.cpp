@@ -19,8 +19,8 @@ using ir::Reducer;
 
 Prim prim_of(const Node& node) {
   const Prim prim = *ir::find_op(node.op)->prim;
-  if (prim != Prim::div || node.args.size() < 3 || node.args[2].is_none()) return prim;
-  return node.args[2].text() == "floor" ? Prim::floor_div : Prim::trunc_div;
+  if (prim != Prim::div || !node.takes("rounding_mode") || node.arg("rounding_mode").is_none()) return prim;
+  return node.arg("rounding_mode").text() == "floor" ? Prim::floor_div : Prim::trunc_div;
 }
 
 /// The arguments that the primitive takes.
@@ -36,14 +36,14 @@ DType common_dtype(const Graph& graph, const Node& node, Prim prim) {
 }
 
 const Arg* alpha_of(const Node& node, Prim prim) {
-  return (prim == Prim::add || prim == Prim::sub) && node.args[2] != Arg(1) ? &node.args[2] : nullptr;
+  return (prim == Prim::add || prim == Prim::sub) && node.arg("alpha") != Arg(1) ? &node.arg("alpha") : nullptr;
 }
 
 /// Eager multiplies and divides a half type by a single number in float32, without rounding that number first.
 bool keeps_precise_scalar(const Graph& graph, const Node& node, Prim prim) {
   if (prim < Prim::mul || prim > Prim::trunc_div || !ir::is_half(result_of(graph, node).dtype)) return false;
-  if (!node.args[1].is_value()) return true;
-  const ir::Type& type = graph.type(node.args[1]);
+  if (!node.arg("other").is_value()) return true;
+  const ir::Type& type = graph.type(node.arg("other"));
   return std::ranges::all_of(type.sizes, [](const Expr& size) { return size == 1; });
 }
 
@@ -137,13 +137,13 @@ int lower_pointwise(Body& body, const Node& node, const Point& point) {
 bool is_logical(const Node& node) { return node.op == "aten.any.dims" || node.op == "aten.all.dims"; }
 
 std::vector<int> reduced_by(const Node& node, int rank) {
-  const Arg dims = node.args.size() > 2 ? node.args[1] : Arg();
+  const Arg dims = node.takes("dim") ? node.arg("dim") : Arg();
   return is_logical(node) && dims == Arg(ir::ArgList()) ? std::vector<int>() : ir::reduced_dims(dims, rank);
 }
 
 bool accepts_reduction(const Graph& graph, const Node& node, const Sizes& sizes) {
   const Reducer reducer = *ir::find_op(node.op)->reducer;
-  const ir::Type& input = graph.type(node.args[0]);
+  const ir::Type& input = graph.type(node.arg("self"));
   if (yields_position(reducer) && input.dtype == DType::bool_) return false;
   if (reducer == Reducer::sum || reducer == Reducer::prod || is_logical(node)) return true;
   // The extreme of no elements is an error.
@@ -154,9 +154,9 @@ bool accepts_reduction(const Graph& graph, const Node& node, const Sizes& sizes)
 
 int lower_reduction(Body& body, const Node& node, const Point& point) {
   Reducer reducer = *ir::find_op(node.op)->reducer;
-  const ir::Type& input = body.graph().type(node.args[0]);
+  const ir::Type& input = body.graph().type(node.arg("self"));
   const DType result = result_of(body.graph(), node).dtype;
-  const int element = body.read(node.args[0].value(), point);
+  const int element = body.read(node.arg("self").value(), point);
   if (yields_position(reducer)) {
     Index position;
     for (const int dim : reduced_by(node, input.rank())) position = position * input.sizes[dim] + point[dim];
@@ -165,12 +165,12 @@ int lower_reduction(Body& body, const Node& node, const Point& point) {
   const DType dtype = is_logical(node) ? DType::bool_ : result;
   if (dtype == DType::bool_ && reducer == Reducer::sum) reducer = Reducer::max;
   if (dtype == DType::bool_ && reducer == Reducer::prod) reducer = Reducer::min;
-  return body.cast(body.reduce(reducer, body.cast(body.cast(element, dtype), ir::math_type(dtype))), result);
+  return body.cast(body.reduce(reducer, body.cast(body.cast(element, dtype), ir::info(dtype).accumulator)), result);
 }
 
 bool is_range(const Node& node) { return node.op.starts_with("aten.arange."); }
-Arg range_start(const Node& node) { return node.op.ends_with(".default") ? Arg(0) : node.args[0]; }
-Arg range_step(const Node& node) { return node.op.ends_with(".start_step") ? node.args[2] : Arg(1); }
+Arg range_start(const Node& node) { return node.takes("start") ? node.arg("start") : Arg(0); }
+Arg range_step(const Node& node) { return node.takes("step") ? node.arg("step") : Arg(1); }
 
 bool accepts_fill(const Graph& graph, const Node& node, const Sizes& /*sizes*/) {
   const DType dtype = result_of(graph, node).dtype;
@@ -201,7 +201,7 @@ const Rule fill_rule{accepts_fill, lower_fill};
 Domain domain_of(const Graph& graph, const Node& node) {
   const ir::Type& result = result_of(graph, node);
   if (ir::kind_of(node) != ir::OpKind::reduction) return {.type = result, .result_strides = result.strides};
-  const ir::Type& input = graph.type(node.args[0]);
+  const ir::Type& input = graph.type(node.arg("self"));
   Domain domain{.type = input, .reduced = reduced_by(node, input.rank()), .result_strides = result.strides};
   ir::Shape& strides = domain.result_strides;
   for (const int dim : domain.reduced) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/loops/failures.hpp"
 #include "ir/ops.hpp"
-#include "kernels/failures.hpp"
 #include "kernels/lowering/rules.hpp"
 #include "kernels/lowering/views.hpp"
 
@@ -16,14 +16,14 @@ using ir::Expr;
 using ir::InstrKind;
 using ir::Prim;
 
-/// Each split costs another attempt at the stage, and symbolic sizes give no proof that they run out.
+/// Each split costs another attempt at the definition, and symbolic sizes give no proof that they run out.
 constexpr int max_splits = 8;
 
 }  // namespace
 
 int Body::add(ir::Instr instr, Index index, Test test) {
-  stage_.ops.push_back({std::move(instr), std::move(index), test});
-  return static_cast<int>(stage_.ops.size()) - 1;
+  definition_.ops.push_back({std::move(instr), std::move(index), test});
+  return static_cast<int>(definition_.ops.size()) - 1;
 }
 
 int Body::read(ir::ValueId tensor, Point point) {
@@ -32,8 +32,8 @@ int Body::read(ir::ValueId tensor, Point point) {
     if (type.sizes[dim] == 1) point[dim] = {};
   }
   const ir::ValueId base = roles_.base[tensor];
-  for (ir::ValueId view = tensor; view != base; view = graph().nodes[stage_.nodes.back()].args[0].value()) {
-    stage_.nodes.push_back(roles_.producer[view]);
+  for (ir::ValueId view = tensor; view != base; view = graph().nodes[definition_.nodes.back()].args[0].value()) {
+    definition_.nodes.push_back(roles_.producer[view]);
   }
   if (roles_.has(base, Role::inlined)) {
     return evaluate(base, base == tensor ? std::move(point) : point_in_base(tensor, point));
@@ -52,7 +52,7 @@ int Body::evaluate(ir::ValueId tensor, Point point) {
   for (const Known& known : known_) {
     if (known.tensor == tensor && known.mask == mask_ && known.point == point) return known.op;
   }
-  stage_.nodes.push_back(roles_.producer[tensor]);
+  definition_.nodes.push_back(roles_.producer[tensor]);
   const int op = lower(*this, graph().nodes[roles_.producer[tensor]], point);
   known_.push_back({tensor, std::move(point), mask_, op});
   return op;
@@ -127,7 +127,7 @@ Division Body::divide(const Index& index, const Expr& divisor) {
   return division;
 }
 
-Cluster lower_stage(const Roles& roles, int at) {
+Cluster lower_definition(const Roles& roles, int at) {
   const ir::Node& node = roles.graph.nodes[at];
   const Domain domain = domain_of(roles.graph, node);
   Axes axes;
@@ -145,13 +145,13 @@ Cluster lower_stage(const Roles& roles, int at) {
       for (Index& index : point) index = index.through(images);
       continue;
     }
-    Stage stage = body.take();
-    stage.value = node.results[0];
-    stage.nodes.push_back(at);
-    stage.result = result;
-    stage.address = address(point, domain.result_strides);
+    Definition definition = body.take();
+    definition.value = node.results[0];
+    definition.nodes.push_back(at);
+    definition.result = result;
+    definition.address = address(point, domain.result_strides);
     Cluster cluster{.axes = std::move(axes)};
-    cluster.stages.push_back(std::move(stage));
+    cluster.definitions.push_back(std::move(definition));
     return cluster;
   }
 }

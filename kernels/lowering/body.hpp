@@ -1,4 +1,4 @@
-// Builds the instructions of one stage. The rules of the ops are written against this.
+// Builds the instructions of one definition. The rules of the ops are written against this.
 #pragma once
 
 #include <functional>
@@ -16,7 +16,7 @@ class Body {
 
   const ir::Graph& graph() const { return roles_.graph; }
   const Sizes& sizes() const { return roles_.sizes; }
-  ir::DType dtype(int op) const { return stage_.ops[op].instr.dtype; }
+  ir::DType dtype(int op) const { return definition_.ops[op].instr.dtype; }
 
   /// The element of a tensor at `point`: loaded, or computed if the tensor is inlined.
   int read(ir::ValueId tensor, Point point);
@@ -39,8 +39,8 @@ class Body {
   Division divide(const Index& index, const ir::Expr& divisor);
 
   /// A split of the axes that would have given simpler indices.
-  const std::optional<Split>& wanted() const { return wanted_; }
-  Stage take() { return std::move(stage_); }
+  const std::optional<AxisSplit>& wanted() const { return wanted_; }
+  Definition take() { return std::move(definition_); }
 
  private:
   struct Known {
@@ -56,13 +56,13 @@ class Body {
 
   const Roles& roles_;
   const Axes& axes_;
-  Stage stage_;
+  Definition definition_;
   std::vector<Known> known_;
   std::optional<std::int32_t> mask_;
-  std::optional<Split> wanted_;
+  std::optional<AxisSplit> wanted_;
 };
 
-/// The nest that computes the result of a node whose role is `stage`.
-Cluster lower_stage(const Roles& roles, int node);
+/// The nest that computes the result of a node whose role is `defined`.
+Cluster lower_definition(const Roles& roles, int node);
 
 }  // namespace fxfarm::kernels

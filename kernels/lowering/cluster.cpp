@@ -11,7 +11,7 @@ void rename_operands(Op& op, const std::vector<int>& renamed) {
   }));
 }
 
-void Sweep::reindex(Axes new_axes, std::span<const Index> images) {
+void FlatNest::reindex(Axes new_axes, std::span<const Index> images) {
   axes = std::move(new_axes);
   for (Op& op : ops) op.index = op.index.through(images);
 }

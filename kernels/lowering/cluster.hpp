@@ -25,8 +25,8 @@ struct Op {
 /// Gives each earlier op that `op` names the number `renamed[its number]`.
 void rename_operands(Op& op, const std::vector<int>& renamed);
 
-/// How one tensor is computed from tensors that are in memory, or that another stage computes.
-struct Stage {
+/// How one tensor is computed from tensors that are in memory, or that another definition computes.
+struct Definition {
   ir::ValueId value = 0;
   /// The nodes that it evaluates, views included. The last is the one that defines `value`.
   std::vector<int> nodes;
@@ -36,14 +36,14 @@ struct Stage {
   Index address;
 };
 
-/// Stages that run in one nest, in the order of the graph. One reads another only at the element just computed.
+/// Definitions that run in one nest, in the order of the graph. One reads another only at the element just computed.
 struct Cluster {
   Axes axes;
-  std::vector<Stage> stages;
+  std::vector<Definition> definitions;
 };
 
 /// All the instructions of a nest, stores included.
-struct Sweep {
+struct FlatNest {
   Axes axes;
   std::vector<Op> ops;
 

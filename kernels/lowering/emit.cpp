@@ -15,40 +15,40 @@ using ir::InstrKind;
 
 bool touches_memory(const Op& op) { return op.is(InstrKind::load) || op.is(InstrKind::store); }
 
-/// Strings the stages together. A load of an earlier stage becomes its result, and the stores come last.
-Sweep join_stages(const ir::Graph& graph, Cluster cluster, std::span<const ir::ValueId> outputs) {
-  Sweep sweep{.axes = std::move(cluster.axes)};
+/// Strings the definitions together. A load of an earlier definition becomes its result, and the stores come last.
+FlatNest join_definitions(const ir::Graph& graph, Cluster cluster, std::span<const ir::ValueId> outputs) {
+  FlatNest flat{.axes = std::move(cluster.axes)};
   std::map<ir::ValueId, int> computed;
   std::vector<Op> stores;
-  for (Stage& stage : cluster.stages) {
+  for (Definition& definition : cluster.definitions) {
     std::vector<int> renamed;
-    for (Op& op : stage.ops) {
+    for (Op& op : definition.ops) {
       const auto known = op.is(InstrKind::load) ? computed.find(op.instr.buffer) : computed.end();
-      renamed.push_back(known == computed.end() ? static_cast<int>(sweep.ops.size()) : known->second);
-      if (known == computed.end()) rename_operands(sweep.ops.emplace_back(std::move(op)), renamed);
+      renamed.push_back(known == computed.end() ? static_cast<int>(flat.ops.size()) : known->second);
+      if (known == computed.end()) rename_operands(flat.ops.emplace_back(std::move(op)), renamed);
     }
-    const int result = computed[stage.value] = renamed[stage.result];
-    if (std::ranges::count(outputs, stage.value) == 0) continue;
+    const int result = computed[definition.value] = renamed[definition.result];
+    if (std::ranges::count(outputs, definition.value) == 0) continue;
     stores.push_back({{.kind = InstrKind::store,
-                       .dtype = graph.type(stage.value).dtype,
+                       .dtype = graph.type(definition.value).dtype,
                        .operands = {result},
-                       .buffer = stage.value},
-                      std::move(stage.address)});
+                       .buffer = definition.value},
+                      std::move(definition.address)});
   }
-  std::ranges::move(stores, std::back_inserter(sweep.ops));
-  return sweep;
+  std::ranges::move(stores, std::back_inserter(flat.ops));
+  return flat;
 }
 
 class Emitter {
  public:
-  Emitter(const ir::Graph& graph, const std::vector<Sweep>& sweeps, const Sizes& sizes)
-      : graph_(graph), sweeps_(sweeps), sizes_(sizes) {}
+  Emitter(const ir::Graph& graph, const std::vector<FlatNest>& flats, const Sizes& sizes)
+      : graph_(graph), flats_(flats), sizes_(sizes) {}
 
   BoundKernel run() {
-    for (const Sweep& sweep : sweeps_) {
+    for (const FlatNest& flat : flats_) {
       ir::Nest nest;
-      for (const ir::Loop& axis : sweep.axes) nest.loops.push_back({local(axis.extent), axis.reduction});
-      for (const Op& op : sweep.ops) nest.body.push_back(instruction(op));
+      for (const ir::Loop& axis : flat.axes) nest.loops.push_back({local(axis.extent), axis.reduction});
+      for (const Op& op : flat.ops) nest.body.push_back(instruction(op));
       bound_.kernel.nests.push_back(std::move(nest));
     }
     bound_.kernel.scalars = static_cast<std::int32_t>(bound_.scalars.size());
@@ -72,10 +72,10 @@ class Emitter {
   std::optional<ir::Range> part_read(ir::ValueId value) const {
     const auto span = graph_.type(value).span().constant();
     ir::Range part{.lower = INT64_MAX, .upper = 0};
-    for (const Sweep& sweep : sweeps_) {
-      for (const Op& op : sweep.ops) {
+    for (const FlatNest& flat : flats_) {
+      for (const Op& op : flat.ops) {
         if (!touches_memory(op) || op.instr.buffer != value) continue;
-        const auto bounds = bounds_of(op.index, sweep.axes, sizes_);
+        const auto bounds = bounds_of(op.index, flat.axes, sizes_);
         if (!span || op.instr.mask || !bounds || !bounds->lower.is_constant() || !bounds->upper.is_constant())
           return {};
         part = {std::min(part.lower, bounds->lower.value()), std::max(part.upper, bounds->upper.value())};
@@ -100,7 +100,7 @@ class Emitter {
   Expr local(const Expr& expr) { return in_scalars(expr, bound_.scalars); }
 
   const ir::Graph& graph_;
-  const std::vector<Sweep>& sweeps_;
+  const std::vector<FlatNest>& flats_;
   const Sizes& sizes_;
   BoundKernel bound_;
 };
@@ -109,11 +109,11 @@ class Emitter {
 
 BoundKernel emit_kernel(const ir::Graph& graph, Cluster cluster, std::span<const ir::ValueId> outputs,
                         const Sizes& sizes) {
-  Sweep whole = join_stages(graph, std::move(cluster), outputs);
+  FlatNest whole = join_definitions(graph, std::move(cluster), outputs);
   simplify(whole, sizes);
-  std::vector<Sweep> sweeps = cut_at_seams(std::move(whole), sizes);
-  for (Sweep& sweep : sweeps) arrange_loops(sweep, sizes);
-  return Emitter(graph, sweeps, sizes).run();
+  std::vector<FlatNest> flats = cut_at_seams(std::move(whole), sizes);
+  for (FlatNest& flat : flats) arrange_loops(flat, sizes);
+  return Emitter(graph, flats, sizes).run();
 }
 
 }  // namespace fxfarm::kernels

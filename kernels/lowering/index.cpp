@@ -26,13 +26,13 @@ void divide_rest(const Expr& rest, const Expr& divisor, Division& division) {
   }
 }
 
-std::optional<Split> helpful_split(const Index& index, const Expr& divisor, const Axes& axes, const Sizes& sizes) {
+std::optional<AxisSplit> helpful_split(const Index& index, const Expr& divisor, const Axes& axes, const Sizes& sizes) {
   for (int axis = 0; axis < std::ssize(axes); ++axis) {
     const Expr& stride = index.stride(axis);
     const auto inner = divide(divisor, sizes.at_most(stride, 0) ? -stride : stride);
     if (!inner || *inner == 1) continue;
     const auto outer = divide(axes[axis].extent, *inner);
-    if (outer && *outer != 1) return Split{axis, *inner};
+    if (outer && *outer != 1) return AxisSplit{axis, *inner};
   }
   return std::nullopt;
 }
@@ -126,7 +126,7 @@ std::optional<Bounds> bounds_of(const Index& index, const Axes& axes, const Size
   return bounds;
 }
 
-std::vector<Index> split_axis(Axes& axes, const Split& split) {
+std::vector<Index> split_axis(Axes& axes, const AxisSplit& split) {
   std::vector<Index> images;
   for (int axis = 0; axis < std::ssize(axes); ++axis) images.push_back(Index::along(axis + (axis >= split.axis)));
   images[split.axis] = images[split.axis] + Index::along(split.axis, split.inner);

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "ir/kernel.hpp"
+#include "ir/loops/kernel.hpp"
 #include "kernels/lowering/sizes.hpp"
 
 namespace fxfarm::kernels {
@@ -67,19 +67,19 @@ struct Bounds {
 std::optional<Bounds> bounds_of(const Index& index, const Axes& axes, const Sizes& sizes);
 
 /// A request to turn an axis into two, of which the inner has the extent `inner`.
-struct Split {
+struct AxisSplit {
   int axis = 0;
   ir::Expr inner;
 };
 
 /// Splits the axis, and returns the images of the old axes.
-std::vector<Index> split_axis(Axes& axes, const Split& split);
+std::vector<Index> split_axis(Axes& axes, const AxisSplit& split);
 
 struct Division {
   Index quotient;
   Index remainder;
   /// If the results hold a division that this split would remove.
-  std::optional<Split> wanted;
+  std::optional<AxisSplit> wanted;
 };
 
 /// Floor division by a positive size.

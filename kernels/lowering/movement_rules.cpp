@@ -1,6 +1,5 @@
 // The rules of ops that copy elements to other places.
 #include <algorithm>
-#include <map>
 
 #include "ir/ops.hpp"
 #include "kernels/lowering/body.hpp"
@@ -20,8 +19,8 @@ using ir::Type;
 /// Each piece adds code. With more of them, ATen's loop of copies is as fast and costs nothing to compile.
 constexpr std::size_t max_cat_pieces = 16;
 
-int dim_argument(const Graph& graph, const Node& node, int position) {
-  return ir::wrap_dim(node.args[position].integer(), graph.type(node.args[0]).rank());
+int dim_argument(const Graph& graph, const Node& node) {
+  return ir::wrap_dim(node.arg("dim").integer(), graph.type(node.arg("self")).rank());
 }
 
 Point with_coordinate(Point point, int dim, Index coordinate) {
@@ -40,7 +39,7 @@ bool same_but_for(int dim, const Type& part, const Type& whole, const Sizes& siz
 
 bool accepts_cat(const Graph& graph, const Node& node, const Sizes& sizes) {
   const Type& result = result_of(graph, node);
-  const int dim = ir::wrap_dim(node.args[1].integer(), result.rank());
+  const int dim = ir::wrap_dim(node.arg("dim").integer(), result.rank());
   const std::vector<ir::ValueId> pieces = data_operands(graph, node);
   Expr total;
   for (const ir::ValueId piece : pieces) {
@@ -52,7 +51,7 @@ bool accepts_cat(const Graph& graph, const Node& node, const Sizes& sizes) {
 
 int lower_cat(Body& body, const Node& node, const Point& point) {
   const Type& result = result_of(body.graph(), node);
-  const int dim = ir::wrap_dim(node.args[1].integer(), result.rank());
+  const int dim = ir::wrap_dim(node.arg("dim").integer(), result.rank());
   int element = body.number(0, result.dtype);
   Expr begin;
   for (const ir::ValueId piece : data_operands(body.graph(), node)) {
@@ -67,15 +66,15 @@ int lower_cat(Body& body, const Node& node, const Point& point) {
 }
 
 bool accepts_pad(const Graph& graph, const Node& node, const Sizes& /*sizes*/) {
-  const Type& input = graph.type(node.args[0]);
-  const auto amounts = std::ssize(node.args[1].list());
+  const Type& input = graph.type(node.arg("self"));
+  const auto amounts = std::ssize(node.arg("pad").list());
   return input.rank() == result_of(graph, node).rank() && amounts % 2 == 0 && amounts / 2 <= input.rank() &&
-         converts(node.args[2], input.dtype);
+         converts(node.arg("value"), input.dtype);
 }
 
 int lower_pad(Body& body, const Node& node, const Point& point) {
-  const Type& input = body.graph().type(node.args[0]);
-  const ir::Shape amounts = node.args[1].shape();
+  const Type& input = body.graph().type(node.arg("self"));
+  const ir::Shape amounts = node.arg("pad").shape();
   Point inner = point;
   int inside = body.number(1, DType::bool_);
   for (std::size_t pair = 0; 2 * pair < amounts.size(); ++pair) {
@@ -83,22 +82,22 @@ int lower_pad(Body& body, const Node& node, const Point& point) {
     inner[dim] = point[dim] - amounts[2 * pair];
     inside = body.compute(Prim::and_, {inside, body.within(inner[dim], 0, input.sizes[dim], Test::edge)});
   }
-  const int padding = body.number(node.args[2].expr(), input.dtype);
-  return body.choose(inside, [&] { return body.read(node.args[0].value(), inner); }, padding);
+  const int padding = body.number(node.arg("value").expr(), input.dtype);
+  return body.choose(inside, [&] { return body.read(node.arg("self").value(), inner); }, padding);
 }
 
 bool keeps_shape(const Graph& graph, const Node& node, const Sizes& sizes) {
-  return same_but_for(-1, graph.type(node.args[0]), result_of(graph, node), sizes);
+  return same_but_for(-1, graph.type(node.arg("self")), result_of(graph, node), sizes);
 }
 
 int lower_flip(Body& body, const Node& node, const Point& point) {
-  const Type& input = body.graph().type(node.args[0]);
+  const Type& input = body.graph().type(node.arg("self"));
   Point inner = point;
-  for (const std::int64_t named : node.args[1].integers()) {
+  for (const std::int64_t named : node.arg("dims").integers()) {
     const int dim = ir::wrap_dim(named, input.rank());
     if (input.rank() > 0) inner[dim] = point[dim] * -1 + (input.sizes[dim] - 1);
   }
-  return body.read(node.args[0].value(), inner);
+  return body.read(node.arg("self").value(), inner);
 }
 
 /// A failed check yields index 0, so that must exist.
@@ -107,8 +106,8 @@ bool can_index(const Type& indices, const Expr& size, const Sizes& sizes) {
 }
 
 bool accepts_embedding(const Graph& graph, const Node& node, const Sizes& sizes) {
-  const Type& table = graph.type(node.args[0]);
-  const Type& indices = graph.type(node.args[1]);
+  const Type& table = graph.type(node.arg("self"));
+  const Type& indices = graph.type(node.arg("indices"));
   if (table.rank() != 2 || !can_index(indices, table.sizes[0], sizes)) return false;
   Type expected = indices;
   expected.sizes.push_back(table.sizes[1]);
@@ -116,14 +115,15 @@ bool accepts_embedding(const Graph& graph, const Node& node, const Sizes& sizes)
 }
 
 int lower_embedding(Body& body, const Node& node, const Point& point) {
-  const int row = body.read(node.args[1].value(), {point.begin(), point.end() - 1});
-  return body.read(node.args[0].value(), {body.checked(row, body.graph().type(node.args[0]).sizes[0]), point.back()});
+  const int row = body.read(node.arg("indices").value(), {point.begin(), point.end() - 1});
+  return body.read(node.arg("self").value(),
+                   {body.checked(row, body.graph().type(node.arg("self")).sizes[0]), point.back()});
 }
 
 bool accepts_gather(const Graph& graph, const Node& node, const Sizes& sizes) {
-  const Type& source = graph.type(node.args[0]);
-  const Type& indices = graph.type(node.args[2]);
-  const int dim = dim_argument(graph, node, 1);
+  const Type& source = graph.type(node.arg("self"));
+  const Type& indices = graph.type(node.arg("index"));
+  const int dim = dim_argument(graph, node);
   if (source.rank() == 0 || source.rank() != indices.rank()) return false;
   for (int d = 0; d < source.rank(); ++d) {
     const Expr& size = indices.sizes[d];
@@ -133,21 +133,21 @@ bool accepts_gather(const Graph& graph, const Node& node, const Sizes& sizes) {
 }
 
 bool accepts_index_select(const Graph& graph, const Node& node, const Sizes& sizes) {
-  const Type& source = graph.type(node.args[0]);
-  const Type& indices = graph.type(node.args[2]);
+  const Type& source = graph.type(node.arg("self"));
+  const Type& indices = graph.type(node.arg("index"));
   const Type& result = result_of(graph, node);
-  const int dim = dim_argument(graph, node, 1);
+  const int dim = dim_argument(graph, node);
   return same_but_for(dim, source, result, sizes) && indices.rank() <= 1 &&
          same_size(indices.numel(), result.sizes[dim], sizes) && can_index(indices, source.sizes[dim], sizes);
 }
 
 /// `gather` and `index_select` differ only in where they read the index.
 int lower_gather(Body& body, const Node& node, const Point& point) {
-  const int dim = dim_argument(body.graph(), node, 1);
+  const int dim = dim_argument(body.graph(), node);
   const int index =
-      body.read_broadcast(node.args[2].value(), node.op == "aten.gather.default" ? point : Point{point[dim]});
-  const Index checked = body.checked(index, body.graph().type(node.args[0]).sizes[dim]);
-  return body.read(node.args[0].value(), with_coordinate(point, dim, checked));
+      body.read_broadcast(node.arg("index").value(), node.op == "aten.gather.default" ? point : Point{point[dim]});
+  const Index checked = body.checked(index, body.graph().type(node.arg("self")).sizes[dim]);
+  return body.read(node.arg("self").value(), with_coordinate(point, dim, checked));
 }
 
 /// The dimensions of an `index` result that the index tensors span. They come first unless those are adjacent.
@@ -169,9 +169,9 @@ IndexedDims indexed_dims(const Graph& graph, const ir::ArgList& indices) {
 }
 
 bool accepts_index(const Graph& graph, const Node& node, const Sizes& sizes) {
-  const Type& source = graph.type(node.args[0]);
+  const Type& source = graph.type(node.arg("self"));
   const ir::Shape& shape = result_of(graph, node).sizes;
-  const ir::ArgList& indices = node.args[1].list();
+  const ir::ArgList& indices = node.arg("indices").list();
   const auto given = std::ranges::count_if(indices, &Arg::is_value);
   const auto [first, count] = indexed_dims(graph, indices);
   if (given == 0 || std::ssize(indices) > source.rank() || std::ssize(shape) != source.rank() - given + count) {
@@ -187,8 +187,8 @@ bool accepts_index(const Graph& graph, const Node& node, const Sizes& sizes) {
 }
 
 int lower_index(Body& body, const Node& node, const Point& point) {
-  const Type& source = body.graph().type(node.args[0]);
-  const ir::ArgList& indices = node.args[1].list();
+  const Type& source = body.graph().type(node.arg("self"));
+  const ir::ArgList& indices = node.arg("indices").list();
   const auto [first, count] = indexed_dims(body.graph(), indices);
   const Point spanned(point.begin() + first, point.begin() + first + count);
   Point inner = point;
@@ -201,50 +201,64 @@ int lower_index(Body& body, const Node& node, const Point& point) {
     const int wrapped = body.compute(Prim::select, {negative, from_end, index});
     inner.insert(inner.begin() + dim, body.checked(wrapped, source.sizes[dim]));
   }
-  return body.read(node.args[0].value(), inner);
+  return body.read(node.arg("self").value(), inner);
 }
 
 bool accepts_slice_scatter(const Graph& graph, const Node& node, const Sizes& sizes) {
-  const Arg& step = node.args[5];
+  const Arg& step = node.arg("step");
   return keeps_shape(graph, node, sizes) && step.get<std::int64_t>() && step.integer() > 0 &&
-         graph.type(node.args[0]).rank() > 0 &&
-         same_but_for(dim_argument(graph, node, 2), graph.type(node.args[1]), graph.type(node.args[0]), sizes);
+         graph.type(node.arg("self")).rank() > 0 &&
+         same_but_for(dim_argument(graph, node), graph.type(node.arg("src")), graph.type(node.arg("self")), sizes);
 }
 
 int lower_slice_scatter(Body& body, const Node& node, const Point& point) {
-  const Type& whole = body.graph().type(node.args[0]);
-  const int dim = dim_argument(body.graph(), node, 2);
-  const Expr step = node.args[5].expr();
-  Expr begin = wrapped(node.args[3], whole.sizes[dim], body.sizes());
+  const Type& whole = body.graph().type(node.arg("self"));
+  const int dim = dim_argument(body.graph(), node);
+  const Expr step = node.arg("step").expr();
+  Expr begin = wrapped(node.arg("start"), whole.sizes[dim], body.sizes());
   if (!body.sizes().at_most(0, begin)) begin = ir::max(begin, 0);
-  const Expr end = begin + (body.graph().type(node.args[1]).sizes[dim] - 1) * step + 1;
+  const Expr end = begin + (body.graph().type(node.arg("src")).sizes[dim] - 1) * step + 1;
 
   const Division place = body.divide(point[dim] - begin, step);
   const int on_step = body.not_negative(place.remainder * -1, Test::seam);
   const int inside = body.compute(Prim::and_, {body.within(point[dim], begin, end, Test::seam), on_step});
   const auto read = [&] {
-    return body.cast(body.read(node.args[1].value(), with_coordinate(point, dim, place.quotient)), whole.dtype);
+    return body.cast(body.read(node.arg("src").value(), with_coordinate(point, dim, place.quotient)), whole.dtype);
   };
-  return body.choose(inside, read, body.read(node.args[0].value(), point));
+  return body.choose(inside, read, body.read(node.arg("self").value(), point));
 }
 
 bool accepts_select_scatter(const Graph& graph, const Node& node, const Sizes& sizes) {
-  Type slice = graph.type(node.args[0]);
-  if (slice.rank() == 0 || sizes.data_dependent(node.args[3].expr())) return false;
-  slice.sizes.erase(slice.sizes.begin() + dim_argument(graph, node, 2));
-  return keeps_shape(graph, node, sizes) && same_but_for(-1, graph.type(node.args[1]), slice, sizes);
+  Type slice = graph.type(node.arg("self"));
+  if (slice.rank() == 0 || sizes.data_dependent(node.arg("index").expr())) return false;
+  slice.sizes.erase(slice.sizes.begin() + dim_argument(graph, node));
+  return keeps_shape(graph, node, sizes) && same_but_for(-1, graph.type(node.arg("src")), slice, sizes);
 }
 
 int lower_select_scatter(Body& body, const Node& node, const Point& point) {
-  const Type& whole = body.graph().type(node.args[0]);
-  const int dim = dim_argument(body.graph(), node, 2);
-  const Expr position = wrapped(node.args[3], whole.sizes[dim], body.sizes());
+  const Type& whole = body.graph().type(node.arg("self"));
+  const int dim = dim_argument(body.graph(), node);
+  const Expr position = wrapped(node.arg("index"), whole.sizes[dim], body.sizes());
   Point inner = point;
   inner.erase(inner.begin() + dim);
   const int inside = body.within(point[dim], position, position + 1, Test::seam);
-  const auto read = [&] { return body.cast(body.read(node.args[1].value(), inner), whole.dtype); };
-  return body.choose(inside, read, body.read(node.args[0].value(), point));
+  const auto read = [&] { return body.cast(body.read(node.arg("src").value(), inner), whole.dtype); };
+  return body.choose(inside, read, body.read(node.arg("self").value(), point));
 }
+
+// clang-format off
+const ir::OpRules<Rule> rules(ir::OpKind::movement, {
+    {"aten.cat.default", "Tensor[] tensors, int dim", {accepts_cat, lower_cat}},
+    {"aten.constant_pad_nd.default", "Tensor self, int[] pad, Scalar value", {accepts_pad, lower_pad}},
+    {"aten.embedding.default", "Tensor self, Tensor indices, int padding_idx, bool scale_grad_by_freq, bool sparse", {accepts_embedding, lower_embedding}},
+    {"aten.flip.default", "Tensor self, int[] dims", {keeps_shape, lower_flip}},
+    {"aten.gather.default", "Tensor self, int dim, Tensor index, bool sparse_grad", {accepts_gather, lower_gather}},
+    {"aten.index.Tensor", "Tensor self, Tensor[] indices", {accepts_index, lower_index}},
+    {"aten.index_select.default", "Tensor self, int dim, Tensor index", {accepts_index_select, lower_gather}},
+    {"aten.select_scatter.default", "Tensor self, Tensor src, int dim, int index", {accepts_select_scatter, lower_select_scatter}},
+    {"aten.slice_scatter.default", "Tensor self, Tensor src, int dim, int? start, int? end, int step", {accepts_slice_scatter, lower_slice_scatter}},
+});
+// clang-format on
 
 }  // namespace
 
@@ -255,20 +269,6 @@ Expr wrapped(const Arg& position, const Expr& size, const Sizes& sizes) {
   return Expr::apply(ir::Fn::where, {Expr::apply(ir::Fn::lt, {value, 0}), value + size, value});
 }
 
-const Rule* movement_rule(std::string_view op) {
-  static const std::map<std::string_view, Rule> rules = {
-      {"aten.cat.default", {accepts_cat, lower_cat}},
-      {"aten.constant_pad_nd.default", {accepts_pad, lower_pad}},
-      {"aten.embedding.default", {accepts_embedding, lower_embedding}},
-      {"aten.flip.default", {keeps_shape, lower_flip}},
-      {"aten.gather.default", {accepts_gather, lower_gather}},
-      {"aten.index.Tensor", {accepts_index, lower_index}},
-      {"aten.index_select.default", {accepts_index_select, lower_gather}},
-      {"aten.select_scatter.default", {accepts_select_scatter, lower_select_scatter}},
-      {"aten.slice_scatter.default", {accepts_slice_scatter, lower_slice_scatter}},
-  };
-  const auto found = rules.find(op);
-  return found == rules.end() ? nullptr : &found->second;
-}
+const Rule* movement_rule(std::string_view op) { return rules.find(op); }
 
 }  // namespace fxfarm::kernels

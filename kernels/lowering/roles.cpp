@@ -9,12 +9,13 @@
 #include "ir/raising.hpp"
 #include "kernels/lowering/rules.hpp"
 #include "kernels/lowering/views.hpp"
-#include "kernels/writes/ops.hpp"
+#include "kernels/lowering/write_ops.hpp"
 
 namespace fxfarm::kernels {
 namespace {
 
-/// Bounds the depth of recursion and the size of a stage. Stages of a longer chain are fused again as clusters.
+/// Bounds the depth of recursion and the size of a definition. Definitions of a longer chain are fused again as
+/// clusters.
 constexpr int max_inlined_ops = 32;
 /// Repeating this many plain vector operations costs less than a store and a load that miss the first cache.
 constexpr int max_repeated_ops = 6;
@@ -31,7 +32,7 @@ struct Readers {
   /// Some reader slides windows over it that overlap. No loop can be hoisted out of those.
   bool overlapped = false;
   /// Some reader cannot compute the elements itself.
-  bool need_stage = false;
+  bool need_definition = false;
   /// Some reader may leave elements out, were it to compute them itself.
   bool partial = false;
 };
@@ -81,7 +82,7 @@ class Assigner {
     for (const ir::ValueId output : ir::values_in(graph_.outputs)) roles_.in_memory[roles_.base[output]] = true;
     for (int at = std::ssize(graph_.nodes) - 1; at >= 0; --at) note_reads(at);
     for (int at = 0; at < std::ssize(graph_.nodes); ++at) {
-      if (roles_.of_node[at] == Role::inlined && needs_stage(graph_.nodes[at])) roles_.of_node[at] = Role::stage;
+      if (roles_.of_node[at] == Role::inlined && needs_definition(graph_.nodes[at])) roles_.of_node[at] = Role::defined;
     }
   }
 
@@ -123,8 +124,8 @@ class Assigner {
     readers.overlapped |=
         (operand != base && overlaps(graph_.type(operand), graph_.type(base), sizes)) ||
         (is_padding(node) && readers_[node.results[0]].overlapped && !roles_.in_memory[node.results[0]]);
-    readers.need_stage |= !may_share_kernel(node, graph_.nodes[roles_.producer[base]]) ||
-                          (operand != base && !map_view(graph_.type(operand), graph_.type(base), sizes));
+    readers.need_definition |= !may_share_kernel(node, graph_.nodes[roles_.producer[base]]) ||
+                               (operand != base && !map_view(graph_.type(operand), graph_.type(base), sizes));
     readers.partial |= !is_computed_whole(node) || !reads_all_of(graph_, node, operand, sizes) || !shows_base(operand);
   }
 
@@ -173,10 +174,10 @@ class Assigner {
     return bytes <= max_repeated_traffic * static_cast<double>(sizes.bytes(result));
   }
 
-  bool needs_stage(const ir::Node& node) {
+  bool needs_definition(const ir::Node& node) {
     const ir::ValueId value = node.results[0];
     const Readers& readers = readers_[value];
-    if (roles_.in_memory[value] || readers.need_stage || ir::kind_of(node) == ir::OpKind::reduction) return true;
+    if (roles_.in_memory[value] || readers.need_definition || ir::kind_of(node) == ir::OpKind::reduction) return true;
     // Eager meets a bad index or a zero divisor wherever it lies.
     if ((readers.count == 0 || readers.partial) && ir::may_raise(graph_, node)) return true;
     if (readers.overlapped && !is_padding(node) && ir::kind_of(node) != ir::OpKind::fill) return true;
@@ -191,7 +192,7 @@ class Assigner {
 
   Roles& roles_;
   const ir::Graph& graph_;
-  writes::Overwrites overwrites_;
+  Overwrites overwrites_;
   std::vector<Readers> readers_;
   std::vector<Cost> costs_;
 };

@@ -12,7 +12,7 @@ enum class Role : unsigned char {
   call,     // no kernel is generated for it
   view,     // readers look through it to its base
   inlined,  // each reader computes the elements that it needs
-  stage,    // it is computed once, and is stored unless all its readers share its nest
+  defined,  // it is computed once, and is stored unless all its readers share its nest
   unused,
 };
 

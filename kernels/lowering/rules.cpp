@@ -7,7 +7,7 @@
 #include "ir/ops.hpp"
 #include "ir/raising.hpp"
 #include "kernels/lowering/views.hpp"
-#include "kernels/writes/ops.hpp"
+#include "kernels/lowering/write_ops.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -39,15 +39,6 @@ bool is_ordinary(const ir::Graph& graph, const ir::Arg& arg) {
   return !arg.is_value() || (graph.type(arg).is_tensor() && !graph.type(arg).exotic);
 }
 
-double largest_finite(DType dtype) {
-  switch (dtype) {
-    case DType::float16: return 65504;
-    case DType::bfloat16: return 0x1.fep127;
-    case DType::float32: return std::numeric_limits<float>::max();
-    default: return std::numeric_limits<double>::max();
-  }
-}
-
 }  // namespace
 
 bool can_lower(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes) {
@@ -55,7 +46,7 @@ bool can_lower(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes)
   if (!rule || node.effect != ir::Effect::pure || node.origin.is_exact()) return false;
   const ir::Type& result = result_of(graph, node);
   return !result.exotic && suits_kernels(result) && result.offset == 0 &&
-         (ir::is_dense(result) || node.op == writes::piece_op) &&
+         (ir::is_dense(result) || node.op == piece_op) &&
          std::ranges::all_of(node.args, [&](const ir::Arg& arg) { return is_ordinary(graph, arg); }) &&
          std::ranges::all_of(data_operands(graph, node),
                              [&](ir::ValueId operand) { return suits_kernels(graph.type(operand)); }) &&
@@ -107,11 +98,8 @@ bool converts(const ir::Arg& number, DType dtype) {
     return dtype == DType::int64 || (ir::is_floating(dtype) && dtype != DType::float16);
   }
   const double value = number.real();
-  if (ir::is_floating(dtype)) return !std::isfinite(value) || std::abs(value) <= largest_finite(dtype);
   if (dtype == DType::int64 && !number.get<double>()) return true;
-  if (dtype == DType::uint8) return value >= 0 && value <= UINT8_MAX;
-  const double limit = std::ldexp(1, 8 * ir::byte_size(dtype) - 1);
-  return value >= -limit && value < limit && value <= limit - 1;
+  return ir::holds(dtype, value) && (ir::is_floating(dtype) || ir::holds(dtype, std::ceil(value)));
 }
 
 }  // namespace fxfarm::kernels

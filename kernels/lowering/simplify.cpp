@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/failures.hpp"
+#include "ir/loops/failures.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -14,7 +14,7 @@ using ir::InstrKind;
 using ir::Prim;
 
 /// Each nest costs milliseconds to compile, whatever its size.
-constexpr std::size_t max_cut_sweeps = 16;
+constexpr std::size_t max_cut_flats = 16;
 constexpr std::size_t max_cut_growth = 3;
 
 Op constant(DType dtype, std::int64_t value) { return {{.kind = InstrKind::value, .dtype = dtype}, Index(value)}; }
@@ -107,29 +107,29 @@ std::optional<Cut> cut_for(const Index& tested, const Axes& axes, const Sizes& s
   return std::nullopt;
 }
 
-std::optional<Cut> find_cut(const Sweep& sweep, const Sizes& sizes) {
-  for (const Op& op : sweep.ops) {
-    if (auto cut = op.test == Test::seam ? cut_for(op.index, sweep.axes, sizes) : std::nullopt) return cut;
+std::optional<Cut> find_cut(const FlatNest& flat, const Sizes& sizes) {
+  for (const Op& op : flat.ops) {
+    if (auto cut = op.test == Test::seam ? cut_for(op.index, flat.axes, sizes) : std::nullopt) return cut;
   }
   return std::nullopt;
 }
 
-Sweep part_of(Sweep sweep, int axis, const Expr& begin, const Expr& end, const Sizes& sizes) {
+FlatNest part_of(FlatNest flat, int axis, const Expr& begin, const Expr& end, const Sizes& sizes) {
   std::vector<Index> images;
-  for (int k = 0; k < std::ssize(sweep.axes); ++k) images.push_back(Index::along(k));
+  for (int k = 0; k < std::ssize(flat.axes); ++k) images.push_back(Index::along(k));
   images[axis] = (end - begin == 1 ? Index() : images[axis]) + begin;
-  Axes axes = sweep.axes;
+  Axes axes = flat.axes;
   axes[axis].extent = end - begin;
-  sweep.reindex(std::move(axes), images);
-  simplify(sweep, sizes);
-  return sweep;
+  flat.reindex(std::move(axes), images);
+  simplify(flat, sizes);
+  return flat;
 }
 
 /// Positive if more bytes are accessed with `a` outside `b` than the other way round. A store counts twice, since it
 /// first reads its cache line.
-std::int64_t outer_votes(const Sweep& sweep, int a, int b, const Sizes& sizes) {
+std::int64_t outer_votes(const FlatNest& flat, int a, int b, const Sizes& sizes) {
   std::int64_t votes = 0;
-  for (const Op& op : sweep.ops) {
+  for (const Op& op : flat.ops) {
     if (!op.is(InstrKind::load) && !op.is(InstrKind::store)) continue;
     const std::int64_t along_a = std::abs(sizes.estimate(op.index.stride(a)));
     const std::int64_t along_b = std::abs(sizes.estimate(op.index.stride(b)));
@@ -139,21 +139,21 @@ std::int64_t outer_votes(const Sweep& sweep, int a, int b, const Sizes& sizes) {
   return votes;
 }
 
-std::vector<int> loop_order(const Sweep& sweep, const Sizes& sizes) {
+std::vector<int> loop_order(const FlatNest& flat, const Sizes& sizes) {
   std::vector<int> order;
-  for (int axis = 0; axis < std::ssize(sweep.axes); ++axis) {
-    if (sweep.axes[axis].extent == 1 && !sweep.axes[axis].reduction) continue;
+  for (int axis = 0; axis < std::ssize(flat.axes); ++axis) {
+    if (flat.axes[axis].extent == 1 && !flat.axes[axis].reduction) continue;
     auto place = order.end();
-    while (place != order.begin() && outer_votes(sweep, axis, place[-1], sizes) > 0) --place;
+    while (place != order.begin() && outer_votes(flat, axis, place[-1], sizes) > 0) --place;
     order.insert(place, axis);
   }
-  std::ranges::stable_partition(order, [&](int axis) { return !sweep.axes[axis].reduction; });
+  std::ranges::stable_partition(order, [&](int axis) { return !flat.axes[axis].reduction; });
   return order;
 }
 
-bool act_as_one(const Sweep& sweep, int outer, int inner) {
-  const ir::Loop& loop = sweep.axes[inner];
-  return sweep.axes[outer].reduction == loop.reduction && std::ranges::all_of(sweep.ops, [&](const Op& op) {
+bool act_as_one(const FlatNest& flat, int outer, int inner) {
+  const ir::Loop& loop = flat.axes[inner];
+  return flat.axes[outer].reduction == loop.reduction && std::ranges::all_of(flat.ops, [&](const Op& op) {
            const Index& index = op.index;
            return index.stride(outer) == index.stride(inner) * loop.extent &&
                   !index.rest().contains(Expr::loop(outer)) && !index.rest().contains(Expr::loop(inner));
@@ -162,41 +162,41 @@ bool act_as_one(const Sweep& sweep, int outer, int inner) {
 
 }  // namespace
 
-void simplify(Sweep& sweep, const Sizes& sizes) {
-  Folder folder(sweep.axes, sizes);
+void simplify(FlatNest& flat, const Sizes& sizes) {
+  Folder folder(flat.axes, sizes);
   std::vector<int> renamed;
-  for (Op& op : sweep.ops) {
+  for (Op& op : flat.ops) {
     rename_operands(op, renamed);
     renamed.push_back(folder.add(std::move(op)));
   }
-  sweep.ops = std::move(folder.ops);
-  drop_unused(sweep.ops);
+  flat.ops = std::move(folder.ops);
+  drop_unused(flat.ops);
 }
 
-std::vector<Sweep> cut_at_seams(Sweep sweep, const Sizes& sizes) {
-  std::vector<Sweep> parts{sweep};
+std::vector<FlatNest> cut_at_seams(FlatNest flat, const Sizes& sizes) {
+  std::vector<FlatNest> parts{flat};
   std::size_t ops = 0;
-  for (std::size_t at = 0; at < parts.size() && parts.size() <= max_cut_sweeps;) {
+  for (std::size_t at = 0; at < parts.size() && parts.size() <= max_cut_flats;) {
     const auto cut = find_cut(parts[at], sizes);
     if (!cut) {
       ops += parts[at++].ops.size();
       continue;
     }
-    Sweep rest = part_of(parts[at], cut->axis, cut->at, parts[at].axes[cut->axis].extent, sizes);
+    FlatNest rest = part_of(parts[at], cut->axis, cut->at, parts[at].axes[cut->axis].extent, sizes);
     parts[at] = part_of(std::move(parts[at]), cut->axis, 0, cut->at, sizes);
     parts.insert(parts.begin() + static_cast<std::ptrdiff_t>(at) + 1, std::move(rest));
   }
-  if (parts.size() > max_cut_sweeps || ops > max_cut_growth * sweep.ops.size()) return {std::move(sweep)};
+  if (parts.size() > max_cut_flats || ops > max_cut_growth * flat.ops.size()) return {std::move(flat)};
   return parts;
 }
 
-void arrange_loops(Sweep& sweep, const Sizes& sizes) {
-  const std::vector<int> order = loop_order(sweep, sizes);
+void arrange_loops(FlatNest& flat, const Sizes& sizes) {
+  const std::vector<int> order = loop_order(flat, sizes);
   Axes axes;
-  std::vector<Index> images(sweep.axes.size());
+  std::vector<Index> images(flat.axes.size());
   for (std::size_t k = 0; k < order.size(); ++k) {
-    const ir::Loop& loop = sweep.axes[order[k]];
-    if (k > 0 && act_as_one(sweep, order[k - 1], order[k])) {
+    const ir::Loop& loop = flat.axes[order[k]];
+    if (k > 0 && act_as_one(flat, order[k - 1], order[k])) {
       axes.back().extent = axes.back().extent * loop.extent;
       images[order[k - 1]] = {};
     } else {
@@ -204,7 +204,7 @@ void arrange_loops(Sweep& sweep, const Sizes& sizes) {
     }
     images[order[k]] = Index::along(static_cast<int>(axes.size()) - 1);
   }
-  sweep.reindex(std::move(axes), images);
+  flat.reindex(std::move(axes), images);
 }
 
 }  // namespace fxfarm::kernels

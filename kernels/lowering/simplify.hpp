@@ -8,12 +8,12 @@
 namespace fxfarm::kernels {
 
 /// Decides the tests that the loops' bounds decide, and drops repeated and unused instructions.
-void simplify(Sweep& sweep, const Sizes& sizes);
+void simplify(FlatNest& flat, const Sizes& sizes);
 
-/// Cuts a simplified sweep at its seams into sweeps that each read one side. It stays whole if that adds much code.
-std::vector<Sweep> cut_at_seams(Sweep sweep, const Sizes& sizes);
+/// Cuts a simplified nest at its seams into nests that each read one side. It stays whole if that adds much code.
+std::vector<FlatNest> cut_at_seams(FlatNest flat, const Sizes& sizes);
 
 /// Puts the parallel loops first, orders the loops as the tensors lie in memory, and merges those that act as one.
-void arrange_loops(Sweep& sweep, const Sizes& sizes);
+void arrange_loops(FlatNest& flat, const Sizes& sizes);
 
 }  // namespace fxfarm::kernels

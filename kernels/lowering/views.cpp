@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "ir/ops.hpp"
-#include "kernels/writes/ops.hpp"
+#include "kernels/lowering/write_ops.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -93,7 +93,7 @@ bool is_described_view(const ir::Graph& graph, const ir::Node& node, const Sizes
 }
 
 bool is_transparent_view(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes) {
-  return is_described_view(graph, node, sizes) && node.op != "aten.as_strided.default" && node.op != writes::window_op;
+  return is_described_view(graph, node, sizes) && node.op != "aten.as_strided.default" && node.op != window_op;
 }
 
 bool shows_all(const ir::Node& node, const ir::Type& view, const ir::Type& source, const Sizes& sizes) {

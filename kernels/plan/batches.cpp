@@ -1,10 +1,10 @@
-#include "kernels/plan/batches.hpp"
+#include "kernels/plan/passes.hpp"
 
 #include <algorithm>
 #include <map>
 
+#include "ir/loops/failures.hpp"
 #include "ir/owners.hpp"
-#include "kernels/failures.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -34,7 +34,7 @@ std::optional<std::int64_t> points_if_small(const ir::Kernel& kernel) {
   return points <= most_points_of_member ? std::optional(static_cast<std::int64_t>(points)) : std::nullopt;
 }
 
-bool may_raise(const ir::Nest& nest) { return std::ranges::any_of(nest.body, may_fail); }
+bool may_raise(const ir::Nest& nest) { return std::ranges::any_of(nest.body, ir::may_fail); }
 
 /// Steps that need nothing but what earlier waves gave, and this wave's views.
 struct Wave {

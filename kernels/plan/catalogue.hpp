@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "kernels/plan/draft.hpp"
-#include "kernels/planner.hpp"
+#include "kernels/plan/planner.hpp"
 
 namespace fxfarm::kernels {
 

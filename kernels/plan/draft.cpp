@@ -6,11 +6,11 @@
 
 #include "ir/checked.hpp"
 #include "ir/ops.hpp"
+#include "kernels/fusion/clustering.hpp"
 #include "kernels/fusion/groups.hpp"
-#include "kernels/fusion/schedule.hpp"
 #include "kernels/lowering/emit.hpp"
 #include "kernels/lowering/views.hpp"
-#include "kernels/products/lower.hpp"
+#include "kernels/plan/products.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -26,7 +26,7 @@ std::string kernel_name(const Roles& roles) {
   std::vector<std::string_view> parts;
   std::string name;
   for (std::size_t at = 0; at < roles.of_node.size() && parts.size() < max_name_parts; ++at) {
-    if (roles.of_node[at] != Role::inlined && roles.of_node[at] != Role::stage) continue;
+    if (roles.of_node[at] != Role::inlined && roles.of_node[at] != Role::defined) continue;
     std::string_view op = roles.graph.nodes[at].op;
     op.remove_prefix(op.find_first_not_of('_', op.find('.') + 1));
     op = op.substr(0, op.find_last_not_of('_', op.find('.') - 1) + 1);
@@ -46,15 +46,15 @@ struct LoweredGroup {
 /// Nothing unless the region is one nest that computes each output once, which a pass may have spoilt.
 std::optional<LoweredGroup> lower_group(const ir::Graph& region, const Sizes& sizes) {
   const Roles roles = assign_roles(region, sizes);
-  std::vector<Task> tasks = schedule(roles);
-  if (tasks.size() != 1 || tasks[0].call) return std::nullopt;
-  Task& task = tasks[0];
-  if (!std::ranges::is_permutation(ir::values_in(region.outputs), task.outputs) ||
-      region.outputs.size() != task.outputs.size()) {
+  std::vector<Action> actions = cluster_graph(roles);
+  if (actions.size() != 1 || actions[0].call) return std::nullopt;
+  Action& action = actions[0];
+  if (!std::ranges::is_permutation(ir::values_in(region.outputs), action.outputs) ||
+      region.outputs.size() != action.outputs.size()) {
     return std::nullopt;
   }
-  const bool parallel = may_use_threads(region.nodes[task.cluster.stages[0].nodes.back()]);
-  LoweredGroup group{emit_kernel(region, std::move(task.cluster), task.outputs, sizes), kernel_name(roles)};
+  const bool parallel = may_use_threads(region.nodes[action.cluster.definitions[0].nodes.back()]);
+  LoweredGroup group{emit_kernel(region, std::move(action.cluster), action.outputs, sizes), kernel_name(roles)};
   group.bound.kernel.parallel = parallel;
   return group;
 }

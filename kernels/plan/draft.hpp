@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/plan.hpp"
+#include "ir/plan/plan.hpp"
 #include "kernels/lowering/sizes.hpp"
 
 namespace fxfarm::kernels {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "kernels/codegen/access.hpp"
+#include "kernels/codegen/grain.hpp"
 #include "kernels/plan/catalogue.hpp"
 
 namespace fxfarm::kernels {
@@ -13,20 +13,12 @@ namespace {
 
 using ir::Expr;
 using ir::Fn;
-
-/// The lanes of the widest register, and of the most registers that a loop fills at once.
-constexpr std::int64_t register_lanes = 16;
-constexpr std::int64_t turn_lanes = 64;
-/// A reduction whose rows are so few and so long is cut into chunks, for the sake of threads.
-constexpr double few_rows = 64;
-constexpr double long_row = 1 << 15;
+using namespace codegen;
 
 using NumberEdit = std::function<Expr(const Expr& number)>;
 
 /// Larger strides are gathered, as unknown ones are.
-bool is_near(std::int64_t stride) {
-  return stride >= -codegen::longest_shuffled_stride && stride <= codegen::longest_shuffled_stride;
-}
+bool is_near(std::int64_t stride) { return stride >= -longest_shuffled_stride && stride <= longest_shuffled_stride; }
 
 /// Edits the offset and the long strides of an index or a comparison. Divisors stay, since unknown ones are slow.
 Expr edit_index(const Expr& index, const NumberEdit& edit) {
@@ -58,7 +50,7 @@ bool is_walked_closely(const ir::Nest& nest, int loop) {
 bool must_know_extent(const ir::Nest& nest, int loop) {
   const std::int64_t extent = nest.loops[loop].extent.constant().value_or(INT64_MAX);
   if (extent <= 1) return true;
-  return extent < register_lanes && nest.loops.size() > 1 &&
+  return extent < widest_lanes && nest.loops.size() > 1 &&
          (nest.loops[loop].reduction || is_walked_closely(nest, loop));
 }
 
@@ -101,9 +93,10 @@ std::vector<std::int64_t> proportions_of(const ir::Kernel& kernel) {
   for (const ir::Nest& nest : kernel.nests) {
     if (nest.loops.size() < 2) continue;
     proportions.push_back(std::ranges::max_element(nest.loops, {}, known_extent) - nest.loops.begin());
-    proportions.push_back(points_of(nest, false) < few_rows && points_of(nest, true) >= long_row);
+    proportions.push_back(points_of(nest, false) < usual_chunks &&
+                          points_of(nest, true) >= 2 * least_elements_in_chunk);
     for (int loop = 0; loop < std::ssize(nest.loops); ++loop) {
-      proportions.push_back(known_extent(nest.loops[loop]) % register_lanes != 0 && is_walked_closely(nest, loop));
+      proportions.push_back(known_extent(nest.loops[loop]) % widest_lanes != 0 && is_walked_closely(nest, loop));
     }
   }
   return proportions;
@@ -148,8 +141,8 @@ class Generaliser {
 
   /// A common factor stays in the kernel, and tells it that no part of a vector is left over.
   Expr add_integer(std::vector<Expr> numbers) {
-    std::int64_t factor = turn_lanes;
-    for (const Expr& number : numbers) factor = std::gcd(factor, number.value() % turn_lanes);
+    std::int64_t factor = most_lanes_in_turn;
+    for (const Expr& number : numbers) factor = std::gcd(factor, number.value() % most_lanes_in_turn);
     for (Expr& number : numbers) number = number.value() / factor;
     const auto [lowest, highest] = std::ranges::minmax(numbers, {}, &Expr::value);
     known_.push_back({scalars_, {lowest.value(), highest.value()}, numbers[0].value()});

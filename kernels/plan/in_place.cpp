@@ -1,11 +1,11 @@
-#include "kernels/plan/in_place.hpp"
+#include "kernels/plan/passes.hpp"
 
 #include <algorithm>
 #include <map>
 
 #include "ir/owners.hpp"
+#include "kernels/lowering/write_ops.hpp"
 #include "kernels/plan/buffers.hpp"
-#include "kernels/writes/ops.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -14,7 +14,7 @@ using ir::StepKind;
 using ir::ValueId;
 
 std::optional<std::string> in_place_op(const ir::Step& step) {
-  return step.kind == StepKind::call ? writes::in_place_overload(step.op) : std::nullopt;
+  return step.kind == StepKind::call ? in_place_overload(step.op) : std::nullopt;
 }
 
 class Updater {

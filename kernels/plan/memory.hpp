@@ -1,7 +1,7 @@
 // Memory planning: where each tensor that a kernel writes lies, and when each value is let go.
 #pragma once
 
-#include "ir/plan.hpp"
+#include "ir/plan/plan.hpp"
 #include "kernels/lowering/sizes.hpp"
 
 namespace fxfarm::kernels {

@@ -1,12 +1,12 @@
-#include "kernels/plan/writes.hpp"
+#include "kernels/plan/passes.hpp"
 
 #include <algorithm>
 
 #include "ir/ops.hpp"
 #include "ir/owners.hpp"
+#include "kernels/lowering/windows.hpp"
+#include "kernels/lowering/write_ops.hpp"
 #include "kernels/plan/buffers.hpp"
-#include "kernels/writes/ops.hpp"
-#include "kernels/writes/windows.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -16,7 +16,7 @@ using ir::Step;
 using ir::StepKind;
 using ir::ValueId;
 
-bool is_write(const Step& step) { return step.kind == StepKind::call && step.op == writes::write_op; }
+bool is_write(const Step& step) { return step.kind == StepKind::call && step.op == write_op; }
 
 class Placer {
  public:
@@ -76,7 +76,7 @@ class Placer {
   void note(int at) {
     const Step& step = plan_.steps[at];
     const bool is_own = step.kind == StepKind::kernel || is_write(step);
-    const bool is_known = step.kind == StepKind::call && (ir::find_op(step.op) || writes::in_place_overload(step.op));
+    const bool is_known = step.kind == StepKind::call && (ir::find_op(step.op) || in_place_overload(step.op));
     for (const ValueId result : step.results) {
       defined_at_[result] = at;
       facts_[result].is_ours = is_own || is_known;
@@ -132,10 +132,9 @@ class Placer {
     std::optional<ValueId> same;
     for (const auto& [at, value] : of(window).touches) {
       if (at < begin || at == end) continue;
-      if (at == begin && !same && writes::is_same_window(plan_.types[value], place)) {
+      if (at == begin && !same && is_same_window(plan_.types[value], place)) {
         same = value;
-      } else if ((at == begin && step.kind != StepKind::kernel) ||
-                 !writes::are_disjoint(plan_.types[value], place, sizes_)) {
+      } else if ((at == begin && step.kind != StepKind::kernel) || !are_disjoint(plan_.types[value], place, sizes_)) {
         return false;
       }
     }
@@ -144,7 +143,7 @@ class Placer {
       std::erase(step.results, piece);
       return true;
     }
-    std::optional<std::string> op = writes::in_place_overload(step.op);
+    std::optional<std::string> op = in_place_overload(step.op);
     if (!op || !same || step.args[0].value() != *same) return false;
     step.op = std::move(*op);
     step.view = true;

@@ -11,29 +11,19 @@ using enum ir::AttentionRole;
 
 constexpr int rank = 4;
 
-/// Both ops end in dropout, causal, mask and scale.
-struct Arguments {
-  Arguments(const ir::ArgList& args, std::span<const ir::ValueId> results)
-      : dropout(args.rbegin()[3]), causal(args.rbegin()[2]), scale(args.back()) {
-    const auto add = [&](std::initializer_list<ir::AttentionRole> roles, std::span<const ir::ValueId> values) {
-      for (std::size_t i = 0; i < roles.size(); ++i) tensors[std::data(roles)[i]] = values[i];
-    };
-    const std::vector<ir::ValueId> operands = ir::values_in(args);
-    if (results.size() == 2) {
-      add({query, key, value}, operands);
-      add({result, log_sum}, results);
-    } else {
-      add({result_gradient, query, key, value, result, log_sum}, operands);
-      add({query_gradient, key_gradient, value_gradient}, results);
-    }
-    if (args.rbegin()[1].is_value()) tensors[mask] = args.rbegin()[1].value();
-  }
-
-  const ir::Arg& dropout;
-  const ir::Arg& causal;
-  const ir::Arg& scale;
+std::map<ir::AttentionRole, ir::ValueId> tensors_of(const ir::Node& node) {
+  static const std::map<std::string_view, ir::AttentionRole> operands = {
+      {"query", query},          {"key", key},    {"value", value},      {"attn_mask", mask},
+      {"grad", result_gradient}, {"out", result}, {"logsumexp", log_sum}};
   std::map<ir::AttentionRole, ir::ValueId> tensors;
-};
+  for (const auto& [name, role] : operands) {
+    if (node.takes(name) && node.arg(name).is_value()) tensors[role] = node.arg(name).value();
+  }
+  const auto results =
+      node.takes("grad") ? std::vector{query_gradient, key_gradient, value_gradient} : std::vector{result, log_sum};
+  for (std::size_t i = 0; i < results.size(); ++i) tensors[results[i]] = node.results.at(i);
+  return tensors;
+}
 
 /// A mask may lack leading dimensions, and the logarithms lack the last.
 ir::Shape strides_of(ir::AttentionRole role, const ir::Type& type) {
@@ -52,38 +42,36 @@ bool has_rows(ir::AttentionRole role, const ir::Type& type, const ir::Type& keys
 
 }  // namespace
 
-bool replace_attention(ProductRewriter& rewriter, const ir::Node& node) {
-  const Arguments given(node.args, node.results);
-  const auto type_of = [&](ir::AttentionRole role) { return rewriter.type(ir::Ref{given.tensors.at(role)}); };
-  const ir::Type keys = type_of(key);
-  const ir::Type queries = type_of(query);
-  const auto exists = [&](const ir::Expr& size) { return rewriter.sizes().at_most(1, size); };
+const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes, ir::Target target) {
+  const ir::Type &keys = graph.type(node.arg("key")), &queries = graph.type(node.arg("query"));
+  const auto exists = [&](const ir::Expr& size) { return sizes.at_most(1, size); };
   const auto fits = [&](const auto& tensor) {
-    const ir::Type type = type_of(tensor.first);
+    const ir::Type& type = graph.type(tensor.second);
     return has_rows(tensor.first, type, keys) && std::ranges::all_of(type.sizes, exists);
   };
-  const bool takes = is_tuned(rewriter.target()) && keys.rank() == rank && std::ranges::all_of(given.tensors, fits) &&
-                     type_of(value).sizes == keys.sizes && keys.sizes[0] == queries.sizes[0] &&
-                     (keys.sizes[1] == queries.sizes[1] || ir::mod(queries.sizes[1], keys.sizes[1]) == 0) &&
-                     rewriter.sizes().at_most(keys.sizes[3], most_attention_features) &&
-                     given.dropout.get<ir::Expr>() == nullptr && given.dropout.real() == 0 &&
-                     given.causal.get<bool>() != nullptr;
-  if (takes) rewriter.define(std::string(attention_op), node.args, node.results);
-  return takes;
+  if (!ir::info(target).tuned) return "attention is not tuned for this target";
+  if (keys.rank() != rank || !std::ranges::all_of(tensors_of(node), fits))
+    return "a tensor's features are not consecutive, or it may be empty";
+  if (graph.type(node.arg("value")).sizes != keys.sizes || keys.sizes[0] != queries.sizes[0] ||
+      (keys.sizes[1] != queries.sizes[1] && ir::mod(queries.sizes[1], keys.sizes[1]) != 0)) {
+    return "the sizes of its queries, keys and values differ";
+  }
+  if (!sizes.at_most(keys.sizes[3], most_attention_features)) return "a head has too many features";
+  return node.arg("dropout_p").is_constant() && node.arg("dropout_p").real() == 0 ? nullptr : "it has dropout";
 }
 
-ir::Attention describe_attention(const ir::ArgList& args, std::span<const ir::ValueId> results,
-                                 std::span<const ir::Type> types) {
+ir::Attention describe_attention(const ir::Node& node, std::span<const ir::Type> types) {
   using ir::Expr;
-  const Arguments given(args, results);
-  const ir::Shape& queries = types[given.tensors.at(query)].sizes;
-  const ir::Shape& keys = types[given.tensors.at(key)].sizes;
+  const auto tensors = tensors_of(node);
+  const ir::Shape& queries = types[tensors.at(query)].sizes;
+  const ir::Shape& keys = types[tensors.at(key)].sizes;
   const Expr scale =
-      given.scale.is_none()
+      node.arg("scale").is_none()
           ? Expr::apply(ir::Fn::truediv, {1, Expr::apply(ir::Fn::sqrt, {Expr::apply(ir::Fn::to_real, {keys[3]})})})
-          : Expr::apply(ir::Fn::to_real, {given.scale.expr()});
-  ir::Attention attention{queries[0], queries[1], keys[1], queries[2], keys[2], keys[3], scale, given.causal.boolean()};
-  for (const auto& [role, tensor] : given.tensors) {
+          : Expr::apply(ir::Fn::to_real, {node.arg("scale").expr()});
+  ir::Attention attention{queries[0], queries[1], keys[1], queries[2],
+                          keys[2],    keys[3],    scale,   node.arg("is_causal").boolean()};
+  for (const auto& [role, tensor] : tensors) {
     attention.operands.push_back({.role = role, .buffer = tensor, .strides = strides_of(role, types[tensor])});
   }
   return attention;

@@ -1,17 +1,20 @@
 // Which of ATen's attention nodes get generated code.
 #pragma once
 
-#include "kernels/products/rewriter.hpp"
+#include "ir/loops/product.hpp"
+#include "ir/target.hpp"
+#include "kernels/lowering/sizes.hpp"
 
 namespace fxfarm::kernels::products {
 
-/// The arguments and results of `_scaled_dot_product_flash_attention_for_cpu`, or of its backward.
+/// They have the arguments and results of `_scaled_dot_product_flash_attention_for_cpu`, and of its backward.
 inline constexpr std::string_view attention_op = "fxfarm.attention";
+inline constexpr std::string_view attention_backward_op = "fxfarm.attention_backward";
 
-bool replace_attention(ProductRewriter& rewriter, const ir::Node& node);
+/// Null if the routines can compute such a node of ATen's.
+const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes, ir::Target target);
 
 /// Its buffers are values.
-ir::Attention describe_attention(const ir::ArgList& args, std::span<const ir::ValueId> results,
-                                 std::span<const ir::Type> types);
+ir::Attention describe_attention(const ir::Node& node, std::span<const ir::Type> types);
 
 }  // namespace fxfarm::kernels::products

@@ -17,7 +17,7 @@ void edit(ir::Factor& factor, const ExprEdit& expr, const BufferEdit& buffer) {
   factor.buffer = buffer(factor.buffer, false);
   factor.offset = expr(factor.offset);
   for (ir::ProductAxis* axis : {&factor.batch, &factor.outer, &factor.depth}) {
-    for (ir::Stretch& stretch : *axis) stretch = {expr(stretch.extent), expr(stretch.stride)};
+    for (ir::StridedRange& range : *axis) range = {expr(range.extent), expr(range.stride)};
   }
 }
 

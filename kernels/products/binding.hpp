@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "ir/plan.hpp"
+#include "ir/plan/plan.hpp"
 
 namespace fxfarm::kernels::products {
 

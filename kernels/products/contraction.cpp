@@ -32,7 +32,7 @@ constexpr double most_untuned_work = 32 << 10;
 constexpr double few_sums = 64;
 constexpr double long_sum = 8 << 10;
 
-/// The fewest stretches that give the same offsets. An axis of size 1 counts as consecutive.
+/// The fewest ranges that give the same offsets. An axis of size 1 counts as consecutive.
 ir::ProductAxis axis_of(const Dimensions& dimensions, int operand) {
   ir::ProductAxis axis;
   for (const auto& [extent, strides] : dimensions) {
@@ -59,7 +59,7 @@ Dimensions take_own(Dimensions& dimensions, int operand) {
 bool is_consecutive(const ir::ProductAxis& axis) { return axis.size() == 1 && axis[0].stride == 1; }
 
 bool is_too_deep(const ir::Factor& factor) {
-  return std::max({factor.batch.size(), factor.outer.size(), factor.depth.size()}) > ir::most_stretches;
+  return std::max({factor.batch.size(), factor.outer.size(), factor.depth.size()}) > ir::most_ranges;
 }
 
 class Chooser {
@@ -72,13 +72,16 @@ class Chooser {
     rows_ = take_own(batch_, 1 - right_);
   }
 
-  bool pays(ir::Target target) const {
+  /// Null unless ATen may be quicker.
+  const char* obstacle(ir::Target target) const {
     const double batches = count(batch_);
     const double sums = count(rows_) * count(columns_);
     const double depth = count(contraction_.summed);
-    if (batches > 1 && sums * depth < least_batched_work) return false;
-    if (batches * sums < few_sums && depth > long_sum) return false;
-    return is_tuned(target) || batches * sums * depth <= most_untuned_work;
+    if (batches > 1 && sums * depth < least_batched_work) return "its many matrices are too small";
+    if (batches * sums < few_sums && depth > long_sum) return "it has few results and a long sum";
+    return ir::info(target).tuned || batches * sums * depth <= most_untuned_work
+               ? nullptr
+               : "large products are not tuned for this target";
   }
 
   std::optional<ir::Product> best(std::optional<int> prepacked) const {
@@ -171,15 +174,16 @@ class Chooser {
 
 }  // namespace
 
-std::optional<ir::Product> choose_product(const Contraction& contraction, const ir::Type& result, const Sizes& sizes,
-                                          ir::Target target, std::optional<int> prepacked) {
+Choice choose_product(const Contraction& contraction, const ir::Type& result, const Sizes& sizes, ir::Target target,
+                      std::optional<int> prepacked) {
   const auto exists = [&](const Dimension& dimension) { return sizes.at_most(1, dimension.extent); };
   if (!ir::is_dense(result) || !std::ranges::all_of(contraction.kept, exists) ||
       !std::ranges::all_of(contraction.summed, exists)) {
-    return std::nullopt;
+    return {.reason = "its result has gaps, or a size may be zero"};
   }
   const Chooser chooser(contraction, result, sizes, target);
-  return chooser.pays(target) ? chooser.best(prepacked) : std::nullopt;
+  if (const char* reason = chooser.obstacle(target)) return {.reason = reason};
+  return {chooser.best(prepacked), "no routine takes its strides"};
 }
 
 }  // namespace fxfarm::kernels::products

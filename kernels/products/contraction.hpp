@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ir/product.hpp"
+#include "ir/loops/product.hpp"
 #include "ir/target.hpp"
 #include "kernels/lowering/sizes.hpp"
 
@@ -22,13 +22,16 @@ struct Contraction {
   std::array<ir::Expr, 2> offsets;
 };
 
+struct Choice {
+  std::optional<ir::Product> product;
+  /// Why there is none.
+  const char* reason = nullptr;
+};
+
 /// The quickest product whose sums, in the order batch, row, column, are the elements of `result` as they lie in
 /// memory. Its factors' buffers number the operands. There is none where ATen may be quicker.
 /// With `prepacked`, that operand is constant, so that packing it costs nothing.
-std::optional<ir::Product> choose_product(const Contraction& contraction, const ir::Type& result, const Sizes& sizes,
-                                          ir::Target target, std::optional<int> prepacked);
-
-/// Whether generated products and attention were measured against ATen's on such processors, and won.
-inline bool is_tuned(ir::Target target) { return target == ir::Target::x86_64_v3 || target == ir::Target::x86_64_v4; }
+Choice choose_product(const Contraction& contraction, const ir::Type& result, const Sizes& sizes, ir::Target target,
+                      std::optional<int> prepacked);
 
 }  // namespace fxfarm::kernels::products

@@ -57,7 +57,7 @@ bool suits_vectors(const ir::Instr& instr) {
 
 Expr size_of(const ir::ProductAxis& axis) {
   Expr size = 1;
-  for (const ir::Stretch& stretch : axis) size = size * stretch.extent;
+  for (const ir::StridedRange& range : axis) size = size * range.extent;
   return size;
 }
 
@@ -98,7 +98,7 @@ void drop_single_turns(ir::Nest& epilogue) {
 std::optional<std::int32_t> buffer_beside_sums(const ir::Nest& epilogue) {
   const Expr in_order = dense_index(epilogue.loops);
   const auto found = std::ranges::find_if(epilogue.body, [&](const ir::Instr& instr) {
-    return is_access(instr) && instr.dtype == ir::DType::float32 && instr.index == in_order;
+    return is_access(instr) && instr.dtype == sum_dtype && instr.index == in_order;
   });
   return found == epilogue.body.end() ? std::nullopt : std::optional(found->buffer);
 }

@@ -3,7 +3,8 @@
 
 #include <optional>
 
-#include "ir/kernel.hpp"
+#include "ir/loops/kernel.hpp"
+#include "kernels/products/tiling.hpp"
 
 namespace fxfarm::kernels::products {
 
@@ -21,7 +22,7 @@ ir::Nest with_extents(ir::Nest epilogue, const ir::Shape& extents);
 /// Takes the loops of one turn out of the accesses, so that equal places have equal indices.
 void drop_single_turns(ir::Nest& epilogue);
 
-/// The first float32 buffer that an epilogue reads or writes in the order of the sums.
+/// The first buffer of `sum_dtype` that an epilogue reads or writes in the order of the sums.
 std::optional<std::int32_t> buffer_beside_sums(const ir::Nest& epilogue);
 
 /// An epilogue that does the work of `reader`, if that reads what `plain` stores one element after the other, and

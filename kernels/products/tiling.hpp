@@ -9,20 +9,20 @@
 
 namespace fxfarm::kernels::products {
 
+/// The one dtype that products and attention are generated for, and what their sums and packed panels hold.
+inline constexpr ir::DType factor_dtype = ir::DType::float32;
+inline constexpr ir::DType sum_dtype = ir::info(factor_dtype).accumulator;
 /// Two vectors waste less on a narrow matrix than three or four do.
 inline constexpr int panel_vectors = 2;
 
-inline constexpr int cache_line_floats = ir::cache_line / sizeof(float);
+inline constexpr int cache_line_floats = ir::cache_line / ir::byte_size(sum_dtype);
 /// The routines keep a table of a head's features on the stack.
 inline constexpr int most_attention_features = 512;
 
 struct Tiling {
   int lanes;
   int tile_lines;
-  /// Whether the registers hold a third vector of sums for each line. A tile then takes one from another panel, and
-  /// needs fewer loads for each multiply-add: a quarter faster on a Skylake.
-  bool has_wide_tiles = false;
-  /// The floats of packed panels that stay in the second-level cache of such processors, beside the lines and sums.
+  bool has_wide_tiles;
   std::int64_t cached_floats;
 
   constexpr int panel_width() const { return panel_vectors * lanes; }
@@ -31,13 +31,8 @@ struct Tiling {
 };
 
 constexpr Tiling tiling_for(ir::Target target) {
-  switch (target) {
-    case ir::Target::x86_64_v4:
-      return {.lanes = 16, .tile_lines = 8, .has_wide_tiles = true, .cached_floats = 128 << 10};
-    case ir::Target::x86_64_v3: return {.lanes = 8, .tile_lines = 6, .cached_floats = 56 << 10};
-    case ir::Target::aarch64: return {.lanes = 4, .tile_lines = 12, .cached_floats = 96 << 10};
-    default: return {.lanes = 4, .tile_lines = 6, .cached_floats = 48 << 10};
-  }
+  const ir::TargetInfo& row = ir::info(target);
+  return {row.lanes(sum_dtype), row.tile_lines, row.wide_tiles, row.cached_panel_kib * 1024 / ir::byte_size(sum_dtype)};
 }
 
 }  // namespace fxfarm::kernels::products

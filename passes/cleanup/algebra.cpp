@@ -21,8 +21,8 @@ std::optional<Prim> prim_of(const ir::Node& node) {
 
 /// -0.0 + 0.0 is 0.0, so for floats only adding a negative zero, or subtracting a positive one, changes nothing.
 bool adds_nothing(const ir::Node& node, ir::DType dtype, bool subtracts) {
-  if (!equals(node.args[1], 0) || !equals(node.args[2], 1)) return false;
-  return !ir::is_floating(dtype) || std::signbit(node.args[1].real()) != subtracts;
+  if (!equals(node.arg("other"), 0) || !equals(node.arg("alpha"), 1)) return false;
+  return !ir::is_floating(dtype) || std::signbit(node.arg("other").real()) != subtracts;
 }
 
 bool is_lossless(ir::DType from, ir::DType to) {
@@ -32,7 +32,7 @@ bool is_lossless(ir::DType from, ir::DType to) {
 
 /// The operand of a cast, or of the cast before it if that one lost nothing.
 const Arg* cast_source(const Rewriter& rewriter, const ir::Node& node, ir::DType result) {
-  if (node.op == "aten.copy.default") return &node.args[1];
+  if (node.op == "aten.copy.default") return &node.arg("src");
   const ir::Type& operand = rewriter.type(node.args[0].value());
   const ir::Node* inner = rewriter.producer(node.args[0].value());
   const bool round_trip = operand.dtype != result && inner && inner->op == "aten._to_copy.default" &&
@@ -44,7 +44,7 @@ const Arg* cast_source(const Rewriter& rewriter, const ir::Node& node, ir::DType
 const Arg* identical_argument(const Rewriter& rewriter, const ir::Node& node, ir::DType result) {
   const Arg* first = node.args.data();
   if (node.op == "aten.constant_pad_nd.default") {
-    return std::ranges::all_of(node.args[1].list(), [](const Arg& pad) { return equals(pad, 0); }) ? first : nullptr;
+    return std::ranges::all_of(node.arg("pad").list(), [](const Arg& pad) { return equals(pad, 0); }) ? first : nullptr;
   }
   if (node.op == "aten.cat.default") {
     // A part with the result's sizes leaves no room for the others.
@@ -58,7 +58,7 @@ const Arg* identical_argument(const Rewriter& rewriter, const ir::Node& node, ir
   if (prim == Prim::cast) return cast_source(rewriter, node, result);
   if (prim == Prim::add || prim == Prim::sub) return adds_nothing(node, result, prim == Prim::sub) ? first : nullptr;
   if (prim == Prim::mul || prim == Prim::div) return node.args.size() == 2 && equals(node.args[1], 1) ? first : nullptr;
-  if (prim == Prim::select) return node.args[1] == node.args[2] ? &node.args[1] : nullptr;
+  if (prim == Prim::select) return node.arg("self") == node.arg("other") ? &node.arg("self") : nullptr;
   if (prim == Prim::neg || prim == Prim::not_) {
     const ir::Node* inner = rewriter.producer(first->value());
     return inner && prim_of(*inner) == prim ? inner->args.data() : nullptr;

@@ -37,7 +37,7 @@ std::optional<Replacement> unroll(Rewriter& rewriter, const ir::Node& node) {
 
   // The overloads of add and sub that take numbers have no `alpha`.
   const bool lacks_alpha = (op->prim == ir::Prim::add || op->prim == ir::Prim::sub) && node.args.size() == 2;
-  if (node.args.size() + (lacks_alpha ? 1 : 0) != op->signature.size()) return std::nullopt;
+  if (node.args.size() + (lacks_alpha ? 1 : 0) != ir::parameters_of(op->name).size()) return std::nullopt;
   Replacement results;
   for (std::size_t k = 0; k < node.results.size(); ++k) {
     ir::ArgList args;

@@ -6,8 +6,6 @@ namespace fxfarm::passes {
 namespace {
 
 constexpr std::string_view attention_op = "aten._scaled_dot_product_flash_attention_for_cpu.default";
-constexpr int key_argument = 1;
-constexpr int value_argument = 2;
 constexpr int copies_dim = 2;
 
 /// If `repeated` is a copy of an expanded [batch, heads, copies, positions, features] with the copies merged into the
@@ -40,13 +38,13 @@ ir::Ref first_copy(Rewriter& rewriter, ir::ValueId expanded) {
 bool group_heads(ir::Graph& graph, const PassContext& /*context*/) {
   return rewrite(graph, [](Rewriter& rewriter, const ir::Node& node) -> std::optional<Replacement> {
     if (node.op != attention_op || node.origin.is_exact()) return std::nullopt;
-    const auto keys = source_of_copies(rewriter, node.args[key_argument].value());
-    const auto values = source_of_copies(rewriter, node.args[value_argument].value());
+    const auto keys = source_of_copies(rewriter, node.arg("key").value());
+    const auto values = source_of_copies(rewriter, node.arg("value").value());
     if (!keys || !values || rewriter.type(*keys).sizes != rewriter.type(*values).sizes) return std::nullopt;
-    ir::ArgList args = node.args;
-    args[key_argument] = first_copy(rewriter, *keys);
-    args[value_argument] = first_copy(rewriter, *values);
-    return rewriter.emit_like(node, std::move(args));
+    ir::Node grouped = node;
+    grouped.arg("key") = first_copy(rewriter, *keys);
+    grouped.arg("value") = first_copy(rewriter, *values);
+    return rewriter.emit_like(node, std::move(grouped.args));
   });
 }
 

@@ -1,11 +1,11 @@
 // What a decomposition is given, and the lists of them.
 #pragma once
 
-#include <span>
 #include <string_view>
 #include <vector>
 
-#include "passes/decompose/tensor.hpp"
+#include "ir/ops.hpp"
+#include "passes/tensor.hpp"
 
 namespace fxfarm::passes::decompositions {
 
@@ -16,30 +16,33 @@ inline void require(bool condition) {
   if (!condition) throw Declined{};
 }
 
+/// An operand's name in the op's signature.
+using Operand = std::string_view;
+
 /// A node whose tensors all have dtypes with kernels. Asking for one that is known to be empty declines the node.
 class Call {
  public:
   Call(const Emitter& emitter, const ir::Node& node) : emitter_(emitter), node_(node) {}
 
   const Emitter& emitter() const { return emitter_; }
-  const ir::Arg& arg(std::size_t i) const { return node_.args[i]; }
-  bool has(std::size_t i) const;
+  const ir::Arg& arg(Operand name) const { return node_.arg(name); }
+  bool has(Operand name) const;
   ir::Type result(std::size_t i = 0) const;
   /// False for a gradient that was not asked for.
   bool wants(std::size_t i) const { return result(i).is_tensor(); }
 
   /// A tensor or number as it is.
-  Tensor raw(std::size_t i) const;
+  Tensor raw(Operand name) const;
   /// A floating tensor in the type that eager computes in, or a number.
-  Tensor real(std::size_t i) const;
+  Tensor real(Operand name) const;
   /// A tensor converted to the result's dtype and then to its math type, or a number that the result's dtype holds.
-  Tensor promoted(std::size_t i) const;
+  Tensor promoted(Operand name) const;
   /// A tensor converted to the result's dtype, for a formula that eager rounds after each step.
-  Tensor rounded(std::size_t i) const { return cast(raw(i), result().dtype); }
+  Tensor rounded(Operand name) const { return cast(raw(name), result().dtype); }
   /// A real number, for arithmetic that needs no node.
-  ir::Expr number(std::size_t i) const;
+  ir::Expr number(Operand name) const;
   /// A dimension of `x`, as a list. It is empty for a 0-d tensor.
-  Dims dim(std::size_t i, const Tensor& x) const;
+  Dims dim(Operand name, const Tensor& x) const;
 
  private:
   const Emitter& emitter_;
@@ -50,18 +53,8 @@ class Call {
 /// for a result that is not wanted.
 using Results = std::vector<Tensor>;
 
-struct Decomposition {
-  std::string_view op;
-  Results (*emit)(const Call&);
-};
+using Decomposition = Results (*)(const Call&);
 
-std::span<const Decomposition> arithmetic();
-std::span<const Decomposition> activations();
-std::span<const Decomposition> reductions();
-std::span<const Decomposition> normalisations();
-std::span<const Decomposition> movements();
-
-/// Null if the op has none.
-const Decomposition* find(std::string_view op);
+extern const ir::OpRules<Decomposition> arithmetic, activations, reductions, normalisations, movements;
 
 }  // namespace fxfarm::passes::decompositions

@@ -1,8 +1,5 @@
 // The pass itself: which nodes are decomposed, and how arguments and results are converted.
 #include <algorithm>
-#include <cmath>
-#include <limits>
-#include <unordered_map>
 
 #include "ir/ops.hpp"
 #include "passes/built_in.hpp"
@@ -13,20 +10,6 @@ namespace decompositions {
 namespace {
 
 using ir::DType;
-
-/// Eager raises where a Python number overflows the dtype of a fill or a bound.
-bool holds(DType dtype, double value) {
-  constexpr double max_float16 = 65504;
-  constexpr double max_bfloat16 = 0x1.fep127;
-  if (ir::is_floating(dtype)) {
-    const double largest = dtype == DType::float16    ? max_float16
-                           : dtype == DType::bfloat16 ? max_bfloat16
-                                                      : std::numeric_limits<float>::max();
-    return dtype == DType::float64 || !std::isfinite(value) || std::abs(value) <= largest;
-  }
-  const double limit = std::ldexp(1, 8 * ir::byte_size(dtype) - 1);
-  return dtype == DType::uint8 ? value >= 0 && value < 2 * limit : value >= -limit && value < limit;
-}
 
 bool is_plain(const ir::Type& type) { return !type.is_tensor() || (ir::has_kernels(type.dtype) && !type.exotic); }
 
@@ -42,12 +25,18 @@ Tensor as_result(const Tensor& value, const ir::Type& type) {
   return reshapes ? view(rounded, type.sizes) : expand(rounded, type.sizes);
 }
 
+const Decomposition* find(std::string_view op) {
+  for (const auto* rules : {&arithmetic, &activations, &reductions, &normalisations, &movements}) {
+    if (const Decomposition* found = rules->find(op)) return found;
+  }
+  return nullptr;
+}
+
 std::optional<Replacement> apply(const Emitter& emitter, const ir::Node& node) {
-  const Decomposition* decomposition = find(node.op);
-  if (!decomposition || !is_eligible(emitter.rewriter, node)) return std::nullopt;
+  if (ir::kind_of(node) != ir::OpKind::compound || !is_eligible(emitter.rewriter, node)) return std::nullopt;
   const Call call(emitter, node);
   try {
-    const Results results = decomposition->emit(call);
+    const Results results = (*find(node.op))(call);
     require(results.size() == node.results.size());
     Replacement values = node.results;
     for (std::size_t i = 0; i < values.size(); ++i) {
@@ -63,8 +52,9 @@ std::optional<Replacement> apply(const Emitter& emitter, const ir::Node& node) {
 
 }  // namespace
 
-bool Call::has(std::size_t i) const {
-  return !arg(i).is_none() && !(arg(i).is_value() && emitter_.rewriter.type(arg(i).value()).kind == ir::TypeKind::none);
+bool Call::has(Operand name) const {
+  return !arg(name).is_none() &&
+         !(arg(name).is_value() && emitter_.rewriter.type(arg(name).value()).kind == ir::TypeKind::none);
 }
 
 ir::Type Call::result(std::size_t i) const {
@@ -72,52 +62,40 @@ ir::Type Call::result(std::size_t i) const {
   return emitter_.rewriter.type(node_.results[i]);
 }
 
-Tensor Call::raw(std::size_t i) const {
-  require(has(i) && (arg(i).is_value() || arg(i).is_number()));
-  if (!arg(i).is_value()) return arg(i).expr();
-  const ir::Type& type = emitter_.rewriter.type(arg(i).value());
+Tensor Call::raw(Operand name) const {
+  require(has(name) && (arg(name).is_value() || arg(name).is_number()));
+  if (!arg(name).is_value()) return arg(name).expr();
+  const ir::Type& type = emitter_.rewriter.type(arg(name).value());
   require(type.numel() != 0);
-  return type.is_tensor() ? Tensor(emitter_, arg(i).value()) : Tensor(type.value);
+  return type.is_tensor() ? Tensor(emitter_, arg(name).value()) : Tensor(type.value);
 }
 
-Tensor Call::real(std::size_t i) const {
-  Tensor x = raw(i);
+Tensor Call::real(Operand name) const {
+  Tensor x = raw(name);
   if (x.is_number()) return x;
   require(ir::is_floating(x.dtype()));
   return cast(x, ir::math_type(x.dtype()));
 }
 
-Tensor Call::promoted(std::size_t i) const {
+Tensor Call::promoted(Operand name) const {
   const DType dtype = result().dtype;
-  Tensor x = raw(i);
+  Tensor x = raw(name);
   if (!x.is_number()) return cast(cast(x, dtype), ir::math_type(dtype));
-  require(x.arg().get<ir::Expr>() || holds(dtype, x.arg().real()));
+  require(x.arg().get<ir::Expr>() || ir::holds(dtype, x.arg().real()));
   require(ir::is_floating(dtype) || !x.arg().expr().is_real());
   return x;
 }
 
-ir::Expr Call::number(std::size_t i) const {
-  const Tensor x = raw(i);
+ir::Expr Call::number(Operand name) const {
+  const Tensor x = raw(name);
   require(x.is_number());
   const ir::Expr value = x.arg().expr();
   return value.is_real() ? value : ir::Expr::apply(ir::Fn::to_real, {value});
 }
 
-Dims Call::dim(std::size_t i, const Tensor& x) const {
-  require(arg(i).get<std::int64_t>() != nullptr);
-  return ir::reduced_dims(arg(i), x.rank());
-}
-
-const Decomposition* find(std::string_view op) {
-  static const auto by_op = [] {
-    std::unordered_map<std::string_view, const Decomposition*> index;
-    for (const auto list : {arithmetic(), activations(), reductions(), normalisations(), movements()}) {
-      for (const Decomposition& decomposition : list) index.emplace(decomposition.op, &decomposition);
-    }
-    return index;
-  }();
-  const auto found = by_op.find(op);
-  return found == by_op.end() ? nullptr : found->second;
+Dims Call::dim(Operand name, const Tensor& x) const {
+  require(arg(name).get<std::int64_t>() != nullptr);
+  return ir::reduced_dims(arg(name), x.rank());
 }
 
 }  // namespace decompositions
@@ -125,7 +103,7 @@ const Decomposition* find(std::string_view op) {
 bool decompose(ir::Graph& graph, const PassContext& context) {
   const std::vector<std::int64_t> samples = context.program.samples();
   return rewrite(graph, [&](Rewriter& rewriter, const ir::Node& node) {
-    return decompositions::apply({rewriter, samples, context.program.symbols}, node);
+    return decompositions::apply({rewriter, nullptr, samples, context.program.symbols}, node);
   });
 }
 

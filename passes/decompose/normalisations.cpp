@@ -21,17 +21,17 @@ Moments moments(const Tensor& x, const Dims& dims, std::optional<ir::DType> vari
   return {centre, centred, mean(deviation * deviation, dims, Keep::dims)};
 }
 
-/// Argument `i`, in the dtype that `x` is computed in and in the given shape.
-Tensor parameter(const Call& c, std::size_t i, const Tensor& x, const ir::Shape& sizes) {
-  return view(cast(c.raw(i), x.dtype()), sizes);
+/// The operand, in the dtype that `x` is computed in and in the given shape.
+Tensor parameter(const Call& c, Operand operand, const Tensor& x, const ir::Shape& sizes) {
+  return view(cast(c.raw(operand), x.dtype()), sizes);
 }
 
-Tensor times_parameter(const Call& c, std::size_t i, const Tensor& x, const ir::Shape& sizes) {
-  return c.has(i) ? x * parameter(c, i, x, sizes) : x;
+Tensor times_parameter(const Call& c, Operand operand, const Tensor& x, const ir::Shape& sizes) {
+  return c.has(operand) ? x * parameter(c, operand, x, sizes) : x;
 }
 
-Tensor plus_parameter(const Call& c, std::size_t i, const Tensor& x, const ir::Shape& sizes) {
-  return c.has(i) ? x + parameter(c, i, x, sizes) : x;
+Tensor plus_parameter(const Call& c, Operand operand, const Tensor& x, const ir::Shape& sizes) {
+  return c.has(operand) ? x + parameter(c, operand, x, sizes) : x;
 }
 
 /// The gradient of (x - mean) * rstd, from that of its result.
@@ -51,25 +51,26 @@ Dims layer_dims(const Tensor& x, const ir::Arg& normalised_shape) {
   return ir::dim_range(x.rank() - count, x.rank());
 }
 
-/// (x, shape, weight, bias, eps) -> result, mean, rstd
+/// Gives result, mean, rstd.
 Results layer_norm(const Call& c) {
-  const Tensor x = c.real(0);
-  const ir::Shape row = c.arg(1).shape();
-  const Moments m = moments(x, layer_dims(x, c.arg(1)));
-  const Tensor rstd = rsqrt(m.variance + c.raw(4));
-  return {plus_parameter(c, 3, times_parameter(c, 2, m.centred * rstd, row), row), m.mean, rstd};
+  const Tensor x = c.real("self");
+  const ir::Shape row = c.arg("normalized_shape").shape();
+  const Moments m = moments(x, layer_dims(x, c.arg("normalized_shape")));
+  const Tensor rstd = rsqrt(m.variance + c.raw("eps"));
+  return {plus_parameter(c, "bias", times_parameter(c, "weight", m.centred * rstd, row), row), m.mean, rstd};
 }
 
-/// (gradient, x, shape, mean, rstd, weight, bias, mask) -> gradients of x, weight and bias
+/// Gives gradients of x, weight and bias.
 Results layer_norm_backward(const Call& c) {
-  const Tensor x = c.real(1);
-  const Tensor gradient = cast(c.raw(0), x.dtype());
-  const Dims dims = layer_dims(x, c.arg(2));
+  const Tensor x = c.real("self");
+  const Tensor gradient = cast(c.raw("grad"), x.dtype());
+  const Dims dims = layer_dims(x, c.arg("normalized_shape"));
   const Dims outer = ir::dim_range(0, dims.front());
   const ir::Shape column = with_ones(x.sizes(), dims);
-  const Tensor rstd = parameter(c, 4, x, column);
-  const Tensor standardised = (x - parameter(c, 3, x, column)) * rstd;
-  return {c.wants(0) ? standardise_backward(times_parameter(c, 5, gradient, c.arg(2).shape()), standardised, rstd, dims)
+  const Tensor rstd = parameter(c, "rstd", x, column);
+  const Tensor standardised = (x - parameter(c, "mean", x, column)) * rstd;
+  return {c.wants(0) ? standardise_backward(times_parameter(c, "weight", gradient, c.arg("normalized_shape").shape()),
+                                            standardised, rstd, dims)
                      : unwanted,
           c.wants(1) ? sum(gradient * standardised, outer, Keep::no) : unwanted,
           c.wants(2) ? sum(gradient, outer, Keep::no) : unwanted};
@@ -103,24 +104,24 @@ struct Groups {
   Dims across_channels;
 };
 
-/// (x, weight, bias, N, C, HxW, groups, eps) -> result, mean, rstd
+/// Gives result, mean, rstd.
 Results group_norm(const Call& c) {
-  const Groups groups(c.raw(0), c.arg(6));
-  const Moments m = moments(view(c.real(0), groups.grouped), groups.dims);
-  const Tensor rstd = rsqrt(m.variance + c.raw(7));
+  const Groups groups(c.raw("self"), c.arg("group"));
+  const Moments m = moments(view(c.real("self"), groups.grouped), groups.dims);
+  const Tensor rstd = rsqrt(m.variance + c.raw("eps"));
   const ir::Shape weights = groups.of_weights();
-  const Tensor y = plus_parameter(c, 2, times_parameter(c, 1, m.centred * rstd, weights), weights);
+  const Tensor y = plus_parameter(c, "bias", times_parameter(c, "weight", m.centred * rstd, weights), weights);
   return {groups.ungrouped(y, c.result()), m.mean, rstd};
 }
 
-/// (gradient, x, mean, rstd, weight, N, C, HxW, groups, mask) -> gradients of x, weight and bias
+/// Gives gradients of x, weight and bias.
 Results group_norm_backward(const Call& c) {
-  const Groups groups(c.raw(1), c.arg(8));
-  const Tensor x = view(c.real(1), groups.grouped);
-  const Tensor gradient = view(cast(c.raw(0), x.dtype()), groups.grouped);
-  const Tensor rstd = parameter(c, 3, x, groups.of_statistics());
-  const Tensor standardised = (x - parameter(c, 2, x, groups.of_statistics())) * rstd;
-  const Tensor weighted = times_parameter(c, 4, gradient, groups.of_weights());
+  const Groups groups(c.raw("self"), c.arg("group"));
+  const Tensor x = view(c.real("self"), groups.grouped);
+  const Tensor gradient = view(cast(c.raw("grad"), x.dtype()), groups.grouped);
+  const Tensor rstd = parameter(c, "rstd", x, groups.of_statistics());
+  const Tensor standardised = (x - parameter(c, "mean", x, groups.of_statistics())) * rstd;
+  const Tensor weighted = times_parameter(c, "weight", gradient, groups.of_weights());
   return {c.wants(0) ? groups.ungrouped(standardise_backward(weighted, standardised, rstd, groups.dims), c.result())
                      : unwanted,
           c.wants(1) ? sum(gradient * standardised, groups.across_channels, Keep::no) : unwanted,
@@ -134,18 +135,18 @@ Dims batch_dims(const Tensor& x) {
   return dims;
 }
 
-/// Every batch norm starts with (x, weight, bias). The weight joins rstd first, which is work for each channel only.
+/// The weight joins rstd first, which is work for each channel only.
 Tensor batch_affine(const Call& c, const Tensor& centred, const Tensor& rstd) {
-  return plus_parameter(c, 2, centred * times_parameter(c, 1, rstd, rstd.sizes()), rstd.sizes());
+  return plus_parameter(c, "bias", centred * times_parameter(c, "weight", rstd, rstd.sizes()), rstd.sizes());
 }
 
-/// With running statistics as arguments 3 and 4. On the CPU the two further results are empty.
-Results batch_norm_by_running(const Call& c, std::size_t eps) {
+/// On the CPU the two further results are empty.
+Results batch_norm_by_running(const Call& c) {
   require(c.result(1).numel() == 0);
-  const Tensor x = c.real(0);
+  const Tensor x = c.real("self");
   const ir::Shape channels = with_ones(x.sizes(), batch_dims(x));
-  const Tensor rstd = rsqrt(parameter(c, 4, x, channels) + c.raw(eps));
-  return {batch_affine(c, x - parameter(c, 3, x, channels), rstd), full(c.emitter(), c.result(1), 0),
+  const Tensor rstd = rsqrt(parameter(c, "running_var", x, channels) + c.raw("eps"));
+  return {batch_affine(c, x - parameter(c, "running_mean", x, channels), rstd), full(c.emitter(), c.result(1), 0),
           full(c.emitter(), c.result(2), 0)};
 }
 
@@ -154,13 +155,13 @@ bool has_memory_format(const ir::Type& type) {
 }
 
 /// Result, mean, rstd and, beyond the op's own results, the biased variance.
-Results batch_norm_by_batch(const Call& c, std::size_t eps) {
-  const Tensor x = c.real(0);
+Results batch_norm_by_batch(const Call& c) {
+  const Tensor x = c.real("self");
   // For other layouts eager sums the squares in float64, where they do not overflow.
-  const Moments m = moments(x, batch_dims(x), has_memory_format(c.raw(0).type()) ? x.dtype() : ir::DType::float64);
+  const Moments m = moments(x, batch_dims(x), has_memory_format(c.raw("self").type()) ? x.dtype() : ir::DType::float64);
   // Eager gives a constant channel an rstd of zero when eps is zero.
-  require(c.number(eps) != ir::Expr::real(0));
-  const Tensor rstd = cast(rsqrt(m.variance + c.raw(eps)), x.dtype());
+  require(c.number("eps") != ir::Expr::real(0));
+  const Tensor rstd = cast(rsqrt(m.variance + c.raw("eps")), x.dtype());
   return {batch_affine(c, m.centred, rstd), m.mean, rstd, m.variance};
 }
 
@@ -169,71 +170,69 @@ Results first_three(Results results) {
   return results;
 }
 
-/// (x, weight, bias, running mean, running variance, training, momentum, eps)
 Results batch_norm(const Call& c) {
-  if (!c.arg(5).boolean()) return batch_norm_by_running(c, 7);
-  require(!c.has(3) && !c.has(4));
-  return first_three(batch_norm_by_batch(c, 7));
+  if (!c.arg("training").boolean()) return batch_norm_by_running(c);
+  require(!c.has("running_mean") && !c.has("running_var"));
+  return first_three(batch_norm_by_batch(c));
 }
 
-/// (x, weight, bias, training, momentum, eps)
 Results batch_norm_no_stats(const Call& c) {
-  require(c.arg(3).boolean());
-  return first_three(batch_norm_by_batch(c, 5));
+  require(c.arg("training").boolean());
+  return first_three(batch_norm_by_batch(c));
 }
 
-/// (x, weight, bias, running mean, running variance, momentum, eps)
-Results batch_norm_no_training(const Call& c) { return batch_norm_by_running(c, 6); }
+Results batch_norm_no_training(const Call& c) { return batch_norm_by_running(c); }
 
 /// As `batch_norm`, and also gives the new running statistics.
 Results batch_norm_functional(const Call& c) {
-  if (!c.arg(5).boolean()) {
-    Results results = batch_norm_by_running(c, 7);
-    results.insert(results.end(), {c.raw(3), c.raw(4)});
+  if (!c.arg("training").boolean()) {
+    Results results = batch_norm_by_running(c);
+    results.insert(results.end(), {c.raw("running_mean"), c.raw("running_var")});
     return results;
   }
-  const Results batch = batch_norm_by_batch(c, 7);
-  const Tensor x = c.raw(0);
+  const Results batch = batch_norm_by_batch(c);
+  const Tensor x = c.raw("self");
   const ir::Expr count = x.count(batch_dims(x));
-  const ir::Expr momentum = c.number(6);
-  const auto updated = [&](std::size_t running, const Tensor& value, const ir::Expr& factor) {
+  const ir::Expr momentum = c.number("momentum");
+  const auto updated = [&](Operand running, const Tensor& value, const ir::Expr& factor) {
     return view(value, {x.size(1)}) * factor + cast(c.raw(running), value.dtype()) * (1 - momentum);
   };
   const ir::Expr unbias = ir::Expr::apply(ir::Fn::truediv, {count, count - 1});
-  return {batch[0], batch[1], batch[2], updated(3, batch[1], momentum), updated(4, batch[3], momentum * unbias)};
+  return {batch[0], batch[1], batch[2], updated("running_mean", batch[1], momentum),
+          updated("running_var", batch[3], momentum * unbias)};
 }
 
-/// (gradient, x, weight, running mean, running variance, mean, rstd, training, eps, mask)
 Results batch_norm_backward(const Call& c) {
-  const Tensor x = c.real(1);
-  const Tensor gradient = cast(c.raw(0), x.dtype());
+  const Tensor x = c.real("self");
+  const Tensor gradient = cast(c.raw("grad"), x.dtype());
   const Dims dims = batch_dims(x);
   const ir::Shape channels = with_ones(x.sizes(), dims);
-  const bool training = c.arg(7).boolean();
-  const Tensor centred = x - parameter(c, training ? 5 : 3, x, channels);
-  const Tensor rstd = training ? parameter(c, 6, x, channels) : rsqrt(parameter(c, 4, x, channels) + c.raw(8));
+  const bool training = c.arg("training").boolean();
+  const Tensor centred = x - parameter(c, training ? "save_mean" : "running_mean", x, channels);
+  const Tensor rstd = training ? parameter(c, "save_invstd", x, channels)
+                               : rsqrt(parameter(c, "running_var", x, channels) + c.raw("eps"));
   // The same two sums serve all three gradients.
   const Tensor total = sum(gradient, dims, Keep::dims);
   const Tensor weight_gradient = sum(gradient * centred, dims, Keep::dims) * rstd;
   const ir::Expr count = x.count(dims);
   const Tensor projected = training ? gradient - total / count - centred * (weight_gradient * rstd / count) : gradient;
-  return {projected * times_parameter(c, 2, rstd, channels), weight_gradient, total};
+  return {projected * times_parameter(c, "weight", rstd, channels), weight_gradient, total};
 }
-
-constexpr Decomposition table[] = {
-    {"aten.native_layer_norm.default", layer_norm},
-    {"aten.native_layer_norm_backward.default", layer_norm_backward},
-    {"aten.native_group_norm.default", group_norm},
-    {"aten.native_group_norm_backward.default", group_norm_backward},
-    {"aten.native_batch_norm.default", batch_norm},
-    {"aten._native_batch_norm_legit.no_stats", batch_norm_no_stats},
-    {"aten._native_batch_norm_legit_no_training.default", batch_norm_no_training},
-    {"aten._native_batch_norm_legit_functional.default", batch_norm_functional},
-    {"aten.native_batch_norm_backward.default", batch_norm_backward},
-};
 
 }  // namespace
 
-std::span<const Decomposition> normalisations() { return table; }
+// clang-format off
+const ir::OpRules<Decomposition> normalisations(ir::OpKind::compound, {
+    {"aten.native_layer_norm.default", "Tensor self, int[] normalized_shape, Tensor? weight, Tensor? bias, Scalar eps", layer_norm},
+    {"aten.native_layer_norm_backward.default", "Tensor grad, Tensor self, int[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, any output_mask", layer_norm_backward},
+    {"aten.native_group_norm.default", "Tensor self, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, Scalar eps", group_norm},
+    {"aten.native_group_norm_backward.default", "Tensor grad, Tensor self, Tensor mean, Tensor rstd, Tensor? weight, int N, int C, int HxW, int group, any output_mask", group_norm_backward},
+    {"aten.native_batch_norm.default", "Tensor self, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, Scalar momentum, Scalar eps", batch_norm},
+    {"aten._native_batch_norm_legit.no_stats", "Tensor self, Tensor? weight, Tensor? bias, bool training, Scalar momentum, Scalar eps", batch_norm_no_stats},
+    {"aten._native_batch_norm_legit_no_training.default", "Tensor self, Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var, Scalar momentum, Scalar eps", batch_norm_no_training},
+    {"aten._native_batch_norm_legit_functional.default", "Tensor self, Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var, bool training, Scalar momentum, Scalar eps", batch_norm_functional},
+    {"aten.native_batch_norm_backward.default", "Tensor grad, Tensor self, Tensor? weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, Tensor? save_invstd, bool training, Scalar eps, any output_mask", batch_norm_backward},
+});
+// clang-format on
 
 }  // namespace fxfarm::passes::decompositions

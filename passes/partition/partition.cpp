@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "ir/error.hpp"
-#include "passes/built_in.hpp"
 #include "passes/liveness.hpp"
 #include "passes/partition/saved_values.hpp"
 
@@ -155,11 +154,6 @@ class BackwardBuilder {
   ir::Graph graph_;
 };
 
-void remove_dead_forward_code(ir::Program& program) {
-  const ir::Options options;
-  remove_dead_code(program.graph, {program, options});
-}
-
 }  // namespace
 
 void partition(ir::Program& program) {
@@ -181,7 +175,7 @@ void partition(ir::Program& program) {
   }
   program.backward = backward.finish();
   program.graph = forward_graph(program, directions, saved);
-  remove_dead_forward_code(program);
+  remove_dead_nodes(program.graph, program.symbols);
 }
 
 void drop_unread_saved_values(ir::Program& program) {
@@ -205,7 +199,7 @@ void drop_unread_saved_values(ir::Program& program) {
   if (kept == saved) return;
   backward.inputs.erase(backward.inputs.begin() + kept, backward.inputs.begin() + saved);
   outputs.resize(static_cast<std::size_t>(results + kept));
-  remove_dead_forward_code(program);
+  remove_dead_nodes(program.graph, program.symbols);
 }
 
 }  // namespace fxfarm::passes

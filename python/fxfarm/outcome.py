@@ -64,7 +64,7 @@ def _fields_of(job: Job, answer: Struct, compiled: _runtime.CompiledGraph) -> di
 
 
 def _pass_run(run: Struct) -> PassRun:
-    known = {name: run[name] for name in ("name", "seconds", "changed", "op_changes") if name in run}
+    known = {name: run[name] for name in ("name", "seconds", "changed", "op_changes", "declined") if name in run}
     return PassRun(run.get("stage", "post_grad"), **known)
 
 

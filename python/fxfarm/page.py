@@ -123,8 +123,11 @@ def _passes(report: Report) -> Markup:
             return f"split into forward and backward{counts and ': '}{counts}"
         return counts or "arguments or order"
 
-    rows = ((run.stage, run.name, _milliseconds(run.seconds), change(run)) for run in report.passes)
-    return _table(("Stage", "Pass", "Time", "Changed"), rows)
+    def declined(run: PassRun) -> str:
+        return "; ".join(f"{count} of {reason}" for reason, count in run.declined.items())
+
+    rows = ((run.stage, run.name, _milliseconds(run.seconds), change(run), declined(run)) for run in report.passes)
+    return _table(("Stage", "Pass", "Time", "Changed", "Left to ATen"), rows)
 
 
 def _kernels(artifact: Struct, answer: Struct) -> Markup:

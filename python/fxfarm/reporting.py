@@ -19,6 +19,8 @@ class PassRun:
     changed: bool = False
     #: For each op whose count the pass changed, by how much.
     op_changes: dict[str, int] = field(default_factory=dict)
+    #: How many nodes it has left as they were, for each "op: reason".
+    declined: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

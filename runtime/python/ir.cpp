@@ -1,12 +1,12 @@
 #include <pybind11/stl.h>
 
-#include "ir/options.hpp"
 #include "ir/raising.hpp"
 #include "ir/target.hpp"
 #include "ir/verify.hpp"
 #include "messages/artifact.hpp"
 #include "messages/codec.hpp"
 #include "messages/file_identity.hpp"
+#include "messages/options.hpp"
 #include "messages/saved.hpp"
 #include "runtime/python/bindings.hpp"
 
@@ -18,7 +18,7 @@ namespace {
 py::list option_table() {
   using namespace py::literals;
   py::list rows;
-  for (const ir::OptionInfo& option : ir::option_table()) {
+  for (const messages::OptionInfo& option : messages::option_table()) {
     rows.append(py::dict("name"_a = option.name, "kind"_a = ir::name_of(option.kind), "choices"_a = option.choices,
                          "affects_artifact"_a = option.affects_artifact, "help"_a = option.help));
   }
@@ -26,8 +26,8 @@ py::list option_table() {
 }
 
 py::bytes encode_options(const std::map<std::string, std::string>& texts) {
-  ir::Options options;
-  for (const auto& [name, text] : texts) ir::set_option(options, name, text);
+  messages::Options options;
+  for (const auto& [name, text] : texts) messages::set_option(options, name, text);
   return messages::encode(options);
 }
 

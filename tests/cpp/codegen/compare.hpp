@@ -7,7 +7,7 @@
 #include "harness/reference.hpp"
 #include "harness/runner.hpp"
 #include "harness/sketch.hpp"
-#include "ir/kernel_abi.hpp"
+#include "ir/loops/kernel_abi.hpp"
 
 namespace fxfarm::testing {
 

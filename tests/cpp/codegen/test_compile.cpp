@@ -4,8 +4,7 @@
 
 #include "codegen/compare.hpp"
 #include "ir/error.hpp"
-#include "kernels/codegen.hpp"
-#include "kernels/disassemble.hpp"
+#include "kernels/cpu/backend.hpp"
 
 namespace fxfarm::testing {
 namespace {
@@ -26,7 +25,8 @@ ir::Kernel copy_kernel(const ir::Shape& loops, const Expr& from, const Expr& to)
 }
 
 std::string assembly_of(const ir::Kernel& kernel, ir::Target target) {
-  return kernels::disassemble(kernels::link(std::array{kernels::compile(kernel, "k", target)}, target), "k", target);
+  return kernels::cpu::disassemble(kernels::cpu::link(std::array{kernels::cpu::compile(kernel, "k", target)}, target),
+                                   "k", target);
 }
 
 int occurrences(const std::string& text, const std::string& part) {
@@ -48,14 +48,14 @@ int threads_used(const ir::Kernel& kernel, const Scalars& scalars, int threads) 
 TEST_CASE("the same kernel gives the same bytes, on any thread and after any other kernel") {
   for (const ir::Target target : {ir::Target::x86_64_v2, ir::Target::x86_64_v3, v4, ir::Target::aarch64}) {
     const auto build = [&] {
-      return kernels::link(std::array{kernels::compile(softmax_kernel(), "k", target)}, target);
+      return kernels::cpu::link(std::array{kernels::cpu::compile(softmax_kernel(), "k", target)}, target);
     };
     std::array<ir::Bytes, 3> fresh;
     {
       std::vector<std::jthread> threads;
       for (ir::Bytes& library : fresh) threads.emplace_back([&] { library = build(); });
     }
-    kernels::compile(copy_kernel({33, 47}, i0 + 33 * i1, 47 * i0 + i1), "other", target);
+    kernels::cpu::compile(copy_kernel({33, 47}, i0 + 33 * i1, 47 * i0 + i1), "other", target);
     const ir::Bytes later = build();
     for (const ir::Bytes& library : fresh) CHECK(library == later);
   }
@@ -96,20 +96,20 @@ TEST_CASE("one kernel uses the threads that it is given, and none for small work
 
 TEST_CASE("more objects than may be open at once link into one library") {
   std::vector<ir::Bytes> objects;
-  for (int k = 0; k < 300; ++k) objects.push_back(kernels::compile({}, "k" + std::to_string(k), v4));
-  const ir::Bytes library = kernels::link(objects, v4);
-  for (const char* symbol : {"k0", "k299"}) CHECK_THAT(kernels::disassemble(library, symbol, v4), Contains("ret"));
-  CHECK_THROWS_WITH(kernels::disassemble(library, "k300", v4), Contains("k300"));
+  for (int k = 0; k < 300; ++k) objects.push_back(kernels::cpu::compile({}, "k" + std::to_string(k), v4));
+  const ir::Bytes library = kernels::cpu::link(objects, v4);
+  for (const char* symbol : {"k0", "k299"}) CHECK_THAT(kernels::cpu::disassemble(library, symbol, v4), Contains("ret"));
+  CHECK_THROWS_WITH(kernels::cpu::disassemble(library, "k300", v4), Contains("k300"));
 }
 
 TEST_CASE("a bad object is an error, and the linker carries on") {
-  const ir::Bytes object = kernels::compile(softmax_kernel(), "k", v4);
+  const ir::Bytes object = kernels::cpu::compile(softmax_kernel(), "k", v4);
   const ir::Bytes truncated{object.data.substr(0, object.data.size() / 2)};
-  CHECK_THROWS_WITH(kernels::link(std::array{truncated}, v4), Contains("truncated"));
-  CHECK_THROWS_WITH(kernels::link(std::array{object}, ir::Target::aarch64), Contains("aarch64"));
-  CHECK_THROWS_WITH(kernels::link(std::array{object, object}, v4), Contains("duplicate symbol"));
-  CHECK_THROWS_AS(kernels::disassemble(truncated, "k", v4), ir::Error);
-  CHECK_NOTHROW(kernels::link(std::array{object}, v4));
+  CHECK_THROWS_WITH(kernels::cpu::link(std::array{truncated}, v4), Contains("truncated"));
+  CHECK_THROWS_WITH(kernels::cpu::link(std::array{object}, ir::Target::aarch64), Contains("aarch64"));
+  CHECK_THROWS_WITH(kernels::cpu::link(std::array{object, object}, v4), Contains("duplicate symbol"));
+  CHECK_THROWS_AS(kernels::cpu::disassemble(truncated, "k", v4), ir::Error);
+  CHECK_NOTHROW(kernels::cpu::link(std::array{object}, v4));
 }
 
 TEST_CASE("a malformed kernel is an error that names the cause") {
@@ -117,7 +117,7 @@ TEST_CASE("a malformed kernel is an error that names the cause") {
     Sketch k({8});
     k.output(k.apply(Prim::exp, {k.input(DType::float32, 8, i0)}), 8, i0);
     spoil(k.kernel, k.kernel.nests[0].body[0]);
-    CHECK_THROWS_WITH(kernels::compile(k.kernel, "k", v4), Contains(cause));
+    CHECK_THROWS_WITH(kernels::cpu::compile(k.kernel, "k", v4), Contains(cause));
   };
   rejects("unknown buffer", [](ir::Kernel&, ir::Instr& load) { load.buffer = 2; });
   rejects("unknown loop", [](ir::Kernel&, ir::Instr& load) { load.index = i1; });

@@ -4,8 +4,8 @@
 #include <fstream>
 
 #include "formats/layout.hpp"
-#include "ir/kernel_abi.hpp"
-#include "ir/text_syntax.hpp"
+#include "ir/loops/kernel_abi.hpp"
+#include "ir/text/syntax.hpp"
 #include "messages/artifact.hpp"
 #include "messages/cache_admin.hpp"
 #include "messages/envelope.hpp"

@@ -1,1 +1,1 @@
-fxfarm_tests(fusion fxfarm_kernels)
+fxfarm_tests(fusion fxfarm_passes)

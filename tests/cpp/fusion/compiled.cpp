@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "ir/text.hpp"
-#include "ir/text_syntax.hpp"
+#include "ir/text/syntax.hpp"
 #include "ir/verify.hpp"
 #include "kernels/products/binding.hpp"
+#include "passes/pipeline/run.hpp"
 
 namespace fxfarm::test {
 namespace {
@@ -25,9 +26,7 @@ Compiled::Compiled(const std::string& graph, const std::string& header)
     : fused(ir::parse_program(std::string(ir::text_magic) + " " + std::to_string(ir::text_version) + " partitioned\n" +
                               header + "\n" + graph)) {
   ir::verify(fused);
-  kernels::fuse(fused, ir::Target::x86_64_v3, {});
-  ir::verify(fused);
-  planned = kernels::plan(fused, ir::Target::x86_64_v3);
+  planned = *passes::run_named({"fusion"}, fused, passes::Registry(), {}).planned;
 }
 
 Lines Compiled::work() const {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/planner.hpp"
+#include "kernels/plan/planner.hpp"
 
 namespace fxfarm::test {
 

@@ -11,7 +11,7 @@
 #include <stdexcept>
 
 #include "harness/memory.hpp"
-#include "ir/kernel_abi.hpp"
+#include "ir/loops/kernel_abi.hpp"
 
 namespace fxfarm::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "ir/kernel_abi.hpp"
+#include "ir/loops/kernel_abi.hpp"
 
 namespace fxfarm::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "harness/array.hpp"
-#include "ir/kernel.hpp"
+#include "ir/loops/kernel.hpp"
 
 namespace fxfarm::testing {
 

@@ -12,8 +12,8 @@
 #include <thread>
 
 #include "harness/emulator.hpp"
-#include "ir/kernel_abi.hpp"
-#include "kernels/codegen.hpp"
+#include "ir/loops/kernel_abi.hpp"
+#include "kernels/cpu/backend.hpp"
 
 namespace fxfarm::testing {
 namespace {
@@ -49,23 +49,21 @@ void* scratch(std::int64_t area, std::int64_t bytes) {
   return found.memory->data();
 }
 
-bool is_native(ir::Target target) {
-  return (target == ir::Target::aarch64) == (ir::host_target() == ir::Target::aarch64);
-}
+bool is_native(ir::Target target) { return ir::runs_on(target, ir::host_target()); }
 
 }  // namespace
 
 std::vector<ir::Target> runnable_targets() {
   std::vector<ir::Target> targets;
   for (const ir::Target target : {ir::Target::x86_64_v2, ir::Target::x86_64_v3, ir::Target::x86_64_v4}) {
-    if (is_native(target) && target <= ir::host_target()) targets.push_back(target);
+    if (is_native(target)) targets.push_back(target);
   }
   targets.push_back(ir::Target::aarch64);
   return targets;
 }
 
 Runner::Runner(const ir::Kernel& kernel, ir::Target target)
-    : library_(kernels::link(std::array{kernels::compile(kernel, symbol, target)}, target)) {
+    : library_(kernels::cpu::link(std::array{kernels::cpu::compile(kernel, symbol, target)}, target)) {
   if (!is_native(target)) return;
   file_ = std::make_unique<MemoryFile>(0);
   file_->write(0, library_.data);

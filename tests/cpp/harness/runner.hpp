@@ -7,7 +7,7 @@
 #include "harness/array.hpp"
 #include "harness/memory.hpp"
 #include "ir/arg.hpp"
-#include "ir/kernel.hpp"
+#include "ir/loops/kernel.hpp"
 #include "ir/target.hpp"
 
 namespace fxfarm::testing {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/kernel.hpp"
+#include "ir/loops/kernel.hpp"
 
 namespace fxfarm::testing {
 

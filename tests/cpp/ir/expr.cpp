@@ -3,7 +3,6 @@
 
 #include "ir/checked.hpp"
 #include "ir/ops.hpp"
-#include "ir/options.hpp"
 #include "ir/target.hpp"
 #include "ir/text.hpp"
 
@@ -116,30 +115,10 @@ TEST_CASE("type promotion follows PyTorch") {
   CHECK(result_type(graph, ArgList{Ref{3}, 7}) == DType::int64);
 }
 
-TEST_CASE("the option table covers every option, and each reads back what it shows") {
-  std::vector<std::string> fields;
-  Options::each_field([&](std::string_view name, auto) { fields.emplace_back(name); });
-  std::vector<std::string> rows;
-  for (const OptionInfo& option : option_table()) {
-    rows.push_back(option.name);
-    const std::string value = option.choices.empty() ? "a,b" : option.choices.back();
-    Options options;
-    set_option(options, option.name, value);
-    CHECK(options != Options());
-    CHECK(option_text(options, option.name) == value);
-  }
-  CHECK(rows == fields);
-}
-
-TEST_CASE("options and targets name their mistakes") {
-  Options options;
-  set_option(options, "strict", " TRUE\r");
-  set_option(options, "url", " a , b,");
-  CHECK(options == Options{.url = {"a", "b"}, .strict = true});
-  CHECK_THROWS_WITH(set_option(options, "strict", "maybe"), Contains("'strict' cannot be 'maybe'"));
-  CHECK(options.strict);
-  CHECK_THROWS_WITH(set_option(options, "cache", "no"), Contains("on, read-only, off"));
-  CHECK_THROWS_WITH(set_option(options, "speed", "1"), Contains("unknown option 'speed'"));
+TEST_CASE("a target is named as people write it, and runs the code of those that it extends") {
   CHECK(parse_target("x86-64-v4") == Target::x86_64_v4);
   CHECK_THROWS_WITH(parse_target("pentium"), Contains("x86-64-v2, x86-64-v3"));
+  CHECK(runs_on(Target::x86_64_v2, Target::x86_64_v4));
+  CHECK_FALSE(runs_on(Target::x86_64_v4, Target::x86_64_v3));
+  CHECK_FALSE(runs_on(Target::x86_64_v2, Target::aarch64));
 }

@@ -43,7 +43,7 @@ TEST_CASE("the encoding is the documented one") {
 
 TEST_CASE("unknown fields are skipped, but unknown options are not") {
   CHECK(decode<messages::Failed>("\x82\xa3new\x92\x81\x01\x02\xc0\xa7message\xa1m").message == "m");
-  CHECK_THROWS_WITH(decode<ir::Options>("\x81\xa5turbo\xc3"), Contains("unknown option 'turbo'"));
+  CHECK_THROWS_WITH(decode<messages::Options>("\x81\xa5turbo\xc3"), Contains("unknown option 'turbo'"));
 }
 
 TEST_CASE("an error gives the path of the field") {

@@ -1,17 +1,9 @@
 // The shape of decompositions. Their values are compared with eager's in tests/passes.
 #include "ir/ops.hpp"
-#include "passes/decompose/call.hpp"
 #include "run.hpp"
 
 using namespace fxfarm;
 using namespace fxfarm::testing;
-
-TEST_CASE("the compound ops of the table are those with a decomposition") {
-  for (const ir::OpInfo& op : ir::op_table()) {
-    INFO(op.name);
-    CHECK((op.kind == ir::OpKind::compound) == (passes::decompositions::find(op.name) != nullptr));
-  }
-}
 
 TEST_CASE("a half type is computed in float32 and rounded once, into the old layout") {
   check_rewrites({"decompose"},

@@ -1,5 +1,5 @@
 #include "ir/error.hpp"
-#include "passes/plugin.hpp"
+#include "passes/pipeline/plugin.hpp"
 #include "run.hpp"
 
 using namespace fxfarm;

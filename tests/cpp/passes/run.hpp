@@ -7,7 +7,7 @@
 
 #include "ir/text.hpp"
 #include "ir/verify.hpp"
-#include "passes/pipeline.hpp"
+#include "passes/pipeline/run.hpp"
 
 namespace fxfarm::testing {
 

@@ -92,8 +92,8 @@ ir::Kernel kernel_for(ir::Product product, std::vector<std::int64_t>& scalars) {
     kernel.buffers.push_back({DType::float32, false, INT32_MAX});
     factor.offset = scalar(factor.offset);
     for (ProductAxis* axis : {&factor.batch, &factor.outer, &factor.depth}) {
-      axis->insert(axis->begin(), ir::most_stretches - axis->size(), {1, 0});
-      for (ir::Stretch& stretch : *axis) stretch = {scalar(stretch.extent), scalar(stretch.stride)};
+      axis->insert(axis->begin(), ir::most_ranges - axis->size(), {1, 0});
+      for (ir::StridedRange& range : *axis) range = {scalar(range.extent), scalar(range.stride)};
     }
   };
   add_factor(product.left);

@@ -1,0 +1,81 @@
+// Kernels that are no loop nests: float32 products and attention. Every expression is of the kernel's scalars.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/expr.hpp"
+
+namespace fxfarm::ir {
+
+struct StridedRange {
+  Expr extent;
+  Expr stride;
+  FXFARM_FIELDS(StridedRange, extent, stride);
+};
+
+/// One to `most_ranges` nested ranges, outermost first, that count as one index. A convolution is a product
+/// whose rows are (image, y, x) and whose depth is (channel, dy, dx).
+using ProductAxis = std::vector<StridedRange>;
+inline constexpr int most_ranges = 3;
+
+/// Where the elements of one side of a product lie. No extent is zero.
+struct Factor {
+  std::int32_t buffer = 0;
+  Expr offset;
+  ProductAxis batch;
+  /// The rows of the left factor, or the columns of a right one.
+  ProductAxis outer;
+  ProductAxis depth;
+  FXFARM_FIELDS(Factor, buffer, offset, batch, outer, depth);
+};
+
+/// What the lanes of a vector run along.
+FXFARM_ENUM(ProductForm,
+            columns,          // the right factor is packed: its columns are consecutive, or its depth ends in stride 1
+            rows,             // the same for the left factor
+            depth,            // it is consecutive in all factors
+            packed_columns);  // the right factor is [panel, depth, column] already, in the target's panel width
+
+/// sum[batch, row, column] = the sum over depth of left[batch, row, depth] * right[batch, depth, column].
+///
+/// Nest k of the kernel is the epilogue of right factor k. Its loops are batch, row and column, its first instruction
+/// stands for the sum, and it stores whatever is kept.
+struct Product {
+  ProductForm form = ProductForm::columns;
+  Factor left;
+  /// Several, whose depth axes are equal, only in the forms `rows` and `depth`.
+  std::vector<Factor> rights;
+  FXFARM_FIELDS(Product, form, left, rights);
+};
+
+FXFARM_ENUM(AttentionRole, query, key, value, mask, result, log_sum, result_gradient, query_gradient, key_gradient,
+            value_gradient);
+
+struct AttentionOperand {
+  AttentionRole role = AttentionRole::query;
+  std::int32_t buffer = 0;
+  Expr offset;
+  /// Along batch, head, position and feature (for the mask, the key's position); zero where it is broadcast.
+  Shape strides;
+  FXFARM_FIELDS(AttentionOperand, role, buffer, offset, strides);
+};
+
+/// softmax(scale * query * key' + mask) * value for each head, or with a `result_gradient` its backward.
+struct Attention {
+  Expr batch;
+  Expr heads;
+  /// It divides `heads`: consecutive heads share keys and values.
+  Expr key_heads;
+  Expr queries;
+  Expr keys;
+  Expr features;
+  /// A real.
+  Expr scale;
+  /// Query i sees the keys up to i.
+  bool causal = false;
+  std::vector<AttentionOperand> operands;
+  FXFARM_FIELDS(Attention, batch, heads, key_heads, queries, keys, features, scale, causal, operands);
+};
+
+}  // namespace fxfarm::ir

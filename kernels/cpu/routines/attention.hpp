@@ -1,0 +1,57 @@
+// The attention routines. Lanes run along queries, so softmax needs no sums across lanes, its result is a panel as it
+// stands, and keys and values are read where they lie.
+#pragma once
+
+#include "kernels/cpu/routines/indexing.hpp"
+
+namespace fxfarm::kernels::products {
+
+/// A tensor and its strides. Its last dimension has a stride of 1.
+struct Heads {
+  Value elements;
+  Value batch = 0;
+  Value head = 0;
+  Value position = 0;
+
+  void fields(Record& record) {
+    record.floats(elements);
+    record.integers(batch, head, position);
+  }
+};
+
+/// No size is zero.
+struct AttentionJob {
+  Value batches;
+  Value key_heads;
+  /// The heads that share each head of keys and values.
+  Value group;
+  Value queries;
+  Value keys;
+  Value features;
+  /// The bits of a double.
+  Value scale;
+  Value threads;
+  Value causal;
+  Value masked;
+  Heads query, key, value, mask, result, log_sum;
+  Heads result_gradient, query_gradient, key_gradient, value_gradient;
+
+  void fields(Record& record) {
+    record.integers(batches, key_heads, group, queries, keys, features, scale, threads);
+    record.flags(causal, masked);
+    record.records(query, key, value, mask, result, log_sum);
+    record.records(result_gradient, query_gradient, key_gradient, value_gradient);
+  }
+};
+
+struct AttentionForward : AttentionJob {
+  static constexpr const char* symbol = "fxfarm_attention_forward";
+  static void define(Builder& b, const Value& words);
+};
+
+struct AttentionBackward : AttentionJob {
+  static constexpr const char* symbol = "fxfarm_attention_backward";
+  static void define(Builder& b, const Value& words);
+};
+
+}  // namespace fxfarm::kernels::products

@@ -1,0 +1,271 @@
+// The loops of a blocked product. Each thread packs for itself, so threads never wait for each other.
+#include "kernels/cpu/routines/blocking.hpp"
+#include "kernels/cpu/routines/multiply.hpp"
+#include "kernels/cpu/routines/packing.hpp"
+#include "kernels/products/tiling.hpp"
+
+namespace fxfarm::kernels::products {
+namespace {
+
+/// [first, first + count)
+struct Span {
+  Value first;
+  Value count;
+
+  Value end() const { return first + count; }
+  /// The piece of at most `size` that starts `at`.
+  Span piece(const Value& at, const Value& size) const { return {at, min(end() - at, size)}; }
+};
+
+/// Cut number `index` of `cuts` through `count` things of `size` each, of which the last ends at `limit`.
+Span cut_of(const Value& index, const Value& cuts, const Value& count, int size, const Value& limit) {
+  const Value first = index * count / cuts * size;
+  return {first, min((index + 1) * count / cuts * size, limit) - first};
+}
+
+Region choose(const Value& condition, const Region& then, const Region& otherwise) {
+  return {select(condition, then.start, otherwise.start), select(condition, then.runs, otherwise.runs),
+          select(condition, then.length, otherwise.length), select(condition, then.stride, otherwise.stride)};
+}
+
+/// Some units of lines times some lanes, in one batch.
+class Task {
+ public:
+  Task(Builder& b, const ProductJob& job, const Blocking& blocking, const Value& batch, const Span& units,
+       const Span& lanes)
+      : b_(b),
+        job_(job),
+        tiling_(tiling_for(b.target())),
+        batch_(batch),
+        units_(units),
+        lanes_(lanes),
+        depth_{b.constant(0), job.shared.depth.size()},
+        blocking_(blocking),
+        shared_(job.shared.elements + job.shared.batch.offset_at(batch)),
+        keeps_sums_(blocking_.depth < depth_.count),
+        // The extra vector keeps rows out of each other's cache sets, and takes what packing writes past the depth.
+        sums_pitch_(blocking_.lanes + tiling_.lanes),
+        panel_pitch_(select(job.packed, depth_.count, blocking_.depth + tiling_.lanes) * tiling_.panel_width()),
+        offsets_(b.stack(DType::int64, most_block_depth)),
+        depth_offsets_(b.stack(DType::int64, most_block_depth)),
+        line_offsets_(b.stack(DType::int64, most_block_lines)) {
+    const Value panel_floats = select(job.packed, 0, blocking_.lanes / tiling_.panel_width() * panel_pitch_);
+    const Value sum_floats = select(keeps_sums_, blocking_.units * tiling_.line_unit(), blocking_.lines) * sums_pitch_;
+    panels_ =
+        b.scratch(0, sum_dtype, panel_floats + sum_floats + blocking_.lines * max(blocking_.depth, blocking_.lanes));
+    sums_ = panels_ + panel_floats;
+    spare_ = sums_ + sum_floats;
+  }
+
+  void emit() {
+    each_piece(lanes_, blocking_.lanes, [&](const Span& lanes) {
+      each_piece(units_, blocking_.units, [&](const Span& units) {
+        each_piece(depth_, blocking_.depth, [&](const Span& depth) { multiply_block(lanes, units, depth); });
+      });
+    });
+  }
+
+ private:
+  void each_piece(const Span& whole, const Value& size, const std::function<void(const Span&)>& body) {
+    b_.loop(whole.first, whole.end(), size, [&](const Value& at) { body(whole.piece(at, size)); });
+  }
+
+  /// A packed block, and the one that comes after it.
+  struct Packed {
+    Span lanes;
+    Span depth;
+    Value panels;
+    Region next;
+    Value next_runs_a_unit;
+  };
+
+  void multiply_block(const Span& lanes, const Span& units, const Span& depth) {
+    b_.when(~job_.packed, [&] { pack(lanes, depth); });
+    b_.when(blocking_.paired, [&] { interleave_rows(b_, panels_, depth.count); });
+    list_offsets(b_, job_.part(b_, 0).lines.depth, depth.first, depth.count, depth_offsets_);
+    const Region next = block_after(lanes, depth);
+    const Packed block{lanes, depth, select(job_.packed, packed_at(lanes, depth), panels_), next,
+                       ceil_div(next.runs, units.count)};
+    const auto multiply_share = [&](const Part& part, const Value& first, const Value& last, const Value& unit) {
+      const Value source = part.lines.elements + part.lines.batch.offset_at(batch_);
+      each_piece({first, last - first}, blocking_.lines, [&](const Span& lines) {
+        const Value lines_before = (unit - units.first) * tiling_.line_unit() + lines.first - first;
+        const Region later_lines =
+            region_of(part.lines, source, {lines.end(), min(last - lines.end(), blocking_.lines)}, depth);
+        const Region factors =
+            choose(blocking_.lines_are_few, share_of_next(block, lines_before, lines.count), later_lines);
+        multiply_lines(block, part, source, lines, sums_ + select(keeps_sums_, lines_before, 0) * sums_pitch_,
+                       choose(blocking_.sums_are_largest, destination_of(part, lines, lanes), factors));
+      });
+    };
+    job_.each_share(b_, units.first, units.end(), multiply_share);
+  }
+
+  void multiply_lines(const Packed& block, const Part& part, const Value& source, const Span& lines, const Value& sums,
+                      const Region& next) {
+    Multiply call{.source = source,
+                  .line_offsets = line_offsets_,
+                  .lines = lines.count,
+                  .depth_offsets = depth_offsets_,
+                  .depth = block.depth.count,
+                  .panels = block.panels,
+                  .panel_pitch = panel_pitch_,
+                  .lanes = block.lanes.count,
+                  .sums = sums,
+                  .sums_pitch = sums_pitch_,
+                  .accumulate = block.depth.first > 0,
+                  .next = next};
+    locate_lines(call, part.lines.outer, lines);
+    b_.when(blocking_.paired, [&] { run(b_, MultiplyPairs{call}); }, [&] { run(b_, call); });
+    b_.when(eq(block.depth.end(), depth_.count), [&] { finish(part, lines, block.lanes, sums); });
+  }
+
+  Region share_of_next(const Packed& block, const Value& lines_before, const Value& lines) const {
+    const Value runs_before = lines_before / tiling_.line_unit() * block.next_runs_a_unit;
+    const Value runs = ceil_div(lines, tiling_.line_unit()) * block.next_runs_a_unit;
+    return {block.next.start + runs_before * block.next.stride, clamp(block.next.runs - runs_before, 0, runs),
+            block.next.length, block.next.stride};
+  }
+
+  /// What the epilogue of these lines and lanes will touch.
+  Region destination_of(const Part& part, const Span& lines, const Span& lanes) const {
+    const auto block = [&](const Span& rows, const Value& all_rows, const Span& columns, const Value& all_columns) {
+      return Region{part.destination + ((batch_ * all_rows + rows.first) * all_columns + columns.first),
+                    select(eq(b_.address(part.destination), 0), 0, rows.count), columns.count, all_columns};
+    };
+    const Value all_lines = part.lines.outer.size(), all_lanes = job_.shared.outer.size();
+    return choose(job_.transposed, block(lanes, all_lanes, lines, all_lines),
+                  block(lines, all_lines, lanes, all_lanes));
+  }
+
+  Value packed_at(const Span& lanes, const Span& depth) const {
+    return shared_ + (lanes.first * depth_.count + depth.first * tiling_.panel_width());
+  }
+
+  void pack(const Span& lanes, const Span& depth) {
+    const Side& side = job_.shared;
+    const int width = tiling_.panel_width();
+    b_.when(
+        side.outer.is_consecutive(),
+        [&] {
+          list_offsets(b_, side.depth, depth.first, depth.count, offsets_);
+          run(b_,
+              CopyPanels{{shared_ + lanes.first, offsets_, depth.count, lanes.count, panels_, width, panel_pitch_}});
+        },
+        [&] {
+          list_offsets(b_, side.outer, lanes.first, lanes.count, offsets_);
+          b_.repeat(
+              {depth.first}, [&](const Values& k) { return k[0] < depth.end(); },
+              [&](const Values& k) {
+                const Span range = depth.piece(k[0], side.depth.run() - k[0] % side.depth.run());
+                run(b_, TransposePanels{{shared_ + side.depth.offset_at(k[0]), offsets_, range.count, lanes.count,
+                                         panels_ + (k[0] - depth.first) * width, width, panel_pitch_}});
+                return Values{range.end()};
+              });
+        });
+  }
+
+  /// Fills in the table of lines, and redirects `call` to a copy of them where that is quicker.
+  void locate_lines(Multiply& call, const Axis& axis, const Span& lines) {
+    const Values place = b_.branch(
+        blocking_.copy_lines,
+        [&] {
+          run(b_, CopyPanels{{call.source + lines.first, depth_offsets_, call.depth, lines.count, spare_,
+                              blocking_.lines, tiling_.panel_width()}});
+          list_offsets(b_, Axis::flat(lines.count, 1), 0, lines.count, line_offsets_);
+          list_offsets(b_, Axis::flat(call.depth, blocking_.lines), 0, call.depth, offsets_);
+          return Values{spare_, offsets_};
+        },
+        [&] {
+          list_offsets(b_, axis, lines.first, lines.count, line_offsets_);
+          return Values{call.source, depth_offsets_};
+        });
+    call.source = place[0];
+    call.depth_offsets = place[1];
+  }
+
+  void finish(const Part& part, const Span& lines, const Span& lanes, const Value& sums) {
+    b_.when(
+        job_.transposed,
+        [&] {
+          list_offsets(b_, Axis::flat(lines.count, sums_pitch_), 0, lines.count, line_offsets_);
+          run(b_, TransposePanels{
+                      {sums, line_offsets_, lanes.count, lines.count, spare_, blocking_.lines, tiling_.panel_width()}});
+          const Block block{batch_, lanes.first, lanes.count, lines.first, lines.count, spare_, blocking_.lines};
+          b_.invoke(part.epilogue, to_words(b_, block));
+        },
+        [&] {
+          const Block block{batch_, lines.first, lines.count, lanes.first, lanes.count, sums, sums_pitch_};
+          b_.invoke(part.epilogue, to_words(b_, block));
+        });
+  }
+
+  /// The memory of a block of a side, near enough for prefetching. It is empty for the windows of a convolution,
+  /// whose elements are used several times over.
+  static Region region_of(const Side& side, const Value& elements, const Span& outer, const Span& depth) {
+    const Value start = elements + (side.outer.offset_at(outer.first) + side.depth.offset_at(depth.first));
+    const Value along_depth = side.depth.is_consecutive();
+    const Value interleaved = eq(side.outer.step(), side.depth.run()) & eq(side.depth.step(), 1);
+    Region region{start, select(eq(side.outer.step(), 1), depth.count, 0), outer.count, side.depth.step()};
+    region =
+        choose(interleaved,
+               {start, ceil_div(depth.count, side.depth.run()), outer.count * side.outer.step(), side.depth.strides[1]},
+               region);
+    region = choose(along_depth, {start, outer.count, depth.count, side.outer.step()}, region);
+    region.runs = select(outer.count > 0, region.runs, 0);
+    return region;
+  }
+
+  /// The source of the next block that is packed.
+  Region block_after(const Span& lanes, const Span& depth) const {
+    const int width = tiling_.panel_width();
+    const Value deeper = depth.end() < depth_.count;
+    const Span next_lanes = lanes_.piece(select(deeper, lanes.first, lanes.end()), blocking_.lanes);
+    const Span next_depth = depth_.piece(select(deeper, depth.end(), 0), blocking_.depth);
+    const Region packed{packed_at(next_lanes, next_depth), ceil_div(next_lanes.count, width) * next_depth.count, width,
+                        width};
+    return choose(job_.packed, packed, region_of(job_.shared, shared_, next_lanes, next_depth));
+  }
+
+  Builder& b_;
+  const ProductJob& job_;
+  Tiling tiling_;
+  Value batch_;
+  Span units_;
+  Span lanes_;
+  Span depth_;
+  Blocking blocking_;
+  Value shared_;
+  /// Whether there are several blocks of depth.
+  Value keeps_sums_;
+  Value sums_pitch_;
+  Value panel_pitch_;
+  /// For whichever routine is called next.
+  Value offsets_;
+  Value depth_offsets_;
+  Value line_offsets_;
+  Value panels_;
+  Value sums_;
+  /// For a copy of the lines, and then for the transposed sums.
+  Value spare_;
+};
+
+}  // namespace
+
+void BlockedProduct::define(Builder& b, const Value& words) {
+  const auto sizes = from_words<ProductJob>(b, words);
+  const Grid grid = choose_grid(b, sizes);
+  const Blocking blocking = choose_blocking(b, sizes, grid);
+  b.parallel_for(grid.tasks, grid.tasks_a_thread, [&](const Value& begin, const Value& end) {
+    const auto job = from_words<ProductJob>(b, words);
+    b.loop(begin, end, 1, [&](const Value& task) {
+      const Value stripe = task / grid.panel_cuts;
+      const Span units = cut_of(stripe % grid.unit_cuts, grid.unit_cuts, grid.units, 1, grid.units);
+      const Span lanes = cut_of(task % grid.panel_cuts, grid.panel_cuts, grid.panels,
+                                tiling_for(b.target()).panel_width(), job.shared.outer.size());
+      Task(b, job, blocking, stripe / grid.unit_cuts, units, lanes).emit();
+    });
+  });
+}
+
+}  // namespace fxfarm::kernels::products

@@ -1,0 +1,109 @@
+#include "kernels/cpu/routines/blocking.hpp"
+
+#include "kernels/products/tiling.hpp"
+
+namespace fxfarm::kernels::products {
+namespace {
+
+/// What it costs a thread to pack a lane and to fetch a line, in multiply-adds of one element, for each step of depth.
+constexpr int cost_of_a_lane = 12;
+constexpr int cost_of_a_line = 8;
+
+/// Up to so many lines stay in the second-level cache beside a block and the source of the next one.
+constexpr int few_lines = 384;
+constexpr int floats_beside_few_lines = 32 << 10;
+/// With so many lanes in a block, lines are consumed no faster than memory supplies them.
+constexpr int lanes_that_hide_memory = 128;
+/// The fewest that wide tiles cover whole.
+constexpr int panels_of_wide_tiles = 3;
+/// Rows that lie pages apart cost a page walk each, so a block holds few of them: fewer still where there are few
+/// lines to hide them behind.
+constexpr int least_strided_depth = 32;
+constexpr int most_strided_depth = 256;
+constexpr int strided_depth_a_line = 4;
+/// Sums that an epilogue finds in the first-level cache.
+constexpr int finished_floats = 4 << 10;
+/// Bounds the scratch memory for partial sums; panels are packed again for each such range of lines.
+constexpr int partial_floats = 256 << 10;
+
+/// The least multiple of `unit` that cuts `size` into as few pieces as `most`, itself such a multiple, does.
+Value even_piece(const Value& size, const Value& most, int unit) {
+  return round_up(ceil_div(size, ceil_div(size, most)), unit);
+}
+
+Value greatest_common_divisor(Builder& b, const Value& x, const Value& y) {
+  return b.repeat(
+      {x, y}, [](const Values& pair) { return pair[1] > 0; },
+      [](const Values& pair) { return Values{pair[1], pair[0] % pair[1]}; })[0];
+}
+
+}  // namespace
+
+Grid choose_grid(Builder& b, const ProductJob& job) {
+  const Tiling tiling = tiling_for(b.target());
+  const Value batches = job.shared.batch.size();
+  const Value lanes = job.shared.outer.size();
+  Grid grid{.units = job.units(b), .panels = ceil_div(lanes, tiling.panel_width())};
+  const Value work =
+      batches * grid.units * tiling.line_unit() * ceil_div(lanes, tiling.lanes) * job.shared.depth.size();
+  const Value threads = threads_for(work, job.threads);
+  // Whole batches go to a thread as far as they come out even.
+  const Value cuts = threads / greatest_common_divisor(b, batches, threads);
+  const Values best =
+      b.loop(1, min(cuts, grid.panels) + 1, 1, {INT64_MAX, 1}, [&](const Value& tried, const Values& at) {
+        const Value task_lines = ceil_div(grid.units, cuts / tried) * tiling.line_unit();
+        const Value task_lanes = min(ceil_div(grid.panels, tried) * tiling.panel_width(), lanes);
+        const Value cost = task_lines * task_lanes + task_lanes * cost_of_a_lane + task_lines * cost_of_a_line;
+        return Values{min(cost, at[0]), select(cost < at[0], tried, at[1])};
+      });
+  grid.panel_cuts = best[1];
+  grid.unit_cuts = min(cuts / grid.panel_cuts, grid.units);
+  grid.tasks = batches * grid.unit_cuts * grid.panel_cuts;
+  grid.tasks_a_thread = ceil_div(grid.tasks, threads);
+  return grid;
+}
+
+Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
+  const Tiling tiling = tiling_for(b.target());
+  const int width = tiling.panel_width();
+  const int unit = tiling.line_unit();
+  const Value depth = job.shared.depth.size();
+  const Value lines = grid.units * unit;
+  const Value lanes = job.shared.outer.size();
+  const Value task_lanes = min(ceil_div(grid.panels, grid.panel_cuts) * width, lanes);
+  const Value units = ceil_div(grid.units, grid.unit_cuts);
+  const Side first_lines = job.part(b, 0).lines;
+  Blocking blocking;
+  blocking.lines_are_few = (lines <= few_lines) & (lines < lanes);
+  blocking.sums_are_largest = depth < min(lines, lanes);
+  blocking.paired = ~job.packed & (lanes <= tiling.lanes) & eq(depth & 1, 0) & first_lines.depth.is_consecutive();
+  blocking.copy_lines = eq(job.part_count, 1) & first_lines.outer.is_consecutive() & (first_lines.depth.step() > unit);
+
+  const Value floats = select(blocking.lines_are_few, b.constant(floats_beside_few_lines), tiling.cached_floats);
+  const Value least_lanes = select(blocking.lines_are_few, select(job.packed, b.constant(width), 2 * width),
+                                   min(round_up(lanes, width), lanes_that_hide_memory));
+  Value most_depth = min(floats / least_lanes, most_block_depth);
+  const Value strided = blocking.lines_are_few & ~job.packed & job.shared.outer.is_consecutive();
+  most_depth =
+      select(strided, clamp(lines * strided_depth_a_line, least_strided_depth, most_strided_depth), most_depth);
+  most_depth = select(blocking.copy_lines, min(most_depth, most_strided_depth), most_depth);
+  blocking.depth = even_piece(depth, most_depth & -tiling.lanes, tiling.lanes);
+  // Large results are written in long rows, which are the lines' direction if they are transposed.
+  const Value by_lines = job.transposed & blocking.sums_are_largest;
+  const Value most_lanes = select(by_lines, b.constant(2 * width), most_block_lanes);
+  blocking.lanes = even_piece(task_lanes, clamp((floats / blocking.depth) & -width, width, most_lanes), width);
+  if (tiling.has_wide_tiles) {
+    const Value pieces = max(task_lanes / (panels_of_wide_tiles * width), 1);
+    blocking.lanes = max(blocking.lanes, select(by_lines, 0, round_up(ceil_div(task_lanes, pieces), width)));
+  }
+  // A block that is packed already must be one range of memory to be prefetched.
+  blocking.lanes = select(job.packed & blocking.lines_are_few & (blocking.depth < depth), width, blocking.lanes);
+
+  // Lines that come from memory are prefetched a block ahead, and the first block not at all, so theirs are small.
+  const Value finished_units = clamp(finished_floats / (blocking.lanes * unit), 1, most_block_lines / unit);
+  blocking.lines = select(job.transposed & ~by_lines, 1, finished_units) * unit;
+  blocking.units = select(blocking.depth < depth, min(partial_floats / (blocking.lanes * unit), units), units);
+  return blocking;
+}
+
+}  // namespace fxfarm::kernels::products

@@ -1,0 +1,57 @@
+#include "kernels/cpu/routines/packing.hpp"
+
+#include <bit>
+
+#include "kernels/codegen/lanes.hpp"
+#include "kernels/cpu/routines/indexing.hpp"
+#include "kernels/products/tiling.hpp"
+
+namespace fxfarm::kernels::products {
+namespace {
+
+/// The processor does not foresee rows that lie pages apart.
+constexpr int rows_ahead = 6;
+
+Value place_of_lane(const Packing& job, const Value& lane, const Tiling& tiling) {
+  const int width = tiling.panel_width();
+  return job.destination + ((lane >> std::countr_zero<unsigned>(width)) * job.panel_pitch + (lane & (width - 1)));
+}
+
+}  // namespace
+
+void CopyPanels::define(Builder& b, const Value& words) {
+  const auto job = from_words<Packing>(b, words);
+  const Tiling tiling = tiling_for(b.target());
+  b.loop(0, job.depth, 1, [&](const Value& k) {
+    const Value row = job.source + b.load(job.offsets + k);
+    const Value later_row = job.source + b.load(job.offsets + min(k + rows_ahead, job.depth - 1));
+    const Value row_start = k * job.row_pitch;
+    each_vector(b, job.lanes, [&](const Value& lane, const Value& mask) {
+      b.prefetch(later_row + lane);
+      b.store(place_of_lane(job, lane, tiling) + row_start, b.load(row + lane, tiling.lanes, mask));
+    });
+  });
+}
+
+void TransposePanels::define(Builder& b, const Value& words) {
+  const auto job = from_words<Packing>(b, words);
+  const Tiling tiling = tiling_for(b.target());
+  b.loop(0, job.lanes, tiling.lanes, [&](const Value& first) {
+    Values starts;
+    for (int lane = 0; lane < tiling.lanes; ++lane) {
+      starts.push_back(job.source + b.load(job.offsets + min(first + lane, job.lanes - 1)));
+    }
+    const Value column = place_of_lane(job, first, tiling);
+    each_vector(b, job.depth, [&](const Value& k, const Value& mask) {
+      Values square;
+      for (const Value& start : starts) square.push_back(b.load(start + k, tiling.lanes, mask));
+      Value row = column + k * job.row_pitch;
+      for (const Value& vector : codegen::transpose(square)) {
+        b.store(row, vector);
+        row = row + job.row_pitch;
+      }
+    });
+  });
+}
+
+}  // namespace fxfarm::kernels::products

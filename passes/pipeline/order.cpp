@@ -1,0 +1,97 @@
+// The built-in passes, in the order in which they run.
+#include <algorithm>
+
+#include "ir/ops.hpp"
+#include "kernels/fusion/groups.hpp"
+#include "kernels/lowering/write_ops.hpp"
+#include "kernels/plan/passes.hpp"
+#include "passes/built_in.hpp"
+#include "passes/pipeline/run.hpp"
+
+namespace fxfarm::passes {
+namespace {
+
+using kernels::Draft;
+
+bool group_nodes(ir::Graph& graph, const PassContext& context) {
+  graph = kernels::group_nodes(graph, kernels::Sizes(context.program.symbols));
+  return std::ranges::count(graph.nodes, ir::fused_op, &ir::Node::op) > 0;
+}
+
+void merge_products(Draft& draft, const ir::Graph& /*graph*/, const PassContext& /*context*/) {
+  kernels::merge_products(draft);
+}
+void form_batches(Draft& draft, const ir::Graph& /*graph*/, const PassContext& /*context*/) {
+  kernels::form_batches(draft);
+}
+
+void place_writes(Draft& draft, const ir::Graph& graph, const PassContext& context) {
+  kernels::place_writes(draft, kernels::Sizes(context.program.symbols),
+                        kernels::updates_in_place(context.program, graph));
+}
+
+void update_in_place(Draft& draft, const ir::Graph& graph, const PassContext& context) {
+  kernels::update_in_place(draft, kernels::updates_in_place(context.program, graph));
+}
+
+}  // namespace
+
+std::vector<Pass> built_in_passes() {
+  using enum ir::Stage;
+  std::vector<Pass> passes;
+  const auto add = [&](ir::Stage stage, const char* name, Pass pass) {
+    pass.name = name;
+    pass.stage = stage;
+    pass.uuid = "built-in";  // The identity of the build is in every key, so it stands for the versions of these.
+    pass.built_in = true;
+    if (!passes.empty() && passes.back().stage == stage) pass.after = {passes.back().name};
+    passes.push_back(std::move(pass));
+  };
+
+  // Only tidying, so that the partitioner weighs what will really run. Copies stay: a copy may be what protects a saved
+  // tensor from a later write to the original.
+  add(joint, "simplify_views", {.run = simplify_views});
+  add(joint, "detach_fills", {.run = detach_fills});
+  add(joint, "cse", {.run = merge_common_subexpressions});
+  add(joint, "dce", {.run = remove_dead_code});
+
+  // The partitioner runs here.
+
+  // Decomposing comes after partitioning so that custom passes see whole ops, and early here so that the rest clean up
+  // after it. Folding exposes identities, and removing those exposes repeats.
+  add(post_grad, "unroll_foreach", {.run = unroll_foreach});
+  add(post_grad, "group_heads", {.run = group_heads});
+  add(post_grad, "decompose", {.run = decompose});
+  add(post_grad, "fold_constants", {.run = fold_constants});
+  add(post_grad, "simplify_algebra", {.run = simplify_algebra});
+  add(post_grad, "simplify_views", {.run = simplify_views});
+  add(post_grad, "cse", {.run = merge_common_subexpressions});
+  add(post_grad, "dce", {.run = remove_dead_code});
+
+  // Folding needs a convolution next to its batch norm, before copies come between them. Layouts are chosen while the
+  // backward graph is still one, since they pass to it through the saved tensors.
+  add(fusion, "fold_into_convolutions", {.run = fold_into_convolutions});
+  add(fusion, "choose_layouts", {.run_on_program = choose_layouts});
+  add(fusion, "narrow_junctions", {.run_on_program = narrow_junctions});
+  add(fusion, "separate_parts", {.run_on_program = separate_parts, .required = true});
+  add(fusion, "tidy_layouts", {.run = tidy_layouts});
+  add(fusion, "separate_views", {.run = separate_views});
+  add(fusion, "restate_chains", {.run = restate_chains});
+
+  // Layouts are final. The special convolutions go first, and the rest become plain products. Each of these adds work
+  // on weights, so the constants are gathered last.
+  add(fusion, "expand_windows", {.run = expand_windows});
+  add(fusion, "use_winograd", {.run = use_winograd});
+  add(fusion, "select_products", {.run = select_products});
+  add(fusion, "gather_constants", {.run = gather_constants});
+  add(fusion, "group_nodes", {.run = group_nodes, .required = true});
+
+  // Each group is now lowered to a kernel. Batches come last, since they must know all that a kernel writes.
+  add(fusion, "merge_products", {.run_on_plan = merge_products});
+  add(fusion, "place_writes", {.run_on_plan = place_writes, .required = true});
+  add(fusion, "update_in_place", {.run_on_plan = update_in_place});
+  add(fusion, "form_batches", {.run_on_plan = form_batches});
+  return passes;
+}
+
+}  // namespace fxfarm::passes

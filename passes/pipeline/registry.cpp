@@ -1,0 +1,138 @@
+#include "passes/registry.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "ir/error.hpp"
+#include "passes/pipeline/run.hpp"
+
+namespace fxfarm::passes {
+
+struct Registry::State {
+  std::mutex mutex;
+  PassSet passes;
+};
+
+namespace {
+
+bool has(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+bool must_precede(const Pass& a, const Pass& b) {
+  if (a.stage != b.stage) return a.stage < b.stage;
+  return has(a.before, b.name) || has(b.after, a.name);
+}
+
+std::string names_of(const PassSet& passes) {
+  std::vector<std::string> names;
+  for (const auto& pass : passes) {
+    if (!has(names, pass->name)) names.push_back(pass->name);
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+/// Where no constraint decides, plug-ins run before the built-in passes, which would take apart the ops that they look
+/// for. Among themselves they go by name, since workers may have loaded them in different orders.
+PassSet in_running_order(PassSet waiting) {
+  std::ranges::stable_sort(
+      waiting, [](const auto& a, const auto& b) { return !a->built_in && (b->built_in || a->name < b->name); });
+  PassSet ordered;
+  while (!waiting.empty()) {
+    const auto next = std::ranges::find_if(waiting, [&](const auto& pass) {
+      return std::ranges::none_of(waiting, [&](const auto& other) { return must_precede(*other, *pass); });
+    });
+    if (next == waiting.end()) {
+      std::erase_if(waiting, [](const auto& pass) { return pass->built_in; });
+      throw ir::Error(ir::ErrorKind::usage, "`before` and `after` form a cycle among the passes " + names_of(waiting));
+    }
+    ordered.push_back(*next);
+    waiting.erase(next);
+  }
+  return ordered;
+}
+
+void check_neighbours(const Pass& pass, const PassSet& known) {
+  for (const auto* names : {&pass.before, &pass.after}) {
+    for (const std::string& name : *names) {
+      if (std::ranges::none_of(known,
+                               [&](const auto& other) { return other->stage == pass.stage && other->name == name; })) {
+        throw ir::Error(ir::ErrorKind::usage, fmt::format("pass '{}' is ordered against '{}', which is no {} pass",
+                                                          pass.name, name, ir::name_of(pass.stage)));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void Registry::Handle::remove() {
+  const auto state = state_.lock();
+  const auto pass = pass_.lock();
+  if (!state || !pass) return;
+  const std::scoped_lock lock(state->mutex);
+  std::erase(state->passes, pass);
+}
+
+Registry::Registry() : state_(std::make_shared<State>()) {
+  for (Pass& pass : built_in_passes()) add(std::move(pass));
+}
+
+Registry::Handle Registry::add(Pass pass) {
+  using enum ir::Stage;
+  const auto refuse = [&](std::string_view why) {
+    throw ir::Error(ir::ErrorKind::usage, fmt::format("cannot register the pass '{}': {}", pass.name, why));
+  };
+  if (pass.name.empty() || pass.name.find(',') != std::string::npos) refuse("a name is not empty and has no comma");
+  if (!pass.run && !pass.built_in) refuse("it has no function");
+  if (pass.stage != pre_grad && pass.stage != joint && pass.stage != post_grad && pass.stage != fusion) {
+    refuse("its stage must be pre_grad, joint, post_grad or fusion");
+  }
+  if (pass.stage == fusion && !pass.built_in) pass.after.emplace_back("group_nodes");
+  const std::scoped_lock lock(state_->mutex);
+  for (const auto& other : state_->passes) {
+    if (other->stage == pass.stage && other->name == pass.name) refuse("its stage has a pass of that name");
+  }
+  Handle handle;
+  handle.state_ = state_;
+  handle.pass_ = state_->passes.emplace_back(std::make_shared<const Pass>(std::move(pass)));
+  return handle;
+}
+
+PassSet Registry::all() const {
+  const std::scoped_lock lock(state_->mutex);
+  return in_running_order(state_->passes);
+}
+
+PassSet Registry::select(const ir::Options& options) const {
+  std::unique_lock lock(state_->mutex);
+  const PassSet known = state_->passes;
+  lock.unlock();
+  const auto require = [&](const std::vector<std::string>& names, ir::ErrorKind kind, std::string_view option) {
+    for (const std::string& name : names) {
+      if (std::ranges::any_of(known, [&](const auto& pass) { return pass->name == name; })) continue;
+      throw ir::Error(kind, fmt::format("{} names '{}', but the passes are {}", option, name, names_of(known)));
+    }
+  };
+  require(options.disable_passes, ir::ErrorKind::usage, "disable_passes");
+  require(options.farm_passes, ir::ErrorKind::pass, "farm_passes");
+
+  PassSet chosen = known;
+  std::erase_if(chosen, [&](const auto& pass) { return !pass->built_in && !has(options.farm_passes, pass->name); });
+  for (const auto& pass : chosen) check_neighbours(*pass, known);
+  // Ordered before any is disabled, so that the others keep their places.
+  chosen = in_running_order(std::move(chosen));
+  std::erase_if(chosen, [&](const auto& pass) {
+    if (!has(options.disable_passes, pass->name)) return false;
+    if (pass->required)
+      throw ir::Error(ir::ErrorKind::usage, fmt::format("the pass '{}' cannot be disabled", pass->name));
+    return true;
+  });
+  return chosen;
+}
+
+ir::PassIdentity identity_of(const Pass& pass) { return {pass.stage, pass.name, pass.uuid}; }
+
+}  // namespace fxfarm::passes

@@ -1,0 +1,56 @@
+// Puts products into a graph, and keeps the reason where it does not.
+#pragma once
+
+#include <string>
+
+#include "kernels/products/contraction.hpp"
+#include "kernels/products/tiling.hpp"
+#include "passes/constants.hpp"
+#include "passes/tensor.hpp"
+
+namespace fxfarm::passes {
+
+/// Null if all tensors of `node` are plain, have the dtype of products and sizes that are known on entry, and no hint
+/// asks for ATen's bits.
+const char* obstacle_to_product(const ir::Graph& graph, const ir::Node& node, const kernels::Sizes& sizes);
+
+class Selector : public Rewriter {
+ public:
+  Selector(ir::Graph& graph, const PassContext& context)
+      : Rewriter(graph),
+        sizes_(context.program.symbols),
+        target_(context.target),
+        constants_(constants_of(graph, context)) {}
+
+  const kernels::Sizes& sizes() const { return sizes_; }
+  ir::Target target() const { return target_; }
+  Constants& constants() { return constants_; }
+  Tensor tensor(const ir::Arg& value) const { return {emitter_, value}; }
+
+  /// A product that has been chosen and is yet to be added, or a decline. `second` is its second operand.
+  std::optional<ir::Product> choose(const kernels::products::Contraction& contraction, const ir::Type& result,
+                                    const ir::Arg& second);
+  void define_product(const std::string& name, ir::Product product, std::array<ir::ValueId, 2> operands,
+                      ir::ValueId result);
+
+  /// Says why work is left to ATen, and returns false.
+  bool decline(const char* reason);
+  /// The reason since the last call, or null.
+  const char* take_reason() { return std::exchange(reason_, nullptr); }
+
+ private:
+  /// Copies `right` into panels, and makes `factor` speak of those.
+  ir::ValueId prepack(ir::ValueId right, ir::Factor& factor);
+
+  Emitter emitter_{*this};
+  kernels::Sizes sizes_;
+  ir::Target target_;
+  Constants constants_;
+  const char* reason_ = nullptr;
+};
+
+/// Each returns false, and adds nothing, if it leaves the whole node to ATen.
+bool replace_convolution(Selector& rewriter, const ir::Node& node);
+bool replace_convolution_backward(Selector& rewriter, const ir::Node& node);
+
+}  // namespace fxfarm::passes
