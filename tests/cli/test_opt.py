@@ -40,7 +40,7 @@ def test_opt_names_what_is_wrong(tmp_path):
 
 def test_the_docs_describe_every_listed_pass():
     listed = {entry["name"] for entry in json.loads(fxfarm("passes", "--json").stdout)}
-    assert listed == set(re.findall(r"^\| `(\w+)` \| (?:joint|post-grad)", PAGE.read_text(), re.MULTILINE))
+    assert listed == set(re.findall(r"^\| `(\w+)` \| (?:joint|post-grad|fusion)", PAGE.read_text(), re.MULTILINE))
     assert re.search(r"^post_grad +3 +decompose +built-in$", fxfarm("passes").stdout, re.MULTILINE)
 
 

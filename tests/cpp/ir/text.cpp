@@ -81,7 +81,8 @@ TEST_CASE("the verifier accepts unknown ops and rejects ill-typed ones") {
                     "node 0 (aten.mul.Tensor, from m.py:7): the sizes 3 and 4 do not broadcast");
   CHECK_THROWS_WITH(verify_body("%z: float32[2, 9] = aten.neg.default(%x)"), Contains("must have the sizes [2, 3]"));
   CHECK_THROWS_WITH(verify_body("%z: float32[4] = aten.add.Tensor(%y, %y)"), Contains("takes 3 arguments, not 2"));
-  CHECK_THROWS_WITH(verify_body(R"(%z: float32[4] = aten.exp.default("a"))"), Contains("argument 0 must be a tensor"));
+  CHECK_THROWS_WITH(verify_body(R"(%z: float32[4] = aten.exp.default("a"))"),
+                    Contains("argument 0 (self) must be of type Tensor"));
   CHECK_THROWS_WITH(verify_body("%z: float32[2] = aten.amax.default(%x, [2], false)"),
                     Contains("dimension 2 is out of range"));
   CHECK_THROWS_WITH(verify_body("%z: float32[2] = aten.amax.default(%x, [0], false)"),

@@ -83,7 +83,18 @@ TEST_CASE("a pass that throws or breaks the graph is named") {
 
 TEST_CASE("a run records what the pass changed") {
   ir::Program program = testing::after({}, "graph(%x: int8[2]) { %y: int8[2] = aten.neg.default(%x) return %x }");
-  const auto runs = passes::run_named({"dce", "dce"}, program, Registry(), {});
+  const auto runs = passes::run_named({"dce", "dce"}, program, Registry(), {}).runs;
   CHECK((runs[0].changed && !runs[1].changed));
   CHECK(runs[0].op_changes == std::map<std::string, std::int32_t>{{"aten.neg.default", -1}});
+}
+
+TEST_CASE("a plug-in's fusion pass sees groups, and a required pass cannot be disabled") {
+  Registry registry;
+  Pass mine = idle("a");
+  mine.stage = ir::Stage::fusion;
+  registry.add(mine);
+  const passes::PassSet chosen = registry.select({.farm_passes = {"a"}});
+  const auto at = std::ranges::find(chosen, "a", [](const auto& pass) { return pass->name; });
+  CHECK(at[-1]->name == "group_nodes");
+  CHECK_THROWS_WITH(registry.select({.disable_passes = {"group_nodes"}}), Contains("'group_nodes' cannot be disabled"));
 }
