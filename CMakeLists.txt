@@ -11,7 +11,7 @@ include(cmake/folders.cmake)
 # What users run: the program and the extension add themselves.
 add_custom_target(product)
 
-foreach(folder ir frontend kernels passes messages cache actors cli)
+foreach(folder ir frontend kernels passes messages host transport cache actors cli)
   add_subdirectory(${folder})
 endforeach()
 if(FXFARM_PYTHON)

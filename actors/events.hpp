@@ -4,7 +4,7 @@
 #include <caf/send.hpp>
 
 #include "actors/protocols.hpp"
-#include "messages/transport.hpp"
+#include "transport/transport.hpp"
 
 namespace fxfarm::actors {
 
@@ -16,23 +16,23 @@ struct Drain {};
 }  // namespace fxfarm::actors
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Message)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Received)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Lost)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::transport::Received)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::transport::Lost)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::Tick)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::Drain)
 
 namespace fxfarm::actors {
 
-using NodeActor = caf::typed_actor<caf::reacts_to<messages::Received>, caf::reacts_to<messages::Lost>,
+using NodeActor = caf::typed_actor<caf::reacts_to<transport::Received>, caf::reacts_to<transport::Lost>,
                                    caf::reacts_to<Tick>, caf::reacts_to<Drain>>;
 
-inline messages::Transport::Events events_for(const NodeActor& node) {
-  return {.received = [node](messages::Received received) { caf::anon_send(node, std::move(received)); },
-          .lost = [node](messages::Lost lost) { caf::anon_send(node, std::move(lost)); },
+inline transport::Transport::Events events_for(const NodeActor& node) {
+  return {.received = [node](transport::Received received) { caf::anon_send(node, std::move(received)); },
+          .lost = [node](transport::Lost lost) { caf::anon_send(node, std::move(lost)); },
           .tick =
               [node] {
                 caf::anon_send(node, Tick{});
-                return messages::heartbeat_interval;
+                return transport::heartbeat_interval;
               }};
 }
 

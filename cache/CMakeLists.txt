@@ -1,2 +1,2 @@
 pkg_check_modules(CACHE_LIBRARIES REQUIRED IMPORTED_TARGET hiredis openssl>=3 libsodium libzstd)
-fxfarm_folder(cache USES ir messages PRIVATE PkgConfig::CACHE_LIBRARIES Threads::Threads)
+fxfarm_folder(cache USES ir host messages PRIVATE PkgConfig::CACHE_LIBRARIES Threads::Threads)

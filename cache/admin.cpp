@@ -7,8 +7,8 @@
 #include <set>
 
 #include "cache/explain.hpp"
+#include "host/hash.hpp"
 #include "ir/words.hpp"
-#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -130,11 +130,11 @@ Place place_in(const messages::CacheAnswer& answer) {
 
 std::string full_key(const Records& records, std::string_view start) {
   std::string wanted = ir::lower_case(std::string(start));
-  if (wanted.empty() || wanted.size() > 2 * messages::digest_bytes ||
+  if (wanted.empty() || wanted.size() > 2 * host::digest_bytes ||
       wanted.find_first_not_of("0123456789abcdef") != wanted.npos) {
     throw ir::Error(ir::ErrorKind::usage, fmt::format("'{}' is no key: a key is up to 64 hex digits", start));
   }
-  if (wanted.size() == 2 * messages::digest_bytes) return wanted;
+  if (wanted.size() == 2 * host::digest_bytes) return wanted;
   std::set<std::string> matches;
   for (const Kind kind : {Kind::entry, Kind::description}) {
     for (std::string& key : records.ids(kind)) {

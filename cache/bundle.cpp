@@ -15,8 +15,8 @@
 #include "cache/explain.hpp"
 #include "cache/seal.hpp"
 #include "cache/variants.hpp"
-#include "messages/atomic_file.hpp"
-#include "messages/private_files.hpp"
+#include "host/atomic_file.hpp"
+#include "host/private_files.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -34,7 +34,7 @@ constexpr std::string_view last_part = "end";
 /// Leaves the file as it was unless `finish` succeeds.
 class BundleWriter {
  public:
-  explicit BundleWriter(const fs::path& file) : file_(file, messages::Draft::visible, messages::private_file) {}
+  explicit BundleWriter(const fs::path& file) : file_(file, host::Draft::visible, host::private_file) {}
 
   void add(std::string_view kind, const std::string& id, std::string content) {
     const BundledRecord record{std::string(kind), id, {std::move(content)}};
@@ -50,7 +50,7 @@ class BundleWriter {
   }
 
  private:
-  messages::AtomicFile file_;
+  host::AtomicFile file_;
   std::int64_t parts_ = 0;
 };
 

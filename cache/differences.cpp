@@ -8,9 +8,9 @@
 #include <set>
 
 #include "cache/names.hpp"
+#include "host/hash.hpp"
 #include "ir/ops.hpp"
 #include "messages/codec.hpp"
-#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -26,7 +26,7 @@ constexpr std::size_t digest_digits = 8;
 constexpr std::size_t ops_in_summary = 4;
 
 std::string short_digest(const ir::Node& node) {
-  return messages::digest(messages::encode(node.args) + messages::encode(node.keywords)).substr(0, digest_digits);
+  return host::digest(messages::encode(node.args) + messages::encode(node.keywords)).substr(0, digest_digits);
 }
 
 std::string arguments_of(const ir::Node& node) {

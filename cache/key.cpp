@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "cache/names.hpp"
+#include "host/hash.hpp"
 #include "messages/codec.hpp"
-#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -115,9 +115,9 @@ class FieldList {
 
     add_inputs(program.graph);
     add_symbols(program);
-    add_opaque("graph", "ops", messages::digest(parts.ops.take()));
-    add_opaque("graph", "hints", messages::digest(parts.hints.take()));
-    add_opaque("graph", "content", messages::digest(messages::encode(program)));
+    add_opaque("graph", "ops", host::digest(parts.ops.take()));
+    add_opaque("graph", "hints", host::digest(parts.hints.take()));
+    add_opaque("graph", "content", host::digest(messages::encode(program)));
   }
 
   void add_options(messages::Options options) {
@@ -143,7 +143,7 @@ class FieldList {
       for (const auto& [name, value] : pass.fingerprint) add_opaque("pass " + pass.identity.name, name, value);
     }
     for (const ir::PassIdentity& pass : farm_passes) add_pass(pass, order);
-    add_opaque("passes", "order", messages::digest(messages::encode(order)));
+    add_opaque("passes", "order", host::digest(messages::encode(order)));
     if (std::ranges::count(order, ir::Stage::pre_grad, &ir::PassIdentity::stage) > 0) {
       add("passes", "pre_grad timing", text_of(timing));
     }
@@ -195,7 +195,7 @@ std::string digest_of_fields(std::span<const KeyField> fields, const std::functi
   for (const KeyField& field : fields) {
     if (counts(field)) write_field(out, field);
   }
-  return messages::digest(out.take());
+  return host::digest(out.take());
 }
 
 }  // namespace
@@ -234,7 +234,7 @@ std::string kernel_key(const ir::Kernel& kernel, ir::Target target, std::string_
   out.text(build);
   messages::write_value(out, target);
   messages::write_value(out, kernel);
-  return messages::digest(out.take());
+  return host::digest(out.take());
 }
 
 std::string kernel_symbol(std::string_view kernel_key) {

@@ -7,19 +7,19 @@
 #include <algorithm>
 #include <memory>
 
+#include "host/atomic_file.hpp"
+#include "host/hash.hpp"
+#include "host/private_files.hpp"
+#include "host/user_files.hpp"
 #include "ir/words.hpp"
-#include "messages/atomic_file.hpp"
-#include "messages/hash.hpp"
-#include "messages/private_files.hpp"
 #include "messages/stored.hpp"
-#include "messages/user_files.hpp"
 #include "messages/wire.hpp"
 
 namespace fxfarm::cache {
 namespace {
 
 namespace fs = std::filesystem;
-using messages::IfPresent;
+using host::IfPresent;
 
 constexpr std::string_view magic = "FXFC";
 /// Enough to tell a coordinator with another signing key from damage.
@@ -39,29 +39,27 @@ constexpr int compression_level = 1;
 const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
 
 std::string header_for(std::uint8_t version, std::string_view secret) {
-  return std::string(magic) + static_cast<char>(version) +
-         messages::raw_digest({"signer"}, secret).substr(0, signer_bytes);
+  return std::string(magic) + static_cast<char>(version) + host::raw_digest({"signer"}, secret).substr(0, signer_bytes);
 }
 
 std::string signature(std::string_view header, std::string_view name, std::string_view body, std::string_view secret) {
-  return messages::raw_digest({header, messages::raw_digest({name}), body}, secret);
+  return host::raw_digest({header, host::raw_digest({name}), body}, secret);
 }
 
 std::string_view verified(std::string_view header, std::string_view name, std::string_view rest,
                           std::string_view secret) {
-  const std::string_view body = rest.substr(messages::digest_bytes);
-  if (!messages::equal_in_constant_time(rest.substr(0, messages::digest_bytes),
-                                        signature(header, name, body, secret))) {
+  const std::string_view body = rest.substr(host::digest_bytes);
+  if (!host::equal_in_constant_time(rest.substr(0, host::digest_bytes), signature(header, name, body, secret))) {
     reject_signature();
   }
   return body;
 }
 
-std::string cipher_key(std::string_view secret) { return messages::raw_digest({"cipher"}, secret); }
+std::string cipher_key(std::string_view secret) { return host::raw_digest({"cipher"}, secret); }
 
 /// Gives a nonce, the hidden body, and a tag that also covers `context`.
 std::string encrypted(std::string_view context, std::string_view body, std::string_view secret) {
-  std::string result = messages::random_bytes(nonce_bytes);
+  std::string result = host::random_bytes(nonce_bytes);
   result.resize(nonce_bytes + body.size() + tag_bytes);
   crypto_aead_xchacha20poly1305_ietf_encrypt(reinterpret_cast<unsigned char*>(&result[nonce_bytes]), nullptr,
                                              bytes_of(body), body.size(), bytes_of(context), context.size(), nullptr,
@@ -102,23 +100,23 @@ std::string decompress(std::string_view body) {
 
 /// The file's 64 hex digits, whatever an editor has put around them.
 std::optional<std::string> secret_in(std::string bytes) {
-  std::string text = messages::plain_text(std::move(bytes));
+  std::string text = host::plain_text(std::move(bytes));
   std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
   const auto is_digit = [](unsigned char c) { return std::isxdigit(c) != 0; };
-  if (text.size() != 2 * messages::digest_bytes || !std::ranges::all_of(text, is_digit)) return std::nullopt;
-  return messages::raw_digest({ir::lower_case(text)});
+  if (text.size() != 2 * host::digest_bytes || !std::ranges::all_of(text, is_digit)) return std::nullopt;
+  return host::raw_digest({ir::lower_case(text)});
 }
 
 void make_secret(const fs::path& file, IfPresent if_present) {
-  messages::make_private_directories(file.parent_path());
-  messages::write_file(file, messages::random_token() + "\n", if_present, messages::private_file);
+  host::make_private_directories(file.parent_path());
+  host::write_file(file, host::random_token() + "\n", if_present, host::private_file);
 }
 
 std::string operators_secret(const fs::path& file) {
   std::string cause = "it must hold 64 hex digits";
   try {
     if (!fs::exists(file)) make_secret(file, IfPresent::keep);
-    if (auto secret = secret_in(messages::read_key(file))) return *secret;
+    if (auto secret = secret_in(host::read_key(file))) return *secret;
   } catch (const std::system_error& error) {
     cause = error.code().message();
   }
@@ -127,7 +125,7 @@ std::string operators_secret(const fs::path& file) {
 
 /// Not even the home's owner is trusted with it: anyone may have made /tmp/fxfarm first.
 std::optional<std::string> own_secret(const fs::path& file) try {
-  return secret_in(messages::read_key(file, geteuid()));
+  return secret_in(host::read_key(file, geteuid()));
 } catch (const ir::Error&) {
   return std::nullopt;
 }
@@ -137,7 +135,7 @@ std::optional<std::string> own_secret(const fs::path& file) try {
 std::string signing_key(const Settings& settings) {
   if (!settings.keys.empty()) return operators_secret(settings.keys / "signing.key");
   const fs::path file = settings.home / "signing.key";
-  std::string passing = messages::raw_digest({messages::random_token()});
+  std::string passing = host::raw_digest({host::random_token()});
   try {
     if (!fs::exists(file)) make_secret(file, IfPresent::keep);
     if (!own_secret(file)) make_secret(file, IfPresent::replace);

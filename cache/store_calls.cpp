@@ -6,11 +6,11 @@
 
 #include "cache/seal.hpp"
 #include "cache/stores/failures.hpp"
-#include "messages/private_files.hpp"
+#include "host/private_files.hpp"
 
 namespace fxfarm::cache {
 OpenStore::OpenStore(const Settings& settings) : store(open_store(settings)), secret(signing_key(settings)) {
-  if (settings.redis.empty() || settings.keys.empty()) messages::prepare_home(settings.home);
+  if (settings.redis.empty() || settings.keys.empty()) host::prepare_home(settings.home);
 }
 
 std::string OpenStore::failure_text(std::string_view cause) const {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "host/hash.hpp"
 #include "ir/error.hpp"
-#include "messages/hash.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -97,7 +97,7 @@ std::optional<std::string> audit_difference(const Variant& stored, const Variant
 }
 
 std::string artifact_id(std::string_view key, std::string_view artifact) {
-  return messages::to_hex(messages::raw_digest({key, artifact}));
+  return host::to_hex(host::raw_digest({key, artifact}));
 }
 
 }  // namespace fxfarm::cache

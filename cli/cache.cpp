@@ -85,7 +85,7 @@ void check_has_signing_key(const std::filesystem::path& keys) {
 
 CacheAnswer with_store(const Flags& flags, const std::function<CacheAnswer(const cache::Records&)>& work) {
   check_has_signing_key(flags.keys_directory);
-  const cache::OpenStore open(flags.store.settings(messages::default_home(), flags.keys_directory));
+  const cache::OpenStore open(flags.store.settings(transport::default_home(), flags.keys_directory));
   try {
     return work(open.records(flags.name_space));
   } catch (const ir::Error& error) {
@@ -105,8 +105,8 @@ int query(const Flags& flags, CacheVerb verb) {
   if (!asks_farm(flags, !flags.urls.empty())) {
     return print(flags, verb, with_store(flags, [&](const auto& records) { return answer(records, query, false); }));
   }
-  messages::Connection farm(flags.urls, flags.key_file);
-  return print(flags, verb, messages::ask(farm, messages::Message::of(query)).as<CacheAnswer>());
+  transport::Connection farm(flags.urls, flags.key_file);
+  return print(flags, verb, transport::ask(farm, messages::Message::of(query)).as<CacheAnswer>());
 }
 
 int move_bundle(const Flags& flags, const std::function<cache::BundleCounts(const cache::Records&)>& move) {

@@ -7,9 +7,9 @@
 #include <map>
 
 #include "cache/stores/redis_url.hpp"
+#include "host/private_files.hpp"
 #include "ir/error.hpp"
 #include "ir/words.hpp"
-#include "messages/private_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -82,7 +82,7 @@ void CacheFlags::add_to(Command& command) {
 cache::Settings CacheFlags::settings(const std::filesystem::path& home, const std::filesystem::path& keys) const {
   cache::Settings settings{.home = home, .keys = keys, .redis = redis_};
   if (names_redis() && !password_file_.empty())
-    settings.redis = cache::with_password(redis_, messages::read_password(password_file_));
+    settings.redis = cache::with_password(redis_, host::read_password(password_file_));
   if (!size_.empty()) settings.max_bytes = bytes_in(size_);
   if (!expiry_.empty()) settings.expiry = time_in(expiry_);
   if (!lease_deadline_.empty()) settings.lease_deadline = time_in(lease_deadline_);

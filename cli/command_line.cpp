@@ -14,10 +14,10 @@
 #include "cli/command.hpp"
 #include "cli/config_file.hpp"
 #include "cli/process.hpp"
+#include "host/user_files.hpp"
 #include "ir/error.hpp"
 #include "messages/envelope.hpp"
-#include "messages/url.hpp"
-#include "messages/user_files.hpp"
+#include "transport/url.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -29,7 +29,7 @@ constexpr std::size_t help_column = 32;
 using Given = std::vector<std::string>;
 
 void complain(std::string message, const Given& given) {
-  for (const std::string& value : given) message = messages::without_credentials(std::move(message), value);
+  for (const std::string& value : given) message = transport::without_credentials(std::move(message), value);
   fmt::print(stderr, "{}", message);
 }
 
@@ -84,7 +84,7 @@ void check(const Argument& argument, const CLI::Option& option) {
 /// Gives an argument its value, unless a source of higher rank gave one. `place` is a variable, or a file and its line.
 void fill(const Argument& argument, CLI::Option& option, std::vector<std::string> values, const std::string& place) {
   if (option.count() > 0 || values.empty()) return;
-  for (std::string& value : values) value = messages::with_home_expanded(CLI::detail::trim_copy(value));
+  for (std::string& value : values) value = host::with_home_expanded(CLI::detail::trim_copy(value));
   try {
     option.add_result(values);
     option.run_callback();
@@ -120,7 +120,7 @@ void complete(const Declared& declared, Given& given) {
   const std::string config = declared.config.empty() ? variable("FXFARM_CONFIG") : declared.config;
   given.push_back(config);
   if (declared.command->configurable && !config.empty())
-    fill_from_file(declared, messages::with_home_expanded(config), given);
+    fill_from_file(declared, host::with_home_expanded(config), given);
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].required && declared.options[i]->count() == 0) {
       throw ir::Error(ir::ErrorKind::usage,

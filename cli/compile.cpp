@@ -7,10 +7,10 @@
 #include "cli/farm_choice.hpp"
 #include "cli/input.hpp"
 #include "cli/json.hpp"
+#include "host/user_files.hpp"
 #include "ir/text/file.hpp"
 #include "messages/artifact.hpp"
 #include "messages/saved.hpp"
-#include "messages/user_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -58,7 +58,7 @@ messages::Options options_from_variables() {
 SavedRequest read_request(const std::string& file, const std::string& target) {
   const std::string contents = read_input(file);
   if (!is_saved_request(contents)) {
-    SavedRequest saved{.request = {.program = ir::read_program(messages::plain_text(contents), file),
+    SavedRequest saved{.request = {.program = ir::read_program(host::plain_text(contents), file),
                                    .target = target.empty() ? ir::host_target() : ir::parse_target(target)}};
     saved.request.state.inputs.resize(saved.request.program.graph.inputs.size());
     saved.request.options = options_from_variables();
@@ -126,7 +126,7 @@ Message recorded_answer(const SavedRequest& saved, const Message& question) {
 struct OpenJob {
   std::size_t index = 0;
   SavedRequest saved;
-  messages::Job job;
+  transport::Job job;
 
   /// Handles a message, if one comes soon. Returns whether the job is over.
   bool advance(Result& result) {
@@ -169,7 +169,7 @@ std::vector<Result> compile_all(const Flags& flags) {
         override_settings(saved.request, flags);
         saved.request.artifact_version = messages::artifact_version;
         saved.request.client = own_client_name();
-        messages::Job job = connection->start(Message::of(saved.request));
+        transport::Job job = connection->start(Message::of(saved.request));
         open.push_back(std::make_unique<OpenJob>(OpenJob{results.size() - 1, std::move(saved), std::move(job)}));
         continue;
       }

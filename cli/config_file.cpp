@@ -4,16 +4,16 @@
 
 #include <algorithm>
 
+#include "host/toml_file.hpp"
+#include "host/user_files.hpp"
 #include "ir/error.hpp"
-#include "messages/toml_file.hpp"
-#include "messages/user_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
 
 /// Errors do not quote a value: it may be a password.
 [[noreturn]] void reject(const toml::node& node, std::string_view cause) {
-  throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: {}", messages::place_of(node), cause));
+  throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: {}", host::place_of(node), cause));
 }
 
 std::string text_of(const toml::node& node) {
@@ -27,7 +27,7 @@ std::string text_of(const toml::node& node) {
 void add(std::map<std::string, ConfigEntry>& entries, std::string_view key, const toml::node& node) {
   std::string name = "--" + std::string(key);
   std::ranges::replace(name, '_', '-');
-  ConfigEntry& entry = entries[name] = {.place = messages::place_of(node)};
+  ConfigEntry& entry = entries[name] = {.place = host::place_of(node)};
   if (const auto* list = node.as_array()) {
     for (const toml::node& item : *list) entry.values.push_back(text_of(item));
   } else {
@@ -38,7 +38,7 @@ void add(std::map<std::string, ConfigEntry>& entries, std::string_view key, cons
 }  // namespace
 
 std::map<std::string, ConfigEntry> read_config(const std::string& path, const std::string& command) {
-  const toml::table file = messages::parse_toml(messages::contents_of(path), path);
+  const toml::table file = host::parse_toml(host::contents_of(path), path);
   std::map<std::string, ConfigEntry> entries;
   for (const auto& [key, node] : file) {
     if (!node.is_table()) {

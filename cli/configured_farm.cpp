@@ -6,8 +6,8 @@
 #include <filesystem>
 
 #include "cli/config_file.hpp"
-#include "messages/url.hpp"
-#include "messages/user_files.hpp"
+#include "host/user_files.hpp"
+#include "transport/url.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -18,7 +18,7 @@ using Section = std::map<std::string, ConfigEntry>;
 std::string value_of(const Section& section, const std::string& option) {
   const auto entry = section.find(option);
   if (entry == section.end() || entry->second.values.empty()) return {};
-  return messages::with_home_expanded(CLI::detail::trim_copy(entry->second.values.back()));
+  return host::with_home_expanded(CLI::detail::trim_copy(entry->second.values.back()));
 }
 
 std::vector<std::string> urls_in(const ConfigEntry& entry) try {
@@ -26,7 +26,7 @@ std::vector<std::string> urls_in(const ConfigEntry& entry) try {
   for (const std::string& list : entry.values) {
     for (const std::string& item : CLI::detail::split(list, ',')) items.push_back(item);
   }
-  return items.empty() ? items : messages::urls_in(items);
+  return items.empty() ? items : transport::urls_in(items);
 } catch (const ir::Error& error) {
   throw ir::Error(ir::ErrorKind::usage, fmt::format("{}: {}", entry.place, error.what()));
 }
@@ -57,8 +57,8 @@ std::string key_file_in(const Section& serve, const Section& worker, const std::
 }  // namespace
 
 std::vector<FarmChoice> configured_farms(const std::string& path, const FarmChoice& given) {
-  const Section serve = read_config(messages::with_home_expanded(path), "serve");
-  const Section worker = read_config(messages::with_home_expanded(path), "worker");
+  const Section serve = read_config(host::with_home_expanded(path), "serve");
+  const Section worker = read_config(host::with_home_expanded(path), "worker");
   const std::string key_file = given.key_file.empty() ? key_file_in(serve, worker, path) : given.key_file;
   if (!given.urls.empty()) return {{given.urls, key_file}};
 

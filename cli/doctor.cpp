@@ -11,11 +11,11 @@
 #include "cli/farm_choice.hpp"
 #include "cli/input.hpp"
 #include "cli/json.hpp"
+#include "host/atomic_file.hpp"
+#include "host/private_files.hpp"
 #include "ir/text.hpp"
-#include "messages/atomic_file.hpp"
 #include "messages/client.hpp"
 #include "messages/node.hpp"
-#include "messages/private_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -89,11 +89,11 @@ std::string check_variables(messages::Options& options) {
 }
 
 std::string check_home() {
-  const std::filesystem::path home = messages::default_home();
+  const std::filesystem::path home = transport::default_home();
   const std::filesystem::path probe = home / fmt::format("doctor-{}", getpid());
   try {
-    messages::make_private_directories(home);
-    messages::write_file(probe, "probe", messages::IfPresent::replace, messages::private_file);
+    host::make_private_directories(home);
+    host::write_file(probe, "probe", host::IfPresent::replace, host::private_file);
   } catch (const std::system_error& error) {
     fail(fmt::format("cannot write to {}: {}; set FXFARM_HOME to another directory", home.string(),
                      error.code().message()));
@@ -112,7 +112,7 @@ std::string check_farm(const FarmChoice& farm, const messages::Options& options)
     fail(status.workers_of_other_builds.empty() ? "it has no worker; start one with `fxfarm worker`"
                                                 : "all of its workers are of another build than its coordinator");
   }
-  messages::Job job = connection->start(Message::of(request));
+  transport::Job job = connection->start(Message::of(request));
   const std::optional<Message> answer = job.receive(trial_patience);
   if (!answer) fail(fmt::format("a trial compile has waited {} s for {}", trial_patience.count(), job.waiting_for()));
   const auto compiled = answer->as<messages::Compiled>();

@@ -17,7 +17,7 @@
 #include "cli/limit_flags.hpp"
 #include "cli/process.hpp"
 #include "ir/error.hpp"
-#include "messages/embedded.hpp"
+#include "transport/embedded.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -130,9 +130,9 @@ int launch(const Settings& settings) {
   closefrom(STDERR_FILENO + 1);
   fs::current_path("/");
   lift_soft_limits();
-  const std::string lock = messages::lock_of(settings.socket);
+  const std::string lock = transport::lock_of(settings.socket);
   pid_t farm = 0;
-  for (const auto deadline = Clock::now() + launch_patience; !messages::is_listening(settings.socket);) {
+  for (const auto deadline = Clock::now() + launch_patience; !transport::is_listening(settings.socket);) {
     if (Clock::now() > deadline) throw ir::Error(ir::ErrorKind::unavailable, "nothing listens on " + settings.socket);
     if (farm != 0 && waitpid(farm, nullptr, WNOHANG) != 0) return EXIT_FAILURE;
     const bool launches = farm == 0 && try_lock(lock);

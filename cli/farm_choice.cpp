@@ -12,9 +12,9 @@ std::vector<Argument> FarmChoice::arguments() {
           {"--key-file", &key_file, "Credentials, from `fxfarm keygen`", "FXFARM_KEY_FILE"}};
 }
 
-std::unique_ptr<messages::Connection> FarmChoice::connect(const std::vector<std::string>& plugins) const {
-  if (urls.empty()) return std::make_unique<messages::Connection>(own_embedded_farm(plugins));
-  return std::make_unique<messages::Connection>(urls, key_file);
+std::unique_ptr<transport::Connection> FarmChoice::connect(const std::vector<std::string>& plugins) const {
+  if (urls.empty()) return std::make_unique<transport::Connection>(own_embedded_farm(plugins));
+  return std::make_unique<transport::Connection>(urls, key_file);
 }
 
 std::string own_client_name() {
@@ -23,8 +23,8 @@ std::string own_client_name() {
   return std::string(host.data()) + ':' + std::to_string(getpid());
 }
 
-messages::EmbeddedFarm own_embedded_farm(const std::vector<std::string>& plugins) {
-  return {std::filesystem::read_symlink("/proc/self/exe"), messages::default_home(), {plugins.begin(), plugins.end()}};
+transport::EmbeddedFarm own_embedded_farm(const std::vector<std::string>& plugins) {
+  return {std::filesystem::read_symlink("/proc/self/exe"), transport::default_home(), {plugins.begin(), plugins.end()}};
 }
 
 }  // namespace fxfarm::cli

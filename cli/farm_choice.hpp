@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "cli/command.hpp"
-#include "messages/connection.hpp"
+#include "transport/connection.hpp"
 
 namespace fxfarm::cli {
 
@@ -19,13 +19,13 @@ struct FarmChoice {
   /// `--url` and `--key-file`.
   std::vector<Argument> arguments();
   /// Starts the embedded farm if need be.
-  std::unique_ptr<messages::Connection> connect(const std::vector<std::string>& plugins = {}) const;
+  std::unique_ptr<transport::Connection> connect(const std::vector<std::string>& plugins = {}) const;
 };
 
 /// "host:pid", for a coordinator's log.
 std::string own_client_name();
 
 /// The embedded farm that this program would start.
-messages::EmbeddedFarm own_embedded_farm(const std::vector<std::string>& plugins = {});
+transport::EmbeddedFarm own_embedded_farm(const std::vector<std::string>& plugins = {});
 
 }  // namespace fxfarm::cli

@@ -10,16 +10,16 @@
 #include <climits>
 
 #include "actors/log.hpp"
+#include "host/hash.hpp"
+#include "host/private_files.hpp"
 #include "ir/error.hpp"
 #include "ir/words.hpp"
-#include "messages/hash.hpp"
-#include "messages/keys.hpp"
-#include "messages/private_files.hpp"
+#include "transport/credentials.hpp"
 
 namespace fxfarm::cli {
 namespace {
 
-using messages::KeyDirectory;
+using transport::KeyDirectory;
 
 std::string plain_name(const std::string& name) {
   return ir::lower_case(name.ends_with('.') ? name.substr(0, name.size() - 1) : name);
@@ -49,7 +49,7 @@ std::string password_in(const std::string& authorization) {
 
 /// Read for each request, so that a new password needs no restart.
 bool is_page_password(const std::filesystem::path& keys, const std::string& given) try {
-  return messages::equal_in_constant_time(given, messages::read_password(keys / KeyDirectory::page_password));
+  return host::equal_in_constant_time(given, host::read_password(keys / KeyDirectory::page_password));
 } catch (const ir::Error& error) {
   actors::log(actors::LogLevel::warning, "the page has no password; `fxfarm keygen` makes one",
               {{"cause", error.what()}});
@@ -83,7 +83,7 @@ bool HttpAccess::answers_to(const std::string& host_header) const {
 }
 
 bool HttpAccess::knows(const HttpCaller& caller) const {
-  if (keys.empty()) return messages::PeerUsers().of(caller.local, caller.remote) == geteuid();
+  if (keys.empty()) return transport::PeerUsers().of(caller.local, caller.remote) == geteuid();
   if (caller.authorization.empty()) return false;
   if (!is_page_password(keys, password_in(caller.authorization))) refuse(*this);
   return true;

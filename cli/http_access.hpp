@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "messages/peer_user.hpp"
+#include "transport/peer_user.hpp"
 
 namespace fxfarm::cli {
 
@@ -15,8 +15,8 @@ void check_host_name(const std::string& name);
 struct HttpCaller {
   /// The header of that name, or empty.
   std::string authorization;
-  messages::TcpEnd local;
-  messages::TcpEnd remote;
+  transport::TcpEnd local;
+  transport::TcpEnd remote;
 };
 
 struct HttpAccess {

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "messages/atomic_file.hpp"
-#include "messages/private_files.hpp"
-#include "messages/user_files.hpp"
+#include "host/atomic_file.hpp"
+#include "host/private_files.hpp"
+#include "host/user_files.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -48,7 +48,7 @@ std::string literal(std::string path) {
 void add(const IgnoreFile& kind, const fs::path& folder, const fs::path& place, const Names& patterns) {
   const fs::path file = folder / kind.name;
   std::ifstream old(file, std::ios::binary);
-  const std::string text = '\n' + messages::plain_text({std::istreambuf_iterator<char>(old), {}});
+  const std::string text = '\n' + host::plain_text({std::istreambuf_iterator<char>(old), {}});
   const auto has = [lines = text + '\n'](const std::string& line) {
     return lines.find('\n' + line + '\n') != std::string::npos;
   };
@@ -101,8 +101,8 @@ void have_key_directory_ignored(const fs::path& directory) {
   const Names secrets{"*.key", "*.password"};
   // One of its own changes no file of the project's, and holds in a repository that is made later.
   if (!holds(place, for_git.name) && !holds(place, ".git")) {
-    messages::write_file(place / for_git.name, "/.gitignore\n/allowed/\n*.key\n*.password\n", messages::IfPresent::keep,
-                         messages::private_file);
+    host::write_file(place / for_git.name, "/.gitignore\n/allowed/\n*.key\n*.password\n", host::IfPresent::keep,
+                     host::private_file);
   }
   add(for_git, place, place, secrets);
   add_in_project({for_packages, for_images}, place, secrets);

@@ -4,14 +4,14 @@
 
 #include <iostream>
 
+#include "host/user_files.hpp"
 #include "ir/error.hpp"
-#include "messages/user_files.hpp"
 
 namespace fxfarm::cli {
 
 std::string read_input(const std::string& file) {
   if (file == "-") return {std::istreambuf_iterator<char>(std::cin), {}};
-  return messages::contents_of(file);
+  return host::contents_of(file);
 }
 
 std::optional<std::string> set_from_variable(messages::Options& options, const std::string& name) {

@@ -9,15 +9,15 @@
 #include "cli/json.hpp"
 #include "ir/error.hpp"
 #include "ir/words.hpp"
-#include "messages/keys.hpp"
+#include "transport/credentials.hpp"
 
 namespace fxfarm::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using messages::Grant;
-using messages::KeyDirectory;
-using messages::KeyRole;
+using transport::Grant;
+using transport::KeyDirectory;
+using transport::KeyRole;
 
 struct Settings {
   std::string directory = "keys";

@@ -7,11 +7,11 @@
 #include "cli/command.hpp"
 #include "cli/input.hpp"
 #include "cli/json.hpp"
+#include "host/identity.hpp"
+#include "host/user_files.hpp"
 #include "ir/text.hpp"
 #include "ir/text/file.hpp"
 #include "ir/text/plan.hpp"
-#include "messages/file_identity.hpp"
-#include "messages/user_files.hpp"
 #include "passes/pipeline/plugin.hpp"
 #include "passes/pipeline/run.hpp"
 
@@ -24,7 +24,7 @@ Argument plugin_argument(std::vector<std::string>& plugins) {
 
 passes::Registry registry_with(const std::vector<std::string>& plugins) {
   passes::Registry registry;
-  for (const std::string& plugin : plugins) passes::load_plugin(plugin, messages::hash_of_file(plugin), registry);
+  for (const std::string& plugin : plugins) passes::load_plugin(plugin, host::hash_of_file(plugin), registry);
   return registry;
 }
 
@@ -53,7 +53,7 @@ Command opt_command() {
                     plugin_argument(flags->plugins)},
       .run =
           [flags] {
-            ir::Program program = ir::read_program(messages::plain_text(read_input(flags->file)), flags->file);
+            ir::Program program = ir::read_program(host::plain_text(read_input(flags->file)), flags->file);
             const passes::Goal goal{.target = ir::parse_target(flags->target)};
             const auto planned = passes::run_named(flags->passes, program, registry_with(flags->plugins), goal).planned;
             std::cout << (planned ? ir::to_text(planned->artifact, planned->kernels) : ir::to_text(program));

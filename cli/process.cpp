@@ -12,10 +12,10 @@
 #include <cstring>
 
 #include "actors/log.hpp"
+#include "host/identity.hpp"
+#include "host/limits.hpp"
 #include "ir/error.hpp"
 #include "ir/words.hpp"
-#include "messages/file_identity.hpp"
-#include "messages/host_limits.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -85,13 +85,13 @@ void try_plugins(std::vector<std::string> command) {
 }  // namespace
 
 const std::string& own_build() {
-  static const std::string build = messages::build_of(own_program);
+  static const std::string build = host::build_of(own_program);
   return build;
 }
 
 std::int64_t default_workers() {
   static const std::int64_t workers = [] {
-    const messages::HostLimits host;
+    const host::HostLimits host;
     return std::clamp<std::int64_t>(host.memory_bytes() / bytes_a_worker, 1, host.cores());
   }();
   return workers;

@@ -12,10 +12,10 @@
 #include "cli/http.hpp"
 #include "cli/limit_flags.hpp"
 #include "cli/process.hpp"
-#include "messages/embedded.hpp"
-#include "messages/keys.hpp"
-#include "messages/transport.hpp"
-#include "messages/url.hpp"
+#include "transport/credentials.hpp"
+#include "transport/embedded.hpp"
+#include "transport/transport.hpp"
+#include "transport/url.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -36,7 +36,7 @@ struct Settings {
 /// A directory that only this user can enter, for as long as the object lives.
 class PrivateDirectory {
  public:
-  PrivateDirectory() : path_((messages::socket_directory() / "serve-XXXXXX").string()) {
+  PrivateDirectory() : path_((transport::socket_directory() / "serve-XXXXXX").string()) {
     if (mkdtemp(path_.data()) != nullptr) return;
     throw ir::Error(ir::ErrorKind::unavailable, fmt::format("cannot make {}: {}", path_, std::strerror(errno)));
   }
@@ -54,7 +54,7 @@ class PrivateDirectory {
 
 void check_listening(const Settings& settings) {
   const std::string& url = settings.node.listen;
-  if (!messages::is_local_url(url) && settings.keys.empty() && !settings.node.insecure) {
+  if (!transport::is_local_url(url) && settings.keys.empty() && !settings.node.insecure) {
     throw ir::Error(
         ir::ErrorKind::usage,
         fmt::format("{} is open to other machines, and whoever can join a farm can run code on its clients. "
@@ -62,7 +62,7 @@ void check_listening(const Settings& settings) {
                     url));
   }
   // ZeroMQ would take the path over without a word.
-  if (url.starts_with("ipc://") && messages::is_listening(url.substr(std::strlen("ipc://")))) {
+  if (url.starts_with("ipc://") && transport::is_listening(url.substr(std::strlen("ipc://")))) {
     throw ir::Error(ir::ErrorKind::unavailable, fmt::format("cannot listen on {}: it is in use", url));
   }
 }
@@ -70,7 +70,7 @@ void check_listening(const Settings& settings) {
 int serve(Settings settings) {
   check_listening(settings);
   // Before the store is opened, which would leave a signing key in a directory that is no farm's.
-  if (!settings.keys.empty()) const messages::KeyDirectory checked(settings.keys);
+  if (!settings.keys.empty()) const transport::KeyDirectory checked(settings.keys);
   take_over_signals();
   std::optional<PrivateDirectory> sockets;
   if (settings.workers > 0) settings.node.listen_locally = "ipc://" + sockets.emplace().path() + "/workers";
@@ -80,7 +80,7 @@ int serve(Settings settings) {
 
   settings.node.build = own_build();
   settings.node.local_workers = static_cast<std::size_t>(settings.workers);
-  const fs::path home = settings.home.empty() ? messages::default_home() : fs::absolute(settings.home);
+  const fs::path home = settings.home.empty() ? transport::default_home() : fs::absolute(settings.home);
   settings.node.cache = settings.cache.settings(home, settings.keys);
   actors::CoordinatorNode node(settings.node, post_stopped);
   std::optional<HttpServer> http;
@@ -106,7 +106,7 @@ Command serve_command() {
                    "fxfarm serve --listen tcp://0.0.0.0:7450 --keys keys --redis redis://cache:6379 --workers 0"},
       .arguments =
           {Argument{"--listen", &settings->node.listen, "tcp://HOST:PORT or ipc://PATH", "FXFARM_LISTEN"}.checked_by(
-               messages::check_url),
+               transport::check_url),
            Argument{"--workers", &settings->workers, "Local worker processes; may be 0", "FXFARM_WORKERS"}.checked_by(
                between(0, max_workers)),
            {"--plugin", &settings->slot.plugins, "A library of passes for them; may be repeated", "FXFARM_PLUGINS"},

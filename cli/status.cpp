@@ -22,14 +22,14 @@ std::string url_of(const fs::path& socket) { return "ipc://" + socket.string(); 
 
 /// Several may run, for other builds or plug-ins. This build's plain one comes first.
 std::string running_embedded_farm() {
-  const fs::path home = messages::default_home();
-  const std::vector<fs::path> sockets = messages::live_sockets(home);
+  const fs::path home = transport::default_home();
+  const std::vector<fs::path> sockets = transport::live_sockets(home);
   if (sockets.empty()) {
     throw ir::Error(
         ir::ErrorKind::unavailable,
         fmt::format("no embedded farm runs for {}; a compile starts one. For another farm, give --url", home.string()));
   }
-  const fs::path own = messages::socket_of(own_embedded_farm());
+  const fs::path own = transport::socket_of(own_embedded_farm());
   return url_of(std::ranges::count(sockets, own) > 0 ? own : sockets.front());
 }
 
@@ -71,7 +71,7 @@ void stop(const fs::path& socket) {
     if (error.kind() != ir::ErrorKind::unavailable) throw;
   }
   const auto deadline = std::chrono::steady_clock::now() + stop_patience;
-  while (messages::is_running(socket)) {
+  while (transport::is_running(socket)) {
     if (std::chrono::steady_clock::now() > deadline) {
       throw ir::Error(ir::ErrorKind::unavailable, fmt::format("the farm at {} does not stop", socket.string()));
     }
@@ -80,7 +80,7 @@ void stop(const fs::path& socket) {
 }
 
 int stop_all() {
-  const std::vector<fs::path> sockets = messages::live_sockets(messages::default_home());
+  const std::vector<fs::path> sockets = transport::live_sockets(transport::default_home());
   std::ranges::for_each(sockets, stop);
   fmt::print("{}\n", sockets.empty() ? "No embedded farm was running." : "Stopped the embedded farm.");
   return EXIT_SUCCESS;

@@ -10,10 +10,10 @@
 #include "actors/worker/node.hpp"
 #include "cli/command.hpp"
 #include "cli/process.hpp"
-#include "messages/file_identity.hpp"
-#include "messages/transport.hpp"
-#include "messages/url.hpp"
+#include "host/identity.hpp"
 #include "passes/pipeline/plugin.hpp"
+#include "transport/transport.hpp"
+#include "transport/url.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -34,15 +34,15 @@ std::vector<ir::Stage> roles_named(const std::vector<std::string>& names) {
 
 actors::WorkerSettings settings_of(const SlotSettings& slot) {
   actors::WorkerSettings settings{
-      .build = own_build(), .urls = messages::urls_in(slot.urls), .roles = roles_named(slot.roles)};
-  if (!slot.key_file.empty()) settings.credentials = messages::read_credentials(slot.key_file);
+      .build = own_build(), .urls = transport::urls_in(slot.urls), .roles = roles_named(slot.roles)};
+  if (!slot.key_file.empty()) settings.credentials = transport::read_credentials(slot.key_file);
   return settings;
 }
 
 std::vector<Argument> arguments_for(SlotSettings& slot) {
   return {
       {"--connect", &slot.urls, "The coordinators, separated by commas; it works for all", "FXFARM_URL", true,
-       [](const std::string& urls) { messages::urls_in({urls}); }},
+       [](const std::string& urls) { transport::urls_in({urls}); }},
       {"--key-file", &slot.key_file, "A worker's credentials, from `fxfarm keygen`", "FXFARM_KEY_FILE"},
       Argument{
           "--roles", &slot.roles,
@@ -73,7 +73,7 @@ int work(const SlotSettings& slot, std::int64_t parent, bool only_check) {
   take_over_signals();
   const actors::WorkerSettings settings = settings_of(slot);
   passes::Registry registry;
-  for (const std::string& plugin : slot.plugins) passes::load_plugin(plugin, messages::hash_of_file(plugin), registry);
+  for (const std::string& plugin : slot.plugins) passes::load_plugin(plugin, host::hash_of_file(plugin), registry);
   if (only_check) return EXIT_SUCCESS;
 
   const actors::WorkerNode node(settings, registry, post_stopped);

@@ -1,5 +1,2 @@
-pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq)
-pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
-pkg_check_modules(TOML REQUIRED IMPORTED_TARGET tomlplusplus)
-fxfarm_folder(messages USES ir PRIVATE PkgConfig::ZMQ PkgConfig::SODIUM PkgConfig::TOML Threads::Threads)
+fxfarm_folder(messages USES ir)
 target_compile_definitions(fxfarm_messages PRIVATE MSGPACK_NO_BOOST)

@@ -21,7 +21,7 @@ foreach(name c10 torch_cpu torch_python)
   list(APPEND torch_libraries ${${name}_library})
 endforeach()
 
-fxfarm_folder(runtime USES ir messages PUBLIC Python::Module PRIVATE ${torch_libraries} ${CMAKE_DL_LIBS})
+fxfarm_folder(runtime USES ir messages host transport PUBLIC Python::Module PRIVATE ${torch_libraries} ${CMAKE_DL_LIBS})
 target_include_directories(fxfarm_runtime SYSTEM PUBLIC ${pybind11_folder}/include)
 
 # Only these files see PyTorch's headers, among which is another version of fmt.

@@ -14,10 +14,10 @@ namespace fxfarm::actors {
 namespace {
 
 using messages::Failed;
-using messages::KeyRole;
 using messages::Message;
-using messages::PeerId;
-using messages::Received;
+using transport::KeyRole;
+using transport::PeerId;
+using transport::Received;
 
 /// Missed heartbeats after which a client's job, and with it any lease, is given up.
 constexpr int client_silence_ticks = 6;
@@ -32,12 +32,12 @@ bool is_task_result(const Message& message) {
          message.is<messages::LinkResult>();
 }
 
-Caller caller_of(const Received& received, const std::optional<messages::Grant>& grant) {
+Caller caller_of(const Received& received, const std::optional<transport::Grant>& grant) {
   return {grant ? grant->name : "", received.address};
 }
 
 /// A worker's key sees every graph, and without keys there is one namespace.
-void hide_other_namespaces(messages::Status& status, const std::optional<messages::Grant>& grant) {
+void hide_other_namespaces(messages::Status& status, const std::optional<transport::Grant>& grant) {
   if (!grant || grant->role == KeyRole::worker) return;
   std::erase_if(status.namespaces, [&](const auto& each) { return each.first != grant->name_space; });
 }
@@ -63,7 +63,7 @@ class Coordinator : public CoordinatorActor::base {
     set_down_handler([this](const caf::down_msg& down) { session_ended(down); });
     set_error_handler([](caf::error&) {});  // from a session that ended before a message reached it
     return {[this](Received& received) { hear(received); },
-            [this](const messages::Lost& lost) { drop_peer(lost); },
+            [this](const transport::Lost& lost) { drop_peer(lost); },
             [this](Tick) { tick(); },
             [this](Drain) { drain(); },
             [this](TaskOrder& order) {
@@ -108,7 +108,7 @@ class Coordinator : public CoordinatorActor::base {
   void reply(const Received& to, const auto& message) const { services_.send(to.peer, to.job, Message::of(message)); }
 
   void hear(Received& received) {
-    std::optional<messages::Grant> grant;
+    std::optional<transport::Grant> grant;
     try {
       grant = grant_of(received);
       route(received, grant);
@@ -123,14 +123,14 @@ class Coordinator : public CoordinatorActor::base {
   }
 
   /// Absent for a peer on a socket without keys.
-  std::optional<messages::Grant> grant_of(const Received& received) const {
+  std::optional<transport::Grant> grant_of(const Received& received) const {
     if (received.key.empty()) return std::nullopt;
     auto grant = policy_.keys->find(received.key);
     if (!grant) throw ir::Error(ir::ErrorKind::refused, "the key has been revoked");
     return grant;
   }
 
-  void route(Received& received, const std::optional<messages::Grant>& grant) {
+  void route(Received& received, const std::optional<transport::Grant>& grant) {
     const Message& message = received.message;
     if (message.is<messages::Hello>()) {
       if (draining_) return reply(received, messages::Draining{});
@@ -143,7 +143,7 @@ class Coordinator : public CoordinatorActor::base {
       throw ir::Error(ir::ErrorKind::refused, fmt::format("a {} key does not admit a {}", ir::name_of(grant->role),
                                                           from_worker ? "worker" : "client"));
     }
-    from_worker ? hear_worker(received) : hear_client(received, grant.value_or(messages::Grant{}));
+    from_worker ? hear_worker(received) : hear_client(received, grant.value_or(transport::Grant{}));
   }
 
   void hear_worker(Received& received) {
@@ -154,7 +154,7 @@ class Coordinator : public CoordinatorActor::base {
     searches_.remove_if([this](Search& search) { return settle(search); });
   }
 
-  void hear_client(Received& received, const messages::Grant& grant) {
+  void hear_client(Received& received, const transport::Grant& grant) {
     Message& message = received.message;
     if (std::ssize(message.body) > services_.limits.message_bytes()) {
       throw ir::Error(ir::ErrorKind::limit, fmt::format("a message of {} bytes is over the farm's limit of {}",
@@ -196,7 +196,7 @@ class Coordinator : public CoordinatorActor::base {
     return [send = services_.send, asker, job = received.job](Message answer) { send(*asker, job, std::move(answer)); };
   }
 
-  void open_query(const Received& received, const messages::Grant& grant) {
+  void open_query(const Received& received, const transport::Grant& grant) {
     std::function<void(Message)> answer = later_reply(received);
     if (!answer) return defer(received);
     auto query = control_message<messages::CacheQuery>(received.message);
@@ -206,7 +206,7 @@ class Coordinator : public CoordinatorActor::base {
     services_.jobs.query(grant.name_space, grant.role == KeyRole::read_only, std::move(query), std::move(answer));
   }
 
-  void open_status(const Received& received, const std::optional<messages::Grant>& grant) {
+  void open_status(const Received& received, const std::optional<transport::Grant>& grant) {
     std::function<void(Message)> answer = later_reply(received);
     if (!answer) return defer(received);
     messages::Status shown = status();
@@ -217,7 +217,7 @@ class Coordinator : public CoordinatorActor::base {
     });
   }
 
-  void open_job(Received& received, const messages::Grant& grant) {
+  void open_job(Received& received, const transport::Grant& grant) {
     if (draining_) return reply(received, messages::Draining{});
     const auto [first, last] = jobs_of(received.peer);
     if (std::ssize(jobs_) >= services_.limits.jobs || std::distance(first, last) >= services_.limits.jobs_a_client) {
@@ -278,7 +278,7 @@ class Coordinator : public CoordinatorActor::base {
     if (draining_ && sessions_.empty()) quit();
   }
 
-  void drop_peer(const messages::Lost& lost) {
+  void drop_peer(const transport::Lost& lost) {
     scheduler_.worker_lost(lost);
     for (auto [job, last] = jobs_of(lost.peer); job != last;) job = abandon(job, lost.cause);
   }

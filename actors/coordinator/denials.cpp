@@ -10,8 +10,8 @@ namespace {
 /// For each reason.
 constexpr std::size_t lines_a_minute = 10;
 
-std::string_view event_of(messages::Denied::Reason reason) {
-  using enum messages::Denied::Reason;
+std::string_view event_of(transport::Denied::Reason reason) {
+  using enum transport::Denied::Reason;
   switch (reason) {
     case no_key: return "connection without a key denied";
     case key_of_another_farm: return "key of another farm denied";
@@ -22,7 +22,7 @@ std::string_view event_of(messages::Denied::Reason reason) {
 
 }  // namespace
 
-void Denials::operator()(const messages::Denied& denied) {
+void Denials::operator()(const transport::Denied& denied) {
   metrics_->count("denied_connections");
   Minute& minute = minutes_[denied.reason];
   if (const auto now = std::chrono::steady_clock::now(); now > minute.end) {

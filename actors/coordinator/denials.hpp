@@ -6,14 +6,14 @@
 #include <set>
 
 #include "actors/metrics.hpp"
-#include "messages/transport.hpp"
+#include "transport/transport.hpp"
 
 namespace fxfarm::actors {
 
 class Denials {
  public:
   explicit Denials(Metrics& metrics) : metrics_(&metrics) {}
-  void operator()(const messages::Denied& denied);
+  void operator()(const transport::Denied& denied);
 
  private:
   struct Minute {
@@ -25,7 +25,7 @@ class Denials {
   };
 
   Metrics* metrics_;
-  std::map<messages::Denied::Reason, Minute> minutes_;
+  std::map<transport::Denied::Reason, Minute> minutes_;
 };
 
 }  // namespace fxfarm::actors

@@ -8,7 +8,7 @@
 #include "actors/coordinator/protocols.hpp"
 #include "actors/log.hpp"
 #include "actors/system.hpp"
-#include "messages/host_limits.hpp"
+#include "host/limits.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -42,30 +42,30 @@ struct CoordinatorNode::Parts {
       : jobs(start_jobs(system, {.build = settings.build, .cache = settings.cache, .metrics = metrics})),
         services{settings.build,
                  settings.limits,
-                 std::bind_front(&messages::Transport::send, &transport),
+                 std::bind_front(&transport::Transport::send, &transport),
                  *metrics,
                  activity,
                  *jobs,
                  settings.local_workers} {
     const auto keys = settings.cache.keys.empty()
                           ? nullptr
-                          : std::make_shared<messages::KeyDirectory>(settings.cache.keys, log_unusable_key);
+                          : std::make_shared<transport::KeyDirectory>(settings.cache.keys, log_unusable_key);
     // ZeroMQ drops what is over its limit in silence, so it is set higher: a modest excess then gets an answer.
     const std::int64_t frame_bytes = 2 * settings.limits.message_bytes();
     url = transport.listen(settings.listen, keys, frame_bytes,
-                           settings.insecure ? messages::Keyless::anyone : messages::Keyless::own_user);
+                           settings.insecure ? transport::Keyless::anyone : transport::Keyless::own_user);
     if (!settings.listen_locally.empty()) transport.listen(settings.listen_locally, nullptr, frame_bytes);
     coordinator = spawn_coordinator(system, services, {keys, settings.stoppable, std::move(on_stopped)});
     declare_counters(*metrics);
-    messages::Transport::Events events = events_for(coordinator);
+    transport::Transport::Events events = events_for(coordinator);
     events.denied = Denials(*metrics);
     transport.start(std::move(events));
   }
 
   const std::shared_ptr<Metrics> metrics = std::make_shared<Metrics>();
   Activity activity;
-  messages::Transport transport;
-  SystemConfig config{std::max<std::size_t>(min_threads, messages::HostLimits().cores())};
+  transport::Transport transport;
+  SystemConfig config{std::max<std::size_t>(min_threads, host::HostLimits().cores())};
   caf::actor_system system{config};
   const std::unique_ptr<Jobs> jobs;
   const Services services;

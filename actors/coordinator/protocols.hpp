@@ -60,7 +60,7 @@ using SessionActor = ClientActor::extend<
 struct Services {
   std::string build;
   Limits limits;
-  messages::Send send;
+  transport::Send send;
   Metrics& metrics;
   Activity& activity;
   Jobs& jobs;
@@ -79,7 +79,7 @@ struct SessionSetup {
 
 struct CoordinatorPolicy {
   /// If set, a peer that comes with a key gets what that is granted. Any other peer may do anything.
-  std::shared_ptr<messages::KeyDirectory> keys;
+  std::shared_ptr<transport::KeyDirectory> keys;
   /// Only an embedded farm stops on request.
   bool stoppable = false;
   /// Called when it has drained.

@@ -11,7 +11,7 @@ namespace {
 
 using messages::Failed;
 using messages::Message;
-using messages::PeerId;
+using transport::PeerId;
 
 /// A worker that has missed this many heartbeats gets no task, so that a frozen machine costs a task one attempt.
 constexpr int suspect_ticks = 3;
@@ -45,7 +45,7 @@ auto keys_of(const Map& map) {
 
 }  // namespace
 
-Scheduler::Scheduler(std::string build, const Limits& limits, messages::Send send, Metrics& metrics)
+Scheduler::Scheduler(std::string build, const Limits& limits, transport::Send send, Metrics& metrics)
     : build_(std::move(build)), limits_(limits), send_(std::move(send)), metrics_(metrics) {
   for (const char* name : {"tasks", "tasks_cancelled"}) metrics_.count(name, {}, 0);
   for (const char* cause : {"worker_lost", "stuck", "memory"}) metrics_.count("retries", {"cause", cause}, 0);
@@ -108,7 +108,7 @@ void Scheduler::worker_answered(PeerId peer, TaskId task, Message answer) {
   offer_work(peer);
 }
 
-void Scheduler::worker_lost(const messages::Lost& lost) {
+void Scheduler::worker_lost(const transport::Lost& lost) {
   const auto& [peer, kind, cause, undelivered] = lost;
   const auto worker = workers_.extract(peer);
   if (!worker) return;

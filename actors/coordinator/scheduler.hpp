@@ -11,7 +11,7 @@
 #include "actors/metrics.hpp"
 #include "messages/client.hpp"
 #include "messages/node.hpp"
-#include "messages/transport.hpp"
+#include "transport/transport.hpp"
 
 namespace fxfarm::actors {
 
@@ -19,7 +19,7 @@ namespace fxfarm::actors {
 struct Owner {
   std::string job;
   std::string name_space;
-  messages::PeerId client = 0;
+  transport::PeerId client = 0;
 };
 
 struct TaskOrder {
@@ -45,22 +45,22 @@ class Scheduler {
   /// Missed heartbeats after which a worker is given up.
   static constexpr int worker_silence_ticks = 6;
 
-  Scheduler(std::string build, const Limits& limits, messages::Send send, Metrics& metrics);
+  Scheduler(std::string build, const Limits& limits, transport::Send send, Metrics& metrics);
 
   /// Calls `done` once, unless the job is cancelled.
   void submit(TaskOrder order, Done done);
   void cancel(const std::string& job);
 
-  void worker_spoke(messages::PeerId peer, messages::WorkerStatus status);
-  void worker_answered(messages::PeerId peer, std::int64_t task, messages::Message answer);
+  void worker_spoke(transport::PeerId peer, messages::WorkerStatus status);
+  void worker_answered(transport::PeerId peer, std::int64_t task, messages::Message answer);
   /// Harmless for a peer that is no worker.
-  void worker_lost(const messages::Lost& lost);
+  void worker_lost(const transport::Lost& lost);
   void tick();
 
   /// The identities of the named passes, each from the newest worker that has it.
   std::optional<std::vector<ir::PassIdentity>> find_plugins(const std::vector<std::string>& names) const;
   std::size_t workers_with(ir::Stage role) const;
-  bool has_worker(messages::PeerId peer) const { return workers_.contains(peer); }
+  bool has_worker(transport::PeerId peer) const { return workers_.contains(peer); }
   std::size_t queued() const { return queued_; }
   void report(messages::Status& status) const;
 
@@ -70,7 +70,7 @@ class Scheduler {
     TaskOrder order;
     Done done;
     /// Zero while it is queued.
-    messages::PeerId worker = 0;
+    transport::PeerId worker = 0;
     int attempts = 0;
     /// Spent on its present worker, or else since one that could run it was last heard.
     std::int64_t ticks = 0;
@@ -89,9 +89,9 @@ class Scheduler {
   bool can_run(const Worker& worker, const Task& task) const;
   void enqueue(TaskId id);
   void dequeue(TaskId id);
-  void offer_work(messages::PeerId peer);
-  void assign(TaskId id, messages::PeerId peer);
-  void recall(messages::PeerId peer);
+  void offer_work(transport::PeerId peer);
+  void assign(TaskId id, transport::PeerId peer);
+  void recall(transport::PeerId peer);
   void retry(TaskId id, std::string_view label, const std::string& cause);
   void fail(TaskId id, const messages::Failed& failure);
   Task remove(TaskId id);
@@ -99,11 +99,11 @@ class Scheduler {
 
   const std::string build_;
   const Limits limits_;
-  const messages::Send send_;
+  const transport::Send send_;
   Metrics& metrics_;
-  std::map<messages::PeerId, Worker> workers_;
+  std::map<transport::PeerId, Worker> workers_;
   /// No worker here can run any queued task.
-  std::set<messages::PeerId> idle_;
+  std::set<transport::PeerId> idle_;
   std::map<TaskId, Task> tasks_;
   std::set<std::pair<std::string, TaskId>> tasks_by_job_;
   FairQueue queue_;

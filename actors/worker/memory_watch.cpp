@@ -8,7 +8,7 @@
 namespace fxfarm::actors {
 namespace {
 
-using messages::MemoryLimit;
+using host::MemoryLimit;
 
 constexpr std::int64_t mib = 1 << 20;
 constexpr std::chrono::milliseconds look_every{20};
@@ -22,7 +22,7 @@ constexpr std::int64_t most_kept_bytes = 250 * mib;
 
 }  // namespace
 
-std::string lack_of_memory(const messages::HostLimits& host) {
+std::string lack_of_memory(const host::HostLimits& host) {
   const std::string taken = fmt::format("a worker ran out of memory when it held {} MiB", host.private_bytes() / mib);
   const std::vector<MemoryLimit> limits = host.memory_limits();
   const auto tightest = std::ranges::min_element(limits, {}, &MemoryLimit::free);

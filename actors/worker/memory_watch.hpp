@@ -8,12 +8,12 @@
 #include <string>
 #include <thread>
 
-#include "messages/host_limits.hpp"
+#include "host/limits.hpp"
 
 namespace fxfarm::actors {
 
 /// For a task whose allocation has failed, or is about to: how much it took, and against which limit.
-std::string lack_of_memory(const messages::HostLimits& host);
+std::string lack_of_memory(const host::HostLimits& host);
 
 class MemoryWatch {
  public:
@@ -30,7 +30,7 @@ class MemoryWatch {
   void run(const std::stop_token& stop);
   bool is_short() const;
 
-  const messages::HostLimits host_;
+  const host::HostLimits host_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   GiveUp give_up_;

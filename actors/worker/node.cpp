@@ -37,14 +37,14 @@ messages::WorkerStatus identity_of(const WorkerSettings& settings, const passes:
 }  // namespace
 
 struct WorkerNode::Parts {
-  messages::Transport transport;
+  transport::Transport transport;
   SystemConfig config{threads};
   caf::actor_system system{config};
   NodeActor worker;
   MemoryWatch memory;
 
   /// A stage cannot be interrupted, so the process ends.
-  [[noreturn]] void give_up(messages::PeerId peer, std::int64_t task, const std::string& cause) {
+  [[noreturn]] void give_up(transport::PeerId peer, std::int64_t task, const std::string& cause) {
     caf::anon_send(worker, Drain{});
     transport.send(peer, task, messages::Message::of(messages::Failed{ir::ErrorKind::unavailable, cause}));
     log(LogLevel::error, "out of memory; exiting", {{"cause", cause}});
@@ -56,16 +56,16 @@ struct WorkerNode::Parts {
 WorkerNode::WorkerNode(const WorkerSettings& settings, const passes::Registry& registry,
                        std::function<void()> on_stopped)
     : parts_(std::make_unique<Parts>()) {
-  messages::Transport& transport = parts_->transport;
+  transport::Transport& transport = parts_->transport;
   WorkerLinks links{
       .urls = settings.urls,
       .dial = [&transport, keys = settings.credentials](const std::string& url) { return transport.dial(url, keys); },
-      .hang_up = std::bind_front(&messages::Transport::hang_up, &transport),
-      .send = std::bind_front(&messages::Transport::send, &transport),
+      .hang_up = std::bind_front(&transport::Transport::hang_up, &transport),
+      .send = std::bind_front(&transport::Transport::send, &transport),
       .on_stopped = std::move(on_stopped),
       .on_stuck = exit_stuck,
       .on_task_begun =
-          [parts = parts_.get()](messages::PeerId peer, std::int64_t task) {
+          [parts = parts_.get()](transport::PeerId peer, std::int64_t task) {
             parts->memory.begin(std::bind_front(&Parts::give_up, parts, peer, task));
           },
       .on_task_ended = std::bind_front(&MemoryWatch::end, &parts_->memory)};

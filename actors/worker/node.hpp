@@ -8,15 +8,15 @@
 #include <vector>
 
 #include "ir/stage.hpp"
-#include "messages/keys.hpp"
 #include "passes/registry.hpp"
+#include "transport/credentials.hpp"
 
 namespace fxfarm::actors {
 
 struct WorkerSettings {
   std::string build;
   std::vector<std::string> urls;
-  std::optional<messages::Credentials> credentials;
+  std::optional<transport::Credentials> credentials;
   std::vector<ir::Stage> roles;
 };
 

@@ -52,14 +52,14 @@ using RunnerActor = caf::typed_actor<caf::replies_to<Assignment>::with<messages:
 /// What the worker actor needs of the world.
 struct WorkerLinks {
   std::vector<std::string> urls;
-  std::function<messages::PeerId(const std::string& url)> dial;
-  std::function<void(messages::PeerId)> hang_up;
-  messages::Send send;
+  std::function<transport::PeerId(const std::string& url)> dial;
+  std::function<void(transport::PeerId)> hang_up;
+  transport::Send send;
   /// Called when it has drained.
   std::function<void()> on_stopped;
   /// Called when a cancelled task will not end. Only the end of the process can stop that.
   std::function<void()> on_stuck;
-  std::function<void(messages::PeerId, std::int64_t task)> on_task_begun = [](messages::PeerId, std::int64_t) {};
+  std::function<void(transport::PeerId, std::int64_t task)> on_task_begun = [](transport::PeerId, std::int64_t) {};
   /// Gives whether the process should make way for a fresh one.
   std::function<bool()> on_task_ended = [] { return false; };
 };

@@ -55,7 +55,7 @@ void check(const Cancelled& cancelled) {
 /// `unavailable` hands the task back to the coordinator: another worker may have more memory.
 caf::error verdict_on(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) == nullptr) return to_error(error);
-  return to_error(ir::ErrorKind::unavailable, lack_of_memory(messages::HostLimits()));
+  return to_error(ir::ErrorKind::unavailable, lack_of_memory(host::HostLimits()));
 }
 
 /// CAF would end the actor on an exception, and lose its text.

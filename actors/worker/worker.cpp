@@ -11,7 +11,7 @@ namespace {
 
 using messages::Failed;
 using messages::Message;
-using messages::PeerId;
+using transport::PeerId;
 
 constexpr int coordinator_silence_ticks = 6;
 /// How long a cancelled task may go on. Stages cannot be interrupted, and a restart takes far less than this.
@@ -28,8 +28,8 @@ class Worker : public NodeActor::base {
 
   behavior_type make_behavior() override {
     link_to(runner_);
-    return {[this](messages::Received& received) { hear(received); },
-            [this](const messages::Lost& lost) {
+    return {[this](transport::Received& received) { hear(received); },
+            [this](const transport::Lost& lost) {
               if (Coordinator* coordinator = find(lost.peer)) lose(*coordinator, lost.cause);
             },
             [this](Tick) { tick(); }, [this](Drain) { drain(); }};
@@ -62,7 +62,7 @@ class Worker : public NodeActor::base {
     return found == coordinators_.end() ? nullptr : &*found;
   }
 
-  void hear(messages::Received& received) {
+  void hear(transport::Received& received) {
     Coordinator* coordinator = find(received.peer);
     if (coordinator == nullptr) return;
     coordinator->silent_ticks = 0;

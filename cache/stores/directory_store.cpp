@@ -6,9 +6,9 @@
 
 #include "cache/stores/files.hpp"
 #include "cache/stores/store.hpp"
+#include "host/atomic_file.hpp"
+#include "host/private_files.hpp"
 #include "ir/error.hpp"
-#include "messages/atomic_file.hpp"
-#include "messages/private_files.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -25,7 +25,7 @@ constexpr auto abandoned_after = std::chrono::hours(1);
 constexpr auto longest_lease = std::chrono::minutes(1);
 
 void write_file(const fs::path& path, std::string_view bytes) {
-  messages::write_file(path, bytes, messages::IfPresent::replace, messages::private_file);
+  host::write_file(path, bytes, host::IfPresent::replace, host::private_file);
 }
 
 bool is_live_lease(fs::file_time_type end) { return end > Clock::now() && end < Clock::now() + longest_lease; }
@@ -168,7 +168,7 @@ class DirectoryStore final : public Store {
   fs::path prepared(const std::string& name) const {
     fs::path path = root_;
     for (const fs::path& part : fs::path(name)) {
-      messages::make_private_directory(path);
+      host::make_private_directory(path);
       path /= part;
     }
     return path;

@@ -2,15 +2,15 @@
 
 #include <pybind11/stl.h>
 
-#include "messages/connection.hpp"
 #include "runtime/python/bindings.hpp"
+#include "transport/connection.hpp"
 
 namespace fxfarm::runtime {
 namespace {
 
 namespace py = pybind11;
-using messages::Connection;
-using messages::Job;
+using transport::Connection;
+using transport::Job;
 
 /// How long Ctrl-C may go unnoticed.
 constexpr std::chrono::milliseconds signal_poll{50};
@@ -62,7 +62,7 @@ void bind_job(py::module_& module, py::handle error) {
 void bind_connection(py::module_& module) {
   const py::handle error = PyErr_NewException("fxfarm._runtime.FarmError", PyExc_Exception, nullptr);
   module.attr("FarmError") = error;
-  module.def("default_home", [] { return messages::default_home().string(); });
+  module.def("default_home", [] { return transport::default_home().string(); });
 
   py::class_<Connection>(module, "Connection")
       .def_static("remote",
@@ -72,7 +72,7 @@ void bind_connection(py::module_& module) {
       .def_static("embedded",
                   [](const std::string& program, const std::string& home, const std::vector<std::string>& plugins) {
                     return std::make_unique<Connection>(
-                        messages::EmbeddedFarm{program, home, {plugins.begin(), plugins.end()}});
+                        transport::EmbeddedFarm{program, home, {plugins.begin(), plugins.end()}});
                   })
       .def("start", [](Connection& connection, std::string type, const py::bytes& body) {
         return connection.start({std::move(type), body});

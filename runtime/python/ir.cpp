@@ -1,11 +1,11 @@
 #include <pybind11/stl.h>
 
+#include "host/identity.hpp"
 #include "ir/raising.hpp"
 #include "ir/target.hpp"
 #include "ir/verify.hpp"
 #include "messages/artifact.hpp"
 #include "messages/codec.hpp"
-#include "messages/file_identity.hpp"
 #include "messages/options.hpp"
 #include "messages/saved.hpp"
 #include "runtime/python/bindings.hpp"
@@ -39,8 +39,7 @@ void bind_ir(py::module_& module) {
   module.def(
       "check_artifact", [](std::string_view artifact) { messages::decode_artifact(artifact); },
       py::call_guard<py::gil_scoped_release>(), "Raises an error unless this build understands all of the artifact.");
-  module.def(
-      "build_of", [](const std::string& file) { return messages::build_of(file); }, "The build id of an ELF file.");
+  module.def("build_of", [](const std::string& file) { return host::build_of(file); }, "The build id of an ELF file.");
   module.def("option_table", option_table);
   module.def("encode_options", encode_options, "The encoded `Options` with these values, given as text.");
   module.def("host_target", [] { return ir::name_of(ir::host_target()); });

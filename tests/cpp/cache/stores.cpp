@@ -6,7 +6,7 @@
 #include "cache/stores/redis_slots.hpp"
 #include "cache/stores/redis_url.hpp"
 #include "harness.hpp"
-#include "messages/atomic_file.hpp"
+#include "host/atomic_file.hpp"
 
 namespace fxfarm::testing {
 namespace {
@@ -38,9 +38,9 @@ TEST_CASE("writers of one file do not mix their bytes, and one that gives up lea
   const TemporaryDirectory directory;
   const std::filesystem::path file = directory.path() / "bundle";
   {
-    messages::AtomicFile first(file, messages::Draft::hidden);
-    messages::AtomicFile second(file, messages::Draft::hidden);
-    const messages::AtomicFile abandoned(file, messages::Draft::visible);
+    host::AtomicFile first(file, host::Draft::hidden);
+    host::AtomicFile second(file, host::Draft::hidden);
+    const host::AtomicFile abandoned(file, host::Draft::visible);
     first.write("the first ");
     second.write("the second");
     abandoned.write("never seen");
@@ -48,11 +48,11 @@ TEST_CASE("writers of one file do not mix their bytes, and one that gives up lea
     CHECK_FALSE(std::filesystem::exists(file));
     const auto is_seen = [](const auto& entry) { return !entry.path().filename().native().starts_with('.'); };
     CHECK(std::ranges::count_if(std::filesystem::directory_iterator(directory.path()), is_seen) == 1);
-    CHECK(first.publish(messages::IfPresent::keep));
-    CHECK_FALSE(second.publish(messages::IfPresent::keep));
+    CHECK(first.publish(host::IfPresent::keep));
+    CHECK_FALSE(second.publish(host::IfPresent::keep));
   }
   CHECK(cache::read_file(file) == "the first writer");
-  CHECK(messages::write_file(file, "a later one"));
+  CHECK(host::write_file(file, "a later one"));
   CHECK(cache::read_file(file) == "a later one");
   CHECK(std::distance(std::filesystem::directory_iterator(directory.path()), {}) == 1);
 }

@@ -12,6 +12,7 @@
 using namespace fxfarm;
 using namespace fxfarm::actors;
 using namespace fxfarm::messages;
+using namespace fxfarm::transport;
 using Catch::Contains;
 
 namespace {

@@ -9,7 +9,7 @@ using namespace fxfarm::actors;
 using Catch::Contains;
 using messages::Failed;
 using messages::Message;
-using messages::PeerId;
+using transport::PeerId;
 
 namespace {
 

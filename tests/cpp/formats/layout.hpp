@@ -5,8 +5,8 @@
 
 #include <set>
 
+#include "host/hash.hpp"
 #include "messages/codec.hpp"
-#include "messages/hash.hpp"
 
 namespace fxfarm::testing {
 
@@ -83,7 +83,7 @@ class Layout {
     } else if constexpr (std::is_arithmetic_v<T>) {
       return fmt::format(" = {}", value);
     } else {
-      return value == T{} ? "" : " = " + messages::to_hex(messages::encode(value));
+      return value == T{} ? "" : " = " + host::to_hex(messages::encode(value));
     }
   }
 

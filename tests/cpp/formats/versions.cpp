@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "formats/layout.hpp"
+#include "host/user_files.hpp"
 #include "ir/loops/kernel_abi.hpp"
 #include "ir/text/syntax.hpp"
 #include "messages/artifact.hpp"
@@ -11,7 +12,6 @@
 #include "messages/envelope.hpp"
 #include "messages/node.hpp"
 #include "messages/saved.hpp"
-#include "messages/user_files.hpp"
 
 namespace fxfarm::testing {
 namespace {
@@ -108,8 +108,7 @@ TEST_CASE("each message and record is in a layout") {
   constexpr std::string_view declaration = "  FXFARM_FIELDS(";
   for (const fs::directory_entry& entry : fs::directory_iterator(checkout / "messages")) {
     const fs::path& file = entry.path();
-    const std::string stem = file.stem();
-    if (file.extension() != ".hpp" || stem == "task" || stem == "keys") continue;
+    if (file.extension() != ".hpp" || file.stem() == "task") continue;
     for (const std::string& line : lines_in(file)) {
       if (!line.starts_with(declaration)) continue;
       INFO(file << ":" << line);
@@ -123,7 +122,7 @@ TEST_CASE("no field of a golden request is skipped") {
   for (const fs::directory_entry& entry : fs::directory_iterator(checkout / "tests/formats/golden/requests")) {
     const fs::path& file = entry.path();
     INFO(file);
-    const auto saved = decode<SavedRequest>(contents_of(file), UnknownFields::reject);
+    const auto saved = decode<SavedRequest>(host::contents_of(file), UnknownFields::reject);
     for (const auto& [stage, question] : saved.questions) {
       CHECK(encode(decode<RunPasses>(question.data, UnknownFields::reject)) == question.data);
     }

@@ -1,0 +1,1 @@
+fxfarm_tests(host fxfarm_host)

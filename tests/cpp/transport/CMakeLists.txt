@@ -1,0 +1,1 @@
+fxfarm_tests(transport fxfarm_transport)
