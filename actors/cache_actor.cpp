@@ -5,8 +5,8 @@
 #include <caf/typed_event_based_actor.hpp>
 
 #include "actors/log.hpp"
-#include "cache/lines.hpp"
-#include "cache/trial.hpp"
+#include "cache/admin/trial.hpp"
+#include "cache/leases/queues.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -26,12 +26,12 @@ class Cache final : public CacheActor::base, private cache::Executor {
         std::shared_ptr<Metrics> metrics)
       : CacheActor::base(config), store_(std::move(store)), threads_(std::move(threads)), metrics_(std::move(metrics)) {
     calls_.emplace(store_, executor(), [this](const std::string& failure) { report(failure); });
-    lines_.emplace(*calls_, executor(), lease_deadline);
+    queues_.emplace(*calls_, executor(), lease_deadline);
   }
 
   behavior_type make_behavior() override {
     set_down_handler([this](const caf::down_msg& down) {
-      if (auto job = jobs_.extract(down.source.id())) lines_->leave(job.mapped());
+      if (auto job = jobs_.extract(down.source.id())) queues_->leave(job.mapped());
     });
     // The answer to a job that was cancelled bounces.
     set_error_handler([](const caf::error&) {});
@@ -54,7 +54,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
 
   /// Open promises refer to this actor, and would keep it alive.
   void on_exit() override {
-    lines_.reset();
+    queues_.reset();
     calls_.reset();
   }
 
@@ -62,15 +62,15 @@ class Cache final : public CacheActor::base, private cache::Executor {
   cache::Executor& executor() { return *this; }
 
   caf::typed_response_promise<cache::Found> look_up(const cache::Lookup& lookup) {
-    if (const auto& job = current_sender(); job && jobs_.emplace(job->id(), lookup.asker.job).second) monitor(job);
+    if (const auto& job = current_sender(); job && jobs_.emplace(job->id(), lookup.access.job).second) monitor(job);
     auto promise = make_response_promise<cache::Found>();
-    lines_->look_up(lookup, [promise](cache::Found found) mutable { promise.deliver(std::move(found)); });
+    queues_->look_up(lookup, [promise](cache::Found found) mutable { promise.deliver(std::move(found)); });
     return promise;
   }
 
   caf::typed_response_promise<cache::Published> publish(cache::Publish request) {
     auto promise = make_response_promise<cache::Published>();
-    lines_->publish(std::move(request), [this, promise](cache::Published published) mutable {
+    queues_->publish(std::move(request), [this, promise](cache::Published published) mutable {
       promise.deliver(std::move(published));
       trim();
     });
@@ -80,7 +80,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
   caf::typed_response_promise<cache::FoundKernels> find_kernels(cache::FindKernels request) {
     auto promise = make_response_promise<cache::FoundKernels>();
     const auto found = std::make_shared<cache::FoundKernels>();
-    const std::string name_space = request.asker.name_space;
+    const std::string name_space = request.access.name_space;
     calls_->call(
         name_space,
         [request = std::move(request), found](const Records& records) {
@@ -93,7 +93,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
   }
 
   void keep_kernels(cache::KeepKernels request) {
-    const std::string name_space = request.asker.name_space;
+    const std::string name_space = request.access.name_space;
     calls_->call(
         name_space, [request = std::move(request)](const Records& records) { cache::keep_kernels(records, request); },
         [this](const Failure&) { trim(); });
@@ -143,8 +143,8 @@ class Cache final : public CacheActor::base, private cache::Executor {
     delayed_send(CacheActor(this), tick_interval, Continuation{[this] {
                    ticking_ = false;
                    calls_->tick();
-                   lines_->tick();
-                   if (!calls_->idle() || !lines_->idle()) keep_ticking();
+                   queues_->tick();
+                   if (!calls_->idle() || !queues_->idle()) keep_ticking();
                  }});
   }
 
@@ -152,7 +152,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
   std::shared_ptr<cache::ThreadPool> threads_;
   std::shared_ptr<Metrics> metrics_;
   std::optional<cache::StoreCalls> calls_;
-  std::optional<cache::Lines> lines_;
+  std::optional<cache::LeaseQueues> queues_;
   /// The jobs that are monitored.
   std::map<caf::actor_id, std::string> jobs_;
   bool ticking_ = false;

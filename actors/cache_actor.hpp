@@ -5,8 +5,8 @@
 
 #include "actors/metrics.hpp"
 #include "actors/protocols.hpp"
-#include "cache/requests.hpp"
-#include "cache/store_calls.hpp"
+#include "cache/entries/requests.hpp"
+#include "cache/leases/store_calls.hpp"
 #include "cache/thread_pool.hpp"
 #include "cache/timing.hpp"
 #include "messages/node.hpp"

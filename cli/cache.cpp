@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "cache/admin.hpp"
-#include "cache/bundle.hpp"
-#include "cache/store_calls.hpp"
+#include "cache/admin/admin.hpp"
+#include "cache/admin/bundle.hpp"
+#include "cache/leases/store_calls.hpp"
 #include "cli/cache_flags.hpp"
 #include "cli/cache_output.hpp"
 #include "cli/farm_choice.hpp"

@@ -6,8 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cache/admin.hpp"
-#include "cache/names.hpp"
+#include "cache/admin/admin.hpp"
+#include "cache/keys/names.hpp"
 #include "cli/status_text.hpp"
 
 namespace fxfarm::cli {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "cache/seal.hpp"
+#include "cache/entries/seal.hpp"
 #include "cli/command.hpp"
 #include "cli/ignore_files.hpp"
 #include "cli/json.hpp"

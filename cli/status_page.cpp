@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cache/requests.hpp"
+#include "cache/entries/requests.hpp"
 #include "cli/status_text.hpp"
 
 namespace fxfarm::cli {

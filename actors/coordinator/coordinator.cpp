@@ -190,10 +190,10 @@ class Coordinator : public CoordinatorActor::base {
 
   /// For an answer that waits for the store. There is none for a peer that has too many of those open.
   std::function<void(Message)> later_reply(const Received& received) {
-    std::shared_ptr<PeerId>& asker = askers_[received.peer];
-    if (!asker) asker = std::make_shared<PeerId>(received.peer);
-    if (asker.use_count() > services_.limits.jobs_a_client) return nullptr;
-    return [send = services_.send, asker, job = received.job](Message answer) { send(*asker, job, std::move(answer)); };
+    std::shared_ptr<PeerId>& peer = awaiting_store_[received.peer];
+    if (!peer) peer = std::make_shared<PeerId>(received.peer);
+    if (peer.use_count() > services_.limits.jobs_a_client) return nullptr;
+    return [send = services_.send, peer, job = received.job](Message answer) { send(*peer, job, std::move(answer)); };
   }
 
   void open_query(const Received& received, const transport::Grant& grant) {
@@ -286,7 +286,7 @@ class Coordinator : public CoordinatorActor::base {
   void tick() {
     ++ticks_;
     for (auto job = jobs_.begin(); job != jobs_.end();) job = age(job);
-    std::erase_if(askers_, [](const auto& asker) { return asker.second.use_count() == 1; });
+    std::erase_if(awaiting_store_, [](const auto& peer) { return peer.second.use_count() == 1; });
     scheduler_.tick();
     services_.activity.tick(static_cast<std::int64_t>(scheduler_.queued()));
     searches_.remove_if([this](Search& search) {
@@ -358,7 +358,7 @@ class Coordinator : public CoordinatorActor::base {
   std::map<caf::actor_id, JobKey> sessions_;
   std::list<Search> searches_;
   /// Each `later_reply` holds a copy, so the use count tells how many a peer has.
-  std::map<PeerId, std::shared_ptr<PeerId>> askers_;
+  std::map<PeerId, std::shared_ptr<PeerId>> awaiting_store_;
   const unsigned instance_ = std::random_device()();
   std::int64_t last_job_ = 0;
   std::int64_t ticks_ = 0;

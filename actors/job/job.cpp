@@ -1,6 +1,6 @@
 #include "actors/job/job.hpp"
 
-#include "cache/variants.hpp"
+#include "cache/entries/variants.hpp"
 #include "messages/artifact.hpp"
 
 namespace fxfarm::actors {
@@ -16,10 +16,10 @@ bool is_deterministic(ir::ErrorKind kind) {
 
 }  // namespace
 
-Job::Job(JobPorts& ports, messages::CompileRequest request, cache::Compiler compiler, cache::Asker asker)
-    : job_{ports, std::move(request), std::move(compiler), std::move(asker)},
+Job::Job(JobPorts& ports, messages::CompileRequest request, cache::Compiler compiler, cache::JobAccess access)
+    : job_{ports, std::move(request), std::move(compiler), std::move(access)},
       stages_(job_, std::move(job_.request.program)) {
-  job_.asker.read_only |= job_.request.options.cache == ir::CacheMode::read_only;
+  job_.access.read_only |= job_.request.options.cache == ir::CacheMode::read_only;
 }
 
 Future<messages::Compiled> Job::run() {
@@ -167,7 +167,7 @@ Future<void> Job::publish(const cache::Trail& trail, cache::Outcome outcome, boo
     job_.reply.warnings.push_back(*why + ", so its result is not cached.");
     outcome = {.variant = {.symbols = trail.end().program->symbols, .uncacheable = why}};
   }
-  if (job_.asker.read_only) co_return;
+  if (job_.access.read_only) co_return;
   const Waiting waiting(job_, "cache", "coordinator", "the cache, to store the result");
   std::vector<cache::Publish> requests = trail.publications(std::move(outcome), keep);
   for (cache::Publish& request : requests) {
@@ -181,7 +181,7 @@ cache::Lookup Job::lookup_at(std::int32_t level) {
   const auto key = std::make_shared<cache::Key>(
       cache::make_key(level, *stages_.program(), job_.request, job_.compiler, job_.reply.pre_grad_timing));
   job_.reply.key = key->digest;
-  return {job_.asker, key, stages_.program()};
+  return {job_.access, key, stages_.program()};
 }
 
 void Job::report(CacheResult result, cache::Miss miss) {

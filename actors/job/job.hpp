@@ -3,14 +3,14 @@
 
 #include "actors/job/library.hpp"
 #include "actors/job/stages.hpp"
-#include "cache/trail.hpp"
+#include "cache/entries/trail.hpp"
 
 namespace fxfarm::actors {
 
 class Job {
  public:
   /// The request's program is verified.
-  Job(JobPorts& ports, messages::CompileRequest request, cache::Compiler compiler, cache::Asker asker);
+  Job(JobPorts& ports, messages::CompileRequest request, cache::Compiler compiler, cache::JobAccess access);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 

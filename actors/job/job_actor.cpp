@@ -6,7 +6,7 @@
 #include "actors/cache_actor.hpp"
 #include "actors/job/job.hpp"
 #include "actors/jobs.hpp"
-#include "cache/admin.hpp"
+#include "cache/admin/admin.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -30,7 +30,7 @@ class JobShell final : public JobActor::base, private JobPorts {
     return {[this](messages::CompileRequest& request) {
       auto reply = make_response_promise<messages::Compiled>();
       job_.emplace(static_cast<JobPorts&>(*this), std::move(request), cache::Compiler{build_, context_.farm_passes},
-                   cache::Asker{context_.id, context_.name_space, context_.read_only});
+                   cache::JobAccess{context_.id, context_.name_space, context_.read_only});
       running_.emplace(run(reply));
       return reply;
     }};

@@ -14,7 +14,7 @@ void require_count(std::size_t given, std::size_t due, std::string_view what) {
 
 Future<Objects> find_objects(JobState& job, const std::vector<std::string>& keys) {
   const Waiting waiting(job, "cache", "coordinator", "the kernel cache");
-  cache::FindKernels request{job.asker, keys};
+  cache::FindKernels request{job.access, keys};
   cache::FoundKernels found = co_await job.ports.ask(std::move(request));
   job.note_store_failure(found.store_failure);
   co_return std::move(found.objects);
@@ -37,7 +37,7 @@ Future<void> build_missing(JobState& job, std::vector<ir::Kernel> kernels, const
   messages::CodegenResult built = co_await job.ports.ask(std::move(task));
   waiting.was_for(fmt::format("{}", fmt::join(built.workers, ", ")));
   require_count(built.objects.size(), missing.size(), "objects");
-  cache::KeepKernels fresh{.asker = job.asker};
+  cache::KeepKernels fresh{.access = job.access};
   for (std::size_t i = 0; i < missing.size(); ++i) {
     objects[missing[i]] = built.objects[i].data;
     fresh.keys.push_back(keys[missing[i]]);

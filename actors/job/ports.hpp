@@ -2,7 +2,7 @@
 #pragma once
 
 #include "actors/job/future.hpp"
-#include "cache/requests.hpp"
+#include "cache/entries/requests.hpp"
 #include "cache/timing.hpp"
 #include "messages/client.hpp"
 #include "messages/task.hpp"

@@ -14,7 +14,7 @@ struct JobState {
   /// Without its program, which `Stages` holds.
   messages::CompileRequest request;
   cache::Compiler compiler;
-  cache::Asker asker;
+  cache::JobAccess access;
   /// Filled in as the job goes.
   messages::Compiled reply;
   std::optional<std::string> store_failure;
@@ -34,7 +34,7 @@ struct JobState {
   }
 
   bool may_read() const { return request.options.cache != ir::CacheMode::off && !store_failure; }
-  bool may_write() const { return may_read() && !asker.read_only; }
+  bool may_write() const { return may_read() && !access.read_only; }
 
   void note_store_failure(const std::optional<std::string>& failure) {
     if (!store_failure) store_failure = failure;

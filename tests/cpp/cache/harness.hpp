@@ -9,7 +9,7 @@
 #include <deque>
 #include <thread>
 
-#include "cache/lines.hpp"
+#include "cache/leases/queues.hpp"
 #include "ir/text.hpp"
 
 namespace fxfarm::testing {
@@ -136,19 +136,19 @@ struct Coordinator {
   explicit Coordinator(const cache::Settings& settings)
       : store(std::make_shared<cache::OpenStore>(settings)),
         calls(store, executor, [](const std::string&) {}),
-        lines(calls, executor, settings.lease_deadline) {}
+        queues(calls, executor, settings.lease_deadline) {}
 
   void pass(std::chrono::milliseconds time) {
     executor.time += time;
     calls.tick();
-    lines.tick();
+    queues.tick();
     executor.settle();
   }
 
   std::shared_ptr<cache::OpenStore> store;
   ManualExecutor executor;
   cache::StoreCalls calls;
-  cache::Lines lines;
+  cache::LeaseQueues queues;
 };
 
 /// One op on a matrix with `rows`, which may be "s0".

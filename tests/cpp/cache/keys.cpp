@@ -1,7 +1,7 @@
 #include <catch2/catch.hpp>
 #include <set>
 
-#include "cache/differences.hpp"
+#include "cache/keys/differences.hpp"
 #include "cache/timing.hpp"
 #include "harness.hpp"
 

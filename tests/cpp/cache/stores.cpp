@@ -1,7 +1,7 @@
 #include <catch2/catch.hpp>
 #include <fstream>
 
-#include "cache/seal.hpp"
+#include "cache/entries/seal.hpp"
 #include "cache/stores/files.hpp"
 #include "cache/stores/redis_slots.hpp"
 #include "cache/stores/redis_url.hpp"

@@ -1,6 +1,6 @@
 #include "fuzz/targets.hpp"
 
-#include "cache/seal.hpp"
+#include "cache/entries/seal.hpp"
 #include "ir/text.hpp"
 #include "ir/verify.hpp"
 #include "messages/codec.hpp"

@@ -3,7 +3,7 @@
 #include <list>
 
 #include "actors/job/job.hpp"
-#include "cache/admin.hpp"
+#include "cache/admin/admin.hpp"
 #include "cache/harness.hpp"
 
 namespace fxfarm::testing {
@@ -37,7 +37,7 @@ struct Script {
   std::optional<std::string> pass_adds;
   /// What the client's passes read.
   messages::Manifest manifest;
-  cache::Asker asker = {.name_space = "team"};
+  cache::JobAccess access = {.name_space = "team"};
 };
 
 class Client final : public actors::JobPorts {
@@ -45,8 +45,8 @@ class Client final : public actors::JobPorts {
   Client(Coordinator& farm, CompileRequest request, Script script)
       : farm_(farm), script_(std::move(script)), program_(request.program) {
     static int jobs = 0;
-    script_.asker.job = std::to_string(++jobs);
-    job_.emplace(*this, std::move(request), cache::Compiler{"build", {}}, script_.asker);
+    script_.access.job = std::to_string(++jobs);
+    job_.emplace(*this, std::move(request), cache::Compiler{"build", {}}, script_.access);
     running_.emplace(run());
     farm_.executor.settle();
   }
@@ -57,7 +57,7 @@ class Client final : public actors::JobPorts {
   }
   void die() {
     running_.reset();
-    farm_.lines.leave(script_.asker.job);
+    farm_.queues.leave(script_.access.job);
     farm_.executor.settle();
   }
 
@@ -72,7 +72,7 @@ class Client final : public actors::JobPorts {
     } catch (const ir::Error& error) {
       failure = {error.kind(), error.what()};
     }
-    farm_.lines.leave(script_.asker.job);
+    farm_.queues.leave(script_.access.job);
   }
 
   ir::Program traced() const {
@@ -134,19 +134,19 @@ class Client final : public actors::JobPorts {
   }
   Future<cache::Found> ask(cache::Lookup request) override {
     const Promise<cache::Found> promise;
-    farm_.lines.look_up(request, [=, this](const cache::Found& found) { later(promise, found); });
+    farm_.queues.look_up(request, [=, this](const cache::Found& found) { later(promise, found); });
     return promise.future();
   }
   Future<cache::Published> ask(cache::Publish request) override {
     const Promise<cache::Published> promise;
-    farm_.lines.publish(request, [=, this](const cache::Published& published) { later(promise, published); });
+    farm_.queues.publish(request, [=, this](const cache::Published& published) { later(promise, published); });
     return promise.future();
   }
   Future<cache::FoundKernels> ask(cache::FindKernels request) override {
-    return ready(cache::FoundKernels{find_kernels(farm_.store->records(request.asker.name_space), request)});
+    return ready(cache::FoundKernels{find_kernels(farm_.store->records(request.access.name_space), request)});
   }
   void tell(cache::KeepKernels request) override {
-    keep_kernels(farm_.store->records(request.asker.name_space), request);
+    keep_kernels(farm_.store->records(request.access.name_space), request);
   }
 
   /// As a message between actors would arrive.
@@ -202,7 +202,7 @@ TEST_CASE_METHOD(Farm, "a miss compiles, and a hit asks nobody") {
   CHECK(result(warm) == CacheResult::hit);
   CHECK((warm.steps.empty() && !warm.reply->tracer && !warm.reply->reason));
   CHECK(warm.reply->artifact == cold.reply->artifact);
-  CHECK((stat("hits") == 1 && stat("misses") == 1 && first.lines.idle() && first.calls.idle()));
+  CHECK((stat("hits") == 1 && stat("misses") == 1 && first.queues.idle() && first.calls.idle()));
 }
 
 TEST_CASE_METHOD(Farm, "another graph reuses kernels, and says how it differs") {
@@ -211,7 +211,7 @@ TEST_CASE_METHOD(Farm, "another graph reuses kernels, and says how it differs") 
   CHECK(other.steps == Steps{"frontend..fusion", "link"});
   CHECK((other.reply->kernels_built == 0 && other.reply->kernels_reused == 1));
   CHECK(other.reply->reason == "input 0: size [8, 64] -> [16, 64]");
-  CHECK(start(request_of(), {.asker = {.name_space = "others"}}).steps == whole_compile);
+  CHECK(start(request_of(), {.access = {.name_space = "others"}}).steps == whole_compile);
 }
 
 TEST_CASE_METHOD(Farm, "Python passes run before the C++ passes of their stage") {
@@ -288,7 +288,7 @@ TEST_CASE_METHOD(Farm, "waiters that read other values compile beside each other
   two.resume();
   one.resume();
   CHECK((result(one) == CacheResult::miss && result(two_again) == CacheResult::joined));
-  CHECK((two_again.reply->key == two.reply->key && two.reply->key != one.reply->key && first.lines.idle()));
+  CHECK((two_again.reply->key == two.reply->key && two.reply->key != one.reply->key && first.queues.idle()));
 }
 
 TEST_CASE_METHOD(Farm, "a result is stored under what was read, if that changed since the lookup") {
@@ -385,7 +385,7 @@ TEST_CASE_METHOD(Farm, "a holder renews its lease") {
   const std::string lease = records().name(cache::Kind::lease, key_of(request_of()).digest);
   const std::string record = *first.store->store->get({lease}, cache::Use::inspection)[0];
   first.store->store->renew(lease, record.substr(0, record.find(' ')), 1500ms);
-  first.pass(cache::Lines::renewal_interval);
+  first.pass(cache::LeaseQueues::renewal_interval);
   std::this_thread::sleep_for(1600ms);
   CHECK(first.store->store->is_leased(lease));
 }
@@ -414,7 +414,7 @@ TEST_CASE_METHOD(Farm, "a read-only client stores nothing and leads nobody, but 
   CHECK(first.store->store->list("team/").empty());
 
   Client& holder = start(request_of(), {.slow_trace = true});
-  const Client& waiter = start_on_second({.asker = {.name_space = "team", .read_only = true}});
+  const Client& waiter = start_on_second({.access = {.name_space = "team", .read_only = true}});
   holder.resume();
   second.pass(50ms);
   CHECK(result(waiter) == CacheResult::joined);

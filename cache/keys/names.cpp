@@ -1,4 +1,4 @@
-#include "cache/names.hpp"
+#include "cache/keys/names.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The verbs of `fxfarm cache` and `fxfarm explain`. Those that list take time in proportion to the store.
 #pragma once
 
-#include "cache/records.hpp"
+#include "cache/entries/records.hpp"
 #include "messages/cache_admin.hpp"
 
 namespace fxfarm::cache {

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "cache/records.hpp"
+#include "cache/entries/records.hpp"
 
 namespace fxfarm::cache {
 

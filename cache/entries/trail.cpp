@@ -1,4 +1,4 @@
-#include "cache/trail.hpp"
+#include "cache/entries/trail.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -23,7 +23,7 @@ void Trail::follow(std::vector<Read> step) {
 }
 
 void Trail::append(std::vector<Read> step) {
-  lookups_.push_back({end().asker, std::make_shared<Key>(with_reads(*end().key, step)), end().program});
+  lookups_.push_back({end().access, std::make_shared<Key>(with_reads(*end().key, step)), end().program});
   steps_.push_back(std::move(step));
 }
 

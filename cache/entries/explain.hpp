@@ -2,8 +2,8 @@
 // grow with the store.
 #pragma once
 
-#include "cache/records.hpp"
-#include "cache/requests.hpp"
+#include "cache/entries/records.hpp"
+#include "cache/entries/requests.hpp"
 #include "messages/cache_admin.hpp"
 
 namespace fxfarm::cache {

@@ -1,8 +1,8 @@
 // Reads and writes the three cache levels. Every function blocks, and throws if the store fails.
 #pragma once
 
-#include "cache/records.hpp"
-#include "cache/requests.hpp"
+#include "cache/entries/records.hpp"
+#include "cache/entries/requests.hpp"
 
 namespace fxfarm::cache {
 

@@ -1,8 +1,8 @@
-#include "cache/entries.hpp"
+#include "cache/entries/entries.hpp"
 
-#include "cache/differences.hpp"
-#include "cache/explain.hpp"
-#include "cache/variants.hpp"
+#include "cache/entries/explain.hpp"
+#include "cache/entries/variants.hpp"
+#include "cache/keys/differences.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -93,7 +93,7 @@ std::vector<std::optional<std::string>> find_kernels(const Records& records, con
     damaged += object.damage ? 1 : 0;
     objects.push_back(std::move(object.content));
   }
-  if (damaged > 0 && !request.asker.read_only) records.count(Counter::damaged, damaged);
+  if (damaged > 0 && !request.access.read_only) records.count(Counter::damaged, damaged);
   return objects;
 }
 

@@ -1,4 +1,4 @@
-#include "cache/admin.hpp"
+#include "cache/admin/admin.hpp"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <charconv>
 #include <set>
 
-#include "cache/explain.hpp"
+#include "cache/entries/explain.hpp"
 #include "host/hash.hpp"
 #include "ir/words.hpp"
 

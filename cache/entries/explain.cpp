@@ -1,11 +1,11 @@
-#include "cache/explain.hpp"
+#include "cache/entries/explain.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "cache/differences.hpp"
+#include "cache/keys/differences.hpp"
 
 namespace fxfarm::cache {
 namespace {

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "cache/records.hpp"
+#include "cache/entries/records.hpp"
 
 namespace fxfarm::cache {
 

@@ -1,4 +1,4 @@
-#include "cache/seal.hpp"
+#include "cache/entries/seal.hpp"
 
 #include <fmt/format.h>
 #include <sodium.h>

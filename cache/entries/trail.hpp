@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "cache/requests.hpp"
+#include "cache/entries/requests.hpp"
 
 namespace fxfarm::cache {
 

@@ -1,4 +1,4 @@
-#include "cache/variants.hpp"
+#include "cache/entries/variants.hpp"
 
 #include <fmt/format.h>
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/key.hpp"
+#include "cache/keys/key.hpp"
 
 namespace fxfarm::cache {
 
@@ -24,8 +24,8 @@ struct Outcome {
   std::shared_ptr<const std::string> artifact;
 };
 
-/// Who asks. A job has at most one lookup or lease open at a time.
-struct Asker {
+/// A job, and what it may do in the cache. A job has at most one lookup or lease open at a time.
+struct JobAccess {
   std::string job;
   std::string name_space;
   bool read_only = false;
@@ -39,7 +39,7 @@ struct Arbitrate {
 
 /// Answered by `Found`, once there is an outcome or the job is to compile. Others then wait for its `Publish`.
 struct Lookup {
-  Asker asker;
+  JobAccess access;
   std::shared_ptr<const Key> key;
   /// The program that the key was made of.
   std::shared_ptr<const ir::Program> program;
@@ -71,7 +71,7 @@ struct Published {
 
 /// Answered by `FoundKernels`.
 struct FindKernels {
-  Asker asker;
+  JobAccess access;
   std::vector<std::string> keys;
 };
 
@@ -83,7 +83,7 @@ struct FoundKernels {
 
 /// Not answered: nothing waits for it.
 struct KeepKernels {
-  Asker asker;
+  JobAccess access;
   std::vector<std::string> keys;
   std::vector<std::string> objects;
 };

@@ -1,8 +1,8 @@
-#include "cache/records.hpp"
+#include "cache/entries/records.hpp"
 
 #include <fmt/format.h>
 
-#include "cache/seal.hpp"
+#include "cache/entries/seal.hpp"
 
 namespace fxfarm::cache {
 namespace {

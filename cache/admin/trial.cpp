@@ -1,4 +1,4 @@
-#include "cache/trial.hpp"
+#include "cache/admin/trial.hpp"
 
 namespace fxfarm::cache {
 namespace {

@@ -1,7 +1,7 @@
 // Finds out whether a store works, for a coordinator's status.
 #pragma once
 
-#include "cache/records.hpp"
+#include "cache/entries/records.hpp"
 
 namespace fxfarm::cache {
 

@@ -1,6 +1,6 @@
 // A bundle is a row of parts. Each is a 64-bit little-endian length, and then an envelope with no secret around a
 // `messages::BundledRecord`, under the part's number as its name. The last part is of the kind "end".
-#include "cache/bundle.hpp"
+#include "cache/admin/bundle.hpp"
 
 #include <endian.h>
 #include <fmt/format.h>
@@ -11,10 +11,10 @@
 #include <map>
 #include <set>
 
-#include "cache/admin.hpp"
-#include "cache/explain.hpp"
-#include "cache/seal.hpp"
-#include "cache/variants.hpp"
+#include "cache/admin/admin.hpp"
+#include "cache/entries/explain.hpp"
+#include "cache/entries/seal.hpp"
+#include "cache/entries/variants.hpp"
 #include "host/atomic_file.hpp"
 #include "host/private_files.hpp"
 

@@ -1,10 +1,10 @@
-#include "cache/store_calls.hpp"
+#include "cache/leases/store_calls.hpp"
 
 #include <fmt/format.h>
 
 #include <utility>
 
-#include "cache/seal.hpp"
+#include "cache/entries/seal.hpp"
 #include "cache/stores/failures.hpp"
 #include "host/private_files.hpp"
 

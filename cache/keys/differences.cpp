@@ -1,4 +1,4 @@
-#include "cache/differences.hpp"
+#include "cache/keys/differences.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "cache/names.hpp"
+#include "cache/keys/names.hpp"
 #include "host/hash.hpp"
 #include "ir/ops.hpp"
 #include "messages/codec.hpp"

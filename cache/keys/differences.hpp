@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/key.hpp"
+#include "cache/keys/key.hpp"
 
 namespace fxfarm::cache {
 

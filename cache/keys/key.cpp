@@ -1,4 +1,4 @@
-#include "cache/key.hpp"
+#include "cache/keys/key.hpp"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "cache/names.hpp"
+#include "cache/keys/names.hpp"
 #include "host/hash.hpp"
 #include "messages/codec.hpp"
 
