@@ -9,7 +9,7 @@
 #include "cache/leases/store_calls.hpp"
 #include "cache/thread_pool.hpp"
 #include "cache/timing.hpp"
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 
 namespace fxfarm::actors {
 

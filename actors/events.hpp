@@ -8,7 +8,8 @@
 
 namespace fxfarm::actors {
 
-/// Once a heartbeat interval. Time-outs count these and read no clock, so a node that was paused blames nobody for it.
+/// Once a heartbeat interval. Time-outs count these and read no clock, so a process that was paused blames nobody for
+/// it.
 struct Tick {};
 /// Take no new work, finish what is open, and quit.
 struct Drain {};
@@ -23,15 +24,15 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::Drain)
 
 namespace fxfarm::actors {
 
-using NodeActor = caf::typed_actor<caf::reacts_to<transport::Received>, caf::reacts_to<transport::Lost>,
-                                   caf::reacts_to<Tick>, caf::reacts_to<Drain>>;
+using NetworkActor = caf::typed_actor<caf::reacts_to<transport::Received>, caf::reacts_to<transport::Lost>,
+                                      caf::reacts_to<Tick>, caf::reacts_to<Drain>>;
 
-inline transport::Transport::Events events_for(const NodeActor& node) {
-  return {.received = [node](transport::Received received) { caf::anon_send(node, std::move(received)); },
-          .lost = [node](transport::Lost lost) { caf::anon_send(node, std::move(lost)); },
+inline transport::Transport::Events events_for(const NetworkActor& actor) {
+  return {.received = [actor](transport::Received received) { caf::anon_send(actor, std::move(received)); },
+          .lost = [actor](transport::Lost lost) { caf::anon_send(actor, std::move(lost)); },
           .tick =
-              [node] {
-                caf::anon_send(node, Tick{});
+              [actor] {
+                caf::anon_send(actor, Tick{});
                 return transport::heartbeat_interval;
               }};
 }

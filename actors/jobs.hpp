@@ -12,7 +12,7 @@
 #include "cache/settings.hpp"
 #include "messages/cache_admin.hpp"
 #include "messages/envelope.hpp"
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 
 namespace fxfarm::actors {
 

@@ -1,4 +1,4 @@
-// How every node sets CAF up.
+// How every process sets CAF up.
 #pragma once
 
 #include <caf/actor_system_config.hpp>
@@ -7,7 +7,7 @@ namespace fxfarm::actors {
 
 struct SystemConfig : caf::actor_system_config {
   explicit SystemConfig(std::size_t threads) {
-    // The default, work stealing, polls: it wakes an idle node 400 times a second.
+    // The default, work stealing, polls: it wakes an idle process 400 times a second.
     set("scheduler.policy", caf::atom("sharing"));
     set("scheduler.max-threads", threads);
   }

@@ -15,7 +15,7 @@
 #include "host/private_files.hpp"
 #include "ir/text.hpp"
 #include "messages/client.hpp"
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 
 namespace fxfarm::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <thread>
 
-#include "actors/coordinator/node.hpp"
+#include "actors/coordinator/running_coordinator.hpp"
 #include "actors/log.hpp"
 #include "cli/cache_flags.hpp"
 #include "cli/command.hpp"
@@ -36,7 +36,7 @@ constexpr std::int64_t max_idle_seconds = 1'000'000'000;
 constexpr std::uintmax_t max_log_bytes = std::uintmax_t{4} << 20;
 
 struct Settings {
-  actors::CoordinatorSettings node{.limits = {.worker_wait_seconds = worker_wait_seconds}};
+  actors::CoordinatorSettings coordinator{.limits = {.worker_wait_seconds = worker_wait_seconds}};
   CacheFlags cache;
   SlotSettings slot;
   std::string home;
@@ -87,11 +87,11 @@ class IdleClock {
   Clock::time_point active_ = Clock::now();
 };
 
-bool is_needed(const Settings& settings, int home, IdleClock& clock, actors::CoordinatorNode& node) {
+bool is_needed(const Settings& settings, int home, IdleClock& clock, actors::RunningCoordinator& coordinator) {
   const bool home_deleted = home >= 0 && !still_names(settings.home, home);
   if (home_deleted || !fs::exists(settings.socket)) return false;
   try {
-    return clock.idle_for(node.status()).count() < settings.idle_seconds;
+    return clock.idle_for(coordinator.status()).count() < settings.idle_seconds;
   } catch (const ir::Error&) {
     return false;  // It has been told to stop.
   }
@@ -100,21 +100,21 @@ bool is_needed(const Settings& settings, int home, IdleClock& clock, actors::Coo
 void serve_until_unneeded(Settings settings) {
   take_over_signals();
   const int home = open(settings.home.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC);
-  settings.node.build = own_build();
-  settings.node.listen = "ipc://" + settings.socket;
-  settings.node.local_workers = static_cast<std::size_t>(settings.workers);
-  settings.node.cache = settings.cache.settings(settings.home, {});
-  settings.node.stoppable = true;
-  settings.slot.urls = {settings.node.listen};
+  settings.coordinator.build = own_build();
+  settings.coordinator.listen = "ipc://" + settings.socket;
+  settings.coordinator.local_workers = static_cast<std::size_t>(settings.workers);
+  settings.coordinator.cache = settings.cache.settings(settings.home, {});
+  settings.coordinator.stoppable = true;
+  settings.slot.urls = {settings.coordinator.listen};
   Supervisor supervisor(settings.slot, settings.workers);
-  actors::CoordinatorNode node(settings.node, post_stopped);
+  actors::RunningCoordinator coordinator(settings.coordinator, post_stopped);
   log_to_home(settings.home);
-  actors::log(actors::LogLevel::info, "listening", {{"url", node.url()}, {"build", own_build()}});
+  actors::log(actors::LogLevel::info, "listening", {{"url", coordinator.url()}, {"build", own_build()}});
 
   IdleClock clock;
   for (Event event = Event::nothing; event != Event::stopped; event = next_event()) {
     supervisor.tend();
-    if (event == Event::terminate || !is_needed(settings, home, clock, node)) node.drain();
+    if (event == Event::terminate || !is_needed(settings, home, clock, coordinator)) coordinator.drain();
   }
 }
 
@@ -165,7 +165,7 @@ Command embedded_command() {
                     log_level_argument(settings->slot)},
       .run = [settings] { return launch(*settings); }};
   settings->cache.add_to(command);
-  add_limits(command, settings->node.limits);
+  add_limits(command, settings->coordinator.limits);
   return command;
 }
 

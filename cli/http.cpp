@@ -89,7 +89,7 @@ struct HttpServer::Running {
   std::thread thread;
 };
 
-HttpServer::HttpServer(const std::string& address, HttpAccess rules, actors::CoordinatorNode& node)
+HttpServer::HttpServer(const std::string& address, HttpAccess rules, actors::RunningCoordinator& coordinator)
     : running_(std::make_unique<Running>(std::move(rules))) {
   auto [host, port] = host_and_port(address);
   HttpAccess& access = running_->access;
@@ -109,21 +109,22 @@ HttpServer::HttpServer(const std::string& address, HttpAccess rules, actors::Coo
        {"X-Content-Type-Options", "nosniff"}});
   refuse_other_hosts(server, access);
   route(server, "/", html, [&](const HttpCaller& caller) {
-    return access.knows(caller) ? status_page(node.overview()) : counts_page(node.overview());
+    return access.knows(caller) ? status_page(coordinator.overview()) : counts_page(coordinator.overview());
   });
   route(server, "/details", html, [&](const HttpCaller& caller) {
     access.require(caller);
-    return status_page(node.overview());
+    return status_page(coordinator.overview());
   });
-  route(server, "/healthz", plain_text, [&node](const HttpCaller&) {
-    node.status();
+  route(server, "/healthz", plain_text, [&coordinator](const HttpCaller&) {
+    coordinator.status();
     return "ok\n";
   });
-  route(server, "/readyz", plain_text, [&node](const HttpCaller&) { return readiness(node.status()); });
+  route(server, "/readyz", plain_text, [&coordinator](const HttpCaller&) { return readiness(coordinator.status()); });
   route(server, "/metrics", "text/plain; version=0.0.4; charset=utf-8",
-        [&](const HttpCaller& caller) { return node.metrics(access.knows(caller)); });
+        [&](const HttpCaller& caller) { return coordinator.metrics(access.knows(caller)); });
   route(server, "/status", "application/json", [&](const HttpCaller& caller) {
-    return status_json(access.knows(caller) ? node.status_with_store() : without_names(node.status_with_store()));
+    return status_json(access.knows(caller) ? coordinator.status_with_store()
+                                            : without_names(coordinator.status_with_store()));
   });
 
   port = port == 0 ? server.bind_to_any_port(host) : (server.bind_to_port(host, port) ? port : -1);

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "actors/coordinator/node.hpp"
+#include "actors/coordinator/running_coordinator.hpp"
 #include "cli/http_access.hpp"
 
 namespace fxfarm::cli {
@@ -15,7 +15,7 @@ void check_http_address(const std::string& address);
 class HttpServer {
  public:
   /// `address` is HOST:PORT, where port 0 picks a free one.
-  HttpServer(const std::string& address, HttpAccess rules, actors::CoordinatorNode& node);
+  HttpServer(const std::string& address, HttpAccess rules, actors::RunningCoordinator& coordinator);
   ~HttpServer();
   const std::string& address() const { return address_; }
 

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "actors/coordinator/node.hpp"
+#include "actors/coordinator/running_coordinator.hpp"
 #include "actors/log.hpp"
 #include "cli/cache_flags.hpp"
 #include "cli/command.hpp"
@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Settings {
-  actors::CoordinatorSettings node{.listen = default_listen_url};
+  actors::CoordinatorSettings coordinator{.listen = default_listen_url};
   CacheFlags cache;
   SlotSettings slot;
   std::int64_t workers = default_workers();
@@ -53,8 +53,8 @@ class PrivateDirectory {
 };
 
 void check_listening(const Settings& settings) {
-  const std::string& url = settings.node.listen;
-  if (!transport::is_local_url(url) && settings.keys.empty() && !settings.node.insecure) {
+  const std::string& url = settings.coordinator.listen;
+  if (!transport::is_local_url(url) && settings.keys.empty() && !settings.coordinator.insecure) {
     throw ir::Error(
         ir::ErrorKind::usage,
         fmt::format("{} is open to other machines, and whoever can join a farm can run code on its clients. "
@@ -73,23 +73,23 @@ int serve(Settings settings) {
   if (!settings.keys.empty()) const transport::KeyDirectory checked(settings.keys);
   take_over_signals();
   std::optional<PrivateDirectory> sockets;
-  if (settings.workers > 0) settings.node.listen_locally = "ipc://" + sockets.emplace().path() + "/workers";
-  settings.slot.urls = {settings.node.listen_locally};
+  if (settings.workers > 0) settings.coordinator.listen_locally = "ipc://" + sockets.emplace().path() + "/workers";
+  settings.slot.urls = {settings.coordinator.listen_locally};
   if (settings.workers == 0) settings.slot.plugins.clear();
   Supervisor supervisor(settings.slot, settings.workers);
 
-  settings.node.build = own_build();
-  settings.node.local_workers = static_cast<std::size_t>(settings.workers);
+  settings.coordinator.build = own_build();
+  settings.coordinator.local_workers = static_cast<std::size_t>(settings.workers);
   const fs::path home = settings.home.empty() ? transport::default_home() : fs::absolute(settings.home);
-  settings.node.cache = settings.cache.settings(home, settings.keys);
-  actors::CoordinatorNode node(settings.node, post_stopped);
+  settings.coordinator.cache = settings.cache.settings(home, settings.keys);
+  actors::RunningCoordinator coordinator(settings.coordinator, post_stopped);
   std::optional<HttpServer> http;
-  if (!settings.http.empty()) http.emplace(settings.http, HttpAccess{settings.http_hosts, settings.keys}, node);
+  if (!settings.http.empty()) http.emplace(settings.http, HttpAccess{settings.http_hosts, settings.keys}, coordinator);
   actors::log(actors::LogLevel::info, "listening",
-              {{"url", node.url()}, {"http", http ? http->address() : ""}, {"build", own_build()}});
+              {{"url", coordinator.url()}, {"http", http ? http->address() : ""}, {"build", own_build()}});
 
   for (Event event = Event::nothing; event != Event::stopped; event = next_event()) {
-    if (event == Event::terminate) node.drain();
+    if (event == Event::terminate) coordinator.drain();
     supervisor.tend();
   }
   return EXIT_SUCCESS;
@@ -105,8 +105,8 @@ Command serve_command() {
       .examples = {"fxfarm serve --workers 4",
                    "fxfarm serve --listen tcp://0.0.0.0:7450 --keys keys --redis redis://cache:6379 --workers 0"},
       .arguments =
-          {Argument{"--listen", &settings->node.listen, "tcp://HOST:PORT or ipc://PATH", "FXFARM_LISTEN"}.checked_by(
-               transport::check_url),
+          {Argument{"--listen", &settings->coordinator.listen, "tcp://HOST:PORT or ipc://PATH", "FXFARM_LISTEN"}
+               .checked_by(transport::check_url),
            Argument{"--workers", &settings->workers, "Local worker processes; may be 0", "FXFARM_WORKERS"}.checked_by(
                between(0, max_workers)),
            {"--plugin", &settings->slot.plugins, "A library of passes for them; may be repeated", "FXFARM_PLUGINS"},
@@ -117,14 +117,14 @@ Command serve_command() {
                     "FXFARM_HTTP_HOSTS"}
                .checked_by(check_host_name),
            {"--keys", &settings->keys, "A directory from `fxfarm keygen`", "FXFARM_KEYS"},
-           {"--insecure", &settings->node.insecure, "Without keys, admit anyone, and not only this user",
+           {"--insecure", &settings->coordinator.insecure, "Without keys, admit anyone, and not only this user",
             "FXFARM_INSECURE"},
            {"--home", &settings->home, "Holds all local state", "FXFARM_HOME"},
            log_level_argument(settings->slot)},
       .run = [settings] { return serve(*settings); },
       .configurable = true};
   settings->cache.add_to(command);
-  add_limits(command, settings->node.limits);
+  add_limits(command, settings->coordinator.limits);
   return command;
 }
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "actors/coordinator/node.hpp"
+#include "actors/coordinator/running_coordinator.hpp"
 
 namespace fxfarm::cli {
 

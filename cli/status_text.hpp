@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 
 namespace fxfarm::cli {
 

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "actors/worker/node.hpp"
+#include "actors/worker/running_worker.hpp"
 #include "cli/command.hpp"
 #include "cli/process.hpp"
 #include "host/identity.hpp"
@@ -76,7 +76,7 @@ int work(const SlotSettings& slot, std::int64_t parent, bool only_check) {
   for (const std::string& plugin : slot.plugins) passes::load_plugin(plugin, host::hash_of_file(plugin), registry);
   if (only_check) return EXIT_SUCCESS;
 
-  const actors::WorkerNode node(settings, registry, post_stopped);
+  const actors::RunningWorker worker(settings, registry, post_stopped);
   while (next_event() == Event::nothing) {
   }
   return EXIT_SUCCESS;

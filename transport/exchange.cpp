@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "messages/client.hpp"
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 
 namespace fxfarm::transport {
 namespace {

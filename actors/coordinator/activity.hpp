@@ -8,7 +8,7 @@
 #include <mutex>
 #include <string>
 
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 
 namespace fxfarm::actors {
 

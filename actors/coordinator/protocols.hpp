@@ -39,7 +39,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Status)
 namespace fxfarm::actors {
 
 /// Admits peers, supervises a session for each job, and schedules tasks. It decodes no large message.
-using CoordinatorActor = NodeActor::extend<
+using CoordinatorActor = NetworkActor::extend<
     // Answers once a worker has, or once the task has failed for good.
     caf::replies_to<TaskOrder>::with<TaskOutcome>,
     // Waits a little for workers that have the passes. If there are none, that is a `pass` error.

@@ -10,7 +10,7 @@
 #include "actors/coordinator/limits.hpp"
 #include "actors/metrics.hpp"
 #include "messages/client.hpp"
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 #include "transport/transport.hpp"
 
 namespace fxfarm::actors {

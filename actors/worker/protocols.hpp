@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "actors/events.hpp"
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 #include "passes/registry.hpp"
 
 namespace fxfarm::actors {
@@ -67,7 +67,7 @@ struct WorkerLinks {
 RunnerActor spawn_runner(caf::actor_system& system, const std::vector<ir::Stage>& roles,
                          const passes::Registry& registry);
 /// Keeps in touch with the coordinators, and feeds their tasks to `runner` one at a time.
-NodeActor spawn_worker(caf::actor_system& system, messages::WorkerStatus identity, RunnerActor runner,
-                       WorkerLinks links);
+NetworkActor spawn_worker(caf::actor_system& system, messages::WorkerStatus identity, RunnerActor runner,
+                          WorkerLinks links);
 
 }  // namespace fxfarm::actors

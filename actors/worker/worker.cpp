@@ -19,10 +19,10 @@ constexpr int stuck_ticks = 5;
 /// lld keeps about 60 KB of each link for good, so a worker makes way for a fresh one after this many.
 constexpr int links_before_restart = 500;
 
-class Worker : public NodeActor::base {
+class Worker : public NetworkActor::base {
  public:
   Worker(caf::actor_config& config, messages::WorkerStatus identity, RunnerActor runner, WorkerLinks links)
-      : NodeActor::base(config), status_(std::move(identity)), runner_(std::move(runner)), links_(std::move(links)) {
+      : NetworkActor::base(config), status_(std::move(identity)), runner_(std::move(runner)), links_(std::move(links)) {
     for (const std::string& url : links_.urls) coordinators_.push_back({url});
   }
 
@@ -178,8 +178,8 @@ class Worker : public NodeActor::base {
 
 }  // namespace
 
-NodeActor spawn_worker(caf::actor_system& system, messages::WorkerStatus identity, RunnerActor runner,
-                       WorkerLinks links) {
+NetworkActor spawn_worker(caf::actor_system& system, messages::WorkerStatus identity, RunnerActor runner,
+                          WorkerLinks links) {
   return system.spawn<Worker>(std::move(identity), std::move(runner), std::move(links));
 }
 

@@ -122,7 +122,7 @@ struct Cluster {
                           metrics,
                           activity,
                           jobs};
-  std::map<PeerId, NodeActor> workers;
+  std::map<PeerId, NetworkActor> workers;
   const CoordinatorActor coordinator = spawn_coordinator(system, services, {.on_stopped = [this] { stopped = true; }});
 };
 

@@ -10,7 +10,7 @@
 #include "messages/artifact.hpp"
 #include "messages/cache_admin.hpp"
 #include "messages/envelope.hpp"
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 #include "messages/saved.hpp"
 
 namespace fxfarm::testing {

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "messages/client.hpp"
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 #include "transport/peer_user.hpp"
 #include "transport/transport.hpp"
 #include "transport/url.hpp"

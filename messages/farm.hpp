@@ -1,4 +1,4 @@
-// The messages about nodes rather than compiles: greetings, back-pressure, workers' heartbeats and status.
+// The messages about the farm rather than compiles: greetings, back-pressure, workers' heartbeats and status.
 #pragma once
 
 #include <cstdint>
@@ -97,7 +97,7 @@ struct Status {
   StoreStatus store;
   /// In all namespaces.
   double seconds_saved = 0;
-  /// Those that the asker may see.
+  /// Those that the client may see.
   std::map<std::string, Savings> namespaces;
   FXFARM_FIELDS(Status, build, pid, uptime_seconds, draining, workers, workers_of_other_builds, compiles, hits, joined,
                 failures, open_jobs, queued_tasks, counters, store, seconds_saved, namespaces);

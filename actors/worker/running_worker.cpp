@@ -1,4 +1,4 @@
-#include "actors/worker/node.hpp"
+#include "actors/worker/running_worker.hpp"
 
 #include <unistd.h>
 
@@ -36,11 +36,11 @@ messages::WorkerStatus identity_of(const WorkerSettings& settings, const passes:
 
 }  // namespace
 
-struct WorkerNode::Parts {
+struct RunningWorker::Parts {
   transport::Transport transport;
   SystemConfig config{threads};
   caf::actor_system system{config};
-  NodeActor worker;
+  NetworkActor worker;
   MemoryWatch memory;
 
   /// A stage cannot be interrupted, so the process ends.
@@ -53,8 +53,8 @@ struct WorkerNode::Parts {
   }
 };
 
-WorkerNode::WorkerNode(const WorkerSettings& settings, const passes::Registry& registry,
-                       std::function<void()> on_stopped)
+RunningWorker::RunningWorker(const WorkerSettings& settings, const passes::Registry& registry,
+                             std::function<void()> on_stopped)
     : parts_(std::make_unique<Parts>()) {
   transport::Transport& transport = parts_->transport;
   WorkerLinks links{
@@ -74,7 +74,7 @@ WorkerNode::WorkerNode(const WorkerSettings& settings, const passes::Registry& r
   transport.start(events_for(parts_->worker));
 }
 
-WorkerNode::~WorkerNode() {
+RunningWorker::~RunningWorker() {
   caf::anon_send(parts_->worker, Drain{});
   caf::scoped_actor(parts_->system)->wait_for(parts_->worker);
   parts_->transport.stop();

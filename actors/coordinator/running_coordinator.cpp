@@ -1,4 +1,4 @@
-#include "actors/coordinator/node.hpp"
+#include "actors/coordinator/running_coordinator.hpp"
 
 #include <caf/actor_system.hpp>
 #include <caf/scoped_actor.hpp>
@@ -37,7 +37,7 @@ std::string exposition_of_savings(const messages::Status& status, bool with_name
 
 }  // namespace
 
-struct CoordinatorNode::Parts {
+struct RunningCoordinator::Parts {
   Parts(const CoordinatorSettings& settings, std::function<void()> on_stopped)
       : jobs(start_jobs(system, {.build = settings.build, .cache = settings.cache, .metrics = metrics})),
         services{settings.build,
@@ -73,19 +73,19 @@ struct CoordinatorNode::Parts {
   std::string url;
 };
 
-CoordinatorNode::CoordinatorNode(const CoordinatorSettings& settings, std::function<void()> on_stopped)
+RunningCoordinator::RunningCoordinator(const CoordinatorSettings& settings, std::function<void()> on_stopped)
     : parts_(std::make_unique<Parts>(settings, std::move(on_stopped))) {}
 
-CoordinatorNode::~CoordinatorNode() {
+RunningCoordinator::~RunningCoordinator() {
   drain();
   caf::scoped_actor(parts_->system)->wait_for(parts_->coordinator);
   parts_->transport.stop();
 }
 
-const std::string& CoordinatorNode::url() const { return parts_->url; }
-void CoordinatorNode::drain() { caf::anon_send(parts_->coordinator, Drain{}); }
+const std::string& RunningCoordinator::url() const { return parts_->url; }
+void RunningCoordinator::drain() { caf::anon_send(parts_->coordinator, Drain{}); }
 
-messages::Status CoordinatorNode::status() {
+messages::Status RunningCoordinator::status() {
   messages::Status status;
   const caf::scoped_actor self(parts_->system);
   bool answered = false;
@@ -100,7 +100,7 @@ messages::Status CoordinatorNode::status() {
   return status;
 }
 
-messages::Status CoordinatorNode::status_with_store() {
+messages::Status RunningCoordinator::status_with_store() {
   messages::Status result = status();
   const auto promise = std::make_shared<std::promise<messages::StoreStatus>>();
   std::future<messages::StoreStatus> checked = promise->get_future();
@@ -112,11 +112,11 @@ messages::Status CoordinatorNode::status_with_store() {
   return result;
 }
 
-Overview CoordinatorNode::overview() {
+Overview RunningCoordinator::overview() {
   return {status_with_store(), parts_->activity.history(), parts_->metrics->by_label("misses")};
 }
 
-std::string CoordinatorNode::metrics(bool with_namespaces) {
+std::string RunningCoordinator::metrics(bool with_namespaces) {
   const messages::Status now = status_with_store();
   parts_->metrics->set("store_up", now.store.up ? 1 : 0);
   parts_->metrics->set("workers", std::ssize(now.workers));

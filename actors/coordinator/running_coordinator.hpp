@@ -9,7 +9,7 @@
 #include "actors/coordinator/activity.hpp"
 #include "actors/coordinator/limits.hpp"
 #include "cache/settings.hpp"
-#include "messages/node.hpp"
+#include "messages/farm.hpp"
 
 namespace fxfarm::actors {
 
@@ -34,12 +34,12 @@ struct Overview {
 };
 
 /// Safe to use from several threads.
-class CoordinatorNode {
+class RunningCoordinator {
  public:
   /// `on_stopped` is called, from any thread, once it has drained.
-  CoordinatorNode(const CoordinatorSettings& settings, std::function<void()> on_stopped);
+  RunningCoordinator(const CoordinatorSettings& settings, std::function<void()> on_stopped);
   /// Drains first.
-  ~CoordinatorNode();
+  ~RunningCoordinator();
 
   /// With the port that it got.
   const std::string& url() const;

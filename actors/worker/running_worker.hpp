@@ -21,12 +21,12 @@ struct WorkerSettings {
 };
 
 /// It runs one task at a time, so a crash costs one task, and the blame is clear.
-class WorkerNode {
+class RunningWorker {
  public:
   /// `on_stopped` is called, from any thread, once it has drained.
-  WorkerNode(const WorkerSettings& settings, const passes::Registry& registry, std::function<void()> on_stopped);
+  RunningWorker(const WorkerSettings& settings, const passes::Registry& registry, std::function<void()> on_stopped);
   /// Finishes the tasks that it holds.
-  ~WorkerNode();
+  ~RunningWorker();
 
  private:
   struct Parts;
