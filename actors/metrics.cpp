@@ -1,92 +1,66 @@
 #include "actors/metrics.hpp"
 
 #include <fmt/format.h>
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/text_serializer.h>
 
 namespace fxfarm::actors {
 namespace {
 
-std::string printed(const std::pair<std::string, std::string>& label) {
-  if (label.first.empty()) return {};
-  std::string text = fmt::format("{}=\"", label.first);
-  for (const char c : label.second) {
-    if (c == '\\' || c == '"' || c == '\n') text += '\\';
-    text += c == '\n' ? 'n' : c;
-  }
-  return text + '"';
+constexpr std::string_view prefix = "fxfarm_";
+constexpr std::string_view counter_suffix = "_total";
+
+std::string full_name(std::string_view name, std::string_view suffix = {}) {
+  return fmt::format("{}{}{}", prefix, name, suffix);
 }
 
-std::string braced(const std::string& labels) { return labels.empty() ? labels : "{" + labels + "}"; }
+prometheus::Labels labels_of(Label label) {
+  if (label.name.empty()) return {};
+  return {{std::string(label.name), std::string(label.value)}};
+}
 
 }  // namespace
 
-void Metrics::count(std::string_view name, Label label, std::int64_t amount) {
-  const std::scoped_lock lock(mutex_);
-  counters_[std::string(name)][{std::string(label.name), std::string(label.value)}] += amount;
+void Metrics::count(std::string_view name, Label label, double amount) {
+  auto& family = prometheus::BuildCounter().Name(full_name(name, counter_suffix)).Register(registry_);
+  family.Add(labels_of(label)).Increment(amount);
 }
 
 void Metrics::set(std::string_view name, std::int64_t value) {
-  const std::scoped_lock lock(mutex_);
-  gauges_[std::string(name)] = value;
+  prometheus::BuildGauge().Name(full_name(name)).Register(registry_).Add({}).Set(static_cast<double>(value));
 }
 
 void Metrics::observe(std::string_view name, Label label, double seconds) {
-  const std::scoped_lock lock(mutex_);
-  Histogram& histogram = histograms_[std::string(name)][{std::string(label.name), std::string(label.value)}];
-  for (std::size_t i = 0; i < bounds.size(); ++i) histogram.at_most[i] += seconds <= bounds[i] ? 1 : 0;
-  ++histogram.count;
-  histogram.sum += seconds;
+  static const std::vector bounds = {0.0001, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0};
+  prometheus::BuildHistogram().Name(full_name(name)).Register(registry_).Add(labels_of(label), bounds).Observe(seconds);
 }
 
 std::map<std::string, std::int64_t> Metrics::totals() const {
-  const std::scoped_lock lock(mutex_);
-  std::map<std::string, std::int64_t> totals = gauges_;
-  for (const auto& [name, series] : counters_) {
-    for (const auto& [label, value] : series) totals[name] += value;
+  std::map<std::string, std::int64_t> totals;
+  for (const prometheus::MetricFamily& family : registry_.Collect()) {
+    if (family.type == prometheus::MetricType::Histogram) continue;
+    std::string name = family.name.substr(prefix.size());
+    if (name.ends_with(counter_suffix)) name.resize(name.size() - counter_suffix.size());
+    for (const auto& series : family.metric) {
+      totals[name] += static_cast<std::int64_t>(series.counter.value + series.gauge.value);
+    }
   }
   return totals;
 }
 
-std::map<std::string, std::int64_t> Metrics::by_label(const std::string& counter) const {
-  const std::scoped_lock lock(mutex_);
+std::map<std::string, std::int64_t> Metrics::by_label(std::string_view counter) const {
   std::map<std::string, std::int64_t> counts;
-  if (!counters_.contains(counter)) return counts;
-  for (const auto& [label, value] : counters_.at(counter)) {
-    if (value > 0) counts[label.second] = value;
+  for (const prometheus::MetricFamily& family : registry_.Collect()) {
+    if (family.name != full_name(counter, counter_suffix)) continue;
+    for (const auto& series : family.metric) {
+      if (series.counter.value > 0) counts[series.label.at(0).value] = static_cast<std::int64_t>(series.counter.value);
+    }
   }
   return counts;
 }
 
-std::string Metrics::exposition() const {
-  const std::scoped_lock lock(mutex_);
-  std::string text;
-  for (const auto& [name, value] : gauges_)
-    text += fmt::format("# TYPE fxfarm_{0} gauge\nfxfarm_{0} {1}\n", name, value);
-  for (const auto& [name, series] : counters_) {
-    text += fmt::format("# TYPE fxfarm_{}_total counter\n", name);
-    for (const auto& [label, value] : series)
-      text += fmt::format("fxfarm_{}_total{} {}\n", name, braced(printed(label)), value);
-  }
-  for (const auto& [name, series] : histograms_) {
-    text += fmt::format("# TYPE fxfarm_{} histogram\n", name);
-    for (const auto& [pair, histogram] : series) {
-      const std::string label = printed(pair);
-      const std::string bucket = fmt::format("fxfarm_{}_bucket{{{}{}le=", name, label, label.empty() ? "" : ",");
-      for (std::size_t i = 0; i < bounds.size(); ++i) {
-        text += fmt::format("{}\"{}\"}} {}\n", bucket, bounds[i], histogram.at_most[i]);
-      }
-      text += fmt::format("{0}\"+Inf\"}} {1}\nfxfarm_{2}_sum{3} {4}\nfxfarm_{2}_count{3} {1}\n", bucket,
-                          histogram.count, name, braced(label), histogram.sum);
-    }
-  }
-  return text;
-}
-
-std::string counter_exposition(std::string_view name, const std::string& label,
-                               const std::map<std::string, double>& values) {
-  std::string text = fmt::format("# TYPE fxfarm_{}_total counter\n", name);
-  for (const auto& [which, value] : values)
-    text += fmt::format("fxfarm_{}_total{} {}\n", name, braced(printed({label, which})), value);
-  return text;
-}
+std::string Metrics::exposition() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
 
 }  // namespace fxfarm::actors

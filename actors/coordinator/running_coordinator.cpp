@@ -27,12 +27,14 @@ void declare_counters(Metrics& metrics) {
 
 void log_unusable_key(const std::string& cause) { log(LogLevel::warning, "allowed keys ignored", {{"cause", cause}}); }
 
+/// The coordinator keeps these itself, and not every caller may see the namespaces.
 std::string exposition_of_savings(const messages::Status& status, bool with_namespaces) {
-  std::string text = counter_exposition("saved_seconds", "", {{"", status.seconds_saved}});
-  if (!with_namespaces) return text;
-  std::map<std::string, double> seconds;
-  for (const auto& [name, saved] : status.namespaces) seconds[name] = saved.seconds_saved;
-  return text + counter_exposition("namespace_saved_seconds", "namespace", seconds);
+  Metrics savings;
+  savings.count("saved_seconds", {}, status.seconds_saved);
+  for (const auto& [name, saved] : status.namespaces) {
+    if (with_namespaces) savings.count("namespace_saved_seconds", {"namespace", name}, saved.seconds_saved);
+  }
+  return savings.exposition();
 }
 
 }  // namespace

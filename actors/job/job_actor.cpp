@@ -61,7 +61,7 @@ class JobShell final : public JobActor::base, private JobPorts {
     if (compiled.cache == messages::CacheResult::miss) metrics_->count("misses", reason);
     if (compiled.cache == messages::CacheResult::bypass) metrics_->count("bypasses", reason);
     if (compiled.tracer) metrics_->count("traces", {"tracer", ir::name_of(*compiled.tracer)});
-    metrics_->count("kernels_built", {}, compiled.kernels_built);
+    metrics_->count("kernels_built", {}, static_cast<double>(compiled.kernels_built));
   }
 
   template <class Answer, class Actor, class Message>
