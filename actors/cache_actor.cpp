@@ -1,5 +1,6 @@
 #include "actors/cache_actor.hpp"
 
+#include <asio/post.hpp>
 #include <caf/actor_system.hpp>
 #include <caf/send.hpp>
 #include <caf/typed_event_based_actor.hpp>
@@ -22,7 +23,7 @@ constexpr std::chrono::seconds log_interval{30};
 class Cache final : public CacheActor::base, private cache::Executor {
  public:
   Cache(caf::actor_config& config, std::shared_ptr<const cache::OpenStore> store,
-        std::shared_ptr<cache::ThreadPool> threads, std::chrono::seconds lease_deadline,
+        std::shared_ptr<asio::thread_pool> threads, std::chrono::seconds lease_deadline,
         std::shared_ptr<Metrics> metrics)
       : CacheActor::base(config), store_(std::move(store)), threads_(std::move(threads)), metrics_(std::move(metrics)) {
     calls_.emplace(store_, executor(), [this](const std::string& failure) { report(failure); });
@@ -52,10 +53,11 @@ class Cache final : public CacheActor::base, private cache::Executor {
     };
   }
 
-  /// Open promises refer to this actor, and would keep it alive.
+  /// Open promises, and work that came after the threads had ended, refer to this actor and would keep it alive.
   void on_exit() override {
     queues_.reset();
     calls_.reset();
+    threads_.reset();
   }
 
  private:
@@ -107,7 +109,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
 
   /// With no deadline: it may take long on a large store that is well.
   void trim() {
-    threads_->submit([store = store_] {
+    asio::post(*threads_, [store = store_] {
       try {
         store->store->trim();
       } catch (const ir::Error& error) {
@@ -124,7 +126,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
   }
 
   void run(std::function<void()> work, std::function<void()> then) override {
-    threads_->submit([self = CacheActor(this), work = std::move(work), then = std::move(then)] {
+    asio::post(*threads_, [self = CacheActor(this), work = std::move(work), then = std::move(then)] {
       work();
       caf::anon_send(self, Continuation{then});
     });
@@ -149,7 +151,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
   }
 
   std::shared_ptr<const cache::OpenStore> store_;
-  std::shared_ptr<cache::ThreadPool> threads_;
+  std::shared_ptr<asio::thread_pool> threads_;
   std::shared_ptr<Metrics> metrics_;
   std::optional<cache::StoreCalls> calls_;
   std::optional<cache::LeaseQueues> queues_;
@@ -162,7 +164,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
 }  // namespace
 
 CacheActor spawn_cache_actor(caf::actor_system& system, std::shared_ptr<const cache::OpenStore> store,
-                             std::shared_ptr<cache::ThreadPool> threads, std::chrono::seconds lease_deadline,
+                             std::shared_ptr<asio::thread_pool> threads, std::chrono::seconds lease_deadline,
                              std::shared_ptr<Metrics> metrics) {
   return system.spawn<Cache>(std::move(store), std::move(threads), lease_deadline, std::move(metrics));
 }

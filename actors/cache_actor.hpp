@@ -1,13 +1,13 @@
 // The cache actor, of which a coordinator has one. Its store is only ever called on threads of its own.
 #pragma once
 
+#include <asio/thread_pool.hpp>
 #include <caf/fwd.hpp>
 
 #include "actors/metrics.hpp"
 #include "actors/protocols.hpp"
 #include "cache/entries/requests.hpp"
 #include "cache/leases/store_calls.hpp"
-#include "cache/thread_pool.hpp"
 #include "cache/timing.hpp"
 #include "messages/farm.hpp"
 
@@ -35,7 +35,7 @@ using CacheActor = caf::typed_actor<
     caf::reacts_to<Continuation>>;
 
 CacheActor spawn_cache_actor(caf::actor_system& system, std::shared_ptr<const cache::OpenStore> store,
-                             std::shared_ptr<cache::ThreadPool> threads, std::chrono::seconds lease_deadline,
+                             std::shared_ptr<asio::thread_pool> threads, std::chrono::seconds lease_deadline,
                              std::shared_ptr<Metrics> metrics);
 
 }  // namespace fxfarm::actors

@@ -40,7 +40,7 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
 # Libraries of headers alone. A missing one should stop the configuration, and not the build.
-foreach(header CLI/CLI.hpp msgpack.hpp nlohmann/json.hpp zmq.hpp)
+foreach(header asio.hpp CLI/CLI.hpp msgpack.hpp nlohmann/json.hpp zmq.hpp)
   string(MAKE_C_IDENTIFIER ${header} name)
   find_path(FOLDER_OF_${name} ${header} REQUIRED)
 endforeach()

@@ -1,4 +1,5 @@
 // The actor around a `Job`: it turns what the job asks into requests, and their answers into resumptions.
+#include <asio/post.hpp>
 #include <caf/actor_system.hpp>
 #include <caf/send.hpp>
 #include <caf/typed_event_based_actor.hpp>
@@ -125,11 +126,13 @@ class CachedJobs final : public Jobs {
       : system_(system),
         settings_(std::move(settings)),
         store_(std::make_shared<cache::OpenStore>(settings_.cache)),
-        threads_(std::make_shared<cache::ThreadPool>(store_threads)),
+        threads_(std::make_shared<asio::thread_pool>(store_threads)),
         cache_(spawn_cache_actor(system, store_, threads_, settings_.cache.lease_deadline, settings_.metrics)) {}
 
   ~CachedJobs() override {
-    threads_->drain();
+    // A pool's destructor would drop the work that is still queued.
+    threads_->join();
+    admin_thread_.join();
     caf::anon_send_exit(cache_, caf::exit_reason::user_shutdown);
   }
 
@@ -139,7 +142,7 @@ class CachedJobs final : public Jobs {
 
   void query(std::string name_space, bool read_only, messages::CacheQuery query,
              std::function<void(messages::Message)> reply) override {
-    admin_thread_.submit([store = store_, name_space, read_only, query, reply] {
+    asio::post(admin_thread_, [store = store_, name_space, read_only, query, reply] {
       messages::Message answer;
       try {
         answer = messages::Message::of(cache::answer(store->records(name_space), query, read_only));
@@ -160,10 +163,10 @@ class CachedJobs final : public Jobs {
   caf::actor_system& system_;
   JobsSettings settings_;
   std::shared_ptr<const cache::OpenStore> store_;
-  std::shared_ptr<cache::ThreadPool> threads_;
+  std::shared_ptr<asio::thread_pool> threads_;
   CacheActor cache_;
   /// Listing a large store takes seconds, and must not hold up lookups.
-  cache::ThreadPool admin_thread_{1};
+  asio::thread_pool admin_thread_{1};
 };
 
 }  // namespace
