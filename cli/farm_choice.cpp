@@ -2,8 +2,7 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <climits>
+#include "host/identity.hpp"
 
 namespace fxfarm::cli {
 
@@ -17,11 +16,7 @@ std::unique_ptr<transport::Connection> FarmChoice::connect(const std::vector<std
   return std::make_unique<transport::Connection>(urls, key_file);
 }
 
-std::string own_client_name() {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), host.size() - 1);
-  return std::string(host.data()) + ':' + std::to_string(getpid());
-}
+std::string own_client_name() { return host::host_name() + ':' + std::to_string(getpid()); }
 
 transport::EmbeddedFarm own_embedded_farm(const std::vector<std::string>& plugins) {
   return {std::filesystem::read_symlink("/proc/self/exe"), transport::default_home(), {plugins.begin(), plugins.end()}};

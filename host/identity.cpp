@@ -1,59 +1,48 @@
 #include "host/identity.hpp"
 
-#include <elf.h>
 #include <fmt/format.h>
+#include <gelf.h>
+#include <unistd.h>
 
 #include <array>
+#include <climits>
+#include <cstdio>
 #include <cstring>
-#include <fstream>
+#include <memory>
 
 #include "host/hash.hpp"
 #include "host/user_files.hpp"
 #include "ir/error.hpp"
 
 namespace fxfarm::host {
-namespace {
 
-namespace fs = std::filesystem;
-
-template <class T>
-T read_at(std::ifstream& in, std::uint64_t offset) {
-  T value{};
-  in.seekg(static_cast<std::streamoff>(offset)).read(reinterpret_cast<char*>(&value), sizeof value);
-  return value;
-}
-
-std::string build_in_notes(std::ifstream& in, const Elf64_Phdr& segment) {
-  const std::uint64_t step = std::max<std::uint64_t>(segment.p_align, sizeof(Elf64_Word));
-  const auto aligned = [&](std::uint64_t offset) { return (offset + step - 1) / step * step; };
-  for (std::uint64_t at = segment.p_offset; in && at < segment.p_offset + segment.p_filesz;) {
-    const auto note = read_at<Elf64_Nhdr>(in, at);
-    const std::uint64_t contents = aligned(at + sizeof note + note.n_namesz);
-    if (note.n_type == NT_GNU_BUILD_ID) {
-      const auto id = read_at<std::array<char, 32>>(in, contents);
-      return to_hex({id.data(), std::min<std::size_t>(note.n_descsz, id.size())});
-    }
-    at = aligned(contents + note.n_descsz);
-  }
-  return {};
-}
-
-}  // namespace
-
-std::string build_of(const fs::path& program) {
-  std::ifstream in(program, std::ios::binary);
-  if (!in)
+std::string build_of(const std::filesystem::path& program) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(program.c_str(), "re"), std::fclose);
+  if (!file) {
     throw ir::Error(ir::ErrorKind::unavailable,
                     fmt::format("cannot read {}: {}", program.string(), std::strerror(errno)));
-  const auto header = read_at<Elf64_Ehdr>(in, 0);
-  for (std::uint64_t i = 0; in && i < header.e_phnum; ++i) {
-    const auto segment = read_at<Elf64_Phdr>(in, header.e_phoff + i * header.e_phentsize);
+  }
+  elf_version(EV_CURRENT);
+  const std::unique_ptr<Elf, int (*)(Elf*)> elf(elf_begin(fileno(file.get()), ELF_C_READ, nullptr), elf_end);
+  GElf_Phdr segment{};
+  for (int i = 0; gelf_getphdr(elf.get(), i, &segment) != nullptr; ++i) {
     if (segment.p_type != PT_NOTE) continue;
-    if (std::string build = build_in_notes(in, segment); !build.empty()) return build;
+    Elf_Data* notes = elf_getdata_rawchunk(elf.get(), static_cast<std::int64_t>(segment.p_offset), segment.p_filesz,
+                                           segment.p_align == sizeof(Elf64_Xword) ? ELF_T_NHDR8 : ELF_T_NHDR);
+    GElf_Nhdr note{};
+    for (std::size_t next = 0, name = 0, id = 0; (next = gelf_getnote(notes, next, &note, &name, &id)) != 0;) {
+      if (note.n_type == NT_GNU_BUILD_ID) return to_hex({static_cast<const char*>(notes->d_buf) + id, note.n_descsz});
+    }
   }
   throw ir::Error(ir::ErrorKind::unavailable, fmt::format("{} is not a program with a build id", program.string()));
 }
 
-std::string hash_of_file(const fs::path& path) { return digest(contents_of(path)); }
+std::string hash_of_file(const std::filesystem::path& path) { return digest(contents_of(path)); }
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 }  // namespace fxfarm::host

@@ -1,4 +1,4 @@
-// What tells one program or plug-in from another.
+// What tells one program, plug-in or machine from another.
 #pragma once
 
 #include <filesystem>
@@ -10,5 +10,6 @@ namespace fxfarm::host {
 std::string build_of(const std::filesystem::path& program);
 /// A digest of the file's contents, in hex.
 std::string hash_of_file(const std::filesystem::path& path);
+std::string host_name();
 
 }  // namespace fxfarm::host

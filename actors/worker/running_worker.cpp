@@ -4,12 +4,12 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/scoped_actor.hpp>
-#include <climits>
 
 #include "actors/log.hpp"
 #include "actors/system.hpp"
 #include "actors/worker/memory_watch.hpp"
 #include "actors/worker/protocols.hpp"
+#include "host/identity.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -20,9 +20,8 @@ constexpr std::size_t threads = 2;
 constexpr std::chrono::milliseconds last_words{50};
 
 messages::WorkerStatus identity_of(const WorkerSettings& settings, const passes::Registry& registry) {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), host.size() - 1);
-  messages::WorkerStatus status{.host = host.data(), .pid = getpid(), .build = settings.build, .roles = settings.roles};
+  messages::WorkerStatus status{
+      .host = host::host_name(), .pid = getpid(), .build = settings.build, .roles = settings.roles};
   for (const auto& pass : registry.all()) {
     if (!pass->built_in) status.plugins.push_back(passes::identity_of(*pass));
   }
