@@ -17,7 +17,7 @@ RUN --mount=type=cache,target=/ccache cd /src \
 FROM debian:12-slim
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates libcaf-core0.17 libcpp-httplib0.11 libelf1 libfmt9 \
-      libhiredis0.14 libllvm19 libmimalloc2.0 libprometheus-cpp-core1.0 libsodium23 libssl3 \
+      libhiredis0.14 libicu72 libllvm19 libmimalloc2.0 libprometheus-cpp-core1.0 libsodium23 libssl3 \
       libtomlplusplus3 libzmq5 libzstd1 \
  && rm -rf /var/lib/apt/lists/*
 # A new volume takes its owner from the directory that it covers.

@@ -1,7 +1,8 @@
 #include "host/user_files.hpp"
 
 #include <fmt/format.h>
-#include <iconv.h>
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
 
 #include <cstring>
 #include <fstream>
@@ -9,26 +10,6 @@
 #include "ir/error.hpp"
 
 namespace fxfarm::host {
-namespace {
-
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-
-/// Damaged text is given back as it is, for the parser to refuse.
-std::string from_utf16(std::string bytes) {
-  std::string text(2 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t unread = bytes.size();
-  std::size_t room = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) return bytes;
-  iconv(converter, &in, &unread, &out, &room);
-  iconv_close(converter);
-  text.resize(text.size() - room);
-  return unread == 0 ? text : bytes;
-}
-
-}  // namespace
 
 std::string with_home_expanded(const std::string& path) {
   const char* home = std::getenv("HOME");
@@ -46,14 +27,19 @@ std::string contents_of(const std::filesystem::path& file) {
 }
 
 std::string plain_text(std::string bytes) {
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) bytes = from_utf16(std::move(bytes));
+  const auto size = static_cast<std::int32_t>(bytes.size());
+  std::int32_t mark = 0;
+  UErrorCode status = U_ZERO_ERROR;
+  const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &status);
+  // The mark of UTF-7 is "+/v8", with which a password may start.
+  if (encoding != nullptr && std::string_view(encoding) != "UTF-7") {
+    const icu::UnicodeString decoded(bytes.data() + mark, size - mark, encoding);
+    bytes.clear();
+    decoded.toUTF8String(bytes);
+  }
   std::string text;
-  for (std::size_t i = bytes.starts_with(byte_order_mark) ? byte_order_mark.size() : 0; i < bytes.size(); ++i) {
-    if (bytes[i] != '\r') {
-      text += bytes[i];
-    } else if (bytes[i + 1] != '\n') {
-      text += '\n';
-    }
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if (bytes[i] != '\r' || bytes[i + 1] != '\n') text += bytes[i] == '\r' ? '\n' : bytes[i];
   }
   return text;
 }
