@@ -8,8 +8,7 @@
 
 namespace fxfarm::actors {
 
-/// Once a heartbeat interval. Time-outs count these and read no clock, so a process that was paused blames nobody for
-/// it.
+/// Once a heartbeat interval. Time-outs count these and read no clock, so a paused process blames nobody for it.
 struct Tick {};
 /// Take no new work, finish what is open, and quit.
 struct Drain {};

@@ -6,15 +6,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
 
 #include "actors/log.hpp"
 #include "host/hash.hpp"
+#include "host/identity.hpp"
 #include "host/private_files.hpp"
 #include "ir/error.hpp"
 #include "ir/words.hpp"
 #include "transport/credentials.hpp"
+#include "transport/url.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -23,12 +23,6 @@ using transport::KeyDirectory;
 
 std::string plain_name(const std::string& name) {
   return ir::lower_case(name.ends_with('.') ? name.substr(0, name.size() - 1) : name);
-}
-
-std::string machine_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 /// Of HTTP's basic scheme, in which any user's name will do. Empty if it is malformed.
@@ -66,8 +60,7 @@ bool is_page_password(const std::filesystem::path& keys, const std::string& give
 }  // namespace
 
 void check_host_name(const std::string& name) {
-  const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
-  if (!name.empty() && std::ranges::all_of(name, plain)) return;
+  if (transport::is_name(name)) return;
   throw ir::Error(ir::ErrorKind::usage, fmt::format("{:?} is not a host's name alone, such as farm.example.com", name));
 }
 
@@ -78,8 +71,8 @@ bool HttpAccess::answers_to(const std::string& host_header) const {
     return inet_pton(AF_INET6, host_header.substr(1, host_header.find(']') - 1).c_str(), &address) == 1;
   }
   const std::string name = plain_name(host_header.substr(0, host_header.find(':')));
-  return inet_pton(AF_INET, name.c_str(), &address) == 1 || name == "localhost" || name == plain_name(machine_name()) ||
-         std::ranges::count(hosts, name, plain_name) > 0;
+  return inet_pton(AF_INET, name.c_str(), &address) == 1 || name == "localhost" ||
+         name == plain_name(host::host_name()) || std::ranges::count(hosts, name, plain_name) > 0;
 }
 
 bool HttpAccess::knows(const HttpCaller& caller) const {

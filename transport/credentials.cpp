@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 #include <sodium.h>
 
-#include <algorithm>
-
 #include "host/atomic_file.hpp"
 #include "host/hash.hpp"
 #include "host/private_files.hpp"
 #include "host/toml_file.hpp"
 #include "ir/error.hpp"
 #include "ir/words.hpp"
+#include "transport/url.hpp"
 
 namespace fxfarm::transport {
 namespace {
@@ -109,24 +108,21 @@ std::map<std::string, std::string> new_key_pair() {
 }
 
 /// Names become parts of paths and of Redis keys.
-bool is_name(const std::string& name) {
-  const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.'; };
-  return !name.empty() && name.size() <= max_name_length && name[0] != '.' && std::ranges::all_of(name, plain);
-}
+bool is_key_name(const std::string& name) { return is_name(name) && name.size() <= max_name_length && name[0] != '.'; }
 
 std::string name_rule() {
   return fmt::format("must be 1 to {} letters, digits, '-', '_' or '.', and not start with '.'", max_name_length);
 }
 
 void check_name(std::string_view what, const std::string& name) {
-  if (!is_name(name)) throw ir::Error(ir::ErrorKind::usage, fmt::format("the {} {:?} {}", what, name, name_rule()));
+  if (!is_key_name(name)) throw ir::Error(ir::ErrorKind::usage, fmt::format("the {} {:?} {}", what, name, name_rule()));
 }
 
 std::pair<std::string, Grant> read_grant(const fs::path& path) {
   const KeyFile file(path);
   const auto role = ir::enum_typed<KeyRole>(file.text("role"));
   if (!role) file.fail("role", "is not client, read_only or worker");
-  if (!is_name(file.text("namespace"))) file.fail("namespace", name_rule());
+  if (!is_key_name(file.text("namespace"))) file.fail("namespace", name_rule());
   return {host::to_hex(file.key("public_key")), Grant{path.stem(), *role, file.text("namespace")}};
 }
 

@@ -22,11 +22,6 @@ bool is_port(std::string_view text) {
   return text == "*" || (error == std::errc() && end == text.end());
 }
 
-bool is_name(std::string_view text) {
-  const auto fits = [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_'; };
-  return !text.empty() && std::ranges::all_of(text, fits);
-}
-
 bool is_host(const std::string& text) { return text == "*" || is_name(text) || is_address(text); }
 
 /// A path may hold spaces, so only those before a scheme count.
@@ -120,6 +115,11 @@ std::string host_of(const std::string& url) {
 
 std::string with_host(const std::string& url, const std::string& host) {
   return fmt::format("{}{}{}", tcp_scheme, host, url.substr(url.rfind(':')));
+}
+
+bool is_name(std::string_view text) {
+  const auto fits = [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_'; };
+  return !text.empty() && std::ranges::all_of(text, fits);
 }
 
 bool is_address(const std::string& host) {

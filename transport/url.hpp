@@ -20,6 +20,8 @@ bool is_local_url(const std::string& url);
 /// Empty for a unix socket. An IPv6 address keeps its brackets.
 std::string host_of(const std::string& url);
 std::string with_host(const std::string& url, const std::string& host);
+/// Whether it is one or more letters, digits, '.', '-' and '_', as the name of a host or of a key is.
+bool is_name(std::string_view text);
 /// Whether a URL's host is in digits, and so needs no resolver.
 bool is_address(const std::string& host);
 
