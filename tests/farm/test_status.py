@@ -150,10 +150,8 @@ def test_hits_and_joins_save_what_the_compile_took(farm, keys):
     password = (keys / "page.password").read_text().strip()
     assert f"<td>2<td>1<td>{time}<td>vision" in coordinator.get("/", password=password)[1]
     metrics = coordinator.get("/metrics", password=password)[1]
-    printed = float(f"{saved:.16g}")
-    assert float(re.search(r'fxfarm_namespace_saved_seconds_total{namespace="vision"} (.*)', metrics)[1]) == printed
-    assert coordinator.metrics()["fxfarm_saved_seconds_total"] == printed
-    assert coordinator.status()["seconds_saved"] == saved
+    assert float(re.search(r'fxfarm_namespace_saved_seconds_total{namespace="vision"} (.*)', metrics)[1]) == saved
+    assert coordinator.metrics()["fxfarm_saved_seconds_total"] == coordinator.status()["seconds_saved"] == saved
     assert f"Time saved</small><b>{time}</b>" in coordinator.get("/")[1]
     assert [path for path in ("/", "/status", "/metrics") if "vision" in coordinator.get(path)[1]] == []
 
