@@ -105,6 +105,7 @@ TEST_CASE("each message and record is in a layout") {
   Lines known = protocol_layout();
   known.merge(records_layout());
   known.merge(request_layout());
+  known.emplace(OptionInfo::type_name);  // It goes only from the extension to its own Python package.
   constexpr std::string_view declaration = "  FXFARM_FIELDS(";
   for (const fs::directory_entry& entry : fs::directory_iterator(checkout / "messages")) {
     const fs::path& file = entry.path();

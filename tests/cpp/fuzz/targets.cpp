@@ -75,7 +75,7 @@ void read_entry(std::string_view bytes) {
 std::string request_for(std::string_view text) {
   return encode(messages::CompileRequest{.program = ir::parse_program(text),
                                          .state = {.inputs = {{.requires_grad = true}, {}}},
-                                         .options = {.cache_tag = "tag", .farm_passes = {"mine"}},
+                                         .options = {{.cache_tag = "tag", .farm_passes = {"mine"}}},
                                          .passes = {{{ir::Stage::joint, "pass", "uuid"}, {{"code", "digest"}}}}});
 }
 
