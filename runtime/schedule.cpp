@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "ir/owners.hpp"
+#include "ir/plan/owners.hpp"
 
 namespace fxfarm::runtime {
 namespace {

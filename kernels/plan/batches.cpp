@@ -4,7 +4,7 @@
 #include <map>
 
 #include "ir/loops/failures.hpp"
-#include "ir/owners.hpp"
+#include "ir/plan/owners.hpp"
 
 namespace fxfarm::kernels {
 namespace {

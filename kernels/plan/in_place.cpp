@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/owners.hpp"
+#include "ir/plan/owners.hpp"
 #include "kernels/lowering/write_ops.hpp"
 #include "kernels/plan/buffers.hpp"
 

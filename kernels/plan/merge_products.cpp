@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <list>
 
-#include "ir/owners.hpp"
+#include "ir/plan/owners.hpp"
 #include "kernels/lowering/write_ops.hpp"
 #include "kernels/products/binding.hpp"
 #include "kernels/products/epilogue.hpp"

@@ -2,7 +2,7 @@
 #include <catch2/catch.hpp>
 
 #include "fusion/compiled.hpp"
-#include "ir/owners.hpp"
+#include "ir/plan/owners.hpp"
 
 namespace fxfarm::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "ir/owners.hpp"
+#include "ir/plan/owners.hpp"
 
 #include <numeric>
 
