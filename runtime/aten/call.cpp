@@ -159,8 +159,9 @@ Values Call::Prepared::gather(Frame& frame) const {
     const Argument& argument = arguments[i];
     stack.push_back(argument.type != nullptr ? convert(step.args[i], *argument.type, &frame) : argument.fixed);
     if (argument.type == nullptr || !may_keep_arguments) continue;
-    replace_tensors(stack.back(), [](const at::Tensor& tensor) {
-      return tensor.has_storage() && !tensor.storage().data_ptr().get_context() ? own_copy(tensor) : tensor;
+    replace_tensors(stack.back(), [&](const at::Tensor& tensor) {
+      return tensor.has_storage() && !tensor.storage().data_ptr().get_context() ? own_copy(tensor, frame.device())
+                                                                                : tensor;
     });
   }
   return stack;
@@ -203,7 +204,8 @@ void Call::run(Frame& frame) const {
   Values stack = prepared_->gather(frame);
   Values copies;
   for (const std::int32_t position : step.mutates) {
-    replace_tensors(stack[position], [&](const at::Tensor& tensor) { return copies.emplace_back(own_copy(tensor)); });
+    replace_tensors(stack[position],
+                    [&](const at::Tensor& tensor) { return copies.emplace_back(own_copy(tensor, frame.device())); });
   }
   prepared_->op().callBoxed(stack);
   flatten_lists(stack);
@@ -212,7 +214,8 @@ void Call::run(Frame& frame) const {
     if (step.view) {
       share_version(result.toTensor(), frame.tensor(step.args[0].value()));
     } else if (prepared_->shares_operand_memory(result.toTensor(), frame)) {
-      result = own_copy(result.toTensor());  // The plan reuses the operand's memory, and takes the result for fresh.
+      // The plan reuses the operand's memory, and takes the result for fresh.
+      result = own_copy(result.toTensor(), frame.device());
     }
   }
   stack.insert(stack.end(), std::make_move_iterator(copies.begin()), std::make_move_iterator(copies.end()));

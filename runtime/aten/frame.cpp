@@ -29,10 +29,11 @@ bool same_number(const c10::Scalar& a, const c10::Scalar& b) {
 
 }  // namespace
 
-Frame::Frame(const ir::Plan& plan, const Schedule& schedule, Symbols& symbols)
+Frame::Frame(const ir::Plan& plan, const Schedule& schedule, Symbols& symbols, const Device& device)
     : plan_(plan),
       schedule_(schedule),
       symbols_(symbols),
+      device_(device),
       slots_(plan.types.size()),
       symbolic_layouts_(schedule.symbolic_types.size()) {}
 
@@ -87,7 +88,7 @@ bool Frame::accept_tensor(ValueId id, at::Tensor tensor) {
   } else if (is_plain_memory(tensor) && wanted.has_strides(tensor.strides())) {
     hold(id, std::move(tensor));
   } else {
-    hold(id, copy_in_layout(tensor.layout() == at::kStrided ? tensor : tensor.to_dense(), wanted));
+    hold(id, copy_in_layout(tensor.layout() == at::kStrided ? tensor : tensor.to_dense(), wanted, device_));
   }
   return fits;
 }
@@ -109,13 +110,13 @@ void Frame::reserve_arena() {
     // The span of an empty tensor may come out negative.
     block_starts_.push_back(block_starts_.back() + aligned_size(std::max<std::int64_t>(bytes, 0)));
   }
-  arena_ = runtime::allocate(block_starts_.back());
+  arena_ = device_.allocate(block_starts_.back());
 }
 
 void Frame::allocate(const ir::Step& step) {
   const ValueId id = step.results[0];
   const Layout& wanted = layout(id);
-  if (!step.block) return hold(id, new_tensor(wanted));
+  if (!step.block) return hold(id, new_tensor(wanted, device_));
   const std::int64_t start = block_starts_[*step.block];
   const std::int64_t block_bytes = block_starts_[*step.block + 1] - start;
   if (wanted.bytes > block_bytes - step.offset) {

@@ -4,8 +4,7 @@
 #include <ATen/core/ivalue.h>
 
 #include "runtime/aten/tensors.hpp"
-#include "runtime/memory.hpp"
-#include "runtime/schedule.hpp"
+#include "runtime/plan/schedule.hpp"
 
 namespace fxfarm::runtime {
 
@@ -21,9 +20,10 @@ enum class Misfit : char {
 
 class Frame {
  public:
-  Frame(const ir::Plan& plan, const Schedule& schedule, Symbols& symbols);
+  Frame(const ir::Plan& plan, const Schedule& schedule, Symbols& symbols, const Device& device);
 
   const ir::Plan& plan() const { return plan_; }
+  const Device& device() const { return device_; }
   const Symbols& symbols() const { return symbols_; }
   const ValueFacts& facts(ir::ValueId id) const { return schedule_.values[id]; }
   const Layout& layout(ir::ValueId id);
@@ -68,7 +68,8 @@ class Frame {
   const ir::Plan& plan_;
   const Schedule& schedule_;
   Symbols& symbols_;
-  Buffer arena_ = runtime::allocate(0);
+  const Device& device_;
+  Buffer arena_{nullptr, nullptr};
   /// Where each block starts, and where the last one ends.
   c10::SmallVector<std::int64_t, 4> block_starts_;
   std::vector<Slot> slots_;

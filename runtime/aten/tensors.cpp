@@ -4,13 +4,18 @@
 
 #include <cstring>
 
-#include "runtime/memory.hpp"
-
 namespace fxfarm::runtime {
 namespace {
 
 std::string describe(at::ScalarType dtype, c10::IntArrayRef sizes) {
   return c10::str(c10::getDtypeNames(dtype).first, sizes);
+}
+
+c10::Storage new_storage(std::int64_t bytes, const Device& device) {
+  Buffer buffer = device.allocate(bytes);
+  void* memory = buffer.release();
+  return {c10::Storage::use_byte_size_t(), static_cast<std::size_t>(bytes),
+          c10::DataPtr(memory, memory, buffer.get_deleter(), at::kCPU), c10::GetCPUAllocator(), /*resizable=*/true};
 }
 
 }  // namespace
@@ -43,13 +48,6 @@ at::ScalarType scalar_type(ir::DType dtype) {
   return types[static_cast<std::size_t>(dtype)];
 }
 
-c10::Storage new_storage(std::int64_t bytes) {
-  Buffer buffer = allocate(bytes);
-  void* memory = buffer.release();
-  return {c10::Storage::use_byte_size_t(), static_cast<std::size_t>(bytes),
-          c10::DataPtr(memory, memory, buffer.get_deleter(), at::kCPU), c10::GetCPUAllocator(), /*resizable=*/true};
-}
-
 c10::Storage borrowed_storage(void* memory, std::int64_t bytes) {
   return {c10::Storage::use_byte_size_t(), static_cast<std::size_t>(bytes), c10::DataPtr(memory, at::kCPU)};
 }
@@ -62,6 +60,10 @@ at::Tensor tensor_in(c10::Storage storage, const Layout& layout, std::int64_t by
   return tensor;
 }
 
+at::Tensor new_tensor(const Layout& layout, const Device& device) {
+  return tensor_in(new_storage(layout.bytes, device), layout);
+}
+
 void share_version(const at::Tensor& view, const at::Tensor& base) {
   if (view.is_inference() || base.is_inference()) return;
   view.unsafeGetTensorImpl()->set_version_counter(base.unsafeGetTensorImpl()->version_counter());
@@ -72,10 +74,10 @@ at::Tensor bare_alias(const at::Tensor& tensor) {
   return at::Tensor(impl.shallow_copy_and_detach(impl.version_counter(), /*allow_tensor_metadata_change=*/true));
 }
 
-at::Tensor own_copy(const at::Tensor& tensor) {
+at::Tensor own_copy(const at::Tensor& tensor, const Device& device) {
   if (!is_plain_memory(tensor)) return tensor.clone();
   const auto [first, last] = address_range(tensor);
-  c10::Storage storage = new_storage(last - first);
+  c10::Storage storage = new_storage(last - first, device);
   if (first != last) std::memcpy(storage.mutable_data(), first, last - first);
   auto copy = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
                                                        tensor.dtype());
@@ -83,8 +85,8 @@ at::Tensor own_copy(const at::Tensor& tensor) {
   return copy;
 }
 
-at::Tensor copy_in_layout(const at::Tensor& tensor, const Layout& layout) {
-  const at::Tensor copy = new_tensor(layout);
+at::Tensor copy_in_layout(const at::Tensor& tensor, const Layout& layout, const Device& device) {
+  const at::Tensor copy = new_tensor(layout, device);
   at::Tensor target = copy;
   at::Tensor source = tensor;
   for (std::int64_t dim = 0; dim < copy.dim(); ++dim) {

@@ -3,27 +3,27 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "runtime/layout.hpp"
+#include "runtime/device.hpp"
+#include "runtime/plan/layout.hpp"
 
 namespace fxfarm::runtime {
 
 at::ScalarType scalar_type(ir::DType dtype);
 
-/// A storage that owns `bytes` uninitialised bytes.
-c10::Storage new_storage(std::int64_t bytes);
 /// A storage that must not outlive the memory.
 c10::Storage borrowed_storage(void* memory, std::int64_t bytes);
 
 at::Tensor tensor_in(c10::Storage storage, const Layout& layout, std::int64_t byte_offset = 0);
-inline at::Tensor new_tensor(const Layout& layout) { return tensor_in(new_storage(layout.bytes), layout); }
+/// Uninitialised.
+at::Tensor new_tensor(const Layout& layout, const Device& device);
 
 /// Makes a write to either show in the version of both, which is how autograd notices a stale saved tensor.
 void share_version(const at::Tensor& view, const at::Tensor& base);
 /// The same memory and version, with no autograd history.
 at::Tensor bare_alias(const at::Tensor& tensor);
 /// A copy with the same strides.
-at::Tensor own_copy(const at::Tensor& tensor);
-at::Tensor copy_in_layout(const at::Tensor& tensor, const Layout& layout);
+at::Tensor own_copy(const at::Tensor& tensor, const Device& device);
+at::Tensor copy_in_layout(const at::Tensor& tensor, const Layout& layout, const Device& device);
 
 /// False for a Python subclass that dispatches, and for the wrappers of functorch.
 bool is_ordinary(const at::Tensor& tensor);

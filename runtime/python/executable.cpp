@@ -1,14 +1,18 @@
-#include "runtime/aten/executable.hpp"
+#include "runtime/executor/executable.hpp"
 
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "ir/error.hpp"
 #include "messages/artifact.hpp"
 #include "runtime/aten/storage_watch.hpp"
+#include "runtime/cpu/device.hpp"
 #include "runtime/python/bindings.hpp"
 
 namespace fxfarm::runtime {
 namespace {
+
+/// By `ir::Device`.
+constexpr std::array devices{cpu::device};
 
 c10::IValue from_python(py::handle object) {
   PyObject* raw = object.ptr();
@@ -44,7 +48,9 @@ class CompiledGraph {
  public:
   CompiledGraph(std::string_view artifact, py::object on_overlap) : on_overlap_(std::move(on_overlap)) {
     const py::gil_scoped_release unlocked;
-    executable_ = Executable::load(messages::decode_artifact(artifact));
+    ir::Artifact decoded = messages::decode_artifact(artifact);
+    const Device& device = devices.at(static_cast<std::size_t>(ir::info(decoded.target).device));
+    executable_ = Executable::load(std::move(decoded), device);
     find_dynamic_outputs();
   }
 
@@ -148,7 +154,12 @@ void bind_executable(py::module_& module) {
   module.def(
       "can_watch", [](py::handle tensor) { return can_watch(from_python(tensor).toTensor()); },
       "Whether writes to the tensor can be noticed without reading it.");
-  module.def("release_idle_memory", release_idle_memory, "Gives the pages that are kept between calls back.");
+  module.def(
+      "release_idle_memory",
+      [] {
+        for (const Device& device : devices) device.release_idle_memory();
+      },
+      "Gives the pages that are kept between calls back.");
 }
 
 }  // namespace fxfarm::runtime

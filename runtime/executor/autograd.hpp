@@ -1,7 +1,9 @@
 // The autograd nodes of a compiled graph.
 #pragma once
 
-#include "runtime/aten/executable.hpp"
+#include <map>
+
+#include "runtime/executor/executable.hpp"
 
 namespace fxfarm::runtime {
 

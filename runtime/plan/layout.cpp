@@ -1,4 +1,4 @@
-#include "runtime/layout.hpp"
+#include "runtime/plan/layout.hpp"
 
 #include <algorithm>
 

@@ -4,14 +4,14 @@
 #include <list>
 #include <mutex>
 
-#include "runtime/aten/executor.hpp"
+#include "runtime/executor/executor.hpp"
 
 namespace fxfarm::runtime {
 
 class Preparations {
  public:
-  /// The artifact must have a `prepare` plan. It and the library must outlive this.
-  Preparations(const ir::Artifact& artifact, const Library& library);
+  /// The artifact must have a `prepare` plan. It must outlive this.
+  explicit Preparations(const Loaded& loaded);
   ~Preparations();
 
   /// Adds to the inputs of the forward plan what is prepared from the weights among the arguments, as they

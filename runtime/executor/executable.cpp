@@ -1,4 +1,4 @@
-#include "runtime/aten/executable.hpp"
+#include "runtime/executor/executable.hpp"
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/view_as_complex.h>
@@ -9,9 +9,9 @@
 #include <cstring>
 
 #include "ir/error.hpp"
-#include "runtime/aten/autograd.hpp"
-#include "runtime/aten/preparations.hpp"
-#include "runtime/validate.hpp"
+#include "runtime/executor/autograd.hpp"
+#include "runtime/executor/preparations.hpp"
+#include "runtime/plan/validate.hpp"
 
 namespace fxfarm::runtime {
 namespace {
@@ -73,34 +73,34 @@ at::Tensor view_of(at::Tensor base, const Layout& layout) {
 
 }  // namespace
 
-std::shared_ptr<Executable> Executable::load(ir::Artifact artifact) {
+std::shared_ptr<Executable> Executable::load(ir::Artifact artifact, const Device& device) {
   validate(artifact);
-  return std::shared_ptr<Executable>(new Executable(std::move(artifact)));
+  return std::shared_ptr<Executable>(new Executable(std::move(artifact), device));
 }
 
-Executable::Executable(ir::Artifact artifact)
-    : artifact_(std::move(artifact)), library_(artifact_), forward_(artifact_.forward, artifact_, library_) {
-  artifact_.library = {};
-  for (const ir::BackwardPart& part : artifact_.backward) backward_.emplace_back(part.plan, artifact_, library_);
-  if (artifact_.prepare) preparations_ = std::make_unique<Preparations>(artifact_, library_);
+Executable::Executable(ir::Artifact artifact, const Device& device)
+    : loaded_{std::move(artifact), device}, forward_(loaded_.artifact.forward, loaded_) {
+  loaded_.artifact.library = {};
+  for (const ir::BackwardPart& part : loaded_.artifact.backward) backward_.emplace_back(part.plan, loaded_);
+  if (loaded_.artifact.prepare) preparations_ = std::make_unique<Preparations>(loaded_);
   ++live_executables;
 }
 
 Executable::~Executable() {
-  if (--live_executables == 0) release_idle_memory();
+  if (--live_executables == 0) device().release_idle_memory();
 }
 
 bool Executable::lie_as_traced(std::span<const IValue> arguments) const {
-  if (arguments.size() != argument_count(artifact_)) return true;  // `call` refuses them.
+  if (arguments.size() != argument_count(artifact())) return true;  // `call` refuses them.
   const auto starts_as_traced = [&](const ir::StorageOffset& offset) {
     return !arguments[offset.input].isTensor() ||
            arguments[offset.input].toTensor().storage_offset() == offset.elements;
   };
-  return std::ranges::all_of(artifact_.convention.storage_offsets, starts_as_traced) && overlap_as_traced(arguments);
+  return std::ranges::all_of(artifact().convention.storage_offsets, starts_as_traced) && overlap_as_traced(arguments);
 }
 
 bool Executable::overlap_as_traced(std::span<const IValue> arguments) const {
-  const ir::Convention& convention = artifact_.convention;
+  const ir::Convention& convention = artifact().convention;
   if (convention.mutations.empty()) return true;
   struct Extent {
     const char* first = nullptr;
@@ -128,9 +128,9 @@ bool Executable::overlap_as_traced(std::span<const IValue> arguments) const {
 }
 
 Values Executable::call(std::span<const IValue> arguments) const {
-  const ir::Convention& convention = artifact_.convention;
-  if (arguments.size() != argument_count(artifact_)) {
-    throw ir::Error(ir::ErrorKind::invalid, c10::str("the compiled graph takes ", argument_count(artifact_),
+  const ir::Convention& convention = artifact().convention;
+  if (arguments.size() != argument_count(artifact())) {
+    throw ir::Error(ir::ErrorKind::invalid, c10::str("the compiled graph takes ", argument_count(artifact()),
                                                      " arguments, and got ", arguments.size()));
   }
   check_arguments(arguments);
@@ -141,7 +141,7 @@ Values Executable::call(std::span<const IValue> arguments) const {
 
   Values inputs(arguments.begin(), arguments.end());
   if (preparations_) preparations_->append(arguments, inputs);
-  Symbols symbols(artifact_.symbols.size());
+  Symbols symbols(artifact().symbols.size());
   Values results;
   try {
     results = forward_.run(std::move(inputs), symbols, Misfit::reject);
@@ -180,7 +180,7 @@ Values Executable::call(std::span<const IValue> arguments) const {
 
 /// After `a.copy_(b); b.add_(1)` the new value of a may be b itself, which is about to change.
 void Executable::copy_borrowed_mutations(std::span<const IValue> arguments, std::span<IValue> results) const {
-  const std::vector<ir::Mutation>& mutations = artifact_.convention.mutations;
+  const std::vector<ir::Mutation>& mutations = artifact().convention.mutations;
   for (std::size_t i = 0; i < mutations.size(); ++i) {
     const at::Tensor& value = results[i].toTensor();
     if (!forward_.borrows_output(i) || same_elements(value, arguments[mutations[i].input].toTensor())) continue;
@@ -190,7 +190,7 @@ void Executable::copy_borrowed_mutations(std::span<const IValue> arguments, std:
 }
 
 void Executable::write_back_unseen(std::span<const IValue> arguments, std::span<const IValue> results) const {
-  const ir::Convention& convention = artifact_.convention;
+  const ir::Convention& convention = artifact().convention;
   for (std::size_t i = 0; const ir::Mutation& mutation : convention.mutations) {
     const at::Tensor& value = results[i++].toTensor();
     if (mutation.differentiable && convention.needs_autograd) continue;
@@ -202,12 +202,12 @@ void Executable::write_back_unseen(std::span<const IValue> arguments, std::span<
 
 IValue Executable::output(std::size_t index, std::span<const IValue> arguments, const Values& results,
                           const Symbols& symbols) const {
-  const ir::Output& output = artifact_.convention.outputs[index];
-  const std::size_t position = artifact_.convention.mutations.size() + index;
+  const ir::Output& output = artifact().convention.outputs[index];
+  const std::size_t position = artifact().convention.mutations.size() + index;
   if (output.alias == ir::Alias::none) return results[position];
   if (output.alias == ir::Alias::is_input) return arguments[output.base];
 
-  const ir::Plan& plan = artifact_.forward;
+  const ir::Plan& plan = artifact().forward;
   Layout layout =
       resolve(output.layout ? *output.layout : plan.types[plan.outputs[position].value()], symbols.values());
   const bool of_input = output.alias == ir::Alias::view_of_input;

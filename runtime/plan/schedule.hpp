@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ir/plan/plan.hpp"
-#include "runtime/layout.hpp"
+#include "runtime/plan/layout.hpp"
 
 namespace fxfarm::runtime {
 

@@ -1,4 +1,4 @@
-#include "runtime/aten/preparations.hpp"
+#include "runtime/executor/preparations.hpp"
 
 #include <string_view>
 
@@ -44,8 +44,7 @@ struct Preparations::Entry {
   std::optional<Values> results;
 };
 
-Preparations::Preparations(const ir::Artifact& artifact, const Library& library)
-    : artifact_(artifact), executor_(*artifact.prepare, artifact, library) {}
+Preparations::Preparations(const Loaded& loaded) : artifact_(loaded.artifact), executor_(*artifact_.prepare, loaded) {}
 
 Preparations::~Preparations() = default;
 

@@ -1,5 +1,3 @@
-#include "runtime/memory.hpp"
-
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -18,9 +16,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "ir/loops/kernel_abi.hpp"
+#include "runtime/cpu/device.hpp"
 
-namespace fxfarm::runtime {
+namespace fxfarm::runtime::cpu {
 namespace {
 
 /// Below this, malloc keeps the pages itself.
@@ -28,7 +26,7 @@ constexpr std::int64_t smallest_pooled = 32 << 10;
 /// Address space only: a page costs memory once it is touched.
 constexpr std::int64_t region_bytes = 1 << 30;
 /// Keeps buffers whose size is a power of two from falling into the same cache sets.
-constexpr std::int64_t stagger_bytes = 5 * buffer_alignment;
+constexpr std::int64_t stagger_bytes = 5 * ir::buffer_alignment;
 /// Free pages go back once they have been unused for a whole period.
 constexpr std::chrono::seconds first_idle_period{5};
 /// For a program that has come back for its pages, and so pays for them again only once.
@@ -220,25 +218,11 @@ Buffer allocate(std::int64_t bytes) {
     return {Pool::instance().take(aligned_size(bytes) + stagger_bytes),
             [](void* address) { Pool::instance().put_back(address); }};
   }
-  Buffer buffer(std::aligned_alloc(buffer_alignment, aligned_size(bytes)), std::free);
+  Buffer buffer(std::aligned_alloc(ir::buffer_alignment, aligned_size(bytes)), std::free);
   if (!buffer) throw OutOfMemory(bytes);
   return buffer;
 }
 
 void release_idle_memory() { Pool::instance().shrink(); }
 
-void* thread_scratch(std::int64_t area, std::int64_t bytes) noexcept {
-  struct Area {
-    Buffer buffer = allocate(0);
-    std::int64_t bytes = 0;
-  };
-  thread_local std::array<Area, ir::scratch_areas> areas;
-  Area& chosen = areas[area];
-  if (chosen.bytes < bytes) {
-    chosen.buffer.reset();
-    chosen = {allocate(bytes), bytes};
-  }
-  return chosen.buffer.get();
-}
-
-}  // namespace fxfarm::runtime
+}  // namespace fxfarm::runtime::cpu

@@ -1,11 +1,9 @@
 // A loaded artifact: its plans, and the calling convention that makes them behave as the user's function.
 #pragma once
 
-#include <map>
 #include <memory>
-#include <mutex>
 
-#include "runtime/aten/executor.hpp"
+#include "runtime/executor/executor.hpp"
 
 namespace fxfarm::runtime {
 
@@ -14,10 +12,11 @@ class Preparations;
 class Executable : public std::enable_shared_from_this<Executable> {
  public:
   /// Throws an `invalid` error on an artifact that is not valid.
-  static std::shared_ptr<Executable> load(ir::Artifact artifact);
+  static std::shared_ptr<Executable> load(ir::Artifact artifact, const Device& device);
   ~Executable();
 
-  const ir::Artifact& artifact() const { return artifact_; }
+  const ir::Artifact& artifact() const { return loaded_.artifact; }
+  const Device& device() const { return loaded_.device; }
   const Executor& backward(std::size_t part) const { return backward_[part]; }
 
   /// Whether the arguments lie in memory as they did when the graph was traced, as far as it can tell: how those that
@@ -26,15 +25,14 @@ class Executable : public std::enable_shared_from_this<Executable> {
   Values call(std::span<const c10::IValue> arguments) const;
 
  private:
-  explicit Executable(ir::Artifact artifact);
+  Executable(ir::Artifact artifact, const Device& device);
   bool overlap_as_traced(std::span<const c10::IValue> arguments) const;
   void copy_borrowed_mutations(std::span<const c10::IValue> arguments, std::span<c10::IValue> results) const;
   void write_back_unseen(std::span<const c10::IValue> arguments, std::span<const c10::IValue> results) const;
   c10::IValue output(std::size_t index, std::span<const c10::IValue> arguments, const Values& results,
                      const Symbols& symbols) const;
 
-  ir::Artifact artifact_;
-  Library library_;
+  Loaded loaded_;
   Executor forward_;
   std::vector<Executor> backward_;
   std::unique_ptr<Preparations> preparations_;

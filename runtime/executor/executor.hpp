@@ -4,7 +4,7 @@
 #include <c10/util/Exception.h>
 
 #include "runtime/aten/call.hpp"
-#include "runtime/library.hpp"
+#include "runtime/device.hpp"
 
 namespace fxfarm::runtime {
 
@@ -13,10 +13,17 @@ struct KernelIndexError : c10::IndexError {
   using c10::IndexError::IndexError;
 };
 
+/// A valid artifact, with its kernels on their device.
+struct Loaded {
+  ir::Artifact artifact;
+  const Device& device;
+  std::unique_ptr<Library> library = device.load(artifact);
+};
+
 class Executor {
  public:
-  /// The plan must be a valid one of the artifact. Both, and the library, must outlive this.
-  Executor(const ir::Plan& plan, const ir::Artifact& artifact, const Library& library);
+  /// The plan must be one of `loaded`, which must outlive this.
+  Executor(const ir::Plan& plan, const Loaded& loaded);
 
   /// Takes the inputs away, so that each can be freed after its last use. Autograd and autocast see nothing of it.
   Values run(Values inputs, Symbols& symbols, Misfit misfit) const;
@@ -36,8 +43,7 @@ class Executor {
   static void run_loop(const ir::Step& step, std::span<const Executor> regions, Frame& frame);
 
   const ir::Plan& plan_;
-  const ir::Artifact& artifact_;
-  const Library& library_;
+  const Loaded& loaded_;
   Schedule schedule_;
   /// Each in the order of the steps that use them.
   std::vector<at::Tensor> constants_;

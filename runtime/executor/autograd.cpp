@@ -1,4 +1,4 @@
-#include "runtime/aten/autograd.hpp"
+#include "runtime/executor/autograd.hpp"
 
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/csrc/autograd/variable.h>
@@ -30,7 +30,7 @@ class DoubleBackward final : public ag::Node {
 
 /// Autograd may keep a gradient as `.grad` and add to it in place, so two that share memory must not both get there.
 /// It notices one tensor that is returned twice by itself.
-void separate_overlapping(ag::variable_list& gradients) {
+void separate_overlapping(ag::variable_list& gradients, const Device& device) {
   std::vector<std::pair<std::pair<const char*, const char*>, at::Tensor*>> shared;
   for (at::Tensor& gradient : gradients) {
     if (gradient.has_storage() && !gradient.storage().unique()) shared.emplace_back(address_range(gradient), &gradient);
@@ -43,7 +43,7 @@ void separate_overlapping(ag::variable_list& gradients) {
       covered = range.second;
       coverer = gradient;
     } else if (!gradient->is_same(*coverer) && gradient->is_non_overlapping_and_dense()) {
-      *gradient = own_copy(*gradient);  // Autograd copies one with gaps itself.
+      *gradient = own_copy(*gradient, device);  // Autograd copies one with gaps itself.
     }
   }
 }
@@ -107,11 +107,12 @@ class Backward final : public ag::Node {
     Symbols symbols = symbols_;
     Values outputs = executor_.run(gather(std::move(tangents)), symbols, Misfit::quarantine);
 
+    const Device& device = executable_->device();
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].isTensor() && should_compute_output(i)) gradients[i] = std::move(outputs[i]).toTensor();
-      if (gradients[i].defined() && is_borrowed(i, gradients[i])) gradients[i] = own_copy(gradients[i]);
+      if (gradients[i].defined() && is_borrowed(i, gradients[i])) gradients[i] = own_copy(gradients[i], device);
     }
-    separate_overlapping(gradients);
+    separate_overlapping(gradients, device);
     if (!sources.empty()) forbid_double_backward(gradients, std::move(sources));
     return gradients;
   }
@@ -139,7 +140,8 @@ class Backward final : public ag::Node {
     }
     for (at::Tensor& tangent : tangents) {
       // Every step of the part has a gradient from another slot, so this is only a missing term of a sum.
-      if (!tangent.defined()) tangent = new_tensor(slot_layout(inputs.size() - saved_.size())).zero_();
+      const std::size_t slot = inputs.size() - saved_.size();
+      if (!tangent.defined()) tangent = new_tensor(slot_layout(slot), executable_->device()).zero_();
       TORCH_CHECK(is_ordinary(tangent), "fxfarm cannot run a compiled backward graph on a gradient that is a tensor ",
                   "subclass or batched by vmap");
       inputs.emplace_back(std::move(tangent));

@@ -1,5 +1,3 @@
-#include "runtime/library.hpp"
-
 #include <dlfcn.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -12,8 +10,10 @@
 #include <system_error>
 
 #include "ir/error.hpp"
+#include "runtime/cpu/device.hpp"
+#include "runtime/cpu/queue.hpp"
 
-namespace fxfarm::runtime {
+namespace fxfarm::runtime::cpu {
 namespace {
 
 /// dlopen gives back an earlier library that had the same path, and descriptors' numbers are reused. Keeping each one
@@ -37,22 +37,32 @@ std::shared_ptr<void> open_library(const std::string& image) {
   return {handle, dlclose};
 }
 
+struct SharedObject final : Library {
+  std::unique_ptr<Queue> new_queue() const override { return queue_for(kernels); }
+
+  std::shared_ptr<void> handle;
+  std::vector<ir::KernelFunction> kernels;
+};
+
 }  // namespace
 
-Library::Library(const ir::Artifact& artifact) {
-  if (artifact.kernels.empty()) return;
+std::unique_ptr<Library> load(const ir::Artifact& artifact) {
+  watch_for_forks();
+  auto library = std::make_unique<SharedObject>();
+  if (artifact.kernels.empty()) return library;
   if (!ir::runs_on(artifact.target, ir::host_target())) {
     const char* lowered = std::getenv("ATEN_CPU_CAPABILITY") != nullptr ? " under ATEN_CPU_CAPABILITY" : "";
     throw ir::Error(ir::ErrorKind::invalid, fmt::format("the kernels are built for {}, and this machine is {}{}",
                                                         name_of(artifact.target), name_of(ir::host_target()), lowered));
   }
   if (artifact.library.data.empty()) throw ir::Error(ir::ErrorKind::invalid, "the artifact has kernels but no code");
-  handle_ = open_library(artifact.library.data);
+  library->handle = open_library(artifact.library.data);
   for (const ir::KernelEntry& entry : artifact.kernels) {
-    void* function = dlsym(handle_.get(), entry.symbol.c_str());
+    void* function = dlsym(library->handle.get(), entry.symbol.c_str());
     if (function == nullptr) throw ir::Error(ir::ErrorKind::invalid, "the library lacks the kernel " + entry.symbol);
-    kernels_.push_back(reinterpret_cast<ir::KernelFunction>(function));
+    library->kernels.push_back(reinterpret_cast<ir::KernelFunction>(function));
   }
+  return library;
 }
 
-}  // namespace fxfarm::runtime
+}  // namespace fxfarm::runtime::cpu

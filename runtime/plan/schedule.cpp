@@ -1,4 +1,4 @@
-#include "runtime/schedule.hpp"
+#include "runtime/plan/schedule.hpp"
 
 #include <algorithm>
 #include <map>

@@ -1,48 +1,27 @@
-#include "runtime/aten/executor.hpp"
+#include "runtime/executor/executor.hpp"
 
-#include <ATen/Parallel.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/stack.h>
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
-#include <pthread.h>
-#include <torch/csrc/stable/c/shim.h>
 
-#include <atomic>
 #include <bit>
 #include <cstring>
 
 #include "ir/error.hpp"
-#include "runtime/batch.hpp"
-#include "runtime/memory.hpp"
 
 namespace fxfarm::runtime {
 namespace {
 
 using ir::StepKind;
 
-/// GNU OpenMP hangs in the child of a process that has used it. A kernel may use threads where eager would not, so
-/// after a fork kernels keep to the calling thread.
-std::atomic<bool> forked = false;
-
-void watch_for_forks() {
-  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { forked = true; });
-}
-
-void parallel_for(std::int64_t count, std::int64_t grain, ir::KernelContext::Body body, void* closure) {
-  if (count <= 0) return;
-  if (count <= grain || forked) return body(0, count, closure);
-  // Unlike at::parallel_for, which is serial here without -fopenmp, this runs on PyTorch's own threads.
-  torch_parallel_for(0, count, grain, body, closure);
-}
-
-at::Tensor make_constant(const ir::Type& type, const std::string& bytes) {
+at::Tensor make_constant(const ir::Type& type, const std::string& bytes, const Device& device) {
   const Layout layout = resolve(type, {});
   if (layout.bytes != std::ssize(bytes)) {
     throw ir::Error(ir::ErrorKind::invalid, c10::str("the plan points outside its buffers: a constant of ",
                                                      describe(layout), " has ", bytes.size(), " bytes"));
   }
-  at::Tensor constant = new_tensor(layout);
+  at::Tensor constant = new_tensor(layout, device);
   if (!bytes.empty()) std::memcpy(constant.mutable_data_ptr(), bytes.data(), bytes.size());
   return constant;
 }
@@ -78,8 +57,8 @@ Values values_of(std::span<const ir::Arg> args, Frame& frame) {
   return values;
 }
 
-void copy_tensor(c10::IValue& value) {
-  if (value.isTensor() && value.toTensor().defined()) value = own_copy(value.toTensor());
+void copy_tensor(c10::IValue& value, const Device& device) {
+  if (value.isTensor() && value.toTensor().defined()) value = own_copy(value.toTensor(), device);
 }
 
 /// For each position, its tensors from all rows along a new first dimension.
@@ -96,32 +75,30 @@ Values stack_each(const std::vector<Values>& rows) {
 
 }  // namespace
 
-/// What kernels are told during one run, and those that wait.
+/// The queue of one run. The profiler sees a kernel, or a whole batch, as one event.
 struct Executor::Kernels {
-  ir::KernelContext context{parallel_for, thread_scratch, forked ? 1 : at::get_num_threads()};
+  std::unique_ptr<Queue> queue;
   bool profiled = at::hasCallbacks();
-  Batch batch;
+  bool in_batch = false;
 
-  /// The profiler sees `launch` as one event.
-  template <class Function>
-  auto as_event(std::string_view prefix, const std::string& name, const Function& launch) const {
-    if (!profiled) return launch();
-    RECORD_FUNCTION(std::string(prefix) + name, c10::ArrayRef<const c10::IValue>());
-    return launch();
+  Failure launch_as_event(const Launch& launch) {
+    const char* prefix = std::exchange(in_batch, launch.joins_next) ? "fxfarm::batch_" : "fxfarm::";
+    if (launch.joins_next) return queue->launch(launch);
+    RECORD_FUNCTION(prefix + *launch.name, c10::ArrayRef<const c10::IValue>());
+    return queue->launch(launch);
   }
 };
 
-Executor::Executor(const ir::Plan& plan, const ir::Artifact& artifact, const Library& library)
-    : plan_(plan), artifact_(artifact), library_(library), schedule_(plan) {
-  watch_for_forks();
+Executor::Executor(const ir::Plan& plan, const Loaded& loaded) : plan_(plan), loaded_(loaded), schedule_(plan) {
   const c10::InferenceMode ordinary_tensors(false);  // A constant may be saved for backward.
   for (const ir::Step& step : plan.steps) {
     if (step.kind == StepKind::call) calls_.emplace_back(step, plan);
     if (step.kind == StepKind::constant) {
-      constants_.push_back(make_constant(plan.types[step.results[0]], step.args[0].get<ir::Bytes>()->data));
+      constants_.push_back(
+          make_constant(plan.types[step.results[0]], step.args[0].get<ir::Bytes>()->data, loaded.device));
     }
     if (step.kind != StepKind::branch && step.kind != StepKind::loop) continue;
-    for (const ir::Plan& region : step.regions) regions_.emplace_back(region, artifact, library);
+    for (const ir::Plan& region : step.regions) regions_.emplace_back(region, loaded);
   }
 }
 
@@ -129,8 +106,8 @@ Values Executor::run(Values inputs, Symbols& symbols, Misfit misfit) const {
   const c10::impl::ExcludeDispatchKeyGuard below(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                                  c10::autocast_dispatch_keyset);
   const c10::NoGradGuard no_grad;
-  Kernels kernels;
-  Frame frame(plan_, schedule_, symbols);
+  Kernels kernels{loaded_.library->new_queue()};
+  Frame frame(plan_, schedule_, symbols, loaded_.device);
   frame.accept(plan_.inputs, inputs, misfit, "the compiled graph's inputs");
   frame.reserve_arena();
 
@@ -155,7 +132,7 @@ Values Executor::run(Values inputs, Symbols& symbols, Misfit misfit) const {
 
 void Executor::run_kernel(const ir::Step& step, Frame& frame, Kernels& kernels) const {
   constexpr int usual_buffers = 16, usual_scalars = 48;
-  const ir::KernelEntry& entry = artifact_.kernels[step.kernel];
+  const ir::KernelEntry& entry = loaded_.artifact.kernels[step.kernel];
   const std::string& name = step.op.empty() ? entry.name : step.op;
   c10::SmallVector<std::int64_t, usual_scalars> scalars;
   for (const ir::Expr& scalar : step.scalars) scalars.push_back(scalar_bits(scalar, frame.symbols().values()));
@@ -166,15 +143,8 @@ void Executor::run_kernel(const ir::Step& step, Frame& frame, Kernels& kernels) 
     buffers.push_back(frame.address(step.operands[i], bytes, name));
     all_bytes += std::clamp<std::int64_t>(bytes, 0, INT32_MAX);
   }
-  const ir::KernelFunction function = library_.kernel(step.kernel);
-  if (!step.joins_next && kernels.batch.empty()) {
-    const auto launch = [&] { return function(buffers.data(), scalars.data(), &kernels.context); };
-    if (const std::int32_t failure = kernels.as_event("fxfarm::", name, launch)) raise_failure(failure, name);
-    return;
-  }
-  kernels.batch.add({function, buffers, scalars, all_bytes, &name});
-  if (step.joins_next) return;
-  const auto failure = kernels.as_event("fxfarm::batch_", name, [&] { return kernels.batch.run(kernels.context); });
+  const Launch launch{step.kernel, buffers, scalars, all_bytes, step.joins_next, &name};
+  const Failure failure = kernels.profiled ? kernels.launch_as_event(launch) : kernels.queue->launch(launch);
   if (failure.flags != 0) raise_failure(failure.flags, *failure.kernel);
 }
 
@@ -186,7 +156,7 @@ Values Executor::run_region(Values inputs, const Symbols& outer) const {
     if (!output.isTensor()) continue;
     const at::Tensor& tensor = output.toTensor();
     const bool shared = tensor.use_count() > 1 || (tensor.has_storage() && !tensor.storage().unique());
-    if (shared || borrows_output(&output - outputs.data())) copy_tensor(output);
+    if (shared || borrows_output(&output - outputs.data())) copy_tensor(output, loaded_.device);
   }
   return outputs;
 }
@@ -216,7 +186,7 @@ void Executor::run_loop(const ir::Step& step, std::span<const Executor> regions,
   if (stacks) {
     carried = stack_each(ran ? history : std::vector<Values>{carried});
   } else if (!ran) {
-    std::ranges::for_each(carried, copy_tensor);
+    for (c10::IValue& value : carried) copy_tensor(value, frame.device());
   }
   frame.accept(step.results, carried, Misfit::reject, "the results of while_loop");
 }

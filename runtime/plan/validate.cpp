@@ -1,4 +1,4 @@
-#include "runtime/validate.hpp"
+#include "runtime/plan/validate.hpp"
 
 #include <fmt/format.h>
 
@@ -6,8 +6,7 @@
 #include <utility>
 
 #include "ir/error.hpp"
-#include "runtime/layout.hpp"
-#include "runtime/memory.hpp"
+#include "runtime/plan/layout.hpp"
 
 namespace fxfarm::runtime {
 namespace {
@@ -146,7 +145,8 @@ class PlanChecker {
         break;
       case StepKind::allocate:
         require(!step.block || is_index(*step.block, plan_.blocks), "there is no block {}", step.block.value_or(0));
-        require(step.offset >= 0 && step.offset % buffer_alignment == 0, "the offset {} is not aligned", step.offset);
+        require(step.offset >= 0 && step.offset % ir::buffer_alignment == 0, "the offset {} is not aligned",
+                step.offset);
         define_one(step, step.block ? Memory::arena : Memory::own);
         break;
       case StepKind::view:
