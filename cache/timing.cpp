@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "ir/error.hpp"
+#include "ir/timing.hpp"
 
 namespace fxfarm::cache {
 namespace {
@@ -16,19 +17,19 @@ std::string lacks_uuid(const ir::PassIdentity& pass) {
 }  // namespace
 
 Arbitration arbitrate(ir::PreGradTiming wanted, std::span<const ir::PassIdentity> passes) {
-  using enum ir::PreGradTiming;
-  Arbitration result{.timing = wanted == early ? early : late};
+  const ir::Timing timing = ir::choose_timing(wanted, passes);
+  if (timing.forbidden_by) {
+    throw ir::Error(ir::ErrorKind::pass, fmt::format("pre_grad_pass_timing is 'late', but {}. {}, or choose 'early'.",
+                                                     lacks_uuid(passes[*timing.forbidden_by]), remedy));
+  }
+  Arbitration result{.timing = timing.chosen};
   for (const ir::PassIdentity& pass : passes) {
     if (pass.uuid) continue;
     const std::string lack = lacks_uuid(pass);
     if (pass.stage != ir::Stage::pre_grad) {
       result.bypass = result.bypass ? *result.bypass + "; " + lack : lack;
       result.warnings.push_back(fmt::format("{}, so every compile bypasses the cache. {}.", lack, remedy));
-    } else if (wanted == late) {
-      throw ir::Error(ir::ErrorKind::pass,
-                      fmt::format("pre_grad_pass_timing is 'late', but {}. {}, or choose 'early'.", lack, remedy));
-    } else if (wanted == default_) {
-      result.timing = early;
+    } else if (wanted == ir::PreGradTiming::default_) {
       result.warnings.push_back(
           fmt::format("{}, so the pre-grad passes run early, before every cache lookup. {}.", lack, remedy));
     }

@@ -7,19 +7,14 @@
 namespace fxfarm::frontend {
 namespace {
 
-void merge(nlohmann::json& base, const nlohmann::json& over) {
-  if (!base.is_object() || !over.is_object()) {
-    base = over;
-    return;
-  }
-  for (const auto& [key, value] : over.items()) merge(base[key], value);
-}
-
 std::string merged(const std::string& base, const std::string& over) {
   if (!base.starts_with('{') || !over.starts_with('{')) return over;
   try {
     auto value = nlohmann::json::parse(base);
-    merge(value, nlohmann::json::parse(over));
+    const auto patch = nlohmann::json::parse(over);
+    // The first drops keys that are null, and the second alone would not put an object in place of another value.
+    value.merge_patch(patch);
+    value.update(patch, /*merge_objects=*/true);
     return value.dump(-1, ' ', /*ensure_ascii=*/true);  // as the client writes hints
   } catch (const nlohmann::json::exception& error) {
     decline(std::string("a hint is not JSON: ") + error.what());

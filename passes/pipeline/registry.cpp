@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "ir/error.hpp"
+#include "ir/ordering.hpp"
 #include "passes/pipeline/run.hpp"
 
 namespace fxfarm::passes {
@@ -21,11 +22,6 @@ bool has(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-bool must_precede(const Pass& a, const Pass& b) {
-  if (a.stage != b.stage) return a.stage < b.stage;
-  return has(a.before, b.name) || has(b.after, a.name);
-}
-
 std::string names_of(const PassSet& passes) {
   std::vector<std::string> names;
   for (const auto& pass : passes) {
@@ -39,19 +35,14 @@ std::string names_of(const PassSet& passes) {
 PassSet in_running_order(PassSet waiting) {
   std::ranges::stable_sort(
       waiting, [](const auto& a, const auto& b) { return !a->built_in && (b->built_in || a->name < b->name); });
+  std::vector<ir::PassPlace> places;
+  for (const auto& pass : waiting) places.push_back({pass->stage, pass->name, pass->before, pass->after});
+  const ir::Ordering ordering = ir::order_passes(places, ir::Blocked::lets_others_pass);
   PassSet ordered;
-  while (!waiting.empty()) {
-    const auto next = std::ranges::find_if(waiting, [&](const auto& pass) {
-      return std::ranges::none_of(waiting, [&](const auto& other) { return must_precede(*other, *pass); });
-    });
-    if (next == waiting.end()) {
-      std::erase_if(waiting, [](const auto& pass) { return pass->built_in; });
-      throw ir::Error(ir::ErrorKind::usage, "`before` and `after` form a cycle among the passes " + names_of(waiting));
-    }
-    ordered.push_back(*next);
-    waiting.erase(next);
-  }
-  return ordered;
+  for (const std::size_t position : ordering.order) ordered.push_back(std::move(waiting[position]));
+  if (ordering.cycle.empty()) return ordered;
+  std::erase_if(waiting, [](const auto& pass) { return !pass || pass->built_in; });
+  throw ir::Error(ir::ErrorKind::usage, "`before` and `after` form a cycle among the passes " + names_of(waiting));
 }
 
 void check_neighbours(const Pass& pass, const PassSet& known) {

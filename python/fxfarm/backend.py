@@ -13,7 +13,6 @@ from fxfarm.capture.subject import Subject
 from fxfarm.dynamo import guards
 from fxfarm.dynamo.ahead_of_time import SavableGraph, is_ahead_of_time
 from fxfarm.dynamo.labels import label_of
-from fxfarm.errors import PassError
 from fxfarm.job import Job
 from fxfarm.options import resolve
 from fxfarm.passes import inductor, selection
@@ -34,7 +33,6 @@ def backend(
     own_passes = selection.digest_of([each for each in passes if each.source.slot in settings.given])
     again = functools.partial(torch.compile, backend=backend, options=settings.given, dynamic=False)
     job = Job(Subject.of(gm, example_inputs), settings, passes, label_of(gm, name), again, start)
-    _check_timing(job)
     if is_ahead_of_time(gm):
         return SavableGraph.compile(job)
     if settings["background"]:
@@ -63,12 +61,3 @@ def _surroundings(options: Mapping[str, Any]) -> tuple[guards.Epoch, list[select
         return passes, selection.digest_of(passes)
 
     return guards.current_epoch(lambda: choose()[1]), *choose()
-
-
-def _check_timing(job: Job) -> None:
-    """The farm arbitrates the timing, but this error must not depend on reaching it."""
-    if job.settings["pre_grad_pass_timing"] == "late" and job.pre_grad_without_uuid:
-        raise PassError(
-            f"pre_grad_pass_timing is 'late', but the pre-grad pass '{job.pre_grad_without_uuid[0]}' has no UUID: "
-            "give it one, or use 'early'"
-        )

@@ -21,9 +21,9 @@ from fxfarm import _runtime, artifact, outcome
 from fxfarm.capture.graph import example_value
 from fxfarm.capture.state import ambient_state
 from fxfarm.errors import Error, PassError, UnsupportedError, with_type
-from fxfarm.ir import Struct
+from fxfarm.ir import Struct, pack
 from fxfarm.ir.symbols import fold
-from fxfarm.job import Job, pack
+from fxfarm.job import Job
 from fxfarm.passes import selection
 from fxfarm.reporting import log, warn_once
 from fxfarm.uncompiled import Uncompiled

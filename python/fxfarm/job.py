@@ -17,8 +17,8 @@ from fxfarm.capture.names import input_names
 from fxfarm.capture.prepare import inline_constants
 from fxfarm.capture.state import thaw_unwatched
 from fxfarm.capture.subject import Subject
-from fxfarm.errors import Error, RefusedError, error_of_kind
-from fxfarm.ir import Struct
+from fxfarm.errors import Error, PassError, RefusedError, error_of_kind
+from fxfarm.ir import Struct, pack
 from fxfarm.options import Settings
 from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected, pinning_changes_of, without
@@ -28,10 +28,6 @@ from fxfarm.reporting import log, warn_once
 PATIENCE = 5.0
 
 Answerer = Callable[[str, Struct], tuple[str, Struct]]
-
-
-def pack(message: Struct) -> bytes:
-    return msgpack.packb(message, unicode_errors="backslashreplace")
 
 
 @contextlib.contextmanager
@@ -69,6 +65,18 @@ class Job:
     traced: Struct | None = None
     own_failure: Struct | None = None
 
+    def __post_init__(self) -> None:
+        """The farm tells its timing only in `Compiled`, and this error must not depend on reaching it."""
+        wanted = self.settings["pre_grad_pass_timing"] or "default"
+        self.pre_grad_timing, forbidden_by = _runtime.choose_timing(
+            wanted, pack([each.identity for each in self.passes])
+        )
+        if forbidden_by is not None:
+            raise PassError(
+                f"pre_grad_pass_timing is 'late', but the pre-grad pass '{self.passes[forbidden_by].name}' has no UUID: "
+                "give it one, or use 'early'"
+            )
+
     @functools.cached_property
     def passes(self) -> list[Selected]:
         return without(self.all_passes, self.settings["disable_passes"] or ())
@@ -83,17 +91,8 @@ class Job:
             name for name in self.settings["farm_passes"] or () if name not in (self.settings["disable_passes"] or ())
         ]
 
-    @property
-    def pre_grad_without_uuid(self) -> list[str]:
-        return [each.name for each in self.passes_at("pre_grad") if each.uuid is None]
-
     def passes_at(self, stage: str) -> list[Selected]:
         return [each for each in self.passes if each.stage == stage]
-
-    @property
-    def is_late(self) -> bool:
-        """What the farm's arbitration of the pre-grad timing comes to."""
-        return self.settings["pre_grad_pass_timing"] != "early" and not self.pre_grad_without_uuid
 
     @property
     def has_request(self) -> bool:
@@ -208,15 +207,15 @@ class Job:
     def run_passes(self, stage: str, program: Struct | None = None) -> Struct:
         from fxfarm.passes import stages
 
-        passes = self.passes_at(stage)
+        passes, is_late = self.passes_at(stage), self.pre_grad_timing == "late"
         if program is not None:
             done = stages.run_on_program(passes, program, self.subject, self.manifest)
         elif stage in self.passes_done:  # They edit the one graph that the client holds.
             done = self.passes_done[stage]
         else:
-            done = stages.run_pre_grad(passes, self.subject, self.manifest, late=self.is_late)
+            done = stages.run_pre_grad(passes, self.subject, self.manifest, late=is_late)
         # The graph that early passes leave is in the key. But they may also hand what they read to later passes.
-        is_keyed = not self.is_late and passes == self.passes and stage == "pre_grad"
+        is_keyed = not is_late and passes == self.passes and stage == "pre_grad"
         self.passes_done[stage] = done | {"manifest": {} if is_keyed else self.manifest.encode()}
         return self.passes_done[stage]
 

@@ -82,13 +82,8 @@ def _fall_back(job: Job, error: Exception, advice: str | None) -> Compiled:
         failure.args = (f"{failure}\nfxfarm does not compile that graph: {cause}",)
         raise
     warn_once(f"a graph of {job.function} {instead}: {cause}" + (f"\n{advice}" if advice else ""), topic=cause)
-    timing = "late" if job.is_late else "early"
-    fields: dict[str, Any] = {
-        "compiled_by": compiled_by,
-        "pre_grad_timing": timing,
-        "passes": tuple(map(_pass_run, runs)),
-    }
-    report = _report(job, key=key, cache="bypass", reason=cause, **fields)
+    fields: dict[str, Any] = {"compiled_by": compiled_by, "pre_grad_timing": job.pre_grad_timing}
+    report = _report(job, key=key, cache="bypass", reason=cause, passes=tuple(map(_pass_run, runs)), **fields)
     _publish(job, report, {})
     return compiled
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from fxfarm import _runtime, farms
 from fxfarm.capture.identity import digest
 from fxfarm.files import write_whole
-from fxfarm.job import Job, pack
+from fxfarm.ir import pack
+from fxfarm.job import Job
 from fxfarm.reporting import log, warn_once
 
 # They say where this client compiles and writes, which is for whoever runs the file to choose.

@@ -1,8 +1,10 @@
 #include <pybind11/stl.h>
 
 #include "host/identity.hpp"
+#include "ir/ordering.hpp"
 #include "ir/raising.hpp"
 #include "ir/target.hpp"
+#include "ir/timing.hpp"
 #include "ir/verify.hpp"
 #include "messages/artifact.hpp"
 #include "messages/codec.hpp"
@@ -31,6 +33,18 @@ py::bytes encode_options(const std::map<std::string, std::string>& texts) {
   return messages::encode(options);
 }
 
+auto choose_timing(std::string_view wanted, std::string_view passes) {
+  const ir::Timing timing = ir::choose_timing(ir::enum_named<ir::PreGradTiming>(wanted).value(),
+                                              messages::decode<std::vector<ir::PassIdentity>>(passes));
+  return std::pair(ir::name_of(timing.chosen), timing.forbidden_by);
+}
+
+auto order_passes(std::string_view passes) {
+  const ir::Ordering ordering =
+      ir::order_passes(messages::decode<std::vector<ir::PassPlace>>(passes), ir::Blocked::pulls_it_forward);
+  return std::pair(ordering.order, ordering.cycle);
+}
+
 }  // namespace
 
 void bind_ir(py::module_& module) {
@@ -42,6 +56,8 @@ void bind_ir(py::module_& module) {
   module.def("build_of", [](const std::string& file) { return host::build_of(file); }, "The build id of an ELF file.");
   module.def("option_table", option_table);
   module.def("encode_options", encode_options, "The encoded `Options` with these values, given as text.");
+  module.def("choose_timing", choose_timing, "The `Timing` for an encoded list of `PassIdentity`.");
+  module.def("order_passes", order_passes, "The `Ordering` of an encoded list of `PassPlace`.");
   module.def("host_target", [] { return ir::name_of(ir::host_target()); });
   module.def(
       "raising_ops", [] { return std::vector(ir::raising_ops().begin(), ir::raising_ops().end()); },

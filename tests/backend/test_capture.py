@@ -8,7 +8,7 @@ import pytest
 import torch
 from fxfarm import _runtime
 from fxfarm.capture.subject import Subject
-from fxfarm.job import pack
+from fxfarm.ir import pack
 from fxfarm.passes.decoding import decode_dynamo_graph
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import contextvars
-import graphlib
 import itertools
 import re
 from collections.abc import Collection, Mapping
@@ -12,10 +11,11 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
+from fxfarm import _runtime
 from fxfarm.capture.graph import graph_modules
 from fxfarm.capture.identity import short_digest
 from fxfarm.errors import Error, PassError, UsageError, with_type
-from fxfarm.ir import Struct
+from fxfarm.ir import Struct, pack
 from fxfarm.passes import fingerprint, inductor, registry
 from fxfarm.passes.registry import STAGES, Pass, Stage
 
@@ -39,16 +39,19 @@ class Selected:
     def stage(self) -> Stage:
         return self.source.stage
 
+    @property
+    def identity(self) -> Struct:
+        return {"stage": self.stage, "name": self.name, "uuid": self.uuid}
+
     def encode(self, gm: GraphModule) -> Struct:
         """The `ClientPass`, for a compile of Dynamo's graph `gm`."""
-        identity = {"stage": self.stage, "name": self.name, "uuid": self.uuid}
         fields = {} if self.uuid is None else self.fingerprint
         kinds = fields.get(fingerprint.LABELS_FIELD, "").split()
         if kinds := [
             kind for kind in kinds if self.stage == "pre_grad" or kind == "stack_trace"
         ]:  # It outlives tracing.
             fields = fields | {fingerprint.LABELS_FIELD: _digest_of_labels(gm, kinds)}
-        return {"identity": identity, "fingerprint": fields}
+        return {"identity": self.identity, "fingerprint": fields}
 
 
 def _digest_of_labels(gm: GraphModule, kinds: list[str]) -> str:
@@ -110,39 +113,19 @@ def current_digest() -> str:
 
 def _ordered(passes: list[Pass]) -> list[Pass]:
     """Keeps the given order, except that a pass pulls in front of itself those that must precede it."""
-    earlier: dict[Pass, set[Pass]] = {each: set() for each in passes}
+    names = [each.name for each in passes]
     for each in passes:
-        for name in each.after:
-            earlier[each].update(_named(name, passes, each))
-        for name in each.before:
-            for later in _named(name, passes, each):
-                earlier[later].add(each)
-    try:
-        graphlib.TopologicalSorter(earlier).prepare()
-    except graphlib.CycleError as error:
-        cycle = " -> ".join(each.name for each in error.args[1])
-        raise UsageError(f"the order of the {passes[0].stage} passes has a cycle: {cycle}") from None
-    placed: dict[Pass, None] = {}
-
-    def place(each: Pass) -> None:
-        if each not in placed:
-            for other in sorted(earlier[each], key=passes.index):
-                place(other)
-            placed[each] = None
-
-    for each in passes:
-        place(each)
-    return list(placed)
-
-
-def _named(name: str, passes: list[Pass], asker: Pass) -> list[Pass]:
-    found = [each for each in passes if each.name == name]
-    if not found:
-        known = ", ".join(each.name for each in passes)
-        raise UsageError(
-            f"pass '{asker.name}' is ordered against '{name}', which is unknown: the {asker.stage} passes are {known}"
-        )
-    return found
+        if unknown := [name for name in (*each.after, *each.before) if name not in names]:
+            raise UsageError(
+                f"pass '{each.name}' is ordered against '{unknown[0]}', which is unknown: "
+                f"the {each.stage} passes are {', '.join(names)}"
+            )
+    places = [{"name": each.name, "before": each.before, "after": each.after} for each in passes]
+    order, cycle = _runtime.order_passes(pack(places))
+    if cycle:
+        path = " -> ".join(names[index] for index in cycle)
+        raise UsageError(f"the order of the {passes[0].stage} passes has a cycle: {path}")
+    return [passes[index] for index in order]
 
 
 def _uuid_of(each: Pass) -> str | None:
