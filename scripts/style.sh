@@ -25,6 +25,7 @@ lint() {
     python -m ruff format -q --check "${python_files[@]}" || failed=1
     python -m ruff check -q "${python_files[@]}" || failed=1
     python -m mypy || failed=1
+    lint-imports --no-cache --no-logo || failed=1
   fi
   if ((${#cpp_files[@]})); then
     clang-format-$clang_version --dry-run -Werror "${cpp_files[@]}" || failed=1

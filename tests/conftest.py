@@ -19,7 +19,7 @@ def private_farm(tmp_path_factory):
         patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.mktemp("inductor")))
         yield home
         if any(home.iterdir()):
-            from fxfarm.farms import PROGRAM
+            from fxfarm.client.farms import PROGRAM
 
             subprocess.run([PROGRAM, "stop"], check=True, capture_output=True, timeout=60)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import meters
 import torch
 import torch.nn.functional as F
-from fxfarm.farms import PROGRAM
+from fxfarm.client.farms import PROGRAM
 
 SECONDS_A_PEER = 0.4
 #: Weights of this size in all come from memory, as a model's do.

@@ -1,15 +1,15 @@
 """A compile farm for torch.compile: `torch.compile(model, backend="fxfarm")`."""
 
-from fxfarm import torch_check as _torch_check  # noqa: F401  (before anything loads the extension)
+from fxfarm.client import torch_check as _torch_check  # noqa: F401  (before anything loads the extension)
 
 # isort: split
-from fxfarm import operators as _operators  # noqa: F401  (plans call them by name)
 from fxfarm.capture.identity import hash_files
 from fxfarm.dynamo import guards as _guards
 from fxfarm.dynamo import hints as _hints
 from fxfarm.errors import Error, FxfarmWarning, PassError, RefusedError, UnavailableError, UnsupportedError, UsageError
 from fxfarm.exported import compile_exported
 from fxfarm.hinting import hints
+from fxfarm.ir import operators as _operators  # noqa: F401  (plans call them by name)
 from fxfarm.passes.registry import PassHandle, register_pass
 from fxfarm.reporting import PassRun, Report, reports
 

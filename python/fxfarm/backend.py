@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from fxfarm import outcome
-from fxfarm.capture.subject import Subject
+from fxfarm.capture.dynamo_graph import DynamoGraph
+from fxfarm.client.job import Job
+from fxfarm.client.options import resolve
 from fxfarm.dynamo import guards
 from fxfarm.dynamo.ahead_of_time import SavableGraph, is_ahead_of_time
 from fxfarm.dynamo.labels import label_of
-from fxfarm.job import Job
-from fxfarm.options import resolve
+from fxfarm.outcome.conclusion import Compiled, conclude
 from fxfarm.passes import inductor, selection
 
 
@@ -25,28 +25,28 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
     name: str | None = None,
-) -> outcome.Compiled:
+) -> Compiled:
     """Compiles one of Dynamo's graphs. docs/options.md lists the options. `name` is that of `torch.compile`."""
     start = time.perf_counter()
     settings = resolve(options, mode)
     epoch, passes, digest = _surroundings(settings.given)
     own_passes = selection.digest_of([each for each in passes if each.source.slot in settings.given])
     again = functools.partial(torch.compile, backend=backend, options=settings.given, dynamic=False)
-    job = Job(Subject.of(gm, example_inputs), settings, passes, label_of(gm, name), again, start)
+    job = Job(DynamoGraph.of(gm, example_inputs), settings, passes, label_of(gm, name), again, start)
     if is_ahead_of_time(gm):
         return SavableGraph.compile(job)
     if settings["background"]:
-        from fxfarm.background import compile_in_background
+        from fxfarm.outcome.background import compile_in_background
 
         compiled = compile_in_background(job)
         if passes:  # They have yet to run, maybe in another state, so this code must not outlive the epoch.
             digest = epoch.name
     else:
-        compiled = outcome.conclude(job, job.run_and_guard)
+        compiled = conclude(job, job.run_and_guard)
     if job.manifest.incomplete:
         digest = epoch.name
     guards.guard_surroundings(epoch, digest, own_passes, job.manifest.test_for_later())
-    weights = job.subject.weights
+    weights = job.dynamo_graph.weights
     return (lambda *args: compiled(*args, *weights)) if weights else compiled
 
 

@@ -11,7 +11,7 @@ import fxfarm
 import msgpack
 import pytest
 import torch
-from fxfarm.farms import PROGRAM
+from fxfarm.client.farms import PROGRAM
 from support.custom_passes import Scale, compiled, fresh_tag, last_report
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint

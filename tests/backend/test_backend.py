@@ -10,7 +10,7 @@ import warnings
 import fxfarm
 import pytest
 import torch
-from fxfarm import job
+from fxfarm.client import job
 from fxfarm.ir.symbols import SymbolTable
 from support.custom_passes import Scale, compiled, fresh_tag, last_report
 from torch.testing import assert_close

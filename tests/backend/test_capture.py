@@ -7,9 +7,9 @@ import msgpack
 import pytest
 import torch
 from fxfarm import _runtime
-from fxfarm.capture.subject import Subject
+from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.ir import pack
-from fxfarm.passes.decoding import decode_dynamo_graph
+from fxfarm.passes.running.decoding import decode_dynamo_graph
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -21,9 +21,9 @@ def capture(function, *args, dynamic=False, context=contextlib.nullcontext):
     captured = []
 
     def backend(gm, inputs):
-        subject = Subject.of(gm, inputs)
-        captured.append((*subject.encode(), subject.capture.opaque))
-        return lambda *args: subject.gm(*args, *subject.weights)
+        dynamo_graph = DynamoGraph.of(gm, inputs)
+        captured.append((*dynamo_graph.encode(), dynamo_graph.capture.opaque))
+        return lambda *args: dynamo_graph.gm(*args, *dynamo_graph.weights)
 
     torch.compiler.reset()
     with context():
@@ -85,9 +85,9 @@ def test_the_graph_is_rebuilt_from_the_program_for_a_plug_in_that_changed_it(dyn
         return product, torch.max(x, dim=0).indices, torch.cat(x.split(2)[::-1]), y.view(x.shape[0], -1).sin()
 
     def backend(gm, inputs):
-        subject = Subject.of(gm, inputs)
-        program = msgpack.unpackb(pack(subject.encode()[0]).replace(b"method.sin", b"method.cos"))
-        return decode_dynamo_graph(program, subject).forward
+        dynamo_graph = DynamoGraph.of(gm, inputs)
+        program = msgpack.unpackb(pack(dynamo_graph.encode()[0]).replace(b"method.sin", b"method.cos"))
+        return decode_dynamo_graph(program, dynamo_graph).forward
 
     x = torch.rand(4, 6)
     *same, cosines = torch.compile(function, backend=backend, dynamic=dynamic, fullgraph=True)(x)

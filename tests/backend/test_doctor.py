@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 
-from fxfarm.farms import PROGRAM
+from fxfarm.client.farms import PROGRAM
 
 
 def doctor(*arguments, **variables):

@@ -6,7 +6,7 @@ import fxfarm
 import pytest
 import torch
 from fxfarm import _runtime
-from fxfarm.options import resolve
+from fxfarm.client.options import resolve
 from support.custom_passes import compiled, last_report
 from torch.testing import assert_close
 

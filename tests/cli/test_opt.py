@@ -2,7 +2,7 @@ import json
 import re
 import subprocess
 
-from fxfarm.farms import PROGRAM
+from fxfarm.client.farms import PROGRAM
 from support.manual import ROOT, blocks
 
 PAGE = ROOT / "docs/ir.md"

@@ -122,6 +122,16 @@ def test_backward_ops_can_have_other_hints(tracer):
 
 
 @both_tracers
+def test_a_backward_hint_may_be_none_or_a_dict_in_place_of_a_number(tracer):
+    def function(x):
+        with fxfarm.hints(tile={"k": 1, "m": 2, "n": {"a": 3}}, backward={"tile": {"m": {"b": None}, "n": None}}):
+            return x.sin()
+
+    spy = spy_on(function, "joint", train=True, tracer=tracer)
+    assert spy.hints("cos") == [{"tile": {"k": 1, "m": {"b": None}, "n": None}}]
+
+
+@both_tracers
 def test_sums_of_gradients_and_writes_to_views_keep_the_regions_hints(tracer):
     def function(x):
         with fxfarm.hints(zone="a", backward={"late": True}):

@@ -13,7 +13,7 @@ import warnings
 import fxfarm
 import pytest
 import torch
-from fxfarm.farms import PROGRAM
+from fxfarm.client.farms import PROGRAM
 from support import custom_passes
 from support.custom_passes import STAGES, Scale, after_sines, aten, compiled, is_call, last_report
 from torch._higher_order_ops.hints_wrap import hints_wrapper

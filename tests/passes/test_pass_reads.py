@@ -11,7 +11,7 @@ import warnings
 import fxfarm
 import pytest
 import torch
-from fxfarm.farms import PROGRAM
+from fxfarm.client.farms import PROGRAM
 from support import processes
 from support.custom_passes import after_sines, aten, compiled, fresh_tag, last_report
 from support.farm import FAULTS_PLUGIN, wait_for

@@ -6,7 +6,7 @@ import warnings
 import fxfarm
 import pytest
 import torch
-from fxfarm.overlap import Recompiler
+from fxfarm.fallbacks.overlap import Recompiler
 from support import processes
 from support.conformance.programs import Reverse
 from support.custom_passes import STAGES, Scale, Spy, compiled, fresh_tag, last_report

@@ -10,7 +10,7 @@ import fxfarm
 import pytest
 import torch
 import torch.nn.functional as F
-from fxfarm.farms import PROGRAM
+from fxfarm.client.farms import PROGRAM
 from support import processes
 from support.manual import commands
 

@@ -7,6 +7,7 @@ import threading
 import fxfarm
 import pytest
 import torch
+from fxfarm.passes.selection import select
 from support.custom_passes import (
     STAGES,
     Scale,
@@ -259,6 +260,15 @@ def test_order(stage):
         outcome({"after": "double"}, {"after": "add_one"})
     with pytest.raises(RuntimeError, match="'absent', which is unknown"):
         outcome({"before": "absent"})
+
+
+def test_a_pass_pulls_forward_the_one_that_it_follows():
+    with (
+        fxfarm.register_pass("joint", double, name="a", after="c"),
+        fxfarm.register_pass("joint", double, name="b"),
+        fxfarm.register_pass("joint", double, name="c"),
+    ):
+        assert [each.name for each in select({})] == ["c", "a", "b"]
 
 
 @pytest.mark.parametrize(

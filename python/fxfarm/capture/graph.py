@@ -15,7 +15,7 @@ from fxfarm.errors import NotOnCpuError, UnsupportedError
 from fxfarm.ir import Arg, Struct
 from fxfarm.ir.origins import BACKWARD_KEY, encode_hints, encode_origin
 from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
-from fxfarm.ir.values import constant_bytes, encode_arg, encode_number, encode_type
+from fxfarm.ir.values import constant_bytes, encode_arg, encode_number, encode_type, storage_of
 
 _NUMBERS = (bool, int, float, *SYMBOLIC)
 _SIZES = (*_NUMBERS, torch.Size)
@@ -85,7 +85,7 @@ class _Encoder:
         #: What stands for each FX node in the arguments of its users.
         self.args: dict[Node, Arg] = {}
         #: By storage, the inputs that do not start at its beginning. Offsets count from them.
-        self.roots: dict[int, Any] = {}
+        self.roots: dict[int | None, Any] = {}
         self.regions: list[Struct] = []
 
     def encode(self) -> Struct:
@@ -112,7 +112,7 @@ class _Encoder:
         if isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested:
             offset = value.storage_offset()
             if type(offset) is not int or offset:
-                self.roots.setdefault(value.untyped_storage()._cdata, value)
+                self.roots.setdefault(storage_of(value), value)
         self.args[node] = self.define(value, self.inputs, root=value)
         if self.types[-1].get("kind") == "object":
             self.capture.note_opaque(f"an input of type {type(value).__name__}")
@@ -210,8 +210,8 @@ class _Encoder:
         device = getattr(tensor, "_fake_device", None) or tensor.device
         if device != _CPU and device.type != "cpu":
             raise NotOnCpuError(device.type)
-        if root is None and self.roots and tensor.layout is torch.strided:
-            root = self.roots.get(tensor.untyped_storage()._cdata)
+        if root is None and self.roots:
+            root = self.roots.get(storage_of(tensor))
         return encode_type(tensor, self.symbols, root)
 
     def arg(self, value: Any) -> Arg:

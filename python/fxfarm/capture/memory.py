@@ -8,6 +8,7 @@ import torch
 from torch.fx import Node
 
 from fxfarm.capture.graph import example_value
+from fxfarm.ir.values import storage_of
 
 
 def value_of(operand: Any) -> Any:
@@ -29,14 +30,10 @@ def is_plain(value: Any) -> bool:
     return None not in map(hint, (*value.shape, *value.stride(), value.storage_offset()))
 
 
-def storage_of(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
-
-
 class Place(NamedTuple):
     """In bytes."""
 
-    storage: int
+    storage: int | None
     start: Any
     width: int
     #: The size and stride of each dimension that is longer than one.

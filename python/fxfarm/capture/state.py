@@ -12,7 +12,7 @@ from torch.fx import Node
 from fxfarm import _runtime
 from fxfarm.capture.graph import Capture
 from fxfarm.ir import Struct
-from fxfarm.ir.values import dtype_name
+from fxfarm.ir.values import dtype_name, storage_of
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 # Dynamo does not guard on where an input starts in its storage, and only these calls can tell.
@@ -44,7 +44,7 @@ _FUNCTORCH_ENTRIES = {
 def encode_state(placeholders: Sequence[Node], inputs: Sequence[Any], capture: Capture) -> Struct:
     """Call it after the graph is encoded. `inputs` are the real arguments of this call."""
     sees_offsets = any(_SEES_OFFSETS.search(target.name) for target in capture.targets.values())
-    first_users: dict[int, tuple[int, int]] = {}
+    first_users: dict[int | None, tuple[int, int]] = {}
     states = []
     for index, (node, value) in enumerate(zip(placeholders, inputs, strict=True)):
         state: Struct = {}
@@ -100,9 +100,9 @@ def _tensor_state(node: Node, tensor: Any, capture: Capture) -> Struct:
     }
 
 
-def _storage_state(index: int, tensor: Any, first_users: dict[int, tuple[int, int]]) -> Struct:
+def _storage_state(index: int, tensor: Any, first_users: dict[int | None, tuple[int, int]]) -> Struct:
     start = _start(tensor)
-    first, first_start = first_users.setdefault(tensor.untyped_storage()._cdata, (index, start))
+    first, first_start = first_users.setdefault(storage_of(tensor), (index, start))
     return {} if first == index else {"shares_storage_with": first, "byte_distance": start - first_start}
 
 

@@ -13,8 +13,9 @@ from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from fxfarm.capture.graph import graph_modules
-from fxfarm.capture.memory import Place, are_alike, are_apart, hint, is_plain, part_of, storage_of, value_of
+from fxfarm.capture.memory import Place, are_alike, are_apart, hint, is_plain, part_of, value_of
 from fxfarm.errors import MistracedError
+from fxfarm.ir.values import storage_of
 
 _ASSIGNING = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
 _ASSIGNMENTS = {"setitem", "copy_", *(f"i{name}" for name in _ASSIGNING)}

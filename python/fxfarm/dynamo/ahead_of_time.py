@@ -8,10 +8,11 @@ from torch._dynamo.aot_compile_types import SerializableCallable
 from torch._dynamo.symbolic_convert import tls as translator
 from torch._guards import TracingContext
 
-from fxfarm import _runtime, outcome
+from fxfarm import _runtime
 from fxfarm.capture.identity import client_build, runtime_build, torch_build
+from fxfarm.client.job import Job
 from fxfarm.errors import UnsupportedError, UsageError
-from fxfarm.job import Job
+from fxfarm.outcome.conclusion import Compiled, conclude
 
 _VERSION = 2
 
@@ -28,16 +29,16 @@ def _identity() -> dict[str, Any]:
 
 
 class SavableGraph(SerializableCallable):
-    def __init__(self, artifact: bytes, compiled: outcome.Compiled) -> None:
+    def __init__(self, artifact: bytes, compiled: Compiled) -> None:
         self._artifact = artifact
         self._compiled = compiled
 
     @classmethod
     def compile(cls, job: Job) -> Self:
-        if job.subject.weights:
+        if job.dynamo_graph.weights:
             raise UnsupportedError("the graph holds weights that are not among its inputs, so it cannot be saved")
         get_answer = functools.cache(job.run_and_guard)
-        compiled = outcome.conclude(job, get_answer, may_fall_back=False)
+        compiled = conclude(job, get_answer, may_fall_back=False)
         return cls(get_answer()["artifact"], compiled)
 
     def __call__(self, *args: Any) -> Any:

@@ -39,6 +39,12 @@ def dtype_name(dtype: Any) -> str:
     return _DTYPE_NAMES[dtype]
 
 
+def storage_of(value: Any) -> int | None:
+    """Equal for tensors that share a storage. None for anything but a strided tensor."""
+    is_strided = isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return value.untyped_storage()._cdata if is_strided else None
+
+
 def encode_type(value: Any, symbols: SymbolTable, root: Any = None) -> Struct:
     """The `Type` of an example value. For an input, or a view of one, `root` is that input."""
     if isinstance(value, torch.Tensor):

@@ -1,1 +1,1 @@
-"""Custom passes in Python: their registry, their identities in the key, and running them for the farm."""
+"""Custom passes in Python: their registry, their order and their identities in the key."""

@@ -15,7 +15,7 @@ import torch
 
 from fxfarm.capture.identity import short_digest
 from fxfarm.errors import UsageError
-from fxfarm.passes.reach import ANY_DICT, Home, Place, Summary, describe, home_of
+from fxfarm.passes.summaries import ANY_DICT, Home, Place, Summary, describe, home_of
 
 # Deeper than this, `explain` names the enclosing field.
 _NAMED_DEPTH = 4

@@ -47,9 +47,8 @@ class Selected:
         """The `ClientPass`, for a compile of Dynamo's graph `gm`."""
         fields = {} if self.uuid is None else self.fingerprint
         kinds = fields.get(fingerprint.LABELS_FIELD, "").split()
-        if kinds := [
-            kind for kind in kinds if self.stage == "pre_grad" or kind == "stack_trace"
-        ]:  # It outlives tracing.
+        # Only the stack trace outlives tracing.
+        if kinds := [kind for kind in kinds if self.stage == "pre_grad" or kind == "stack_trace"]:
             fields = fields | {fingerprint.LABELS_FIELD: _digest_of_labels(gm, kinds)}
         return {"identity": self.identity, "fingerprint": fields}
 

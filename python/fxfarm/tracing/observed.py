@@ -8,6 +8,8 @@ import torch
 from torch._guards import detect_fake_mode
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 
+from fxfarm.ir.values import storage_of
+
 
 def run_graph(module: Any, inputs: Sequence[Any]) -> Any:
     """Calls a module inside one that is being captured. A graph's nodes hand on their source lines and hints."""
@@ -16,11 +18,6 @@ def run_graph(module: Any, inputs: Sequence[Any]) -> Any:
     detect_fake_mode().epoch += 1  # Numbers that an earlier run has read from tensors must be read again.
     with torch.fx.traceback.preserve_node_meta():
         return PropagateUnbackedSymInts(module).run(*inputs)
-
-
-def storage_of(value: Any) -> int | None:
-    is_strided = isinstance(value, torch.Tensor) and value.layout is torch.strided
-    return value.untyped_storage()._cdata if is_strided else None
 
 
 class Observed(torch.nn.Module):

@@ -8,10 +8,10 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from fxfarm.capture.graph import example_value, graph_modules
 from fxfarm.errors import MistracedError
 from fxfarm.ir import Struct
+from fxfarm.ir.values import storage_of
 from fxfarm.tracing.capture import Joint
 from fxfarm.tracing.corrections import calls_of
 from fxfarm.tracing.graph import STORAGE_OPS
-from fxfarm.tracing.observed import storage_of
 from fxfarm.tracing.schemas import schema_of
 
 

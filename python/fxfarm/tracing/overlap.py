@@ -9,6 +9,7 @@ import torch
 
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Struct
+from fxfarm.ir.values import storage_of
 from fxfarm.tracing.observed import run_graph
 
 
@@ -63,12 +64,12 @@ class SharedMemory:
 
     def __init__(self, gm: Any, inputs: Sequence[Any]) -> None:
         self._gm, self._inputs = gm, inputs
-        by_storage: dict[int, list[_Extent]] = {}
+        by_storage: dict[int | None, list[_Extent]] = {}
         for index, tensor in enumerate(inputs):
             if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided and tensor.numel():
                 start = tensor.storage_offset() * tensor.itemsize
                 extent = _Extent(start, start + _span(tensor) * tensor.itemsize, index)
-                by_storage.setdefault(tensor.untyped_storage()._cdata, []).append(extent)
+                by_storage.setdefault(storage_of(tensor), []).append(extent)
         self._groups = [group for extents in by_storage.values() for group in _intersecting(extents)]
         #: What to trace with.
         self.separate_inputs = list(inputs)

@@ -37,6 +37,9 @@ TEST_CASE("options select passes, and constraints order them") {
         "b a c simplify_views detach_fills cse late dce ");
   CHECK(joint_order(registry.select({.disable_passes = {"cse"}, .farm_passes = {"late"}})) ==
         "simplify_views detach_fills late dce ");
+  registry.add(idle("more"));
+  CHECK(joint_order(registry.select({.farm_passes = {"late", "more"}})) ==
+        "more simplify_views detach_fills cse late dce ");
 }
 
 TEST_CASE("a handle removes its pass, but not from a compile in flight") {

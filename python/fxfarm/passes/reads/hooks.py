@@ -26,9 +26,9 @@ from typing import Any
 import torch
 from torch._dynamo.eval_frame import skip_code
 
-from fxfarm.passes.reads import things
-from fxfarm.passes.reads.things import Thing
+from fxfarm.passes import things
 from fxfarm.passes.reads.watch import Watch, is_busy, unwatched
+from fxfarm.passes.things import Thing
 
 Handler = Callable[..., None]
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from torch.fx import Graph, GraphModule
 
 from fxfarm.ir import Struct
-from fxfarm.passes import fingerprint, reach
-from fxfarm.passes.reads import paths, things, watch
-from fxfarm.passes.reads.things import Thing
+from fxfarm.passes import fingerprint, summaries, things
+from fxfarm.passes.reads import paths, watch
 from fxfarm.passes.reads.watch import MODULE, UNTRACKED, Sighting, Watch, Writes
 from fxfarm.passes.selection import Selected
+from fxfarm.passes.things import Thing
 
 #: A pass may keep what it read, as `functools.cache` does, and then its later runs depend on that too. So each read is
 #: remembered: by the function that made it, or else by the identity of the pass, which is kept alive.
@@ -28,8 +28,8 @@ class Read(NamedTuple):
 
 class Manifest:
     def __init__(self, passes: Sequence[Selected]) -> None:
-        self._homes: dict[tuple[str, str], reach.Home] = {
-            (each.stage, each.name): reach.home_of(each.source.fn) for each in passes
+        self._homes: dict[tuple[str, str], summaries.Home] = {
+            (each.stage, each.name): summaries.home_of(each.source.fn) for each in passes
         }
         #: The digests of what the passes found, in order.
         self.found: dict[Read, str] = {}
@@ -71,7 +71,7 @@ class Manifest:
         from fxfarm.passes.reads import hooks, names  # Late, since a hit needs neither.
 
         fn = each.source.fn
-        run = Watch(reach.home_of(fn), fingerprint.states_reached_by(fn) if each.fingerprint else [], self._writes)
+        run = Watch(summaries.home_of(fn), fingerprint.states_reached_by(fn) if each.fingerprint else [], self._writes)
         may_keep_values = not run.states or fingerprint.has_pins(run.states)
         try:
             with hooks.watching(run), contextlib.ExitStack() as stack:
@@ -118,7 +118,7 @@ def _exchange_memories(run: Watch, fn: Any, may_keep_values: bool) -> dict[Thing
     return inherited
 
 
-def _still_holds(thing: Thing, sighting: Sighting, home: reach.Home) -> bool:
+def _still_holds(thing: Thing, sighting: Sighting, home: summaries.Home) -> bool:
     return thing.kind != UNTRACKED and watch.find(thing, home) == sighting.finding
 
 

@@ -11,9 +11,9 @@ import types
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, unquote_to_bytes
 
-from fxfarm.passes import reach
+from fxfarm.passes import summaries
 from fxfarm.passes.fingerprint import State
-from fxfarm.passes.reads.things import ABSOLUTE_PATH
+from fxfarm.passes.things import ABSOLUTE_PATH
 
 _HOME = "pass"
 # Code that names one of these can find out where it is.
@@ -30,7 +30,7 @@ def unescape(text: str) -> str:
 
 
 class Namer:
-    def __init__(self, home: reach.Home, states: list[State], has_read_a_path: bool) -> None:
+    def __init__(self, home: summaries.Home, states: list[State], has_read_a_path: bool) -> None:
         self._home = home
         self._anchors = set(_anchors(states, home))
         self._spells_path = has_read_a_path or any(map(_holds_path, _keyed_texts(states, home)))
@@ -48,7 +48,7 @@ class Namer:
         return relative if relative and self._anchors and not self._spells_path else [escape(path), *relative]
 
 
-def resolve(name: str, home: reach.Home) -> str:
+def resolve(name: str, home: summaries.Home) -> str:
     if not name.startswith("<"):
         return unescape(name)
     anchor, _, rest = name[1:].partition(">")
@@ -62,16 +62,16 @@ def _way_to(path: str, folder: str | None) -> str | None:
     return path.removeprefix(folder + os.sep) if path.startswith(folder + os.sep) else os.path.relpath(path, folder)
 
 
-def _folder_of(anchor: str, home: reach.Home) -> str | None:
+def _folder_of(anchor: str, home: summaries.Home) -> str | None:
     if anchor == _HOME:
         return str(home.folder) if home.folder else None
     file = getattr(sys.modules.get(anchor), "__file__", None)
     return file and os.path.dirname(os.path.abspath(file))
 
 
-def _anchors(states: list[State], home: reach.Home) -> Iterator[str]:
+def _anchors(states: list[State], home: summaries.Home) -> Iterator[str]:
     """The modules whose place the pass may know."""
-    if any(reach.moves_with(state.value, home) for state in states):
+    if any(summaries.moves_with(state.value, home) for state in states):
         yield _HOME
     modules = [each.value.__globals__.get("__name__", "") for each in states if _LOCATORS & each.summary.names]
     if modules:  # It may ask another module for its place.
@@ -81,10 +81,10 @@ def _anchors(states: list[State], home: reach.Home) -> Iterator[str]:
     yield from (_HOME if module.partition(".")[0] == home.package else module for module in modules)
 
 
-def _keyed_texts(states: Iterable[State], home: reach.Home) -> Iterator[str]:
+def _keyed_texts(states: Iterable[State], home: summaries.Home) -> Iterator[str]:
     for state in states:
         yield from state.summary.texts
-        if isinstance(state.value, str | pathlib.PurePath) and not reach.moves_with(state.value, home):
+        if isinstance(state.value, str | pathlib.PurePath) and not summaries.moves_with(state.value, home):
             yield str(state.value)
 
 

@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fxfarm.ir.origins import TORCH_FOLDER
-from fxfarm.passes import fingerprint, reach
-from fxfarm.passes.reads import things
-from fxfarm.passes.reads.things import Finding, Thing
+from fxfarm.passes import fingerprint, summaries, things
+from fxfarm.passes.things import Finding, Thing
 
 #: One that the pass imports and its fingerprint does not reach. Of an installed package only the presence counts.
 MODULE = "module"
@@ -26,7 +25,7 @@ _INCIDENTAL_FUNCTIONS = frozenset({"_find_and_load", "_find_spec", "makedirs", "
 # Their builds are in the key. PyTorch's public modules read on the caller's behalf, as `torch.load` does.
 _MACHINERY = re.compile(r"torch\.(_|fx\b|utils\._|library\b)|fxfarm\.(?!capture\.identity)")
 _OWN_PACKAGE = __name__.rpartition(".")[0]
-_CALLER_OF_PASSES = "fxfarm.passes.stages"
+_CALLER_OF_PASSES = "fxfarm.passes.running.stages"
 
 
 class Sighting(NamedTuple):
@@ -88,22 +87,22 @@ def is_busy() -> bool:
 
 
 @unwatched
-def find(thing: Thing, home: reach.Home) -> Finding:
+def find(thing: Thing, home: summaries.Home) -> Finding:
     if thing.kind != MODULE:
         return things.find(thing)
-    if module := reach.import_users(thing.name, None, home):
+    if module := summaries.import_users(thing.name, None, home):
         return Finding(fingerprint.digest_of_module(module, home), spells_path=True)
     top = thing.name.partition(".")[0]
     return Finding("installed") if top in sys.modules or importlib.util.find_spec(top) else things.ABSENT
 
 
 class Watch:
-    def __init__(self, home: reach.Home, states: list[fingerprint.State], writes: Writes) -> None:
+    def __init__(self, home: summaries.Home, states: list[fingerprint.State], writes: Writes) -> None:
         self.home = home
         #: What the fingerprint reaches. Empty if the pass has none.
         self.states = states
         functions = (each.value for each in states if isinstance(each.value, types.FunctionType) and each.summary.whole)
-        self.codes = {code for fn in functions for code in reach.with_inner_code(fn.__code__)}
+        self.codes = {code for fn in functions for code in summaries.with_inner_code(fn.__code__)}
         #: In the order of the first sight.
         self.seen: dict[Thing, Sighting] = {}
         self._writes = writes
@@ -181,7 +180,7 @@ class Watch:
             is_generated = module not in sys.modules and frame.f_code.co_filename.startswith("<")
             if module.startswith(_OWN_PACKAGE) or is_generated:  # The latter is the business of whoever runs it.
                 continue
-            if module == _CALLER_OF_PASSES or reach.is_users(module, self.home):
+            if module == _CALLER_OF_PASSES or summaries.is_users(module, self.home):
                 break
             if top in _INCIDENTAL_MODULES or frame.f_code.co_name in _INCIDENTAL_FUNCTIONS:
                 return None

@@ -17,16 +17,17 @@ import torch
 from torch._dynamo.convert_frame import compile_lock
 from torch._guards import TracingContext, tracing
 
-from fxfarm import _runtime, artifact, outcome
+from fxfarm import _runtime
 from fxfarm.capture.graph import example_value
 from fxfarm.capture.state import ambient_state
+from fxfarm.client.job import Job, guards_of
 from fxfarm.errors import Error, PassError, UnsupportedError, with_type
+from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.ir import Struct, pack
 from fxfarm.ir.symbols import fold
-from fxfarm.job import Job
+from fxfarm.outcome.conclusion import Compiled, conclude
 from fxfarm.passes import selection
 from fxfarm.reporting import log, warn_once
-from fxfarm.uncompiled import Uncompiled
 
 # Sizes whose guards have been checked. Serving sees few distinct ones.
 _REMEMBERED_SIZES = 1024
@@ -36,14 +37,14 @@ class _Question(Exception):
     """Its arguments are a message from the farm that the client has yet to answer."""
 
 
-def compile_in_background(job: Job) -> outcome.Compiled:
+def compile_in_background(job: Job) -> Compiled:
     if torch._C._autograd._top_saved_tensors_default_hooks(True):
         # A checkpoint repeats the call in the backward pass, and fails unless it saves the same tensors again.
-        return outcome.conclude(job, job.run_and_guard)
+        return conclude(job, job.run_and_guard)
     try:
         job.request  # noqa: B018 (it is made now, while PyTorch's state is that of the call)
     except Exception:
-        return outcome.conclude(job, job.run_and_guard)
+        return conclude(job, job.run_and_guard)
     if job.passes_at("pre_grad"):
         job.run_passes("pre_grad")  # The first call needs them, and Dynamo can still guard on what they ask.
     return _Switch(job)
@@ -53,7 +54,7 @@ class _Switch:
     def __init__(self, job: Job) -> None:
         self._job: Job | None = job
         self._uncompiled = Uncompiled(job)
-        self._run: outcome.Compiled = self._uncompiled
+        self._run: Compiled = self._uncompiled
         # AOTAutograd's gradients are not always eager's.
         self._must_wait = self._uncompiled.needs_trace and _needs_gradients(job)
         self._context = _lasting_context(job)
@@ -109,8 +110,8 @@ class _Switch:
         elif isinstance(question := self._future.exception(), _Question):
             self._answer(job, *question.args)
         else:
-            self._run = outcome.conclude(job, self._future.result)
-            if isinstance(self._run, _runtime.CompiledGraph) and len(job.subject.symbols):
+            self._run = conclude(job, self._future.result)
+            if isinstance(self._run, _runtime.CompiledGraph) and len(job.dynamo_graph.symbols):
                 self._run = _guarded(job, self._future.result(), self._run, self._uncompiled)
             self._job = None
             self._answers.clear()
@@ -139,19 +140,20 @@ class _Switch:
 
 def _lasting_context(job: Job) -> TracingContext:
     """Dynamo's says which sizes of each input are symbolic, and is emptied when the backend returns."""
-    context = TracingContext(job.subject.fake_mode)
+    context = TracingContext(job.dynamo_graph.fake_mode)
     if dynamos := TracingContext.try_get():
         context.tensor_to_context.update(dynamos.tensor_to_context)
     return context
 
 
 def _needs_gradients(job: Job) -> bool:
-    values = (example_value(node) for node in job.subject.gm.graph.nodes if node.op != "placeholder")
+    values = (example_value(node) for node in job.dynamo_graph.gm.graph.nodes if node.op != "placeholder")
     return any(isinstance(each, torch.Tensor) and each.requires_grad for each in values)
 
 
 def _layouts(job: Job) -> list[Any]:
-    tensors = (each for each in job.subject.inputs if isinstance(each, torch.Tensor) and each.layout is torch.strided)
+    inputs = job.dynamo_graph.inputs
+    tensors = (each for each in inputs if isinstance(each, torch.Tensor) and each.layout is torch.strided)
     return [(each.dtype, each.shape, each.stride(), each.requires_grad) for each in tensors]
 
 
@@ -159,13 +161,13 @@ def _fits_its_key(job: Job) -> bool:
     """Whether what is traced now, or passes make now, is what the earlier call asked for."""
     passes = selection.select(job.settings.given)
     same_passes = selection.digest_of(passes) == selection.digest_of(job.all_passes)
-    return same_passes and ambient_state(job.subject.capture).items() <= job.request["state"].items()
+    return same_passes and ambient_state(job.dynamo_graph.capture).items() <= job.request["state"].items()
 
 
 @contextlib.contextmanager
 def _compiling(job: Job, context: TracingContext) -> Iterator[None]:
     """Dynamo has frozen the ShapeEnv, since it has its guards. Those that are added now are checked by `_guarded`."""
-    shape_env = job.subject.symbols.shape_env
+    shape_env = job.dynamo_graph.symbols.shape_env
     was_frozen, shape_env.frozen = shape_env.frozen, False
     try:
         with tracing(context):
@@ -174,8 +176,8 @@ def _compiling(job: Job, context: TracingContext) -> Iterator[None]:
         shape_env.frozen = was_frozen
 
 
-def _guarded(job: Job, answer: Struct, compiled: outcome.Compiled, eager: outcome.Compiled) -> outcome.Compiled:
-    guards, sources = artifact.read_field(answer["artifact"], "guards", []), _symbol_sources(job.request["program"])
+def _guarded(job: Job, answer: Struct, compiled: Compiled, eager: Compiled) -> Compiled:
+    guards, sources = guards_of(answer), _symbol_sources(job.request["program"])
     function = job.function
 
     @functools.lru_cache(_REMEMBERED_SIZES)

@@ -10,21 +10,22 @@ import torch
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from fxfarm.errors import FxfarmWarning
-from fxfarm.uncompiled import Uncompiled
+from fxfarm.fallbacks.uncompiled import Uncompiled
+from fxfarm.ir.values import storage_of
 
 _state = threading.local()
 
 
 def _placement(args: tuple[Any, ...]) -> Hashable:
     """The sizes of the arguments, and the distances between those that share a storage."""
-    starts: dict[int, int] = {}
-    firsts: dict[int, int] = {}
+    starts: dict[int | None, int] = {}
+    firsts: dict[int | None, int] = {}
     key: list[Hashable] = []
     for index, value in enumerate(args):
         if not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
             key.append(None if isinstance(value, torch.Tensor) else value)
             continue
-        storage = value.untyped_storage()._cdata
+        storage = storage_of(value)
         distance = value.data_ptr() - starts.setdefault(storage, value.data_ptr())
         key.append((value.shape, value.stride(), firsts.setdefault(storage, index), distance))
     return tuple(key)

@@ -1,14 +1,15 @@
 """Writes a request, with the client's answers, as a file for `fxfarm compile`. messages/saved.hpp gives the format."""
 
 import contextlib
+import os
 import shlex
 from pathlib import Path
 
-from fxfarm import _runtime, farms
+from fxfarm import _runtime
 from fxfarm.capture.identity import digest
-from fxfarm.files import write_whole
+from fxfarm.client import farms
+from fxfarm.client.job import Job
 from fxfarm.ir import pack
-from fxfarm.job import Job
 from fxfarm.reporting import log, warn_once
 
 # They say where this client compiles and writes, which is for whoever runs the file to choose.
@@ -16,6 +17,18 @@ _LOCAL_OPTIONS = ("url", "key_file", "plugins", "report_dir", "request_dir", "ba
 # A program that fails on every new shape must not fill the disk.
 _KEPT_FAILURES = 32
 _KEPT_BYTES = 256 << 20
+
+
+def write_whole(path: Path, contents: bytes, mode: int = 0o666) -> Path:
+    """The file appears whole or not at all, on a full disk too."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".fxfarm-draft-{os.urandom(8).hex()}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(contents)
+        return draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _contents(job: Job) -> bytes:

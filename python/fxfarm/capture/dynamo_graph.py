@@ -20,7 +20,7 @@ from fxfarm.ir.symbols import SymbolTable
 
 
 @dataclass
-class Subject:
+class DynamoGraph:
     gm: GraphModule
     #: The arguments of the call that caused the compile, and then `weights`.
     inputs: list[Any]
@@ -34,22 +34,22 @@ class Subject:
     capture: Capture = field(init=False)
 
     @classmethod
-    def of(cls, gm: GraphModule, inputs: Sequence[Any]) -> "Subject":
+    def of(cls, gm: GraphModule, inputs: Sequence[Any]) -> "DynamoGraph":
         prepare.inline_repeated_regions(gm)
         prepare.settle_hints(gm, hinting.ambient_hints())
         gm, weights = prepare.lift_weights(gm)
         values = [example_value(node) for node in gm.graph.find_nodes(op="placeholder")]
         context = TracingContext.try_get()
         fake_mode = context.fake_mode if context else detect_fake_mode(values) or FakeTensorMode(shape_env=ShapeEnv())
-        subject = cls(gm, [*inputs, *weights], weights, fake_mode, SymbolTable(fake_mode.shape_env))
+        dynamo_graph = cls(gm, [*inputs, *weights], weights, fake_mode, SymbolTable(fake_mode.shape_env))
         if any(example_value(node, ...) is ... for node in gm.graph.find_nodes(op="placeholder")):
-            subject._add_example_values()
+            dynamo_graph._add_example_values()
         prepare.specialize_module_floats(gm)
-        return subject
+        return dynamo_graph
 
     def _add_example_values(self) -> None:
         """For a graph that did not come straight from Dynamo."""
-        from fxfarm.passes.values import run_on_fakes  # Late, since a hit does not need it.
+        from fxfarm.capture.fakes import run_on_fakes  # Late, since a hit does not need it.
 
         for node, value in zip(self.gm.graph.find_nodes(op="placeholder"), self.inputs, strict=True):
             is_real = isinstance(value, torch.Tensor) and not hasattr(value, "fake_mode")

@@ -11,15 +11,16 @@ from typing import Any
 
 import msgpack
 
-from fxfarm import _runtime, artifact, farms
+from fxfarm import _runtime
+from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.capture.identity import client_build, torch_build
 from fxfarm.capture.names import input_names
 from fxfarm.capture.prepare import inline_constants
 from fxfarm.capture.state import thaw_unwatched
-from fxfarm.capture.subject import Subject
+from fxfarm.client import farms
+from fxfarm.client.options import Settings
 from fxfarm.errors import Error, PassError, RefusedError, error_of_kind
 from fxfarm.ir import Struct, pack
-from fxfarm.options import Settings
 from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected, pinning_changes_of, without
 from fxfarm.reporting import log, warn_once
@@ -28,6 +29,17 @@ from fxfarm.reporting import log, warn_once
 PATIENCE = 5.0
 
 Answerer = Callable[[str, Struct], tuple[str, Struct]]
+
+
+def guards_of(answer: Struct) -> list[Any]:
+    """Those of the artifact in a `Compiled`. It skips the other fields, among which the plans are large."""
+    unpacker = msgpack.Unpacker(max_buffer_size=len(answer["artifact"]))
+    unpacker.feed(answer["artifact"])
+    for _ in range(unpacker.read_map_header()):
+        if unpacker.unpack() == "guards":
+            return unpacker.unpack()
+        unpacker.skip()
+    return []
 
 
 @contextlib.contextmanager
@@ -44,7 +56,7 @@ def _without_collection() -> Iterator[None]:
 
 @dataclass
 class Job:
-    subject: Subject
+    dynamo_graph: DynamoGraph
     settings: Settings
     #: With those that `disable_passes` names.
     all_passes: list[Selected]
@@ -73,8 +85,8 @@ class Job:
         )
         if forbidden_by is not None:
             raise PassError(
-                f"pre_grad_pass_timing is 'late', but the pre-grad pass '{self.passes[forbidden_by].name}' has no UUID: "
-                "give it one, or use 'early'"
+                f"pre_grad_pass_timing is 'late', but the pre-grad pass '{self.passes[forbidden_by].name}' has no "
+                "UUID: give it one, or use 'early'"
             )
 
     @functools.cached_property
@@ -101,9 +113,9 @@ class Job:
     @functools.cached_property
     def request(self) -> Struct:
         with self.timing("capture"), _without_collection():
-            program, state = self.subject.encode()
+            program, state = self.dynamo_graph.encode()
             if self.settings["frozen"]:
-                thaw_unwatched(state, self.subject.inputs)
+                thaw_unwatched(state, self.dynamo_graph.inputs)
         options = dict(self.settings.options)
         if disabled := options.get("disable_passes"):
             ours = {each.name for each in self.all_passes}
@@ -115,11 +127,11 @@ class Job:
             "target": _runtime.host_target(),
             "torch_build": torch_build(),
             "client_build": client_build(),
-            "passes": [each.encode(self.subject.gm) for each in self.passes],
-            "opaque": self.subject.capture.opaque,
+            "passes": [each.encode(self.dynamo_graph.gm) for each in self.passes],
+            "opaque": self.dynamo_graph.capture.opaque,
             "artifact_version": _runtime.ARTIFACT_VERSION,
             "label": self.function,
-            "input_names": input_names(self.subject.gm),
+            "input_names": input_names(self.dynamo_graph.gm),
         }
 
     @contextlib.contextmanager
@@ -133,8 +145,8 @@ class Job:
 
     def run_and_guard(self) -> Struct:
         """`run`, and then makes Dynamo guard on all that the code assumes about sizes."""
-        answer, symbols = self.run(self.answer), self.subject.symbols
-        if len(symbols) and not symbols.install_guards(artifact.read_field(answer["artifact"], "guards", [])):
+        answer, symbols = self.run(self.answer), self.dynamo_graph.symbols
+        if len(symbols) and not symbols.install_guards(guards_of(answer)):
             raise Error("the farm sent code whose guards fail for these sizes")
         return answer
 
@@ -198,22 +210,22 @@ class Job:
         if name == "Trace":
             return "Traced", self._trace(message.get("program"))
         if name == "CheckReads":
-            digests = self.manifest.check(message.get("reads", ()), self.subject.original or self.subject.gm)
+            digests = self.manifest.check(message.get("reads", ()), self.dynamo_graph.original or self.dynamo_graph.gm)
             return "ReadsChecked", {"digests": digests}
         raise Error(f"the farm sent a {name}, which has no place in a compile")
 
     # A hit needs none of the modules below, so they are imported late.
 
     def run_passes(self, stage: str, program: Struct | None = None) -> Struct:
-        from fxfarm.passes import stages
+        from fxfarm.passes.running import stages
 
         passes, is_late = self.passes_at(stage), self.pre_grad_timing == "late"
         if program is not None:
-            done = stages.run_on_program(passes, program, self.subject, self.manifest)
+            done = stages.run_on_program(passes, program, self.dynamo_graph, self.manifest)
         elif stage in self.passes_done:  # They edit the one graph that the client holds.
             done = self.passes_done[stage]
         else:
-            done = stages.run_pre_grad(passes, self.subject, self.manifest, late=is_late)
+            done = stages.run_pre_grad(passes, self.dynamo_graph, self.manifest, late=is_late)
         # The graph that early passes leave is in the key. But they may also hand what they read to later passes.
         is_keyed = not is_late and passes == self.passes and stage == "pre_grad"
         self.passes_done[stage] = done | {"manifest": {} if is_keyed else self.manifest.encode()}
@@ -221,23 +233,23 @@ class Job:
 
     def _trace(self, program: Struct | None) -> Struct:
         from fxfarm import tracing
-        from fxfarm.passes.decoding import decode_dynamo_graph
+        from fxfarm.passes.running.decoding import decode_dynamo_graph
 
-        subject = self.subject
-        gm = subject.gm if program is None else decode_dynamo_graph(program, subject)
+        dynamo_graph = self.dynamo_graph
+        gm = dynamo_graph.gm if program is None else decode_dynamo_graph(program, dynamo_graph)
         inline_constants(gm)
         inserters = self._inserters_of_python()
         with pinning_changes_of(self.passes_at("pre_grad")), contextlib.ExitStack() as stack:
             if inserters:
                 stack.enter_context(self.manifest.recording(inserters[-1]))
-            self.traced = {"program": tracing.trace(gm, subject.inputs, subject.symbols)}
+            self.traced = {"program": tracing.trace(gm, dynamo_graph.inputs, dynamo_graph.symbols)}
         if inserters:
             self.traced["manifest"] = self.manifest.encode()
         return self.traced
 
     def _inserters_of_python(self) -> list[Selected]:
         """The pre-grad passes whose functions and custom ops run in the trace, although no later level keys that."""
-        capture, runs = self.subject.capture, self.passes_done.get("pre_grad", {}).get("runs", ())
+        capture, runs = self.dynamo_graph.capture, self.passes_done.get("pre_grad", {}).get("runs", ())
         if capture.opaque or not any(target.opaque for target in capture.targets.values()):
             return []
         return [each for each, run in zip(self.passes_at("pre_grad"), runs, strict=True) if run["changed"]]

@@ -1,4 +1,4 @@
-"""What runs a graph that fxfarm does not compile."""
+"""Hands a graph to Inductor, with all of the user's Python passes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,18 +8,11 @@ from torch._inductor.custom_graph_pass import CustomGraphModulePass, CustomGraph
 from torch.fx import GraphModule
 
 from fxfarm.capture.prepare import copy_of
-from fxfarm.job import Job
+from fxfarm.client.job import Job
+from fxfarm.fallbacks.uncompiled import no_farm_for
 from fxfarm.passes import inductor
 from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected
-from fxfarm.uncompiled import Uncompiled, no_farm_for
-
-
-def run_eagerly(job: Job) -> Uncompiled:
-    """The graph, op by op and with all its passes. Inside the backend they run now, and else when it is called."""
-    uncompiled = Uncompiled(job)
-    uncompiled.prepare(job.subject)
-    return uncompiled
 
 
 class _Attempt:
@@ -45,7 +38,7 @@ class _Forwarded(CustomInferenceAwareGraphPass):
         self.gm = gm
 
     def __call__(self, graph: Any, is_inference: bool = False) -> None:
-        from fxfarm.passes.stages import call_pass
+        from fxfarm.passes.running.stages import call_pass
 
         named = self.gm if self.selected.stage == "pre_grad" else None
         call_pass(self.selected, graph, is_inference, self.attempt.manifest, named)
@@ -64,7 +57,7 @@ def compile_with_inductor(job: Job) -> Callable[..., Any]:
     if job.farm_passes:
         raise no_farm_for(job.farm_passes, job.function)
     # `caching_precompile` would save the code under this id, and another process would load it whatever its passes.
-    vars(job.subject.gm).pop("_backend_id", None)
+    vars(job.dynamo_graph.gm).pop("_backend_id", None)
     while True:
         attempt = _Attempt(job.manifest)
         attempt.is_cacheable &= all(each.uuid or each.stage == "pre_grad" for each in job.passes)
@@ -78,7 +71,7 @@ def compile_with_inductor(job: Job) -> Callable[..., Any]:
 def _try_inductor(job: Job, attempt: _Attempt) -> Callable[..., Any]:
     from torch._inductor.compile_fx import compile_fx
 
-    gm = job.subject.gm
+    gm = job.dynamo_graph.gm
     slots: dict[str, list[CustomGraphPass | CustomGraphModulePass]] = {slot: [] for slot in inductor.SLOTS}
     last_slots = {stage: slot for slot, stage in inductor.SLOTS.items()}
     for each in job.passes:
@@ -91,4 +84,4 @@ def _try_inductor(job: Job, attempt: _Attempt) -> Callable[..., Any]:
     # In the first backward pass it would be too late to begin again.
     at_once = {"force_non_lazy_backward_lowering": True} if job.passes_at("post_grad") else {}
     with torch._functorch.config.patch(at_once):
-        return compile_fx(copy_of(gm) if job.passes else gm, job.subject.inputs, config_patches=patches | timing)
+        return compile_fx(copy_of(gm) if job.passes else gm, job.dynamo_graph.inputs, config_patches=patches | timing)

@@ -7,7 +7,7 @@ import torch
 
 def _check() -> None:
     try:
-        built_for = (Path(__file__).parent / "bin" / "torch-version").read_text().strip()
+        built_for = (Path(__file__).parent.parent / "bin" / "torch-version").read_text().strip()
     except FileNotFoundError:
         raise ImportError("fxfarm is not built: install it with pip, or run ./dev build in a checkout") from None
     if built_for != str(torch.__version__).partition("+")[0]:

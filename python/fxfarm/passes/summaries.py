@@ -35,7 +35,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from fxfarm.capture.identity import short_digest
 from fxfarm.ir.values import constant_bytes
-from fxfarm.passes.reads.things import FILE, Thing, find
+from fxfarm.passes.things import FILE, Thing, find
 
 _STDLIB_FOLDER = sysconfig.get_path("stdlib") + os.sep
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")

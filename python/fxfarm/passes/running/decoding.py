@@ -12,13 +12,13 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fxfarm.capture.subject import Subject
+from fxfarm.capture.dynamo_graph import DynamoGraph
+from fxfarm.capture.fakes import FakeRunner, fake_mode_of, faking, restoring_modes
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Expr, Struct
 from fxfarm.ir.junctions import JUNCTION
 from fxfarm.ir.origins import BACKWARD_KEY, decode_hints
 from fxfarm.ir.symbols import fold
-from fxfarm.passes.values import FakeRunner, fake_mode_of, faking, restoring_modes
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
@@ -36,7 +36,7 @@ _TAGGED: dict[str, Callable[..., Any]] = {
 }
 
 
-def decode_aten_graph(program: Struct, part: str, subject: Subject) -> GraphModule:
+def decode_aten_graph(program: Struct, part: str, dynamo_graph: DynamoGraph) -> GraphModule:
     """`part` is "graph" or "backward"."""
     graph, convention = program[part], program.get("convention", {})
     is_joint = program.get("level", "joint") == "joint"
@@ -44,13 +44,13 @@ def decode_aten_graph(program: Struct, part: str, subject: Subject) -> GraphModu
     others = len(graph.get("inputs", ())) - tangents
     stem = "saved" if part == "backward" else "primals" if convention.get("needs_autograd") else "arg"
     names = [f"{stem}_{index + 1}" for index in range(others)] + [f"tangents_{index + 1}" for index in range(tangents)]
-    with subject.symbols.shape_env.suppress_guards():
-        return _AtenDecoder(graph, subject).decode(names)
+    with dynamo_graph.symbols.shape_env.suppress_guards():
+        return _AtenDecoder(graph, dynamo_graph).decode(names)
 
 
-def decode_dynamo_graph(program: Struct, subject: Subject) -> GraphModule:
-    """The subject's graph as a pass on the farm has left it."""
-    return _DynamoDecoder(program["graph"], subject).decode()
+def decode_dynamo_graph(program: Struct, dynamo_graph: DynamoGraph) -> GraphModule:
+    """Dynamo's graph as a pass on the farm has left it."""
+    return _DynamoDecoder(program["graph"], dynamo_graph).decode()
 
 
 def _find_op(name: str) -> Any:
@@ -63,10 +63,10 @@ def _find_op(name: str) -> Any:
 
 
 class _Decoder:
-    def __init__(self, graph: Struct, subject: Subject) -> None:
+    def __init__(self, graph: Struct, dynamo_graph: DynamoGraph) -> None:
         self.source = graph
-        self.subject = subject
-        self.symbols = subject.symbols
+        self.dynamo_graph = dynamo_graph
+        self.symbols = dynamo_graph.symbols
         self.gm = GraphModule(torch.nn.Module(), Graph())
         self.graph = self.gm.graph
         #: For each value, its node or what makes it: an item that nothing uses gets no `getitem`.
@@ -108,7 +108,7 @@ class _Decoder:
         tensor = torch.empty(described.get("sizes", []), dtype=_dtype(described), device=_CPU)
         if tensor.numel():
             tensor = torch.frombuffer(bytearray(node["args"][0]), dtype=tensor.dtype).view(tensor.shape)
-        fake = self.subject.fake_mode.from_tensor(tensor, static_shapes=True)
+        fake = self.dynamo_graph.fake_mode.from_tensor(tensor, static_shapes=True)
         self.values[result] = self.attach("_tensor_constant", tensor, fake)
 
     def define(self, results: list[int], make: Callable[[], Node], value: Any) -> None:
@@ -144,7 +144,7 @@ class _Decoder:
         if tag == "dtype":
             return getattr(torch, content)
         if tag == "object":
-            return self.subject.capture.objects[content[0]]
+            return self.dynamo_graph.capture.objects[content[0]]
         if tag not in _TAGGED:
             raise UnsupportedError(f"a graph with a {tag} cannot be rebuilt after a pre-grad pass on the farm")
         return _TAGGED[tag](*self.arg(content))
@@ -226,7 +226,7 @@ class _AtenDecoder(_Decoder):
             meta = torch.empty_strided(sizes, strides, dtype=_dtype(described), device="meta")
             if base is not None:
                 meta.set_(base.untyped_storage(), decode(described.get("offset", 0)), sizes, strides)
-        return FakeTensor(self.subject.fake_mode, meta, _CPU)
+        return FakeTensor(self.dynamo_graph.fake_mode, meta, _CPU)
 
     def call(self, node: Struct) -> None:
         op, results = _find_op(node["op"]), node.get("results", [])
@@ -252,7 +252,7 @@ class _AtenDecoder(_Decoder):
         regions = []
         for region in node["regions"]:
             names = [f"arg_{index + 1}" for index in range(len(region.get("inputs", ())))]
-            gm = _AtenDecoder(region, self.subject).decode(names)
+            gm = _AtenDecoder(region, self.dynamo_graph).decode(names)
             regions.append(self.attach("region", gm, gm))
         first, *rest = self.arg(node["args"])
         if node["op"] == "fxfarm.cond":
@@ -295,9 +295,9 @@ class _DynamoDecoder(_Decoder):
     """The IR flattens results, so their structure comes from running each call on fake values."""
 
     def decode(self) -> GraphModule:
-        originals = self.subject.gm.graph.find_nodes(op="placeholder")
+        originals = self.dynamo_graph.gm.graph.find_nodes(op="placeholder")
         fakes = [node.meta["example_value"] for node in originals]
-        fake_mode = fake_mode_of(fakes, self.subject.fake_mode)
+        fake_mode = fake_mode_of(fakes, self.dynamo_graph.fake_mode)
         for original, fake, input_id in zip(originals, fakes, self.source.get("inputs", ()), strict=True):
             node = self.graph.node_copy(original)
             node._dynamo_source = getattr(original, "_dynamo_source", None)
@@ -326,7 +326,7 @@ class _DynamoDecoder(_Decoder):
         self.define(list(node.get("results", ())), lambda: call, value)
 
     def target(self, name: str) -> Any:
-        for target, described in self.subject.capture.targets.items():
+        for target, described in self.dynamo_graph.capture.targets.items():
             if described.name == name:
                 return target
         head, _, rest = name.partition(".")

@@ -1,4 +1,4 @@
-"""Reads `options=`, `mode=` and the `FXFARM_*` variables. The options themselves are declared in messages/options.hpp."""
+"""Reads `options=`, `mode=` and the `FXFARM_*` variables. The options are declared in messages/options.hpp."""
 
 import difflib
 import os

@@ -15,12 +15,13 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.capture.graph import example_value
 from fxfarm.capture.prepare import copy_of
-from fxfarm.capture.subject import Subject
+from fxfarm.client.job import Job
 from fxfarm.errors import PassError
 from fxfarm.ir import Struct
-from fxfarm.job import Job
+from fxfarm.ir.values import storage_of
 from fxfarm.passes.selection import Selected
 
 # Each holds a few graphs. Dynamo's own limit is 8.
@@ -41,8 +42,8 @@ class Uncompiled:
 
     def __init__(self, job: Job) -> None:
         self._function = job.function
-        self._gm = job.subject.gm
-        has_run = job.subject.original is not None
+        self._gm = job.dynamo_graph.gm
+        has_run = job.dynamo_graph.original is not None
         self._passes = [each for each in job.passes if each.stage != "pre_grad" or not has_run]
         self._manifest = job.manifest
         self._farm_passes = job.farm_passes
@@ -57,16 +58,16 @@ class Uncompiled:
     def needs_trace(self) -> bool:
         return bool(self._farm_passes) or any(each.stage != "pre_grad" for each in self._passes)
 
-    def prepare(self, subject: Subject) -> None:
-        """Runs the passes once for all sizes, if Dynamo is compiling `subject` and so can still take guards."""
+    def prepare(self, dynamo_graph: DynamoGraph) -> None:
+        """Runs the passes once for all sizes, if Dynamo is compiling `dynamo_graph` and so can still take guards."""
         context = TracingContext.try_get()
-        if self._general or context is None or context.fake_mode is not subject.fake_mode:
+        if self._general or context is None or context.fake_mode is not dynamo_graph.fake_mode:
             return
-        if any(isinstance(each, torch.SymInt) for each in subject.inputs) and _shares_written_memory(subject):
+        if any(isinstance(each, torch.SymInt) for each in dynamo_graph.inputs) and _shares_written_memory(dynamo_graph):
             return  # AOTAutograd fails on many of these, unless the sizes are fixed.
-        variant = self._build(subject)
+        variant = self._build(dynamo_graph)
         self._passes = [each for each in self._passes if each.stage != "pre_grad"]  # They have edited `_gm`.
-        if not (variant.minds_overlap and _overlaps(subject.inputs)):
+        if not (variant.minds_overlap and _overlaps(dynamo_graph.inputs)):
             self._general = variant
 
     def __call__(self, *args: Any) -> Any:
@@ -98,29 +99,29 @@ class Uncompiled:
         gm = _for_fixed_sizes(self._gm, floats)
         with tracing(TracingContext(FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True))):
             try:
-                subject = Subject.of(gm, args)
+                dynamo_graph = DynamoGraph.of(gm, args)
             except ValueError as error:
                 raise self._refusal(str(error)) from error
-            variant = self._build(subject)
+            variant = self._build(dynamo_graph)
         if variant.minds_overlap and any(a != b for a, b in _overlaps(args)):
             raise self._refusal("it writes to inputs that have separate storages over the same memory")
         return variant
 
-    def _build(self, subject: Subject) -> _Variant:
-        from fxfarm.passes import stages, traced  # Late, since a hit needs neither.
+    def _build(self, dynamo_graph: DynamoGraph) -> _Variant:
+        from fxfarm.passes.running import stages, traced  # Late, since a hit needs neither.
 
         if self._farm_passes:
             raise no_farm_for(self._farm_passes, self._function)
         if first := [each for each in self._passes if each.stage == "pre_grad"]:
-            self.runs += stages.run_pre_grad(first, subject, self._manifest, for_farm=False)["runs"]
+            self.runs += stages.run_pre_grad(first, dynamo_graph, self._manifest, for_farm=False)["runs"]
         if not self.needs_trace:
-            return _Variant(subject.gm.forward)
+            return _Variant(dynamo_graph.gm.forward)
         try:
-            result = traced.run_passes(self._later_passes(), subject, self._manifest)
+            result = traced.run_passes(self._later_passes(), dynamo_graph, self._manifest)
         except traced.UntraceableError as error:
             raise self._refusal(str(error)) from error
         self.runs += result.runs
-        return _Variant(result.run, result.writes_inputs) if result.changed else _Variant(subject.gm.forward)
+        return _Variant(result.run, result.writes_inputs) if result.changed else _Variant(dynamo_graph.gm.forward)
 
     def _later_passes(self) -> list[Selected]:
         return [each for each in self._passes if each.stage != "pre_grad"]
@@ -179,13 +180,12 @@ def _overlaps(args: Sequence[Any]) -> list[tuple[int, int]]:
     return [(a, b) for (_, end, a), (start, _, b) in itertools.pairwise(extents) if start < end]
 
 
-def _shares_written_memory(subject: Subject) -> bool:
+def _shares_written_memory(dynamo_graph: DynamoGraph) -> bool:
     """Dynamo has run the graph on its fake inputs."""
-    shared = {storage for pair in _overlaps(subject.inputs) for storage in pair}
-    pairs = zip(subject.gm.graph.find_nodes(op="placeholder"), subject.inputs, strict=True)
+    shared = {storage for pair in _overlaps(dynamo_graph.inputs) for storage in pair}
+    pairs = zip(dynamo_graph.gm.graph.find_nodes(op="placeholder"), dynamo_graph.inputs, strict=True)
     return any(
-        _is_plain(real) and real.untyped_storage()._cdata in shared and example_value(node)._version > 0
-        for node, real in pairs
+        _is_plain(real) and storage_of(real) in shared and example_value(node)._version > 0 for node, real in pairs
     )
 
 

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 from fxfarm.capture.targets import is_pytorch_code
 from fxfarm.passes.fingerprint import State, states_reached_by
-from fxfarm.passes.reach import with_inner_code
+from fxfarm.passes.summaries import with_inner_code
 
 # PyTorch's identity and Python's fix what these do.
 _PLAIN_MODULES = ("torch", "torch.nn.functional", "torch.ops.aten", "math", "operator", "_operator", "builtins")

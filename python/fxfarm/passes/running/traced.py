@@ -15,15 +15,16 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from fxfarm import tracing
+from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.capture.prepare import inline_constants
-from fxfarm.capture.subject import Subject
 from fxfarm.errors import MistracedError, PassError, with_type
 from fxfarm.ir import Struct
 from fxfarm.ir.origins import hints_of
-from fxfarm.passes import stages
+from fxfarm.ir.values import storage_of
 from fxfarm.passes.reads.manifest import Manifest
+from fxfarm.passes.running import stages
+from fxfarm.passes.running.unused_outputs import UnusedOutputs
 from fxfarm.passes.selection import Selected
-from fxfarm.passes.unused_outputs import UnusedOutputs
 from fxfarm.reporting import log
 from fxfarm.tracing.backward_hints import complete_backward_hints, hinting_bodies
 from fxfarm.tracing.capture import FRESH
@@ -40,7 +41,7 @@ class UntraceableError(Exception):
 
 @dataclass
 class Traced:
-    #: Takes what the subject's graph takes.
+    #: Takes what Dynamo's graph takes.
     run: Callable[..., Any] = field(init=False)
     runs: list[Struct] = field(default_factory=list)
     writes_inputs: bool = False
@@ -50,26 +51,26 @@ class Traced:
         return any(run["changed"] for run in self.runs)
 
 
-def run_passes(passes: list[Selected], subject: Subject, manifest: Manifest) -> Traced:
-    inline_constants(subject.gm)
+def run_passes(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest) -> Traced:
+    inline_constants(dynamo_graph.gm)
     try:
-        traced = _trace(passes, subject, manifest)
+        traced = _trace(passes, dynamo_graph, manifest)
     except (PassError, RestartAnalysis):
         raise
     except Exception as error:
         raise UntraceableError(str(error) if isinstance(error, MistracedError) else with_type(error)) from error
     if traced.changed:
-        _refuse_a_wrong_trace(subject)
+        _refuse_a_wrong_trace(dynamo_graph)
     return traced
 
 
-def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Traced:
+def _trace(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest) -> Traced:
     traced, unused = Traced(), UnusedOutputs()
-    gm, metadata = with_checked_functions(subject.gm), []
+    gm, metadata = with_checked_functions(dynamo_graph.gm), []
 
     def run_stage(stage: str, *modules: GraphModule, is_inference: bool) -> None:
         own = [each for each in passes if each.stage == stage]
-        traced.runs += stages.run_on_modules(own, list(modules), subject, manifest, is_inference)
+        traced.runs += stages.run_on_modules(own, list(modules), dynamo_graph, manifest, is_inference)
 
     def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
         _settle_backward_hints(joint)
@@ -103,9 +104,9 @@ def _trace(passes: list[Selected], subject: Subject, manifest: Manifest) -> Trac
         corrections(gm),
         hinting_bodies(gm),
     ):
-        traced.run = unused.forward(backend(gm, subject.inputs))
+        traced.run = unused.forward(backend(gm, dynamo_graph.inputs))
     traced.writes_inputs = bool(metadata[0].mutated_inp_runtime_indices)
-    has_merged_inputs = len(metadata[0].input_info) < len(subject.inputs)
+    has_merged_inputs = len(metadata[0].input_info) < len(dynamo_graph.inputs)
     if traced.changed and has_merged_inputs and any(each.output_type in _OF_INPUTS for each in metadata[0].output_info):
         raise MistracedError("the graph writes to inputs that overlap, and returns a view of an input")
     rebuilds_a_view = any(each.requires_grad and each.output_type not in FRESH for each in metadata[0].output_info)
@@ -144,18 +145,18 @@ def _with_own_memory(backward: Callable[..., Any]) -> Callable[..., Any]:
             if isinstance(each, torch.Tensor) and each.layout is torch.strided:
                 if each._is_zerotensor():  # It has no memory at all.
                     gradients[index] = torch.zeros_like(each)
-                elif each.untyped_storage()._cdata in owned:
+                elif storage_of(each) in owned:
                     gradients[index] = each.clone()
-                owned.add(each.untyped_storage()._cdata)
+                owned.add(storage_of(each))
         return gradients
 
     return run
 
 
-def _refuse_a_wrong_trace(subject: Subject) -> None:
+def _refuse_a_wrong_trace(dynamo_graph: DynamoGraph) -> None:
     """The client's tracer knows which graphs AOTAutograd gets wrong. That it refuses others is no obstacle here."""
     try:
-        tracing.trace(subject.gm, subject.inputs, subject.symbols)
+        tracing.trace(dynamo_graph.gm, dynamo_graph.inputs, dynamo_graph.symbols)
     except MistracedError as error:
         raise UntraceableError(str(error)) from error
     except Exception:

@@ -7,14 +7,15 @@ from typing import Any
 
 from torch._dynamo.exc import RestartAnalysis
 
-from fxfarm import _runtime, fallbacks, saved
+from fxfarm import _runtime
 from fxfarm.capture.identity import digest
+from fxfarm.client.job import Job
 from fxfarm.errors import Error, NotOnCpuError, PassError, RefusedError, UnavailableError, UsageError, with_type
+from fxfarm.fallbacks.overlap import Recompiler
+from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.ir import Struct
-from fxfarm.job import Job
-from fxfarm.overlap import Recompiler
+from fxfarm.outcome import saved
 from fxfarm.reporting import PassRun, Report, log, record, warn_once
-from fxfarm.uncompiled import Uncompiled
 
 Compiled = Callable[..., Any]
 
@@ -29,7 +30,8 @@ def conclude(job: Job, get_answer: Callable[[], Struct], may_fall_back: bool = T
     try:
         answer = get_answer()
         with job.timing("load"):
-            recompiler = Recompiler(job.subject.original or job.subject.gm, job.compile_again, Uncompiled(job))
+            gm = job.dynamo_graph.original or job.dynamo_graph.gm
+            recompiler = Recompiler(gm, job.compile_again, Uncompiled(job))
             compiled = _runtime.load(answer["artifact"], on_overlap=recompiler)
     except _NEVER_HIDDEN:
         raise
@@ -70,13 +72,16 @@ def _pass_run(run: Struct) -> PassRun:
 
 def _fall_back(job: Job, error: Exception, advice: str | None) -> Compiled:
     cause = str(error) if isinstance(error, Error) else with_type(error)
-    key = digest(job.subject.gm.code.encode())
+    key = digest(job.dynamo_graph.gm.code.encode())
     runs = list(job.passes_done.get("pre_grad", {}).get("runs", ()))
     try:
         if isinstance(error, NotOnCpuError):
-            compiled_by, instead, compiled = "inductor", "goes to Inductor", fallbacks.compile_with_inductor(job)
+            from fxfarm.fallbacks.inductor import compile_with_inductor
+
+            compiled_by, instead, compiled = "inductor", "goes to Inductor", compile_with_inductor(job)
         else:
-            compiled_by, instead, compiled = "eager", "runs eagerly", fallbacks.run_eagerly(job)
+            compiled_by, instead, compiled = "eager", "runs eagerly", Uncompiled(job)
+            compiled.prepare(job.dynamo_graph)
             runs += compiled.runs
     except PassError as failure:
         failure.args = (f"{failure}\nfxfarm does not compile that graph: {cause}",)
@@ -101,7 +106,7 @@ def _report(job: Job, reason: str | None = None, seconds: dict[str, float] | Non
 def _publish(job: Job, report: Report, answer: Struct) -> None:
     record(report)
     if folder := job.settings["report_dir"]:
-        from fxfarm.page import write_page
+        from fxfarm.outcome.page import write_page
 
         try:
             log.info("wrote %s", write_page(Path(folder).expanduser(), job, report, answer))

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from fxfarm import _runtime
-from fxfarm.options import Settings
+from fxfarm.client.options import Settings
 
-PROGRAM = Path(__file__).parent / "bin" / "fxfarm"
+PROGRAM = Path(__file__).parent.parent / "bin" / "fxfarm"
 
 
 def home() -> Path:

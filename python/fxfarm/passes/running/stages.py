@@ -14,18 +14,19 @@ from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule
 
 from fxfarm import _runtime
+from fxfarm.capture.dynamo_graph import DynamoGraph
+from fxfarm.capture.fakes import run_on_fakes
 from fxfarm.capture.identity import digest
 from fxfarm.capture.prepare import copy_of, nested_modules
-from fxfarm.capture.subject import Subject
 from fxfarm.errors import PassError, with_type
 from fxfarm.ir import Struct
 from fxfarm.passes import fingerprint, selection
-from fxfarm.passes.decoding import decode_aten_graph
-from fxfarm.passes.edits import Before, graph_digest
-from fxfarm.passes.inserted import Coverage
 from fxfarm.passes.reads.manifest import Manifest
+from fxfarm.passes.running.decoding import decode_aten_graph
+from fxfarm.passes.running.edits import Before, graph_digest
+from fxfarm.passes.running.inserted import Coverage
+from fxfarm.passes.running.values import add_tensor_meta, update_values
 from fxfarm.passes.selection import Selected
-from fxfarm.passes.values import add_tensor_meta, run_on_fakes, update_values
 
 
 def call_pass(
@@ -56,31 +57,31 @@ def call_pass(
 
 
 def run_pre_grad(
-    passes: list[Selected], subject: Subject, manifest: Manifest, for_farm: bool = True, late: bool = False
+    passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest, for_farm: bool = True, late: bool = False
 ) -> Struct:
-    """Edits the subject's graph, and returns `PassesDone`. A graph that will run eagerly need not fit the IR."""
-    subject.original = copy_of(subject.gm)
-    for gm in _with_nested(subject.gm):
+    """Edits Dynamo's graph, and returns `PassesDone`. A graph that will run eagerly need not fit the IR."""
+    dynamo_graph.original = copy_of(dynamo_graph.gm)
+    for gm in _with_nested(dynamo_graph.gm):
         for node in gm.graph.nodes:
             if "example_value" in node.meta:
                 node.meta["val"] = node.meta["example_value"]  # Where the pattern matcher looks.
 
     def refresh(gm: GraphModule, _: Before) -> None:
-        run_on_fakes(gm, subject.fake_mode)
+        run_on_fakes(gm, dynamo_graph.fake_mode)
 
     def encode() -> Struct:
         keyed = (each.source.fn for each in passes if each.uuid and each.fingerprint)
-        return subject.encode(Coverage(keyed, with_functions=late))[0]
+        return dynamo_graph.encode(Coverage(keyed, with_functions=late))[0]
 
     try:
         call = functools.partial(
-            call_pass, is_inference=False, manifest=manifest, named=subject.original if late else None
+            call_pass, is_inference=False, manifest=manifest, named=dynamo_graph.original if late else None
         )
-        done = _run(passes, [subject.gm], subject, call, refresh, encode if for_farm else None)
+        done = _run(passes, [dynamo_graph.gm], dynamo_graph, call, refresh, encode if for_farm else None)
     except PassError:
-        _cut_forward_references(subject.gm)
+        _cut_forward_references(dynamo_graph.gm)
         raise
-    return done | {"opaque": subject.capture.opaque} if "program" in done else done
+    return done | {"opaque": dynamo_graph.capture.opaque} if "program" in done else done
 
 
 def _cut_forward_references(gm: GraphModule) -> None:
@@ -92,13 +93,15 @@ def _cut_forward_references(gm: GraphModule) -> None:
         seen.add(node)
 
 
-def run_on_program(passes: list[Selected], program: Struct, subject: Subject, manifest: Manifest) -> Struct:
+def run_on_program(passes: list[Selected], program: Struct, dynamo_graph: DynamoGraph, manifest: Manifest) -> Struct:
     """Runs joint or post-grad passes on each graph of `program`, and returns `PassesDone`."""
     from fxfarm.tracing.graph import encode_graph
 
-    symbols, known = subject.symbols, program.get("symbols", [])
+    symbols, known = dynamo_graph.symbols, program.get("symbols", [])
     symbols.adopt(known)
-    modules = {part: decode_aten_graph(program, part, subject) for part in ("graph", "backward") if program.get(part)}
+    modules = {
+        part: decode_aten_graph(program, part, dynamo_graph) for part in ("graph", "backward") if program.get(part)
+    }
 
     def encode() -> Struct:
         graphs = {part: encode_graph(gm, symbols) for part, gm in modules.items()}
@@ -107,20 +110,24 @@ def run_on_program(passes: list[Selected], program: Struct, subject: Subject, ma
         return program | graphs | {"guards": guards, "symbols": known + symbols.export_symbols()[len(known) :]}
 
     is_inference = not program.get("convention", {}).get("needs_autograd")
-    return _run_at_aten_level(passes, list(modules.values()), subject, manifest, encode, is_inference)
+    return _run_at_aten_level(passes, list(modules.values()), dynamo_graph, manifest, encode, is_inference)
 
 
 def run_on_modules(
-    passes: list[Selected], modules: list[GraphModule], subject: Subject, manifest: Manifest, is_inference: bool
+    passes: list[Selected],
+    modules: list[GraphModule],
+    dynamo_graph: DynamoGraph,
+    manifest: Manifest,
+    is_inference: bool,
 ) -> list[Struct]:
     """For traced graphs that run as they are, and need not fit the IR. Returns the `PassRun`s."""
-    return _run_at_aten_level(passes, modules, subject, manifest, None, is_inference)["runs"]
+    return _run_at_aten_level(passes, modules, dynamo_graph, manifest, None, is_inference)["runs"]
 
 
 def _run_at_aten_level(
     passes: list[Selected],
     modules: list[GraphModule],
-    subject: Subject,
+    dynamo_graph: DynamoGraph,
     manifest: Manifest,
     encode: Callable[[], Struct] | None,
     is_inference: bool,
@@ -129,30 +136,30 @@ def _run_at_aten_level(
         add_tensor_meta(gm)
 
     def refresh(gm: GraphModule, before: Before) -> None:
-        update_values(gm, before, subject.fake_mode)
+        update_values(gm, before, dynamo_graph.fake_mode)
         add_tensor_meta(gm)
 
     call = functools.partial(call_pass, is_inference=is_inference, manifest=manifest)
-    return _run(passes, modules, subject, call, refresh, encode)
+    return _run(passes, modules, dynamo_graph, call, refresh, encode)
 
 
 def _run(
     passes: list[Selected],
     modules: list[GraphModule],
-    subject: Subject,
+    dynamo_graph: DynamoGraph,
     call: Callable[[Selected, Graph], None],
     refresh: Callable[[GraphModule, Before], None],
     encode: Callable[[], Struct] | None,
 ) -> Struct:
     done: Struct = {"runs": [], "digests": []}
-    with V.set_fake_mode(subject.fake_mode), selection.pinning_changes_of(passes):
+    with V.set_fake_mode(dynamo_graph.fake_mode), selection.pinning_changes_of(passes):
         for each in passes:
             run: Struct = {"stage": each.stage, "name": each.name, "seconds": 0.0, "changed": False}
-            counts, guards = _count_ops(modules), encode and subject.symbols.export_guards()
+            counts, guards = _count_ops(modules), encode and dynamo_graph.symbols.export_guards()
             for gm in [nested for outer in modules for nested in _with_nested(outer)]:
                 _apply(each, gm, call, refresh, run)
             # A pass that looked at a symbolic size and then left the graph alone has made an assumption too.
-            if encode and (run["changed"] or subject.symbols.export_guards() != guards):
+            if encode and (run["changed"] or dynamo_graph.symbols.export_guards() != guards):
                 with _blaming(each):
                     done["program"] = encode()
                     _runtime.verify(msgpack.packb(done["program"]))

@@ -15,10 +15,10 @@ from typing import Any
 
 import msgpack
 
-from fxfarm import farms
-from fxfarm.files import write_whole
+from fxfarm.client import farms
+from fxfarm.client.job import Job
 from fxfarm.ir import Struct
-from fxfarm.job import Job
+from fxfarm.outcome.saved import write_whole
 from fxfarm.reporting import PassRun, Report
 
 _TEMPLATE = Path(__file__).with_name("page.html")

@@ -1,0 +1,1 @@
+"""What runs a graph, or a call, that the farm's code does not."""

@@ -1,0 +1,1 @@
+"""Runs Python passes on FX graphs. A hit imports none of it."""
