@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "ir/error.hpp"
+#include "ir/loops/kernel_abi.hpp"
 
 namespace fxfarm::runtime {
 namespace {

@@ -32,7 +32,7 @@ class _Access(NamedTuple):
 def refuse_mistraced_writes(gm: GraphModule) -> None:
     cleared: set[Node] = set()
     for module in graph_modules(gm):
-        checkpointed: set[int] = set()
+        checkpointed: set[int | None] = set()
         for node in module.graph.nodes:
             if (target := written_by(node)) is not None:
                 if checkpointed and not checkpointed.isdisjoint(_storages(target)):
@@ -74,7 +74,7 @@ def _tensors(operand: Any) -> list[tuple[int, torch.Tensor]]:
     return [(position, value) for position, value in enumerate(values) if is_plain(value)]
 
 
-def _storages(operand: Any) -> set[int]:
+def _storages(operand: Any) -> set[int | None]:
     return {storage_of(tensor) for _, tensor in _tensors(operand)}
 
 
@@ -170,7 +170,7 @@ def _dtypes(results: Any) -> list[torch.dtype]:
 
 
 def _stand_ins(node: Node, integer: int) -> Any:
-    storages: dict[int, torch.Tensor] = {}
+    storages: dict[int | None, torch.Tensor] = {}
 
     def stand_in(operand: Node) -> Any:
         if not isinstance(value := hint(operand), torch.Tensor):
