@@ -3,7 +3,7 @@
 import enum
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,6 +66,11 @@ def graph_modules(module: Any) -> list[GraphModule]:
     return [each for each in module.modules() if isinstance(each, GraphModule)]
 
 
+def nodes_of(module: Any) -> Iterator[Node]:
+    """Those of nested graphs too."""
+    return (node for each in graph_modules(module) for node in each.graph.nodes)
+
+
 def attribute(gm: GraphModule, path: str) -> Any:
     return operator.attrgetter(path)(gm)
 
@@ -102,7 +107,7 @@ class _Encoder:
             elif node.op == "call_module":
                 self.call_module(node)
             else:
-                outputs = _leaves(self.arg(node.args[0]))
+                outputs = leaves_of(self.arg(node.args[0]))
         return {"types": self.types, "inputs": self.inputs, "nodes": self.nodes, "outputs": outputs}
 
     def placeholder(self, node: Node) -> None:
@@ -190,7 +195,7 @@ class _Encoder:
         return _NO_VALUE
 
     def holds_value(self, node: Node) -> bool:
-        return any(type(leaf) is dict and "value" in leaf for leaf in _leaves(self.args[node]))
+        return any(type(leaf) is dict and "value" in leaf for leaf in leaves_of(self.args[node]))
 
     def define(self, value: Any, ids: list[int], root: Any = None) -> Arg:
         """Adds a typed value to `ids` for each item of `value`, and returns what stands for the whole."""
@@ -257,6 +262,6 @@ def _portable_description(value: Any) -> str | None:
     return None
 
 
-def _leaves(arg: Arg) -> list[Arg]:
+def leaves_of(arg: Arg) -> list[Arg]:
     items = arg.get("tuple") if type(arg) is dict else arg
-    return [leaf for item in items for leaf in _leaves(item)] if type(items) is list else [arg]
+    return [leaf for item in items for leaf in leaves_of(item)] if type(items) is list else [arg]

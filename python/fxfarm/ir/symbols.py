@@ -125,7 +125,6 @@ class SymbolTable:
     def __init__(self, shape_env: Any) -> None:
         self.shape_env = shape_env
         self._symbols: list[Any] = []
-        self._leaves: dict[Any, Expr] = {}
         self._first_ranges: list[Struct] = []
         self._encoded: dict[Any, Expr] = {}
 
@@ -187,7 +186,9 @@ class SymbolTable:
 
     def _translate(self, expr: Any) -> Expr:
         if expr.is_Symbol:
-            return self._leaf(expr)
+            self._symbols.append(expr)
+            self._first_ranges.append(self._range(expr))
+            return ["symbol" if expr.is_integer else "fsymbol", len(self) - 1]
         if expr.is_Integer or expr is sympy.true or expr is sympy.false:
             return int(expr) if expr.is_Integer else int(bool(expr))
         if expr.is_Rational:
@@ -204,12 +205,6 @@ class SymbolTable:
         if _FUNCTIONS[name] in _VARIADIC:
             operands.sort(key=repr)  # sympy orders them by the symbols' names.
         return [_FUNCTIONS[name], *operands]
-
-    def _leaf(self, symbol: Any) -> Expr:
-        self._leaves[symbol] = ["symbol" if symbol.is_integer else "fsymbol", len(self._symbols)]
-        self._symbols.append(symbol)
-        self._first_ranges.append(self._range(symbol))
-        return self._leaves[symbol]
 
     def _sample(self, symbol: Any) -> int | float | None:
         value = self.shape_env.backed_var_to_val.get(symbol)
@@ -228,9 +223,9 @@ class SymbolTable:
         for symbol, first in zip(self._symbols, self._first_ranges, strict=True):
             now = self._range(symbol) if symbol in backed else {}
             if "lower" in now and now["lower"] != first.get("lower"):
-                yield ["le", now["lower"], self._leaves[symbol]]
+                yield ["le", now["lower"], self._encoded[symbol]]
             if "upper" in now and now["upper"] != first.get("upper"):
-                yield ["le", self._leaves[symbol], now["upper"]]
+                yield ["le", self._encoded[symbol], now["upper"]]
 
     def _export(self, symbol: Any) -> Struct:
         sample, bounds = self._sample(symbol), self._range(symbol)

@@ -12,7 +12,7 @@ from typing import Any
 from torch.fx import GraphModule, Node
 
 from fxfarm import _runtime
-from fxfarm.capture.graph import graph_modules
+from fxfarm.capture.graph import nodes_of
 from fxfarm.capture.identity import short_digest
 from fxfarm.errors import Error, PassError, UsageError, with_type
 from fxfarm.ir import Struct, pack
@@ -64,8 +64,7 @@ def _digest_of_labels(gm: GraphModule, kinds: list[str]) -> str:
             return value
         return [(path, getattr(owner, "__qualname__", None) or _ADDRESS.sub("", str(owner))) for path, owner in value]
 
-    nodes = (node for each in graph_modules(gm) for node in each.graph.nodes)
-    return short_digest(repr([label(node, kind) for node in nodes for kind in kinds]))
+    return short_digest(repr([label(node, kind) for node in nodes_of(gm) for kind in kinds]))
 
 
 def select(options: Mapping[str, Any]) -> list[Selected]:

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from fxfarm import _runtime
-from fxfarm.capture.graph import graph_modules
+from fxfarm.capture.graph import nodes_of
 from fxfarm.capture.writes import written_by
 from fxfarm.errors import MistracedError
 from fxfarm.tracing.draws import drawing_as_eager
@@ -92,12 +92,8 @@ def _writes_list(target: Any) -> bool:
     return name.startswith("_foreach_") and name.endswith("_")
 
 
-def _nodes_of(module: Any) -> Iterator[Any]:
-    return (node for each in graph_modules(module) for node in each.graph.nodes)
-
-
 def calls_of(module: Any, *names: str) -> list[Any]:
-    calls = (node for node in _nodes_of(module) if node.op.startswith("call_"))
+    calls = (node for node in nodes_of(module) if node.op.startswith("call_"))
     return [node for node in calls if getattr(node.target, "__name__", str(node.target)).partition(".")[0] in names]
 
 
@@ -119,7 +115,7 @@ def _refuse_recurrent_dropout(module: Any) -> None:
 
 
 def _needs_correcting(module: Any) -> bool:
-    writes = [node for node in _nodes_of(module) if written_by(node) is not None]
+    writes = [node for node in nodes_of(module) if written_by(node) is not None]
     if calls_of(module, "roll", "polygamma_", *(_EXPANDING if writes else ())):
         return True
     return any("out" in node.kwargs or _writes_list(node.target) for node in writes)

@@ -1,7 +1,7 @@
 """From an FX graph of ATen ops, with `meta["val"]` on its nodes, to the `Graph` of ir/graph.hpp."""
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fxfarm.capture.graph import attribute
+from fxfarm.capture.graph import attribute, leaves_of
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Struct
 from fxfarm.ir.origins import encode_origin
@@ -69,14 +69,6 @@ class _Value:
     in_input: bool = False
 
 
-def _flatten(values: Any) -> Iterator[_Value]:
-    if isinstance(values, list):
-        for item in values:
-            yield from _flatten(item)
-    elif values is not None:
-        yield values
-
-
 class _Encoder:
     def __init__(self, gm: Any, symbols: SymbolTable) -> None:
         self._gm = gm
@@ -129,7 +121,7 @@ class _Encoder:
         return None if value is None or value.example is None else {"value": value.id}
 
     def _append(self, node: Any, op: str, args: list[Arg], results: Any, **fields: Any) -> None:
-        ids = [value.id for value in _flatten(results)]
+        ids = [value.id for value in leaves_of(results) if value is not None]
         self._nodes.append({"op": op, "args": args, "results": ids, "origin": _origin(node), **fields})
 
     def _attribute(self, node: Any) -> None:

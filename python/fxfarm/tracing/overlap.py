@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from fxfarm.capture.memory import hint
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Struct
 from fxfarm.ir.values import storage_of
@@ -26,10 +27,6 @@ def _span(tensor: Any) -> Any:
     return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
-def _sample(number: Any) -> int:
-    return int(number.node.hint if isinstance(number, torch.SymInt) else number)
-
-
 def _intersecting(extents: list[_Extent]) -> list[list[_Extent]]:
     """The groups of two or more extents that a chain of intersections connects, each in the order of the inputs."""
     groups: list[list[_Extent]] = []
@@ -45,7 +42,7 @@ def _intersecting(extents: list[_Extent]) -> list[list[_Extent]]:
 def _without_repeats(tensor: Any) -> Any:
     """`tensor` cut to one element in each dimension in which it is expanded, since those cannot be written."""
     for dim, stride in enumerate(tensor.stride()):
-        if _sample(stride) == 0:
+        if hint(stride) == 0:
             tensor = tensor.narrow(dim, 0, 1)
     return tensor
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.fx import Graph, GraphModule, Node
 
-from fxfarm.capture.graph import graph_modules
+from fxfarm.capture.graph import nodes_of
 from fxfarm.capture.identity import digest
 from fxfarm.passes.reads.hooks import replacing
 from fxfarm.passes.reads.watch import Watch
@@ -31,7 +31,7 @@ _USES = (
 
 
 def digest_of(what: str, gm: GraphModule) -> str:
-    nodes = [node for each in graph_modules(gm) for node in each.graph.nodes]
+    nodes = list(nodes_of(gm))
     names = [node.target for node in nodes if node.op == "placeholder"]
     return digest(*(name.encode() for name in (*names, *(node.name for node in nodes if what == NODES))))
 

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.capture.fakes import FakeRunner, fake_mode_of, faking, restoring_modes
+from fxfarm.capture.graph import leaves_of
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Expr, Struct
 from fxfarm.ir.junctions import JUNCTION
@@ -203,17 +204,8 @@ class _AtenDecoder(_Decoder):
 
     @functools.cached_property
     def used(self) -> set[int]:
-        found: set[int] = set()
-
-        def visit(arg: Arg) -> None:
-            if isinstance(arg, list):
-                for item in arg:
-                    visit(item)
-            elif isinstance(arg, dict) and "value" in arg:
-                found.add(arg["value"])
-
-        visit([self.source.get("outputs", []), *(node.get("args", []) for node in self.source.get("nodes", ()))])
-        return found
+        args = [self.source.get("outputs", []), *(node.get("args", []) for node in self.source.get("nodes", ()))]
+        return {leaf["value"] for leaf in leaves_of(args) if isinstance(leaf, dict) and "value" in leaf}
 
     def fake(self, value_id: int, base: Any = None) -> Any:
         """A value of the type of `value_id`. If it is a view, it shares the storage of `base`."""

@@ -110,7 +110,7 @@ def run_on_program(passes: list[Selected], program: Struct, dynamo_graph: Dynamo
         return program | graphs | {"guards": guards, "symbols": known + symbols.export_symbols()[len(known) :]}
 
     is_inference = not program.get("convention", {}).get("needs_autograd")
-    return _run_at_aten_level(passes, list(modules.values()), dynamo_graph, manifest, encode, is_inference)
+    return run_on_modules(passes, list(modules.values()), dynamo_graph, manifest, is_inference, encode)
 
 
 def run_on_modules(
@@ -119,19 +119,9 @@ def run_on_modules(
     dynamo_graph: DynamoGraph,
     manifest: Manifest,
     is_inference: bool,
-) -> list[Struct]:
-    """For traced graphs that run as they are, and need not fit the IR. Returns the `PassRun`s."""
-    return _run_at_aten_level(passes, modules, dynamo_graph, manifest, None, is_inference)["runs"]
-
-
-def _run_at_aten_level(
-    passes: list[Selected],
-    modules: list[GraphModule],
-    dynamo_graph: DynamoGraph,
-    manifest: Manifest,
-    encode: Callable[[], Struct] | None,
-    is_inference: bool,
+    encode: Callable[[], Struct] | None = None,
 ) -> Struct:
+    """Returns `PassesDone`. Without `encode` the traced graphs run as they are, and need not fit the IR."""
     for gm in (nested for outer in modules for nested in _with_nested(outer)):
         add_tensor_meta(gm)
 

@@ -70,7 +70,7 @@ def _trace(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest
 
     def run_stage(stage: str, *modules: GraphModule, is_inference: bool) -> None:
         own = [each for each in passes if each.stage == stage]
-        traced.runs += stages.run_on_modules(own, list(modules), dynamo_graph, manifest, is_inference)
+        traced.runs += stages.run_on_modules(own, list(modules), dynamo_graph, manifest, is_inference)["runs"]
 
     def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
         _settle_backward_hints(joint)
