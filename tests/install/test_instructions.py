@@ -10,7 +10,7 @@ import torch
 from support.manual import ROOT, blocks, run_in_shell
 
 INSTALL = "docs/install.md"
-SANITIZERS = "docs/sanitizers.md"
+SANITIZERS = "docs/internals/sanitizers.md"
 
 
 def test_the_packages():
@@ -24,7 +24,7 @@ def test_the_farm_alone(tmp_path):
     run_in_shell(INSTALL, "cmake --install", {"sudo ": "", "-G Ninja": flags}, env={"CXX": "c++"})
     program, bare = tmp_path / "bin/fxfarm", {"FXFARM_HOME": str(tmp_path / "home")}
     assert not re.search("python|torch", subprocess.check_output(["ldd", program], text=True))
-    (example,) = blocks("docs/ir.md", "", "fxfarm.ir 1")
+    (example,) = blocks("docs/internals/ir.md", "", "fxfarm.ir 1")
     try:
         output = subprocess.check_output([program, "compile", "-"], input=example, env=bare, text=True)
     finally:
@@ -35,7 +35,7 @@ def test_the_farm_alone(tmp_path):
 def test_the_new_op_is_one_of_the_tracers():
     """So tests/frontend runs it."""
     source = (ROOT / "frontend/ops/arithmetic.cpp").read_text()
-    (example,) = blocks("docs/tracer.md", "cpp")
+    (example,) = blocks("docs/internals/tracer.md", "cpp")
     assert [part for part in example.split("\n\n") if part not in source] == []
 
 

@@ -48,7 +48,7 @@ class RedisStore:
 
 
 def open_record(store, name, keys):
-    """A record's content, read as docs/stored-formats.md says. `keys` is the directory of the signing key."""
+    """A record's content, read as docs/internals/stored-formats.md says. `keys` is the directory of the signing key."""
 
     def blake(content, key=b""):
         return hashlib.blake2b(content, digest_size=32, key=key).digest()

@@ -1,4 +1,4 @@
-"""A client written from docs/protocol.md alone. It shares no code with fxfarm, and needs no PyTorch."""
+"""A client written from docs/internals/protocol.md alone. It shares no code with fxfarm, and needs no PyTorch."""
 
 import itertools
 import time
