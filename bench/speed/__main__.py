@@ -1,4 +1,4 @@
-"""Models and kernels beside eager, Inductor and, where it is installed, ONNX Runtime. Run it on a quiet machine."""
+"""Models and kernels beside eager, Inductor, and ONNX Runtime and OpenVINO where installed. Use a quiet machine."""
 
 import argparse
 import multiprocessing

@@ -50,9 +50,8 @@ def measure(name: str, train: bool, compilers: list[str]) -> dict[str, Result]:
         peers.compiled(compiler, torch.nn.Softsign()).run(torch.ones(50))
     cold = compile_all()
     runners = {"eager": peers.Peer(model)} | compile_all()
-    may_export = not train and name in TRAINABLE and peers.has_onnx_runtime()
-    if may_export and (exported := peers.onnx_runtime(model, inputs)):
-        runners[peers.ONNX] = exported
+    if not train and name in TRAINABLE:
+        runners |= peers.onnx_runners(model, inputs)
     steps = {label: functools.partial(step, peer) for label, peer in runners.items()}
     for label, each in steps.items():
         if not (error := (each() - expected).abs().max() / expected.abs().max()) <= MOST_ERROR:

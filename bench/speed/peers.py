@@ -1,6 +1,7 @@
 """The ways to run a model that are compared."""
 
 import contextlib
+import functools
 import importlib.util
 import io
 import os
@@ -18,11 +19,6 @@ COMPILERS: dict[str, tuple[str, dict[str, Any]]] = {
     "inductor frozen": ("inductor", {"freezing": True}),
     "fxfarm frozen": ("fxfarm", {"strict": True, "frozen": True}),
 }
-ONNX = "onnxruntime"
-
-
-def has_onnx_runtime() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("onnx", "onnxruntime"))
 
 
 @dataclass
@@ -69,24 +65,42 @@ def _without_output() -> Iterator[None]:
             os.close(saved)
 
 
-def onnx_runtime(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> Peer | None:
-    """None for a model that has an op which cannot be exported."""
+def _onnx_runtime(model: bytes) -> Callable[..., Any]:
     import onnxruntime
 
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its idle threads would otherwise take cores from the peer that runs next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model, options)
+    names = [each.name for each in session.get_inputs()]
+    return lambda arrays: session.run(None, dict(zip(names, arrays, strict=True)))
+
+
+def _openvino(model: bytes) -> Callable[..., Any]:
+    import openvino
+
+    # By default it would compute in bfloat16 where it can, and leave the second thread of each core idle.
+    threads = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_HYPER_THREADING": True}
+    core = openvino.Core()
+    built = core.compile_model(core.read_model(model), "CPU", {"INFERENCE_PRECISION_HINT": "f32", **threads})
+    return functools.partial(built.create_infer_request().infer, share_inputs=True, share_outputs=True)
+
+
+def onnx_runners(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> dict[str, Peer]:
+    """Those that are installed. There are none for a model that has an op which cannot be exported."""
+    loaders = {"onnxruntime": _onnx_runtime, "openvino": _openvino}
+    installed = [name for name in loaders if importlib.util.find_spec(name) and importlib.util.find_spec("onnx")]
+    if not installed:
+        return {}
     exported = io.BytesIO()
     try:
         with _without_output():
             torch.onnx.export(model, inputs, exported, dynamo=False)
     except torch.onnx.OnnxExporterError:
-        return None
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Its idle threads would otherwise take cores from the peer that runs next.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(exported.getvalue(), options)
-    names = [each.name for each in session.get_inputs()]
+        return {}
 
-    def run(*inputs: torch.Tensor) -> torch.Tensor:
-        return torch.from_numpy(session.run(None, {name: x.numpy() for name, x in zip(names, inputs, strict=True)})[0])
+    def peer_of(run: Callable[..., Any]) -> Peer:
+        return Peer(lambda *tensors: torch.from_numpy(run([each.numpy() for each in tensors])[0]))
 
-    return Peer(run)
+    return {name: peer_of(loaders[name](exported.getvalue())) for name in installed}
