@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_map>
 
 #include "ir/error.hpp"
@@ -121,17 +120,6 @@ DType result_type(const Graph& graph, std::span<const Arg> operands, DType defau
     }
   }
   return outrank(dimensioned, outrank(zero_dim, numbers)).value_or(default_float);
-}
-
-std::optional<Shape> broadcast(std::span<const Expr> a, std::span<const Expr> b) {
-  if (a.size() < b.size()) std::swap(a, b);
-  Shape sizes(a.begin(), a.end());
-  for (std::size_t d = 0; d < b.size(); ++d) {
-    Expr& size = sizes[a.size() - b.size() + d];
-    if (size == 1) size = b[d];
-    if (b[d] != 1 && b[d] != size) return std::nullopt;
-  }
-  return sizes;
 }
 
 int wrap_dim(std::int64_t dim, int rank) {

@@ -92,8 +92,6 @@ Arg fill_value(const Node& node);
 
 /// `torch.result_type` of tensors and numbers: tensors with dimensions outrank 0-d tensors, which outrank numbers.
 DType result_type(const Graph& graph, std::span<const Arg> operands, DType default_float = DType::float32);
-/// The broadcast of two shapes, if they provably fit.
-std::optional<Shape> broadcast(std::span<const Expr> a, std::span<const Expr> b);
 /// Turns a negative dimension into a positive one. A 0-d tensor takes 0 and -1. Throws if it is out of range.
 int wrap_dim(std::int64_t dim, int rank);
 /// The sorted dimensions that a reduction's `dim` argument names: an integer, a list, or None or [] for all.

@@ -1,4 +1,4 @@
-// The text form of a program, which docs/ir.md describes. Parsing what was printed gives an equal program.
+// The text form of a program, which docs/internals/ir.md describes. Parsing what was printed gives an equal program.
 #pragma once
 
 #include <string>

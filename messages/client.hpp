@@ -1,4 +1,4 @@
-// The messages between a client and a coordinator. docs/protocol.md gives their encoding and their order.
+// The messages between a client and a coordinator. docs/internals/protocol.md gives their encoding and their order.
 #pragma once
 
 #include <map>

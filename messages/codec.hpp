@@ -1,4 +1,4 @@
-// Any reflected struct to msgpack and back, as docs/protocol.md lays down.
+// Any reflected struct to msgpack and back, as docs/internals/protocol.md lays down.
 #pragma once
 
 #include <concepts>

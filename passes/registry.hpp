@@ -51,7 +51,7 @@ struct Pass {
 
   /// A built-in pass may have one of these in place of `run`.
   bool (*run_on_program)(ir::Program&, const PassContext&) = nullptr;
-  void (*run_on_plan)(kernels::Draft&, const ir::Graph&, const PassContext&) = nullptr;
+  void (*run_on_plan)(kernels::Draft&) = nullptr;
   /// Nothing compiles without it, so it cannot be disabled.
   bool required = false;
 };
@@ -59,27 +59,13 @@ struct Pass {
 /// The ordered passes of one compile. Later changes to the registry do not affect it.
 using PassSet = std::vector<std::shared_ptr<const Pass>>;
 
-/// Safe to use from several threads.
 class Registry {
-  struct State;
-
  public:
-  class Handle {
-   public:
-    /// Harmless when repeated, or when the registry is gone.
-    void remove();
-
-   private:
-    friend class Registry;
-    std::weak_ptr<State> state_;
-    std::weak_ptr<const Pass> pass_;
-  };
-
   /// Starts with the built-in passes.
   Registry();
 
   /// A name that the stage already has is a `usage` error.
-  Handle add(Pass pass);
+  void add(Pass pass);
   /// Every pass, by stage and in running order.
   PassSet all() const;
   /// The passes that the options select. A cycle or an unknown name in `disable_passes` is a `usage` error, and one in
@@ -87,9 +73,9 @@ class Registry {
   PassSet select(const ir::Options& options) const;
 
  private:
-  std::shared_ptr<State> state_;
+  PassSet passes_;
 };
 
-ir::PassIdentity identity_of(const Pass& pass);
+inline ir::PassIdentity identity_of(const Pass& pass) { return {pass.stage, pass.name, pass.uuid}; }
 
 }  // namespace fxfarm::passes

@@ -5,7 +5,6 @@
 #include <endian.h>
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <map>

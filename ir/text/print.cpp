@@ -5,7 +5,6 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <utility>
 
 #include "ir/text.hpp"
 #include "ir/text/fields.hpp"

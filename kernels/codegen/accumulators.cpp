@@ -8,9 +8,6 @@
 namespace fxfarm::kernels::codegen {
 namespace {
 
-using ir::Prim;
-using ir::Reducer;
-
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Value extreme(DType dtype, bool highest) {

@@ -8,12 +8,6 @@
 namespace fxfarm::kernels::codegen {
 namespace {
 
-using ir::Expr;
-using ir::Fn;
-using ir::Instr;
-using ir::InstrKind;
-using ir::Prim;
-
 std::size_t expected_operands(const Instr& instr) {
   if (instr.kind == InstrKind::value || instr.kind == InstrKind::load) return 0;
   return instr.kind == InstrKind::compute ? operand_count(instr.prim) : 1;

@@ -11,6 +11,8 @@
 
 namespace fxfarm::kernels::codegen {
 
+using ir::Expr, ir::Instr, ir::InstrKind, ir::Prim, ir::Reducer, ir::Fn;
+
 /// Bit k stands for loop k.
 using LoopSet = std::uint64_t;
 inline constexpr int most_loops = 60;

@@ -1,7 +1,6 @@
 #include "kernels/codegen/instrs.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "kernels/codegen/access.hpp"
@@ -10,10 +9,6 @@
 
 namespace fxfarm::kernels::codegen {
 namespace {
-
-using ir::Expr;
-using ir::Fn;
-using ir::InstrKind;
 
 bool has_leaf(const Expr& expr, Fn fn) {
   return expr.fn() == fn || std::ranges::any_of(expr.operands(), [&](const Expr& part) { return has_leaf(part, fn); });

@@ -11,7 +11,6 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
 
-#include <array>
 #include <map>
 #include <mutex>
 

@@ -9,11 +9,6 @@
 namespace fxfarm::kernels::codegen {
 namespace {
 
-using ir::Expr;
-using ir::Fn;
-using ir::InstrKind;
-using ir::Prim;
-
 /// Sequence lengths and batch sizes are the usual symbols.
 constexpr std::int64_t guessed_extent = 128;
 

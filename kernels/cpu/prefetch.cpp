@@ -7,8 +7,6 @@
 namespace fxfarm::kernels::codegen {
 namespace {
 
-using ir::Expr;
-
 /// Fewer points are likely to lie in the caches already.
 constexpr double fewest_prefetched_points = 1 << 19;
 /// The next row of each operand must fit in the second-level cache beside this one.

@@ -10,8 +10,6 @@
 namespace fxfarm::kernels::codegen {
 namespace {
 
-using ir::InstrKind;
-
 /// A value that costs more than this is cheaper to store and load again. Two loads and some arithmetic are not.
 constexpr int costliest_recomputation = 12;
 /// Longer rows would push the row buffers out of the second-level cache.

@@ -10,11 +10,6 @@
 namespace fxfarm::kernels::codegen {
 namespace {
 
-using ir::Expr;
-using ir::Instr;
-using ir::InstrKind;
-using ir::Reducer;
-
 struct Grain {
   std::int64_t most_chunks;
   /// Each chunk of an outer reduction writes a whole row of partial results, so it must have read many rows.

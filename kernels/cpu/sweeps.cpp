@@ -10,8 +10,6 @@
 namespace fxfarm::kernels::codegen {
 namespace {
 
-using ir::Expr;
-
 /// Larger row buffers go to the thread's scratch area.
 constexpr std::int64_t most_stack_bytes = 1 << 16;
 constexpr int row_scratch_area = 0;

@@ -6,8 +6,6 @@
 namespace fxfarm::kernels::codegen {
 namespace {
 
-using ir::Fn;
-
 /// Beside a body that costs this much, making a mask on each turn is lost in the noise.
 constexpr int cost_that_hides_masks = 24;
 

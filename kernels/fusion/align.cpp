@@ -6,8 +6,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Expr;
-
 /// A factor of an axis of one cluster.
 struct Piece {
   int axis = 0;

@@ -9,14 +9,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Arg;
-using ir::DType;
-using ir::Expr;
-using ir::Graph;
-using ir::Node;
-using ir::Prim;
-using ir::Reducer;
-
 Prim prim_of(const Node& node) {
   const Prim prim = *ir::find_op(node.op)->prim;
   if (prim != Prim::div || !node.takes("rounding_mode") || node.arg("rounding_mode").is_none()) return prim;

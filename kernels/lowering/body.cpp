@@ -11,11 +11,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::DType;
-using ir::Expr;
-using ir::InstrKind;
-using ir::Prim;
-
 /// Each split costs another attempt at the definition, and symbolic sizes give no proof that they run out.
 constexpr int max_splits = 8;
 

@@ -9,10 +9,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Expr;
-using ir::Fn;
-using ir::InstrKind;
-
 bool touches_memory(const Op& op) { return op.is(InstrKind::load) || op.is(InstrKind::store); }
 
 /// Strings the definitions together. A load of an earlier definition becomes its result, and the stores come last.

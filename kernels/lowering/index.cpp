@@ -5,9 +5,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Expr;
-using ir::Fn;
-
 /// Moves the terms of `rest` that the divisor divides into the quotient.
 void divide_rest(const Expr& rest, const Expr& divisor, Division& division) {
   if (rest.is_constant() && divisor.is_constant()) {

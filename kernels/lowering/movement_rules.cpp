@@ -8,14 +8,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Arg;
-using ir::DType;
-using ir::Expr;
-using ir::Graph;
-using ir::Node;
-using ir::Prim;
-using ir::Type;
-
 /// Each piece adds code. With more of them, ATen's loop of copies is as fast and costs nothing to compile.
 constexpr std::size_t max_cat_pieces = 16;
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "ir/ops.hpp"
 #include "ir/raising.hpp"
@@ -12,7 +11,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::DType;
 using ir::OpKind;
 
 const Rule* find_rule(const ir::Node& node) {

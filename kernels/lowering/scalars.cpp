@@ -6,9 +6,6 @@
 
 namespace fxfarm::kernels {
 
-using ir::Expr;
-using ir::Fn;
-
 Expr in_scalars(const Expr& expr, std::vector<Expr>& scalars) {
   if (expr.fn() <= Fn::real || (expr.is_leaf() && varies(expr))) return expr;
   const bool is_polynomial = (expr.fn() == Fn::add || expr.fn() == Fn::mul) && !expr.is_real();

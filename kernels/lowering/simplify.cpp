@@ -1,17 +1,11 @@
 #include "kernels/lowering/simplify.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/loops/failures.hpp"
 
 namespace fxfarm::kernels {
 namespace {
-
-using ir::DType;
-using ir::Expr;
-using ir::InstrKind;
-using ir::Prim;
 
 /// Each nest costs milliseconds to compile, whatever its size.
 constexpr std::size_t max_cut_flats = 16;

@@ -7,9 +7,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Expr;
-using ir::Fn;
-
 /// Stands for a size of which nothing is known: large enough for vectors, too small for threads.
 constexpr std::int64_t typical_size = 64;
 /// Estimates stop here, so that sums and small multiples of them cannot overflow.

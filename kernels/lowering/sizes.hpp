@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "ir/program.hpp"
+#include "kernels/lowering/vocabulary.hpp"
 
 namespace fxfarm::kernels {
 

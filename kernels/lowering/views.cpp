@@ -11,8 +11,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Expr;
-
 /// The part of a view's dimension that no digit stands for yet. Its stride counts in the base's current dimension.
 struct Run {
   int dim = 0;

@@ -10,9 +10,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Expr;
-using ir::Type;
-
 void drop_dim(Type& type, int dim) {
   type.sizes.erase(type.sizes.begin() + dim);
   type.strides.erase(type.strides.begin() + dim);

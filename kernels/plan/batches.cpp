@@ -9,9 +9,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::StepKind;
-using ir::ValueId;
-
 /// A larger kernel shares out its own loops.
 constexpr std::int64_t most_points_of_member = 1 << 16;
 /// Less does not repay waking the threads.

@@ -5,9 +5,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::InstrKind;
-using ir::ValueId;
-
 /// Whether each element of `read` is loaded only at the point that stores the same element of `written`.
 bool reads_in_step(const ir::Nest& nest, std::int32_t read, std::int32_t written) {
   const auto store = std::ranges::find_if(

@@ -15,9 +15,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::StepKind;
-using ir::ValueId;
-
 /// Enough to tell kernels apart in a profile.
 constexpr std::size_t max_name_parts = 6;
 

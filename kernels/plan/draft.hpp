@@ -24,6 +24,9 @@ struct DraftKernel {
 struct Draft {
   ir::Plan plan;
   std::vector<DraftKernel> kernels;
+  const Sizes* sizes = nullptr;
+  /// Those that may happen in place.
+  std::span<const ir::Mutation> mutations;
 };
 
 using RegionPlanner = std::function<ir::Plan(const ir::Graph&)>;

@@ -11,8 +11,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Expr;
-using ir::Fn;
 using namespace codegen;
 
 using NumberEdit = std::function<Expr(const Expr& number)>;

@@ -10,9 +10,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::StepKind;
-using ir::ValueId;
-
 std::optional<std::string> in_place_op(const ir::Step& step) {
   return step.kind == StepKind::call ? in_place_overload(step.op) : std::nullopt;
 }
@@ -130,6 +127,6 @@ class Updater {
 
 }  // namespace
 
-void update_in_place(Draft& draft, std::span<const ir::Mutation> mutations) { Updater(draft, mutations).run(); }
+void update_in_place(Draft& draft) { Updater(draft, draft.mutations).run(); }
 
 }  // namespace fxfarm::kernels

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <numeric>
 #include <set>
 #include <utility>
 
@@ -12,9 +11,6 @@
 
 namespace fxfarm::kernels {
 namespace {
-
-using ir::StepKind;
-using ir::ValueId;
 
 constexpr int forever = std::numeric_limits<int>::max();
 

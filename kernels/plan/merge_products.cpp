@@ -13,8 +13,6 @@ namespace {
 
 using namespace products;
 
-using ir::StepKind;
-using ir::ValueId;
 using Steps = std::list<ir::Step>;
 
 /// A product is put off past at most so many steps that do work, since its operands stay alive meanwhile.

@@ -4,6 +4,7 @@
 
 #include "ir/ops.hpp"
 #include "kernels/lowering/roles.hpp"
+#include "kernels/lowering/write_ops.hpp"
 #include "kernels/plan/backward.hpp"
 #include "kernels/plan/catalogue.hpp"
 #include "kernels/plan/memory.hpp"
@@ -59,7 +60,9 @@ Planned plan(const ir::Program& program, ir::Target target, const DraftPasses& r
   Catalogue catalogue(planned);
   const RegionPlanner plan_graph = [&](const ir::Graph& graph) {
     Draft draft = draft_plan(graph, sizes, plan_graph);
-    run_passes(draft, graph);
+    draft.sizes = &sizes;
+    draft.mutations = updates_in_place(program, graph);
+    run_passes(draft);
     catalogue.take(draft);
     plan_memory(draft.plan, sizes);
     return std::move(draft.plan);

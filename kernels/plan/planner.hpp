@@ -22,7 +22,7 @@ struct Planned {
 };
 
 /// Is given the draft of each graph, before its memory is planned.
-using DraftPasses = std::function<void(Draft&, const ir::Graph&)>;
+using DraftPasses = std::function<void(Draft&)>;
 
 /// Lowers each group to a kernel, leaves the other nodes to ATen, and plans the memory.
 Planned plan(const ir::Program& program, ir::Target target, const DraftPasses& run_passes);

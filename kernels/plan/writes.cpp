@@ -11,11 +11,6 @@
 namespace fxfarm::kernels {
 namespace {
 
-using ir::Ref;
-using ir::Step;
-using ir::StepKind;
-using ir::ValueId;
-
 bool is_write(const Step& step) { return step.kind == StepKind::call && step.op == write_op; }
 
 class Placer {
@@ -162,9 +157,10 @@ class Placer {
 
 }  // namespace
 
-void place_writes(Draft& draft, const Sizes& sizes, std::span<const ir::Mutation> mutations) {
+void place_writes(Draft& draft) {
   if (std::ranges::none_of(draft.plan.steps, is_write)) return;
-  Placer placer(draft, sizes);
+  const std::span mutations = draft.mutations;
+  Placer placer(draft, *draft.sizes);
   for (std::size_t k = 0; k < mutations.size(); ++k) {
     if (!mutations[k].differentiable)
       placer.allow(draft.plan.inputs.at(mutations[k].input), draft.plan.outputs[k].value());

@@ -7,9 +7,6 @@
 namespace fxfarm::kernels::products {
 namespace {
 
-using ir::Expr;
-using ir::InstrKind;
-
 /// The sum and its store.
 constexpr std::size_t plain_instructions = 2;
 

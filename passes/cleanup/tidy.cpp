@@ -13,8 +13,6 @@ using namespace kernels;
 
 namespace {
 
-using ir::Expr;
-
 /// Where a size is zero, the strides address nothing.
 Expr without_guards(const Expr& expr, const ir::Shape& shape, const Sizes& sizes) {
   if (expr.is_leaf()) return expr;

@@ -23,11 +23,6 @@ using namespace kernels;
 
 namespace {
 
-using ir::Arg;
-using ir::Expr;
-using ir::Shape;
-using ir::Type;
-
 /// With fewer channels, the transforms take the time that the products save.
 constexpr std::int64_t least_channels = 64;
 /// With fewer tiles, the time goes into reading the weights, which the transform makes larger.

@@ -19,11 +19,6 @@ using namespace kernels;
 
 namespace {
 
-using ir::Arg;
-using ir::Node;
-using ir::Type;
-using ir::ValueId;
-
 constexpr int image_rank = 4;
 /// With fewer channels than a vector has lanes, the loops over them would run scalar.
 constexpr std::int64_t min_channels = 8;

@@ -14,12 +14,6 @@ using namespace kernels;
 
 namespace {
 
-using ir::Arg;
-using ir::DType;
-using ir::Node;
-using ir::Shape;
-using ir::Type;
-
 constexpr int pooled_rank = 4;
 
 Shape pixels_of(const Type& image) { return {image.sizes.begin() + 2, image.sizes.end()}; }

@@ -1,7 +1,6 @@
 #include "passes/images/sliding.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ir/checked.hpp"
 

@@ -3,7 +3,6 @@
 
 #include "ir/ops.hpp"
 #include "kernels/fusion/groups.hpp"
-#include "kernels/lowering/write_ops.hpp"
 #include "kernels/plan/passes.hpp"
 #include "passes/built_in.hpp"
 #include "passes/pipeline/run.hpp"
@@ -11,27 +10,9 @@
 namespace fxfarm::passes {
 namespace {
 
-using kernels::Draft;
-
 bool group_nodes(ir::Graph& graph, const PassContext& context) {
   graph = kernels::group_nodes(graph, kernels::Sizes(context.program.symbols));
   return std::ranges::count(graph.nodes, ir::fused_op, &ir::Node::op) > 0;
-}
-
-void merge_products(Draft& draft, const ir::Graph& /*graph*/, const PassContext& /*context*/) {
-  kernels::merge_products(draft);
-}
-void form_batches(Draft& draft, const ir::Graph& /*graph*/, const PassContext& /*context*/) {
-  kernels::form_batches(draft);
-}
-
-void place_writes(Draft& draft, const ir::Graph& graph, const PassContext& context) {
-  kernels::place_writes(draft, kernels::Sizes(context.program.symbols),
-                        kernels::updates_in_place(context.program, graph));
-}
-
-void update_in_place(Draft& draft, const ir::Graph& graph, const PassContext& context) {
-  kernels::update_in_place(draft, kernels::updates_in_place(context.program, graph));
 }
 
 }  // namespace
@@ -87,10 +68,10 @@ std::vector<Pass> built_in_passes() {
   add(fusion, "group_nodes", {.run = group_nodes, .required = true});
 
   // Each group is now lowered to a kernel. Batches come last, since they must know all that a kernel writes.
-  add(fusion, "merge_products", {.run_on_plan = merge_products});
-  add(fusion, "place_writes", {.run_on_plan = place_writes, .required = true});
-  add(fusion, "update_in_place", {.run_on_plan = update_in_place});
-  add(fusion, "form_batches", {.run_on_plan = form_batches});
+  add(fusion, "merge_products", {.run_on_plan = kernels::merge_products});
+  add(fusion, "place_writes", {.run_on_plan = kernels::place_writes, .required = true});
+  add(fusion, "update_in_place", {.run_on_plan = kernels::update_in_place});
+  add(fusion, "form_batches", {.run_on_plan = kernels::form_batches});
   return passes;
 }
 

@@ -25,18 +25,18 @@ void load_plugin(const std::string& path, const std::string& file_hash, Registry
     throw refusal("it was built against the headers of another fxfarm; build it again");
   }
 
-  std::vector<Registry::Handle> handles;
   try {
+    Registry extended = registry;
     std::vector<Pass> passes;
     entry(passes);
     for (Pass& pass : passes) {
       pass.uuid += "+" + file_hash;
       pass.built_in = false;
       pass.reader = pass.uuid_covers_reads ? std::nullopt : imported_reader(library);
-      handles.push_back(registry.add(std::move(pass)));
+      extended.add(std::move(pass));
     }
+    registry = std::move(extended);
   } catch (const std::exception& error) {
-    for (Registry::Handle& handle : handles) handle.remove();
     throw refusal(error.what());
   }
 }

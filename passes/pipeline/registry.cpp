@@ -3,19 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <mutex>
 
 #include "ir/error.hpp"
 #include "ir/ordering.hpp"
 #include "passes/pipeline/run.hpp"
 
 namespace fxfarm::passes {
-
-struct Registry::State {
-  std::mutex mutex;
-  PassSet passes;
-};
-
 namespace {
 
 bool has(const std::vector<std::string>& names, const std::string& name) {
@@ -59,19 +52,11 @@ void check_neighbours(const Pass& pass, const PassSet& known) {
 
 }  // namespace
 
-void Registry::Handle::remove() {
-  const auto state = state_.lock();
-  const auto pass = pass_.lock();
-  if (!state || !pass) return;
-  const std::scoped_lock lock(state->mutex);
-  std::erase(state->passes, pass);
-}
-
-Registry::Registry() : state_(std::make_shared<State>()) {
+Registry::Registry() {
   for (Pass& pass : built_in_passes()) add(std::move(pass));
 }
 
-Registry::Handle Registry::add(Pass pass) {
+void Registry::add(Pass pass) {
   using enum ir::Stage;
   const auto refuse = [&](std::string_view why) {
     throw ir::Error(ir::ErrorKind::usage, fmt::format("cannot register the pass '{}': {}", pass.name, why));
@@ -82,37 +67,27 @@ Registry::Handle Registry::add(Pass pass) {
     refuse("its stage must be pre_grad, joint, post_grad or fusion");
   }
   if (pass.stage == fusion && !pass.built_in) pass.after.emplace_back("group_nodes");
-  const std::scoped_lock lock(state_->mutex);
-  for (const auto& other : state_->passes) {
+  for (const auto& other : passes_) {
     if (other->stage == pass.stage && other->name == pass.name) refuse("its stage has a pass of that name");
   }
-  Handle handle;
-  handle.state_ = state_;
-  handle.pass_ = state_->passes.emplace_back(std::make_shared<const Pass>(std::move(pass)));
-  return handle;
+  passes_.push_back(std::make_shared<const Pass>(std::move(pass)));
 }
 
-PassSet Registry::all() const {
-  const std::scoped_lock lock(state_->mutex);
-  return in_running_order(state_->passes);
-}
+PassSet Registry::all() const { return in_running_order(passes_); }
 
 PassSet Registry::select(const ir::Options& options) const {
-  std::unique_lock lock(state_->mutex);
-  const PassSet known = state_->passes;
-  lock.unlock();
   const auto require = [&](const std::vector<std::string>& names, ir::ErrorKind kind, std::string_view option) {
     for (const std::string& name : names) {
-      if (std::ranges::any_of(known, [&](const auto& pass) { return pass->name == name; })) continue;
-      throw ir::Error(kind, fmt::format("{} names '{}', but the passes are {}", option, name, names_of(known)));
+      if (std::ranges::any_of(passes_, [&](const auto& pass) { return pass->name == name; })) continue;
+      throw ir::Error(kind, fmt::format("{} names '{}', but the passes are {}", option, name, names_of(passes_)));
     }
   };
   require(options.disable_passes, ir::ErrorKind::usage, "disable_passes");
   require(options.farm_passes, ir::ErrorKind::pass, "farm_passes");
 
-  PassSet chosen = known;
+  PassSet chosen = passes_;
   std::erase_if(chosen, [&](const auto& pass) { return !pass->built_in && !has(options.farm_passes, pass->name); });
-  for (const auto& pass : chosen) check_neighbours(*pass, known);
+  for (const auto& pass : chosen) check_neighbours(*pass, passes_);
   // Ordered before any is disabled, so that the others keep their places.
   chosen = in_running_order(std::move(chosen));
   std::erase_if(chosen, [&](const auto& pass) {
@@ -123,7 +98,5 @@ PassSet Registry::select(const ir::Options& options) const {
   });
   return chosen;
 }
-
-ir::PassIdentity identity_of(const Pass& pass) { return {pass.stage, pass.name, pass.uuid}; }
 
 }  // namespace fxfarm::passes

@@ -83,11 +83,11 @@ class Driver {
     if (on_plans_.empty()) return std::move(outcome_);
     const std::size_t first = outcome_.runs.size();
     for (const Pass* pass : on_plans_) outcome_.runs.push_back({pass->stage, pass->name});
-    outcome_.planned = kernels::plan(program_, goal_.target, [&](kernels::Draft& draft, const ir::Graph& graph) {
+    outcome_.planned = kernels::plan(program_, goal_.target, [&](kernels::Draft& draft) {
       for (std::size_t k = 0; k < on_plans_.size(); ++k) {
-        observe(outcome_.runs[first + k], [&](const PassContext& context) {
+        observe(outcome_.runs[first + k], [&](const PassContext&) {
           const std::size_t before = outline_of(draft.plan);
-          on_plans_[k]->run_on_plan(draft, graph, context);
+          on_plans_[k]->run_on_plan(draft);
           return outline_of(draft.plan) != before;
         });
       }

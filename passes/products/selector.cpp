@@ -1,6 +1,5 @@
 #include "passes/products/selector.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "kernels/products/epilogue.hpp"

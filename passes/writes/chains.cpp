@@ -17,11 +17,6 @@ using namespace kernels;
 
 namespace {
 
-using ir::Node;
-using ir::Ref;
-using ir::Type;
-using ir::ValueId;
-
 using Versions = std::vector<std::optional<Version>>;
 
 /// The values that a version's edits read.

@@ -16,8 +16,6 @@ using namespace kernels;
 
 namespace {
 
-using ir::Node;
-
 /// The scatter into zeros that gives the result of `select_backward` or its kin.
 std::optional<std::string> scatter_for(const Node& node) {
   if (!node.op.ends_with("_backward.default")) return std::nullopt;

@@ -17,9 +17,6 @@ using namespace kernels;
 namespace {
 
 using ir::Junction;
-using ir::Node;
-using ir::Ref;
-using ir::ValueId;
 
 /// A term that takes more ops than this sums many slices itself, and stays in its part.
 constexpr int most_ops_moved = 8;

@@ -1,6 +1,5 @@
 #include "passes/writes/readers.hpp"
 
-#include <algorithm>
 #include <map>
 
 #include "ir/ops.hpp"
@@ -15,10 +14,6 @@ namespace fxfarm::passes {
 using namespace kernels;
 
 namespace {
-
-using ir::Node;
-using ir::Ref;
-using ir::ValueId;
 
 class Settler {
  public:

@@ -14,9 +14,6 @@ using namespace kernels;
 
 namespace {
 
-using ir::Node;
-using ir::Type;
-using ir::ValueId;
 using enum Edit::Kind;
 
 /// How many edits are carried from one tensor over to another. It keeps the work linear in the length of a chain.

@@ -83,7 +83,7 @@ def test_the_demo(flags):
 
 def test_the_smallest_request(farm):
     client = farm.client(farm.serve())
-    exec(blocks("docs/protocol.md", "python")[0], {"dealer": client.socket, "msgpack": msgpack})
+    exec(blocks("docs/internals/protocol.md", "python")[0], {"dealer": client.socket, "msgpack": msgpack})
     assert client.receive()[:2] == ("Compiled", 1)
 
 

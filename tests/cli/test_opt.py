@@ -5,8 +5,8 @@ import subprocess
 from fxfarm.client.farms import PROGRAM
 from support.manual import ROOT, blocks
 
-PAGE = ROOT / "docs/ir.md"
-(EXAMPLE,) = blocks("docs/ir.md", "", "fxfarm.ir 1")
+PAGE = ROOT / "docs/internals/ir.md"
+(EXAMPLE,) = blocks("docs/internals/ir.md", "", "fxfarm.ir 1")
 
 
 def fxfarm(*args, text=""):

@@ -4,7 +4,7 @@ import re
 
 from support.manual import ROOT
 
-PAGE = (ROOT / "docs/extending.md").read_text()
+PAGE = (ROOT / "docs/internals/extending.md").read_text()
 
 
 def test_each_excerpt_stands_in_the_file_before_it():

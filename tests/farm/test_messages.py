@@ -1,4 +1,4 @@
-"""The real program, driven over a socket by a client that knows only docs/protocol.md."""
+"""The real program, driven over a socket by a client that knows only docs/internals/protocol.md."""
 
 import ctypes
 import platform

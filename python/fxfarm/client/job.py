@@ -1,4 +1,4 @@
-"""One compile's conversation with a farm. docs/protocol.md gives the messages and their order."""
+"""One compile's conversation with a farm. docs/internals/protocol.md gives the messages and their order."""
 
 import contextlib
 import functools

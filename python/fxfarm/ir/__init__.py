@@ -1,4 +1,4 @@
-"""The IR as Python holds it: the plain data that msgpack packs. docs/protocol.md gives the encoding."""
+"""The IR as Python holds it: the plain data that msgpack packs. docs/internals/protocol.md gives the encoding."""
 
 from typing import Any, TypeAlias
 

@@ -42,21 +42,6 @@ TEST_CASE("options select passes, and constraints order them") {
         "more simplify_views detach_fills cse late dce ");
 }
 
-TEST_CASE("a handle removes its pass, but not from a compile in flight") {
-  auto registry = std::make_unique<Registry>();
-  Registry::Handle handle = registry->add(idle("a"));
-  const passes::PassSet in_flight = registry->select({.farm_passes = {"a"}});
-  handle.remove();
-  CHECK_THROWS_WITH(registry->select({.farm_passes = {"a"}}), Contains("farm_passes names 'a'"));
-  CHECK(joint_order(in_flight) == "a simplify_views detach_fills cse dce ");
-
-  Registry::Handle second = registry->add(idle("a"));
-  handle.remove();
-  CHECK(registry->select({.farm_passes = {"a"}}).size() == in_flight.size());
-  registry.reset();
-  second.remove();
-}
-
 TEST_CASE("mistakes in registering are named") {
   Registry registry;
   registry.add(idle("a", {"b"}));
