@@ -19,4 +19,13 @@ function(fxfarm_folder name)
 
   list(TRANSFORM arg_USES PREPEND fxfarm_)
   target_link_libraries(fxfarm_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+
+  # Parsing these is a quarter of the build. The runtime goes without, since PyTorch brings another version of fmt.
+  if(name STREQUAL ir)
+    target_precompile_headers(fxfarm_ir PRIVATE
+        <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> <memory> <numeric> <optional> <ranges> <set>
+        <span> <string> <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+  elseif(NOT name STREQUAL runtime)
+    target_precompile_headers(fxfarm_${name} REUSE_FROM fxfarm_ir)
+  endif()
 endfunction()

@@ -30,8 +30,11 @@ lint() {
   if ((${#cpp_files[@]})); then
     clang-format-$clang_version --dry-run -Werror "${cpp_files[@]}" || failed=1
     cmake --build "$build/cmake" --target build.ninja >/dev/null
+    # clang-tidy cannot read GCC's precompiled header. Without it, it also finds an include that is missing.
+    mkdir -p "$build/tidy"
+    sed -E 's/ -include [^ ]*cmake_pch\.hxx//' "$build/cmake/compile_commands.json" >"$build/tidy/compile_commands.json"
     printf '%s\n' "${cpp_files[@]}" | sed -n '/\.cpp$/p' |
-      xargs -r -d '\n' -n 1 -P "$jobs" clang-tidy-$clang_version --quiet -p "$build/cmake" \
+      xargs -r -d '\n' -n 1 -P "$jobs" clang-tidy-$clang_version --quiet -p "$build/tidy" \
         --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-error || failed=1
   fi
   return $failed
