@@ -21,8 +21,9 @@ function(fxfarm_folder name)
   target_link_libraries(fxfarm_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 
   # Parsing these is a quarter of the build. The runtime goes without, since PyTorch brings another version of fmt.
-  if(name STREQUAL ir)
-    target_precompile_headers(fxfarm_ir PRIVATE
+  # The cache has its own, since hiredis changes a macro that the headers read.
+  if(name MATCHES "^(ir|cache)$")
+    target_precompile_headers(fxfarm_${name} PRIVATE
         <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> <memory> <numeric> <optional> <ranges> <set>
         <span> <string> <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
   elseif(NOT name STREQUAL runtime)

@@ -9,7 +9,7 @@
 
 namespace fxfarm::ir {
 
-std::string quoted(std::string_view text);
+std::string in_quotes(std::string_view text);
 /// Quoted unless it is one word.
 std::string name_text(const std::string& name);
 
@@ -43,7 +43,7 @@ std::vector<std::string> changed_fields(const T& value) {
 template <class T>
 std::string field_text(const T& value) {
   if constexpr (std::is_same_v<T, std::string>) {
-    return ir::quoted(value);
+    return ir::in_quotes(value);
   } else if constexpr (std::is_integral_v<T>) {
     return fmt::format("{}", value);
   } else if constexpr (NamedEnum<T>) {
@@ -53,7 +53,7 @@ std::string field_text(const T& value) {
   } else if constexpr (Reflected<T>) {
     return fmt::format("{{{}}}", fmt::join(changed_fields(value), ", "));
   } else if constexpr (std::is_same_v<T, Hints>) {
-    return "{" + joined(value, [](const auto& hint) { return name_text(hint.first) + "=" + ir::quoted(hint.second); }) +
+    return "{" + joined(value, [](const auto& hint) { return name_text(hint.first) + "=" + ir::in_quotes(hint.second); }) +
            "}";
   } else if constexpr (requires { value.has_value(); }) {
     return value ? field_text(*value) : "None";

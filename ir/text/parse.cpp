@@ -177,7 +177,7 @@ class Parser {
 
   Bytes bytes() {
     in_.expect('(');
-    const std::string hex = in_.quoted();
+    const std::string hex = in_.in_quotes();
     Bytes bytes;
     for (std::size_t i = 0; i < hex.size(); i += 2) {
       unsigned char byte = 0;
@@ -199,7 +199,7 @@ class Parser {
     }
     if (in_.accept('!')) return Tagged{in_.name(), args('(', ')')};
     if (in_.peek() == '[') return args('[', ']');
-    if (in_.peek() == '"') return in_.quoted();
+    if (in_.peek() == '"') return in_.in_quotes();
     if (in_.accept_word("None")) return {};
     if (in_.accept_word("bytes")) return bytes();
     const std::string_view word = in_.peek_word();
@@ -274,7 +274,7 @@ class Parser {
   T field() {
     T value{};
     if constexpr (std::is_same_v<T, std::string>) {
-      value = in_.quoted();
+      value = in_.in_quotes();
     } else if constexpr (std::is_same_v<T, bool>) {
       value = in_.accept_word("true");
       if (!value && !in_.accept_word("false")) in_.expected("true or false");
@@ -299,7 +299,7 @@ class Parser {
     } else if constexpr (std::is_same_v<T, Hints>) {
       items('{', '}', [&] {
         const std::string name = key();
-        value[name] = in_.quoted();
+        value[name] = in_.in_quotes();
       });
     } else if constexpr (requires { value.has_value(); }) {
       if (!in_.accept_word("None")) value = field<typename T::value_type>();

@@ -53,7 +53,7 @@ void print_graph(std::string& out, const Graph& graph, const std::string& indent
 
 }  // namespace
 
-std::string quoted(std::string_view text) {
+std::string in_quotes(std::string_view text) {
   std::string out = "\"";
   for (const char c : text) {
     if (c == '"' || c == '\\') out += '\\';
@@ -68,7 +68,7 @@ std::string quoted(std::string_view text) {
 
 std::string name_text(const std::string& name) {
   const bool plain = !name.empty() && starts_word(name.front()) && std::ranges::all_of(name, continues_word);
-  return plain && name != "return" ? name : quoted(name);
+  return plain && name != "return" ? name : in_quotes(name);
 }
 
 std::string to_string(const Expr& expr) {
@@ -93,7 +93,7 @@ std::string to_string(const Arg& arg) {
   if (const auto* ref = arg.get<Ref>()) return fmt::format("%{}", ref->id);
   if (const auto* flag = arg.get<bool>()) return field_text(*flag);
   if (arg.is_number()) return to_string(arg.expr());
-  if (const auto* text = arg.get<std::string>()) return quoted(*text);
+  if (const auto* text = arg.get<std::string>()) return in_quotes(*text);
   if (const auto* dtype = arg.get<DType>()) return field_text(*dtype);
   if (const auto* items = arg.get<ArgList>()) return "[" + listed(*items) + "]";
   if (const auto* tagged = arg.get<Tagged>())

@@ -65,14 +65,14 @@ bool Scanner::accept_word(std::string_view word) {
 }
 
 std::string Scanner::name() {
-  if (peek() == '"') return quoted();
+  if (peek() == '"') return in_quotes();
   const std::string_view word = peek_word();
   if (word.empty()) expected("a name");
   position_ += word.size();
   return std::string(word);
 }
 
-std::string Scanner::quoted() {
+std::string Scanner::in_quotes() {
   expect('"');
   std::string text;
   const auto next = [&] {

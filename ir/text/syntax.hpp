@@ -34,7 +34,7 @@ class Scanner {
   bool accept_word(std::string_view word);
   /// A word or a quoted text.
   std::string name();
-  std::string quoted();
+  std::string in_quotes();
   /// An integer or a real, with its sign.
   Expr number();
   /// Whether a name and then `=` follow.
