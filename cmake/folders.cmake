@@ -20,7 +20,12 @@ function(fxfarm_folder name)
   list(TRANSFORM arg_USES PREPEND fxfarm_)
   target_link_libraries(fxfarm_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 
-  # Parsing these is a quarter of the build. The runtime goes without, since PyTorch brings another version of fmt.
+  # These pass messages and print text, so -O2 would cost the build more than it gives a compile.
+  if(name MATCHES "^(actors|cli)$")
+    target_compile_options(fxfarm_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
+
+  # Parsing these takes a second for each file. The runtime goes without, since PyTorch brings another version of fmt.
   # The cache has its own, since hiredis changes a macro that the headers read.
   if(name MATCHES "^(ir|cache)$")
     target_precompile_headers(fxfarm_${name} PRIVATE
