@@ -46,6 +46,7 @@ class Cache final : public CacheActor::base, private cache::Executor {
         },
         [this](const cache::Lookup& lookup) { return look_up(lookup); },
         [this](cache::Publish& request) { return publish(std::move(request)); },
+        [this](cache::FindGraphs& request) { return find_graphs(std::move(request)); },
         [this](cache::FindKernels& request) { return find_kernels(std::move(request)); },
         [this](cache::KeepKernels& request) { keep_kernels(std::move(request)); },
         [this](CheckStore& request) { check_store(std::move(request)); },
@@ -76,6 +77,21 @@ class Cache final : public CacheActor::base, private cache::Executor {
       promise.deliver(std::move(published));
       trim();
     });
+    return promise;
+  }
+
+  caf::typed_response_promise<cache::FoundGraphs> find_graphs(cache::FindGraphs request) {
+    auto promise = make_response_promise<cache::FoundGraphs>();
+    const auto found = std::make_shared<cache::FoundGraphs>();
+    const std::string name_space = request.access.name_space;
+    calls_->call(
+        name_space,
+        [request = std::move(request), found](const Records& records) {
+          *found = cache::find_graphs(records, request);
+        },
+        [promise, found](const Failure& failure) mutable {
+          promise.deliver(failure ? cache::FoundGraphs{} : std::move(*found));
+        });
     return promise;
   }
 

@@ -27,6 +27,8 @@ using CacheActor = caf::typed_actor<
     caf::replies_to<cache::Arbitrate>::with<cache::Arbitration>,
     // After a miss the sender holds the key's lease, until it publishes or ends.
     caf::replies_to<cache::Lookup>::with<cache::Found>, caf::replies_to<cache::Publish>::with<cache::Published>,
+    // The code that a frame of level 0 calls.
+    caf::replies_to<cache::FindGraphs>::with<cache::FoundGraphs>,
     // The third level.
     caf::replies_to<cache::FindKernels>::with<cache::FoundKernels>, caf::reacts_to<cache::KeepKernels>,
     // For the status.
@@ -48,6 +50,8 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::Lookup)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::Found)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::Publish)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::Published)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::FindGraphs)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::FoundGraphs)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::FindKernels)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::FoundKernels)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::cache::KeepKernels)

@@ -7,7 +7,7 @@
 #include <caf/typed_actor.hpp>
 #include <string>
 
-#include "messages/client.hpp"
+#include "messages/frame.hpp"
 #include "messages/task.hpp"
 
 namespace fxfarm::actors {
@@ -19,10 +19,12 @@ caf::error to_error(const std::exception& exception);
 /// Reads CAF's own errors too: a dead receiver or a time-out is `unavailable`.
 messages::Failed failure_of(const caf::error& error);
 
-/// One compile. It is sent an exit message once it has answered, or when nobody waits for it any more.
+/// One compile, or one lookup of a frame. It is sent an exit message once it has answered, or when nobody waits for it
+/// any more.
 using JobActor = caf::typed_actor<
     // The program is verified and within the limits.
-    caf::replies_to<messages::CompileRequest>::with<messages::Compiled>>;
+    caf::replies_to<messages::CompileRequest>::with<messages::Compiled>,
+    caf::replies_to<messages::FrameRequest>::with<messages::FrameDone>>;
 
 /// A job's client. Requests need no time-out: if the client is lost or the job overruns, the job is told to exit.
 using ClientActor = caf::typed_actor<
@@ -30,6 +32,8 @@ using ClientActor = caf::typed_actor<
     caf::replies_to<messages::RunPasses>::with<messages::PassesDone>,
     caf::replies_to<messages::Trace>::with<messages::Traced>,
     caf::replies_to<messages::CheckReads>::with<messages::ReadsChecked>,
+    caf::replies_to<messages::CheckFrame>::with<messages::FrameChecked>,
+    caf::replies_to<messages::TraceFrame>::with<messages::FrameTraced>,
     // Sets what the heartbeats say that the job waits for.
     caf::reacts_to<messages::Heartbeat>>;
 
@@ -51,6 +55,12 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Trace)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Traced)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::CheckReads)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::ReadsChecked)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::FrameRequest)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::CheckFrame)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::FrameChecked)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::TraceFrame)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::FrameTraced)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::FrameDone)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Heartbeat)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::StageTask)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::StageResult)

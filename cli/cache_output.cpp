@@ -75,6 +75,11 @@ std::string outcome_of(const Variant& variant) {
   if (variant.opaque) return "is cached at level 2, because of " + *variant.opaque;
   if (variant.uncacheable) return "is not cached: " + *variant.uncacheable;
   if (!variant.checks.empty()) return fmt::format("depends on: {}", fmt::join(checks_of(variant), ", "));
+  if (!variant.graphs.empty()) {
+    std::string text = size_text(variant.artifact_bytes);
+    for (const messages::GraphLink& graph : variant.graphs) text += ", calls " + graph.key.substr(0, key_digits);
+    return text;
+  }
   const std::string time = variant.seconds > 0 ? ", compiled in " + duration_text(variant.seconds) : "";
   return fmt::format("{}, {} kernels{}", size_text(variant.artifact_bytes), variant.kernels, time);
 }
@@ -126,7 +131,7 @@ std::string explanation_text(const messages::Explanation& explanation) {
   if (explanation.nearest) text += line("nearest  " + *explanation.nearest);
   if (explanation.nearest_label != explanation.label) text += label_line("of", explanation.nearest_label);
   for (const std::string& difference : explanation.differences) text += line("  " + difference);
-  return text;
+  return text + label_line("level 0", explanation.traced_because);
 }
 
 std::string counts_text(const CacheAnswer& answer) {
@@ -191,6 +196,7 @@ std::string as_json(CacheVerb verb, const CacheAnswer& answer) {
     json["nearest"] = json_of(explanation->nearest);
     json["nearest_function"] = explanation->nearest_label;
     json["differences"] = explanation->differences;
+    json["traced_because"] = explanation->traced_because;
   }
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -43,7 +43,9 @@ struct Explanation {
   /// As `Names::label`, of the key and of the nearest one.
   std::string label;
   std::string nearest_label;
-  FXFARM_FIELDS(Explanation, key, reason, nearest, differences, label, nearest_label);
+  /// As in `CompileRequest`.
+  std::string traced_because;
+  FXFARM_FIELDS(Explanation, key, reason, nearest, differences, label, nearest_label, traced_because);
 };
 
 struct CacheAnswer {

@@ -47,8 +47,10 @@ struct CompileRequest {
   std::vector<std::string> input_names;
   /// What the client calls itself, such as "host:pid".
   std::string client;
+  /// Why level 0 missed.
+  std::string traced_because;
   FXFARM_FIELDS(CompileRequest, program, state, options, target, torch_build, client_build, passes, opaque,
-                artifact_version, label, input_names, client);
+                artifact_version, label, input_names, client, traced_because);
 };
 
 /// Something outside the graph that a Python pass has read.
@@ -162,8 +164,12 @@ struct Compiled {
   std::vector<std::vector<std::string>> kernel_sources;
   /// For a hit or a join: how long the compile took that it did not repeat.
   double seconds_saved = 0;
+  /// Of the key: 1 or 2.
+  std::int32_t level = 1;
+  /// With the key, it makes a `GraphLink`.
+  std::string artifact_id;
   FXFARM_FIELDS(Compiled, artifact, key, cache, reason, tracer, declined, pre_grad_timing, kernels_built,
-                kernels_reused, seconds, passes, warnings, timeline, kernel_sources, seconds_saved);
+                kernels_reused, seconds, passes, warnings, timeline, kernel_sources, seconds_saved, level, artifact_id);
 };
 
 /// Either side: the job is over. From a client it also cancels. Its `unsupported`, in answer to `Trace`, is a verdict

@@ -43,11 +43,11 @@ bool read(std::vector<std::string>& items, std::string_view text) {
   return true;
 }
 
-void describe(OptionInfo& info, bool /*unused*/) {
-  info.kind = OptionKind::switch_;
-  info.choices = {"off", "on"};
-}
 std::string show(bool value) { return value ? "on" : "off"; }
+void describe(OptionInfo& info, bool by_default) {
+  info.kind = OptionKind::switch_;
+  info.choices = {show(by_default), show(!by_default)};
+}
 bool read(bool& value, std::string_view text) {
   const std::string word = normal_word(text);
   value = word == "1" || word == "true" || word == "on";
@@ -114,6 +114,7 @@ std::span<const OptionInfo> option_table() {
       option("background", !keyed, "Run eagerly until the compile is done."),
       option("report_dir", !keyed, "Write an HTML report of each compile here."),
       option("request_dir", !keyed, "Save each request here, for `fxfarm compile`."),
+      option("skip_dynamo", !keyed, "Load a frame that another process has traced, without running Dynamo."),
   };
   return table;
 }

@@ -16,8 +16,9 @@ struct Options : ir::Options {
   bool background = false;
   std::string report_dir;
   std::string request_dir;
+  bool skip_dynamo = true;
   FXFARM_FIELDS(Options, url, key_file, pre_grad_pass_timing, tracer, cache, cache_tag, disable_passes, farm_passes,
-                frozen, audit, strict, plugins, background, report_dir, request_dir);
+                frozen, audit, strict, plugins, background, report_dir, request_dir, skip_dynamo);
 };
 
 FXFARM_ENUM(OptionKind, text, list, choice, switch_);

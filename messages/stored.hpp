@@ -31,6 +31,13 @@ struct PassDigest {
   FXFARM_FIELDS(PassDigest, stage, name, digest);
 };
 
+/// Names the code of one graph at level 1.
+struct GraphLink {
+  std::string key;
+  std::string artifact;
+  FXFARM_FIELDS(GraphLink, key, artifact);
+};
+
 /// The outcome of one compile, for the sizes that its ranges and guards allow. It has one of `artifact`, `failure`,
 /// `opaque`, `checks` and `uncacheable`.
 struct Variant {
@@ -52,8 +59,10 @@ struct Variant {
   std::optional<std::string> uncacheable;
   /// How long it took to compile, which is what each use saves.
   double seconds = 0;
+  /// At level 0, where `artifact` is the client's record of a frame: the graphs that the frame calls.
+  std::vector<GraphLink> graphs;
   FXFARM_FIELDS(Variant, symbols, guards, artifact, failure, opaque, artifact_bytes, kernels, passes, checks, via,
-                uncacheable, seconds);
+                uncacheable, seconds, graphs);
 };
 
 struct Entry {
@@ -84,7 +93,9 @@ struct Names {
   std::string label;
   /// By the subject of their fields: for "input 3", say, "encoder.0.weight".
   std::map<std::string, std::string> inputs;
-  FXFARM_FIELDS(Names, label, inputs);
+  /// As in `CompileRequest`.
+  std::string traced_because;
+  FXFARM_FIELDS(Names, label, inputs, traced_because);
 };
 
 /// A key in words, for `explain`.

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "messages/client.hpp"
 #include "messages/farm.hpp"
+#include "messages/frame.hpp"
 
 namespace fxfarm::transport {
 namespace {
@@ -31,7 +31,8 @@ constexpr std::size_t max_retries = 1200;
 constexpr double longest_retry_pause = 5;
 
 bool is_question(const Message& message) {
-  return message.is<messages::RunPasses>() || message.is<messages::Trace>() || message.is<messages::CheckReads>();
+  return message.is<messages::RunPasses>() || message.is<messages::Trace>() || message.is<messages::CheckReads>() ||
+         message.is<messages::CheckFrame>() || message.is<messages::TraceFrame>();
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <array>
 #include <caf/actor_system.hpp>
 #include <caf/scheduler/abstract_coordinator.hpp>
 #include <caf/typed_event_based_actor.hpp>
@@ -57,7 +58,8 @@ class Coordinator : public CoordinatorActor::base {
         scheduler_(services->build, services->limits, services->send, services->metrics) {}
 
   behavior_type make_behavior() override {
-    for (const char* name : {"requests", "compiles", "hits", "joined", "abandoned_jobs", "deferred_requests"}) {
+    for (const char* name :
+         {"requests", "compiles", "hits", "joined", "loaded_without_dynamo", "abandoned_jobs", "deferred_requests"}) {
       services_.metrics.count(name, {}, 0);
     }
     set_down_handler([this](const caf::down_msg& down) { session_ended(down); });
@@ -95,6 +97,7 @@ class Coordinator : public CoordinatorActor::base {
     SessionActor session;
     std::string id;
     Caller caller;
+    bool is_of_a_frame = false;
     std::int64_t ticks = 0;
     int silent_ticks = 0;
   };
@@ -163,7 +166,7 @@ class Coordinator : public CoordinatorActor::base {
     if (const auto job = jobs_.find({received.peer, received.job}); job != jobs_.end()) {
       job->second.silent_ticks = 0;
       if (!message.is<messages::Heartbeat>()) send(job->second.session, std::move(message));
-    } else if (message.is<messages::CompileRequest>()) {
+    } else if (message.is<messages::CompileRequest>() || message.is<messages::FrameRequest>()) {
       open_job(received, grant);
     } else if (message.is<messages::CacheQuery>()) {
       open_query(received, grant);
@@ -180,7 +183,8 @@ class Coordinator : public CoordinatorActor::base {
   /// For a job that has just ended.
   static bool is_late(const Message& message) {
     return message.is<messages::Heartbeat>() || message.is<Failed>() || message.is<messages::PassesDone>() ||
-           message.is<messages::Traced>() || message.is<messages::ReadsChecked>();
+           message.is<messages::Traced>() || message.is<messages::ReadsChecked>() ||
+           message.is<messages::FrameChecked>() || message.is<messages::FrameTraced>();
   }
 
   void defer(const Received& received) {
@@ -217,12 +221,18 @@ class Coordinator : public CoordinatorActor::base {
     });
   }
 
+  /// Frames and graphs each have the whole limit. Otherwise frames could fill it, and then wait for their graphs.
+  bool has_room(PeerId peer, bool for_a_frame) {
+    const auto [first, last] = jobs_of(peer);
+    const auto is_alike = [&](const auto& job) { return job.second.is_of_a_frame == for_a_frame; };
+    return (for_a_frame ? open_frames_ : std::ssize(jobs_) - open_frames_) < services_.limits.jobs &&
+           std::count_if(first, last, is_alike) < services_.limits.jobs_a_client;
+  }
+
   void open_job(Received& received, const transport::Grant& grant) {
     if (draining_) return reply(received, messages::Draining{});
-    const auto [first, last] = jobs_of(received.peer);
-    if (std::ssize(jobs_) >= services_.limits.jobs || std::distance(first, last) >= services_.limits.jobs_a_client) {
-      return defer(received);
-    }
+    const bool is_of_a_frame = received.message.is<messages::FrameRequest>();
+    if (!has_room(received.peer, is_of_a_frame)) return defer(received);
     const std::string id = fmt::format("{:08x}-{}", instance_, ++last_job_);
     const JobKey key{received.peer, received.job};
     const Caller caller = caller_of(received, grant);
@@ -234,10 +244,14 @@ class Coordinator : public CoordinatorActor::base {
                                                 caller});
     monitor(session);
     send(session, std::move(received.message));
-    jobs_.emplace(key, OpenJob{session, id, caller});
+    jobs_.emplace(key, OpenJob{session, id, caller, is_of_a_frame});
     job_ids_.insert(id);
     sessions_.emplace(session.id(), key);
-    services_.metrics.count("requests");
+    if (is_of_a_frame) {
+      ++open_frames_;
+    } else {
+      services_.metrics.count("requests");
+    }
     log(LogLevel::debug, "job opened", caller, {{"job", id}, {"namespace", grant.name_space}});
   }
 
@@ -254,12 +268,13 @@ class Coordinator : public CoordinatorActor::base {
   OpenJobs::iterator forget(OpenJobs::iterator job) {
     scheduler_.cancel(job->second.id);
     job_ids_.erase(job->second.id);
+    if (job->second.is_of_a_frame) --open_frames_;
     return jobs_.erase(job);
   }
 
   OpenJobs::iterator abandon(OpenJobs::iterator job, std::string_view cause) {
     log(LogLevel::info, "job abandoned", job->second.caller, {{"job", job->second.id}, {"cause", cause}});
-    services_.metrics.count("abandoned_jobs");
+    if (!job->second.is_of_a_frame) services_.metrics.count("abandoned_jobs");
     send_exit(job->second.session, caf::exit_reason::user_shutdown);
     return forget(job);
   }
@@ -332,7 +347,20 @@ class Coordinator : public CoordinatorActor::base {
     if (std::exchange(draining_, true)) return;
     drain_deadline_ = ticks_ + services_.limits.drain_seconds;
     log(LogLevel::info, "draining", {{"open_jobs", std::to_string(jobs_.size())}});
+    // A client that is tracing would keep this farm alive, while it waits for the next one to take its graph.
+    for (auto job = jobs_.begin(); job != jobs_.end();) {
+      job = job->second.is_of_a_frame ? abandon_with(job, messages::Draining{}, "the farm drains") : std::next(job);
+    }
     if (sessions_.empty()) quit();
+  }
+
+  /// A frame and the graph that its client compiles for it count as one.
+  std::int64_t open_jobs() const {
+    std::map<PeerId, std::array<std::int64_t, 2>> by_kind;
+    for (const auto& [key, job] : jobs_) ++by_kind[key.first].at(job.is_of_a_frame ? 1 : 0);
+    std::int64_t count = 0;
+    for (const auto& [peer, counts] : by_kind) count += std::ranges::max(counts);
+    return count;
   }
 
   messages::Status status() const {
@@ -343,7 +371,7 @@ class Coordinator : public CoordinatorActor::base {
     status.hits = status.counters["hits"];
     status.joined = status.counters["joined"];
     status.failures = status.counters["failures"];
-    status.open_jobs = std::ssize(jobs_);
+    status.open_jobs = open_jobs();
     status.namespaces = services_.activity.savings();
     for (const auto& [name, saved] : status.namespaces) status.seconds_saved += saved.seconds_saved;
     return status;
@@ -353,6 +381,7 @@ class Coordinator : public CoordinatorActor::base {
   const CoordinatorPolicy policy_;
   Scheduler scheduler_;
   OpenJobs jobs_;
+  std::int64_t open_frames_ = 0;
   std::set<std::string> job_ids_;
   /// Those that still live, even if their job was abandoned.
   std::map<caf::actor_id, JobKey> sessions_;

@@ -14,6 +14,7 @@ namespace {
 using messages::Compiled;
 using messages::CompileRequest;
 using messages::Failed;
+using messages::FrameRequest;
 using messages::Message;
 
 std::string_view counter_of(messages::CacheResult result) {
@@ -38,6 +39,9 @@ void check_artifact_version(const CompileRequest& request) {
                               messages::artifact_version, *version));
 }
 
+CompileRequest& compile_in(CompileRequest& request) { return request; }
+CompileRequest& compile_in(FrameRequest& request) { return request.compile; }
+
 class Session : public SessionActor::base {
  public:
   Session(caf::actor_config& config, const Services* services, SessionSetup setup)
@@ -47,6 +51,8 @@ class Session : public SessionActor::base {
     return {[this](const messages::RunPasses& question) { return ask<messages::PassesDone>(Message::of(question)); },
             [this](const messages::Trace& question) { return ask<messages::Traced>(Message::of(question)); },
             [this](const messages::CheckReads& question) { return ask<messages::ReadsChecked>(Message::of(question)); },
+            [this](const messages::CheckFrame& question) { return ask<messages::FrameChecked>(Message::of(question)); },
+            [this](const messages::TraceFrame& question) { return ask<messages::FrameTraced>(Message::of(question)); },
             [this](messages::Heartbeat& heartbeat) { heartbeat_ = std::move(heartbeat); },
             [this](const Message& message) {
               try {
@@ -73,7 +79,11 @@ class Session : public SessionActor::base {
   }
 
   void hear(const Message& message) {
-    if (!std::exchange(begun_, true)) return begin(std::make_shared<CompileRequest>(message.as<CompileRequest>()));
+    if (!std::exchange(begun_, true)) {
+      is_of_a_frame_ = message.is<FrameRequest>();
+      return is_of_a_frame_ ? begin<FrameRequest, messages::FrameDone>(message)
+                            : begin<CompileRequest, Compiled>(message);
+    }
     if (message.is<Failed>()) {
       const auto failed = message.as<Failed>();
       client_left_ = true;
@@ -83,24 +93,33 @@ class Session : public SessionActor::base {
     std::exchange(awaited_, nullptr)(message);
   }
 
-  void begin(const std::shared_ptr<CompileRequest>& compile) {
-    label_ = compile->label;
-    setup_.caller.client = std::move(compile->client);
+  template <class Request, class Reply>
+  void begin(const Message& message) {
+    const auto wanted = std::make_shared<Request>(message.as<Request>());
+    CompileRequest& compile = compile_in(*wanted);
+    label_ = compile.label;
+    setup_.caller.client = std::move(compile.client);
     send(setup_.coordinator, ClientNamed{setup_.caller.client});
-    check_artifact_version(*compile);
-    admit(compile->program, services_.limits);
-    request(setup_.coordinator, caf::infinite, FindWorkers{compile->options.farm_passes})
-        .then([this, compile](WorkersFound& found) { run(std::move(*compile), std::move(found)); },
+    check_artifact_version(compile);
+    if (!is_of_a_frame_) admit(compile.program, services_.limits);
+    request(setup_.coordinator, caf::infinite, FindWorkers{compile.options.farm_passes})
+        .then([this, wanted](WorkersFound& found) { run<Reply>(std::move(*wanted), std::move(found)); },
               [this](const caf::error& error) { fail(failure_of(error)); });
   }
 
-  void run(CompileRequest compile, WorkersFound found) {
-    workers_ = spawn_dispatcher(system(), setup_.coordinator, setup_.owner, found);
+  template <class Reply, class Request>
+  void run(Request wanted, WorkersFound found) {
+    if (!is_of_a_frame_) workers_ = spawn_dispatcher(system(), setup_.coordinator, setup_.owner, found);
     job_ = services_.jobs.spawn({setup_.owner.job, caf::actor_cast<ClientActor>(this), workers_,
                                  setup_.owner.name_space, setup_.read_only, std::move(found.passes)});
-    request(job_, caf::infinite, std::move(compile))
-        .then([this](const Compiled& compiled) { succeed(compiled); },
-              [this](const caf::error& error) { fail(failure_of(error)); });
+    request(job_, caf::infinite, std::move(wanted))
+        .then(
+            [this](const Reply& reply) {
+              note(reply);
+              tell(Message::of(reply));
+              quit();
+            },
+            [this](const caf::error& error) { fail(failure_of(error)); });
   }
 
   template <class Answer>
@@ -134,7 +153,16 @@ class Session : public SessionActor::base {
     return taken.count();
   }
 
-  void succeed(const Compiled& compiled) {
+  /// Counts and logs are of graphs. After a miss, the frame's graphs have jobs of their own.
+  void note(const messages::FrameDone& done) const {
+    for (const Compiled& graph : done.graphs) {
+      services_.metrics.count("requests");
+      services_.metrics.count("loaded_without_dynamo");
+      note(graph);
+    }
+  }
+
+  void note(const Compiled& compiled) const {
     const double elapsed =
         record(ir::name_of(compiled.cache), compiled.key, compiled.reason.value_or(""), compiled.seconds_saved);
     Metrics& metrics = services_.metrics;
@@ -150,11 +178,15 @@ class Session : public SessionActor::base {
          {"cache", ir::name_of(compiled.cache)},
          {"key", compiled.key},
          {"seconds", fmt::format("{:.3f}", elapsed)}});
-    tell(Message::of(compiled));
-    quit();
   }
 
   void fail(const Failed& failure) {
+    if (!is_of_a_frame_) note(failure);
+    tell(Message::of(failure));
+    quit();
+  }
+
+  void note(const Failed& failure) const {
     record("failed", "", failure.message);
     services_.metrics.count("failures", {"kind", ir::name_of(failure.kind)});
     log(failure.kind == ir::ErrorKind::internal ? LogLevel::error : LogLevel::info, "job failed", setup_.caller,
@@ -163,8 +195,6 @@ class Session : public SessionActor::base {
          {"function", label_},
          {"kind", ir::name_of(failure.kind)},
          {"message", failure.message}});
-    tell(Message::of(failure));
-    quit();
   }
 
   const Services& services_;
@@ -177,6 +207,7 @@ class Session : public SessionActor::base {
   /// Takes the client's answer to the open question.
   std::function<void(const Message&)> awaited_;
   bool begun_ = false;
+  bool is_of_a_frame_ = false;
   /// It has sent `Failed`. The job may still have a verdict to store.
   bool client_left_ = false;
 };

@@ -181,6 +181,7 @@ cache::Lookup Job::lookup_at(std::int32_t level) {
   const auto key = std::make_shared<cache::Key>(
       cache::make_key(level, *stages_.program(), job_.request, job_.compiler, job_.reply.pre_grad_timing));
   job_.reply.key = key->digest;
+  job_.reply.level = level;
   return {job_.access, key, stages_.program()};
 }
 
@@ -194,6 +195,7 @@ messages::Compiled Job::finish(const cache::Outcome& outcome) {
   if (const auto& failure = outcome.variant.failure) throw ir::Error(failure->kind, failure->message);
   messages::Compiled& reply = job_.reply;
   reply.artifact.data = *outcome.artifact;
+  reply.artifact_id = outcome.variant.artifact;
   if (job_.store_failure) {
     reply.warnings.push_back(*job_.store_failure + ". Compiles go on without it.");
     if (reply.reason) *reply.reason += (reply.reason->empty() ? "" : "; ") + *job_.store_failure;

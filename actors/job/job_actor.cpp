@@ -1,10 +1,12 @@
-// The actor around a `Job`: it turns what the job asks into requests, and their answers into resumptions.
+// The actor around a `Job` or a `FrameJob`: it turns what the job asks into requests, and their answers into
+// resumptions.
 #include <asio/post.hpp>
 #include <caf/actor_system.hpp>
 #include <caf/send.hpp>
 #include <caf/typed_event_based_actor.hpp>
 
 #include "actors/cache_actor.hpp"
+#include "actors/job/frame_job.hpp"
 #include "actors/job/job.hpp"
 #include "actors/jobs.hpp"
 #include "cache/admin/admin.hpp"
@@ -15,7 +17,7 @@ namespace {
 /// Enough to hide the round trips to a distant Redis, and the compression of one large artifact.
 constexpr std::size_t store_threads = 4;
 
-class JobShell final : public JobActor::base, private JobPorts {
+class JobShell final : public JobActor::base, private JobPorts, private FramePorts {
  public:
   JobShell(caf::actor_config& config, JobContext context, CacheActor cache, std::string build,
            std::shared_ptr<Metrics> metrics)
@@ -29,29 +31,39 @@ class JobShell final : public JobActor::base, private JobPorts {
     // A heartbeat for a client that is gone bounces.
     set_error_handler([](const caf::error&) {});
     return {[this](messages::CompileRequest& request) {
-      auto reply = make_response_promise<messages::Compiled>();
-      job_.emplace(static_cast<JobPorts&>(*this), std::move(request), cache::Compiler{build_, context_.farm_passes},
-                   cache::JobAccess{context_.id, context_.name_space, context_.read_only});
-      running_.emplace(run(reply));
-      return reply;
-    }};
+              auto reply = make_response_promise<messages::Compiled>();
+              job_.emplace(static_cast<JobPorts&>(*this), std::move(request), compiler(), access());
+              running_.emplace(run(*job_, reply));
+              return reply;
+            },
+            [this](const messages::FrameRequest& request) {
+              auto reply = make_response_promise<messages::FrameDone>();
+              frame_job_.emplace(static_cast<FramePorts&>(*this), request, compiler(), access());
+              running_.emplace(run(*frame_job_, reply));
+              return reply;
+            }};
   }
 
   /// Cancels the job. The cache actor sees this one go down, and ends its lease.
   void on_exit() override {
     running_.reset();
     job_.reset();
+    frame_job_.reset();
     context_.client = nullptr;
     context_.workers = nullptr;
     cache_ = nullptr;
   }
 
  private:
-  Future<void> run(caf::typed_response_promise<messages::Compiled> reply) {
+  cache::Compiler compiler() const { return {build_, context_.farm_passes}; }
+  cache::JobAccess access() const { return {context_.id, context_.name_space, context_.read_only}; }
+
+  template <class AnyJob, class Reply>
+  Future<void> run(AnyJob& job, caf::typed_response_promise<Reply> reply) {
     try {
-      messages::Compiled compiled = co_await job_->run();
-      count(compiled);
-      reply.deliver(std::move(compiled));
+      Reply result = co_await job.run();
+      if constexpr (std::is_same_v<AnyJob, Job>) count(result);
+      reply.deliver(std::move(result));
     } catch (const std::exception& error) {
       reply.deliver(to_error(error));
     }
@@ -86,6 +98,12 @@ class JobShell final : public JobActor::base, private JobPorts {
   Future<messages::ReadsChecked> ask(messages::CheckReads message) override {
     return answer_of<messages::ReadsChecked>(context_.client, std::move(message));
   }
+  Future<messages::FrameChecked> ask(messages::CheckFrame message) override {
+    return answer_of<messages::FrameChecked>(context_.client, std::move(message));
+  }
+  Future<messages::FrameTraced> ask(messages::TraceFrame message) override {
+    return answer_of<messages::FrameTraced>(context_.client, std::move(message));
+  }
   void tell(messages::Heartbeat message) override { send(context_.client, std::move(message)); }
 
   Future<messages::StageResult> ask(messages::StageTask task) override {
@@ -107,6 +125,9 @@ class JobShell final : public JobActor::base, private JobPorts {
   Future<cache::Published> ask(cache::Publish message) override {
     return answer_of<cache::Published>(cache_, std::move(message));
   }
+  Future<cache::FoundGraphs> ask(cache::FindGraphs message) override {
+    return answer_of<cache::FoundGraphs>(cache_, std::move(message));
+  }
   Future<cache::FoundKernels> ask(cache::FindKernels message) override {
     return answer_of<cache::FoundKernels>(cache_, std::move(message));
   }
@@ -117,6 +138,7 @@ class JobShell final : public JobActor::base, private JobPorts {
   std::string build_;
   std::shared_ptr<Metrics> metrics_;
   std::optional<Job> job_;
+  std::optional<FrameJob> frame_job_;
   std::optional<Future<void>> running_;
 };
 

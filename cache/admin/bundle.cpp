@@ -132,11 +132,14 @@ bool export_entry(const Records& records, const std::string& key, BundleWriter& 
   return true;
 }
 
-/// Without these no lookup would find an entry whose passes read something.
-std::set<std::string> keys_that_lead_to(const Records& records, const std::string& key) {
+/// The steps to an entry whose passes read something, and the graphs of a frame.
+std::set<std::string> keys_needed_by(const Records& records, const std::string& key) {
   std::set<std::string> keys;
   const Entry entry = records.read<Entry>(Kind::entry, key).content.value_or(Entry{});
-  for (const messages::Variant& variant : entry.variants) keys.insert(variant.via.begin(), variant.via.end());
+  for (const messages::Variant& variant : entry.variants) {
+    keys.insert(variant.via.begin(), variant.via.end());
+    for (const messages::GraphLink& graph : variant.graphs) keys.insert(graph.key);
+  }
   return keys;
 }
 
@@ -186,7 +189,7 @@ BundleCounts export_bundle(const Records& records, const std::vector<std::string
       omitted.fail(fmt::format("the key {} has no entry that can be read", start));
     }
     ++counts.entries;
-    steps.merge(keys_that_lead_to(records, key));
+    steps.merge(keys_needed_by(records, key));
   }
   for (const std::string& key : steps)
     ++(export_entry(records, key, bundle, omitted) ? counts.entries : counts.skipped);

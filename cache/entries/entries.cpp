@@ -1,5 +1,7 @@
 #include "cache/entries/entries.hpp"
 
+#include <algorithm>
+
 #include "cache/entries/explain.hpp"
 #include "cache/entries/variants.hpp"
 #include "cache/keys/differences.hpp"
@@ -34,8 +36,28 @@ Search find_outcome(const Records& records, const Lookup& lookup) {
   return search;
 }
 
+FoundGraphs find_graphs(const Records& records, const FindGraphs& request) {
+  std::vector<Outcome> outcomes;
+  std::vector<std::string> descriptions;
+  for (const messages::GraphLink& link : request.links) {
+    Entry entry = records.read<Entry>(Kind::entry, link.key).content.value_or(Entry{});
+    const auto variant = std::ranges::find(entry.variants, link.artifact, &Variant::artifact);
+    if (variant == entry.variants.end()) return {};
+    Search search = with_artifact(records, std::move(*variant));
+    if (!search.outcome || !search.outcome->artifact) return {};
+    outcomes.push_back(std::move(*search.outcome));
+    descriptions.push_back(records.name(Kind::description, link.key));
+  }
+  try {
+    if (!outcomes.empty()) records.count(request.waited ? Counter::joined : Counter::hits, std::ssize(outcomes));
+    records.store().touch(descriptions);
+  } catch (const ir::Error&) {  // NOLINT(bugprone-empty-catch): a store that is full or read-only still serves
+  }
+  return {std::move(outcomes)};
+}
+
 void note_use(const Records& records, const Key& key, Counter counter) {
-  records.count(counter);
+  if (key.level > 0) records.count(counter);  // The counters are of graphs.
   std::vector<std::string> names{records.name(Kind::description, key.digest)};
   for (const std::string& family : families_of(key.fields)) names.push_back(records.name(Kind::family, family));
   records.store().touch(names);
@@ -43,6 +65,7 @@ void note_use(const Records& records, const Key& key, Counter counter) {
 
 Diagnosis diagnose(const Records& records, const Lookup& lookup, std::optional<Miss> obstacle) {
   messages::Description description = describe(*lookup.key, *lookup.program);
+  if (!obstacle && lookup.reason) obstacle = {Cause::changed, *lookup.reason};
   if (!obstacle && was_stored(records, *lookup.key)) obstacle = {Cause::evicted, "the entry was evicted or removed"};
   if (obstacle) {
     description.cause = obstacle->reason;
@@ -54,7 +77,7 @@ Diagnosis diagnose(const Records& records, const Lookup& lookup, std::optional<M
 
 void note_miss(const Records& records, const Key& key, const Diagnosis& diagnosis) {
   remember_miss(records, key.digest, diagnosis.description);
-  records.count(Counter::misses);
+  if (key.level > 0) records.count(Counter::misses);
   if (diagnosis.miss.cause == Cause::damaged) records.count(Counter::damaged);
 }
 
@@ -67,7 +90,7 @@ void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& o
   const Key& key = *lookup.key;
   Entry entry = records.read<Entry>(Kind::entry, key.digest).content.value_or(Entry{});
   entry.level = key.level;
-  entry.summary = summary_of(*lookup.program);
+  entry.summary = key.level > 0 ? summary_of(*lookup.program) : "a frame";
   entry.label = key.names.label;
   entry.stored_at = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
   std::vector<std::string> replaced;

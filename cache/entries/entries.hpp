@@ -1,4 +1,4 @@
-// Reads and writes the three cache levels. Every function blocks, and throws if the store fails.
+// Reads and writes the cache's levels. Every function blocks, and throws if the store fails.
 #pragma once
 
 #include "cache/entries/records.hpp"
@@ -13,6 +13,8 @@ struct Search {
 };
 
 Search find_outcome(const Records& records, const Lookup& lookup);
+
+FoundGraphs find_graphs(const Records& records, const FindGraphs& request);
 
 /// Counts a use, and puts off the eviction of what `explain` needs of the key.
 void note_use(const Records& records, const Key& key, Counter counter);

@@ -76,7 +76,7 @@ Explained explain(const Records& records, const std::string& key, const Descript
     const auto is_not_of_a_pass = [](const Difference& difference) { return !difference.is_of_a_pass(); };
     if (nearest && std::ranges::count_if(nearest->differences, is_not_of_a_pass) > 1) nearest.reset();
   }
-  Explanation best{.key = key, .label = description.names.label};
+  Explanation best{.key = key, .label = description.names.label, .traced_because = description.names.traced_because};
   if (nearest) {
     best.nearest = nearest->key;
     best.nearest_label = nearest->label;

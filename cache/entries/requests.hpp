@@ -43,6 +43,8 @@ struct Lookup {
   std::shared_ptr<const Key> key;
   /// The program that the key was made of.
   std::shared_ptr<const ir::Program> program;
+  /// The reason of a miss, where the job knows it better than a comparison of keys could.
+  std::optional<std::string> reason;
 };
 
 struct Found {
@@ -67,6 +69,19 @@ struct Publish {
 
 struct Published {
   std::optional<std::string> store_failure;
+};
+
+/// Answered by `FoundGraphs`.
+struct FindGraphs {
+  JobAccess access;
+  std::vector<messages::GraphLink> links;
+  /// Whether they count as joined, and not as hits.
+  bool waited = false;
+};
+
+struct FoundGraphs {
+  /// One for each link. Absent if any is gone, or if the store fails.
+  std::optional<std::vector<Outcome>> outcomes;
 };
 
 /// Answered by `FoundKernels`.

@@ -18,6 +18,7 @@ using messages::KeyField;
 /// 128 bits of the key, which no two kernels share.
 constexpr std::size_t symbol_digits = 32;
 constexpr std::string_view read_subject = "reads of pass ";
+constexpr std::string_view difference_subject = "unlike an earlier trace";
 
 std::string text_of(bool value) { return value ? "on" : "off"; }
 std::string text_of(std::int32_t value) { return std::to_string(value); }
@@ -62,6 +63,8 @@ class FieldList {
  public:
   std::vector<KeyField> take() { return std::move(fields_); }
   const std::vector<std::string>& input_subjects() const { return input_subjects_; }
+
+  void add(KeyField field) { fields_.push_back(std::move(field)); }
 
   void add(std::string_view subject, std::string_view name, std::string value) {
     fields_.push_back({std::string(subject), std::string(name), std::move(value), false});
@@ -198,13 +201,13 @@ std::string digest_of_fields(std::span<const KeyField> fields, const std::functi
   return host::digest(out.take());
 }
 
-}  // namespace
+std::string digest_of(const Key& key) {
+  return digest_of_fields(key.fields, [](const KeyField&) { return true; });
+}
 
-Key make_key(std::int32_t level, const ir::Program& program, const messages::CompileRequest& request,
-             const Compiler& compiler, ir::PreGradTiming timing) {
-  FieldList list;
-  list.add("cache", "level", text_of(level));
-  list.add_program(program);
+/// Adds the fields that the keys of all levels end in.
+Key finish_key(std::int32_t level, FieldList list, const messages::CompileRequest& request, const Compiler& compiler,
+               ir::PreGradTiming timing) {
   list.add_members("PyTorch state", request.state);
   list.add_options(request.options);
   list.add_passes(request.passes, compiler.passes, timing);
@@ -214,7 +217,31 @@ Key make_key(std::int32_t level, const ir::Program& program, const messages::Com
   list.add_opaque("fxfarm", "compiler build", compiler.build);
 
   Key key{.level = level, .fields = list.take(), .names = names_in(request, list.input_subjects())};
-  key.digest = digest_of_fields(key.fields, [](const KeyField&) { return true; });
+  key.digest = digest_of(key);
+  return key;
+}
+
+}  // namespace
+
+Key make_key(std::int32_t level, const ir::Program& program, const messages::CompileRequest& request,
+             const Compiler& compiler, ir::PreGradTiming timing) {
+  FieldList list;
+  list.add("cache", "level", text_of(level));
+  list.add_program(program);
+  return finish_key(level, std::move(list), request, compiler, timing);
+}
+
+Key frame_key(const messages::FrameRequest& request, const Compiler& compiler) {
+  FieldList list;
+  list.add("cache", "level", "0");
+  for (const KeyField& field : request.fields) list.add(field);
+  // A Python pass that runs early must see every graph, so its client does not ask here.
+  return finish_key(0, std::move(list), request.compile, compiler, ir::PreGradTiming::late);
+}
+
+Key with_difference(Key key, const messages::FrameChecked& checked) {
+  key.fields.push_back({std::string(difference_subject), checked.difference.value_or(""), checked.digest, true});
+  key.digest = digest_of(key);
   return key;
 }
 
@@ -223,11 +250,13 @@ Key with_reads(Key key, std::span<const messages::Read> reads) {
     key.fields.push_back(
         {fmt::format("{}{} ({})", read_subject, read.pass, text_of(read.stage)), read.what, read.digest, true});
   }
-  key.digest = digest_of_fields(key.fields, [](const KeyField&) { return true; });
+  key.digest = digest_of(key);
   return key;
 }
 
-bool is_read(const KeyField& field) { return field.subject.starts_with(read_subject); }
+bool is_read(const KeyField& field) {
+  return field.subject.starts_with(read_subject) || field.subject == difference_subject;
+}
 
 std::string kernel_key(const ir::Kernel& kernel, ir::Target target, std::string_view build) {
   messages::Writer out;
@@ -247,7 +276,10 @@ std::vector<std::string> families_of(std::span<const KeyField> fields) {
       return field.subject == "cache" || (field.subject.starts_with(subject) && field.name == name);
     });
   };
-  std::vector<std::string> families{family("graph", "content"), family("graph", "ops"), family("input ", "size")};
+  const bool is_of_a_frame = !fields.empty() && fields.front().value == "0";
+  std::vector<std::string> families =
+      is_of_a_frame ? std::vector{family("function", "code"), family("function", "name")}
+                    : std::vector{family("graph", "content"), family("graph", "ops"), family("input ", "size")};
   if (std::ranges::any_of(fields, is_read)) {
     families.insert(families.begin(), digest_of_fields(fields, std::not_fn(is_read)));
   }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ir/loops/kernel.hpp"
-#include "messages/stored.hpp"
+#include "messages/frame.hpp"
 
 namespace fxfarm::cache {
 
@@ -20,7 +20,7 @@ struct Compiler {
 struct Key {
   /// Of `fields` and of nothing else, so that two keys can always be told apart in words.
   std::string digest;
-  /// 1 for a graph as the client sent it, 2 for its joint graph.
+  /// 0 for a Python frame, 1 for a graph as the client sent it, 2 for its joint graph.
   std::int32_t level = 1;
   std::vector<messages::KeyField> fields;
   messages::Names names;
@@ -30,8 +30,13 @@ struct Key {
 Key make_key(std::int32_t level, const ir::Program& program, const messages::CompileRequest& request,
              const Compiler& compiler, ir::PreGradTiming timing);
 
+Key frame_key(const messages::FrameRequest& request, const Compiler& compiler);
+
+/// The key of the frames that differ in the same way from the record under `key`.
+Key with_difference(Key key, const messages::FrameChecked& checked);
 /// The key with a further field for each read.
 Key with_reads(Key key, std::span<const messages::Read> reads);
+/// Whether one of those two has added the field.
 bool is_read(const messages::KeyField& field);
 
 /// The third level's key.
@@ -40,7 +45,7 @@ std::string kernel_key(const ir::Kernel& kernel, ir::Target target, std::string_
 std::string kernel_symbol(std::string_view kernel_key);
 
 /// Digests under which keys that are alike find each other, closest likeness first: of all but the reads if there
-/// are any, of the whole graph, of its op names, and of its inputs.
+/// are any, of the whole graph, of its op names, and of its inputs. For a frame: of its code, and of its name.
 std::vector<std::string> families_of(std::span<const messages::KeyField> fields);
 
 }  // namespace fxfarm::cache

@@ -28,7 +28,7 @@ std::string without_directory(std::string_view label) {
 }  // namespace
 
 messages::Names names_in(const messages::CompileRequest& request, std::span<const std::string> subjects) {
-  messages::Names names{.label = without_directory(request.label)};
+  messages::Names names{.label = without_directory(request.label), .traced_because = shortened(request.traced_because)};
   for (std::size_t i = 0; i < std::min(subjects.size(), request.input_names.size()); ++i) {
     if (!request.input_names[i].empty()) names.inputs[subjects[i]] = shortened(request.input_names[i]);
   }

@@ -77,6 +77,9 @@ class CompiledGraph {
     return counts;
   }
 
+  /// Whether any call can go to `on_overlap`.
+  bool minds_placement() const { return !artifact().convention.mutations.empty() || !placed_inputs().empty(); }
+
   const ir::Artifact& artifact() const { return executable_->artifact(); }
 
  private:
@@ -142,6 +145,7 @@ void bind_executable(py::module_& module) {
   py::class_<CompiledGraph>(module, "CompiledGraph")
       .def("__call__", &CompiledGraph::call)
       .def_property_readonly("aten_calls", &CompiledGraph::aten_calls)
+      .def_property_readonly("minds_placement", &CompiledGraph::minds_placement)
       .def_property_readonly("honoured_hints",
                              [](const CompiledGraph& graph) { return graph.artifact().honoured_hints; });
   module.def(

@@ -43,22 +43,29 @@ class SimpleJobs : public Jobs {
  private:
   static JobActor::behavior_type job(JobActor::pointer self, const std::shared_ptr<JobContext>& context) {
     return {[=](const CompileRequest&) {
-      auto promise = self->make_response_promise<Compiled>();
-      const auto fail = [promise](const caf::error& error) mutable { promise.deliver(error); };
-      const auto finish = [promise](const StageResult& result) mutable {
-        Compiled compiled{.kernels_built = static_cast<std::int32_t>(result.kernels.size())};
-        for (const auto& [stage, worker] : result.workers) compiled.warnings.push_back(stage + " on " + worker);
-        promise.deliver(compiled);
-      };
-      self->request(context->client, caf::infinite, Trace{})
-          .then(
-              [=](const Traced& traced) {
-                const StageTask task{.first = ir::Stage::joint, .program = traced.program};
-                self->request(context->workers, caf::infinite, task).then(finish, fail);
-              },
-              fail);
-      return promise;
-    }};
+              auto promise = self->make_response_promise<Compiled>();
+              const auto fail = [promise](const caf::error& error) mutable { promise.deliver(error); };
+              const auto finish = [promise](const StageResult& result) mutable {
+                Compiled compiled{.kernels_built = static_cast<std::int32_t>(result.kernels.size())};
+                for (const auto& [stage, worker] : result.workers) compiled.warnings.push_back(stage + " on " + worker);
+                promise.deliver(compiled);
+              };
+              self->request(context->client, caf::infinite, Trace{})
+                  .then(
+                      [=](const Traced& traced) {
+                        const StageTask task{.first = ir::Stage::joint, .program = traced.program};
+                        self->request(context->workers, caf::infinite, task).then(finish, fail);
+                      },
+                      fail);
+              return promise;
+            },
+            [=](const FrameRequest&) {
+              auto promise = self->make_response_promise<FrameDone>();
+              self->request(context->client, caf::infinite, TraceFrame{})
+                  .then([promise](const FrameTraced&) mutable { promise.deliver(FrameDone{}); },
+                        [promise](const caf::error& error) mutable { promise.deliver(error); });
+              return promise;
+            }};
   }
 
   caf::actor_system& system_;

@@ -11,6 +11,7 @@
 #include "messages/cache_admin.hpp"
 #include "messages/envelope.hpp"
 #include "messages/farm.hpp"
+#include "messages/frame.hpp"
 #include "messages/saved.hpp"
 
 namespace fxfarm::testing {
@@ -73,7 +74,8 @@ Lines artifact_layout() {
 Lines protocol_layout() {
   return Layout::of<Header, Hello, Welcome, Retry, Draining, WorkerStatus, StatusRequest, Status, StopRequest,
                     CompileRequest, CheckReads, ReadsChecked, RunPasses, PassesDone, Trace, Traced, Heartbeat, Compiled,
-                    Failed, CacheQuery, CacheAnswer>();
+                    Failed, FrameRequest, CheckFrame, FrameChecked, TraceFrame, FrameTraced, FrameDone, CacheQuery,
+                    CacheAnswer>();
 }
 
 Lines records_layout() { return Layout::of<Entry, Description, KeyList, BundledRecord>(); }
