@@ -15,4 +15,5 @@ def _normal_singly(like: torch.Tensor, mean: float, std: float) -> torch.Tensor:
 
 
 _library.impl("normal_singly", _normal_singly, "CompositeExplicitAutograd")
-torch.library.register_fake("fxfarm::normal_singly", lambda like, mean, std: torch.empty_like(like), lib=_library)
+# `register_fake` would look through all modules for this file, which takes as long as the rest of fxfarm's import.
+_library.impl("normal_singly", lambda like, mean, std: torch.empty_like(like), "Meta")
