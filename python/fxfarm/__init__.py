@@ -3,6 +3,7 @@
 from fxfarm.client import torch_check as _torch_check  # noqa: F401  (before anything loads the extension)
 
 # isort: split
+from fxfarm import backend as _backend  # noqa: F401  (a file from `aot_compile` imports only the package)
 from fxfarm.capture.identity import hash_files
 from fxfarm.dynamo import guards as _guards
 from fxfarm.dynamo import hints as _hints

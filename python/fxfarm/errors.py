@@ -48,6 +48,10 @@ class RefusedError(Error):
     kind = "refused"
 
 
+class UnstorableError(Exception):
+    """Another process could not tell whether this trace of a frame holds for it. Users see only the message."""
+
+
 class FxfarmWarning(UserWarning):
     """A compile fell back, or could not use the cache."""
 

@@ -3,8 +3,8 @@
 import logging
 import os
 import warnings
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from fxfarm.errors import FxfarmWarning
 
@@ -32,7 +32,7 @@ class Report:
     #: "joined" means that it waited for the same compile by another client.
     cache: Literal["hit", "miss", "joined", "bypass"]
     compiled_by: Literal["farm", "embedded", "inductor", "eager"]
-    #: Why it missed, bypassed the cache or fell back.
+    #: Why it missed, bypassed the cache, fell back, or could not be stored at level 0.
     reason: str | None = None
     #: None where nothing was traced.
     tracer: Literal["native", "client"] | None = None
@@ -52,10 +52,15 @@ class Report:
     honoured_hints: dict[str, int] = field(default_factory=dict)
     #: The model and function that the graph is from, with the file and line.
     function: str = ""
+    #: The level of the cache that hit or was joined. At level 0, Dynamo did not run.
+    level: Literal[0, 1, 2] | None = None
+    #: Why Dynamo ran.
+    traced_because: str | None = None
 
     def __str__(self) -> str:
         reason = f" ({self.reason})" if self.reason else ""
-        return f"{self.function}: {self.cache}{reason}, {self.compiled_by}, {self.seconds['total']:.3f} s"
+        level = ", without Dynamo" if self.level == 0 else ""
+        return f"{self.function}: {self.cache}{reason}, {self.compiled_by}, {self.seconds['total']:.3f} s{level}"
 
 
 _reports: list[Report] = []
@@ -72,6 +77,14 @@ def reports() -> list[Report]:
 def record(report: Report) -> None:
     _reports.append(report)
     log.info("%s", report)
+
+
+def amend(report: Report, **fields: Any) -> None:
+    """For what is known only once Dynamo has finished the frame."""
+    for index in reversed(range(len(_reports))):
+        if _reports[index] is report:
+            _reports[index] = replace(report, **fields)
+            return
 
 
 def warn_once(text: str, topic: str | None = None) -> None:

@@ -11,7 +11,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from fxfarm import hinting
-from fxfarm.capture import prepare
+from fxfarm.capture import drawn_floats, prepare
 from fxfarm.capture.graph import Capture, encode_graph, example_value
 from fxfarm.capture.state import encode_state
 from fxfarm.capture.writes import refuse_mistraced_writes
@@ -47,6 +47,11 @@ class DynamoGraph:
         prepare.specialize_module_floats(gm)
         return dynamo_graph
 
+    @classmethod
+    def without_values(cls, gm: GraphModule | None) -> "DynamoGraph":
+        """For a frame that Dynamo has not traced here."""
+        return cls(gm, [], [], None, SymbolTable(None))
+
     def _add_example_values(self) -> None:
         """For a graph that did not come straight from Dynamo."""
         from fxfarm.capture.fakes import run_on_fakes  # Late, since a hit does not need it.
@@ -62,6 +67,7 @@ class DynamoGraph:
         if hasattr(self.gm, "saved_tensors_hooks_pack_0"):
             self.capture.note_opaque("saved-tensor hooks")
         refuse_mistraced_writes(self.gm)
+        drawn_floats.refuse_if_too_narrow(self.gm)
         graph = encode_graph(self.gm, self.capture)
         state = encode_state(self.gm.graph.find_nodes(op="placeholder"), self.inputs, self.capture)
         guards = self.symbols.export_guards()

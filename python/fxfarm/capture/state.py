@@ -41,9 +41,13 @@ _FUNCTORCH_ENTRIES = {
 }
 
 
+def sees_offsets(capture: Capture) -> bool:
+    return any(_SEES_OFFSETS.search(target.name) for target in capture.targets.values())
+
+
 def encode_state(placeholders: Sequence[Node], inputs: Sequence[Any], capture: Capture) -> Struct:
     """Call it after the graph is encoded. `inputs` are the real arguments of this call."""
-    sees_offsets = any(_SEES_OFFSETS.search(target.name) for target in capture.targets.values())
+    counts_offsets = sees_offsets(capture)
     first_users: dict[int | None, tuple[int, int]] = {}
     states = []
     for index, (node, value) in enumerate(zip(placeholders, inputs, strict=True)):
@@ -52,7 +56,7 @@ def encode_state(placeholders: Sequence[Node], inputs: Sequence[Any], capture: C
             state = _tensor_state(node, value, capture)
             if type(value) in _PLAIN_TENSORS and value.layout is torch.strided:
                 state |= _storage_state(index, value, first_users)
-                if sees_offsets and _start(value):
+                if counts_offsets and _start(value):
                     state["traits"].append(f"storage offset {_start(value) // value.itemsize}")
         states.append(state)
     return {"inputs": states} | ambient_state(capture)

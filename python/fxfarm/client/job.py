@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import gc
-import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -13,20 +12,18 @@ import msgpack
 
 from fxfarm import _runtime
 from fxfarm.capture.dynamo_graph import DynamoGraph
+from fxfarm.capture.graph import Capture
 from fxfarm.capture.identity import client_build, torch_build
 from fxfarm.capture.names import input_names
 from fxfarm.capture.prepare import inline_constants
-from fxfarm.capture.state import thaw_unwatched
-from fxfarm.client import farms
+from fxfarm.capture.state import ambient_state, thaw_unwatched
+from fxfarm.client.conversation import Conversation, client_name
 from fxfarm.client.options import Settings
-from fxfarm.errors import Error, PassError, RefusedError, error_of_kind
+from fxfarm.errors import Error, PassError, UnsupportedError, error_of_kind
 from fxfarm.ir import Struct, pack
 from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected, pinning_changes_of, without
-from fxfarm.reporting import log, warn_once
-
-#: After this many seconds without a message a compile says what it waits for, and then at twice the interval each time.
-PATIENCE = 5.0
+from fxfarm.reporting import Report
 
 Answerer = Callable[[str, Struct], tuple[str, Struct]]
 
@@ -43,7 +40,7 @@ def guards_of(answer: Struct) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
+def without_collection() -> Iterator[None]:
     """A request is many small containers without cycles. They would set off a collection of all of Dynamo's heap."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -62,12 +59,18 @@ class Job:
     all_passes: list[Selected]
     #: The user's function, in words.
     function: str
-    #: `torch.compile` with this job's options.
-    compile_again: Callable[[Any], Any]
+    #: What `torch.compile` takes to come here again.
+    backend: Callable[..., Any]
     #: By `time.perf_counter`.
     start: float
-    #: Why the compile went to the embedded farm, although the options name another.
-    moved_because: str | None = None
+    #: Why level 0 missed, if something like the frame is stored there.
+    traced_because: str = ""
+    #: Why level 0 was not tried.
+    not_looked_up_because: str | None = None
+    #: Told as soon as it is known that no other process could skip Dynamo for this graph.
+    on_obstacle: Callable[[str], None] = lambda _: None
+    #: Made from the options, unless it is given.
+    conversation: Conversation = None  # type: ignore[assignment]
     #: The client's `Span`s, in seconds from `start`.
     timeline: list[Struct] = field(default_factory=list)
     #: What the farm has asked, encoded and by stage.
@@ -76,9 +79,15 @@ class Job:
     passes_done: dict[str, Struct] = field(default_factory=dict)
     traced: Struct | None = None
     own_failure: Struct | None = None
+    #: How it has ended: the farm's `Compiled`, and the report.
+    answer_of_farm: Struct | None = None
+    report: Report | None = None
+    #: Whether the code depends on where its inputs lie in memory.
+    minds_placement: bool = False
 
     def __post_init__(self) -> None:
         """The farm tells its timing only in `Compiled`, and this error must not depend on reaching it."""
+        self.conversation = self.conversation or Conversation(self.settings, self.function)
         wanted = self.settings["pre_grad_pass_timing"] or "default"
         self.pre_grad_timing, forbidden_by = _runtime.choose_timing(
             wanted, pack([each.identity for each in self.passes])
@@ -112,26 +121,37 @@ class Job:
 
     @functools.cached_property
     def request(self) -> Struct:
-        with self.timing("capture"), _without_collection():
+        with self.timing("capture"), without_collection():
             program, state = self.dynamo_graph.encode()
             if self.settings["frozen"]:
                 thaw_unwatched(state, self.dynamo_graph.inputs)
+        return self._request_with(state) | {
+            "program": program,
+            "opaque": self.dynamo_graph.capture.opaque,
+            "input_names": input_names(self.dynamo_graph.gm),
+        }
+
+    def request_without_graph(self) -> Struct:
+        capture = Capture(self.dynamo_graph.symbols)
+        state = ambient_state(capture)
+        if capture.opaque:
+            raise UnsupportedError(f"{capture.opaque} is set")
+        return self._request_with(state) | {"client": client_name()}
+
+    def _request_with(self, state: Struct) -> Struct:
         options = dict(self.settings.options)
         if disabled := options.get("disable_passes"):
             ours = {each.name for each in self.all_passes}
             options["disable_passes"] = [name for name in disabled if name not in ours]
         return {
-            "program": program,
             "state": state,
             "options": options,
             "target": _runtime.host_target(),
             "torch_build": torch_build(),
             "client_build": client_build(),
             "passes": [each.encode(self.dynamo_graph.gm) for each in self.passes],
-            "opaque": self.dynamo_graph.capture.opaque,
             "artifact_version": _runtime.ARTIFACT_VERSION,
             "label": self.function,
-            "input_names": input_names(self.dynamo_graph.gm),
         }
 
     @contextlib.contextmanager
@@ -158,13 +178,14 @@ class Job:
             raise error_of_kind(*failure.args) from None
 
     def _converse(self, answer: Answerer) -> Struct:
-        farm = farms.remote(self.settings) if self.settings["url"] else farms.embedded(self.settings)
-        request: Struct = self.request | {"client": f"{os.uname().nodename}:{os.getpid()}"}
+        request: Struct = self.request | {"client": client_name(), "traced_because": self.traced_because}
+        if request["opaque"]:
+            self.on_obstacle(f"only a trace of its graph shows what {request['opaque']} does")
         if self.settings["request_dir"]:  # The file must hold the client's answers, which a plain hit does not ask for.
             request = request | {"options": request["options"] | {"audit": True}}
-        with self.timing("request"), farm.start("CompileRequest", pack(request)) as channel:
+        with self.timing("request"), self.conversation.start("CompileRequest", request) as channel:
             while True:
-                name, body, message = self._receive(channel)
+                name, body, message = self.conversation.receive(channel)
                 if name == "Compiled":
                     return message
                 if name != "CheckReads":
@@ -176,33 +197,6 @@ class Job:
                     channel.send("Failed", pack(self.own_failure))
                     raise
                 channel.send(reply_name, pack(reply))
-
-    def _receive(self, channel: _runtime.Job) -> tuple[str, bytes, Struct]:
-        is_remote = self.settings["url"] and not self.moved_because
-        try:
-            name, body = self._wait(channel)
-            log.debug("received %s, %d bytes", name, len(body))
-            message = msgpack.unpackb(body)
-            if name == "Compiled" and is_remote:  # Loading checks it too, but by then the job cannot move.
-                _runtime.check_artifact(message.get("artifact", b""))
-            return name, body, message
-        except (_runtime.FarmError, RefusedError) as error:
-            kind, cause = (error.kind, str(error)) if isinstance(error, RefusedError) else error.args
-            if kind not in ("unavailable", "refused") or not is_remote or self.settings["strict"]:
-                raise
-        urls = ", ".join(self.settings["url"])
-        self.moved_because = f"the farm at {urls} cannot be used: {cause}"
-        warn_once(f"{self.moved_because}; compiling on this machine instead", topic=f"{kind} {urls}")
-        channel.move_to(farms.embedded(self.settings))
-        return self._receive(channel)
-
-    def _wait(self, channel: _runtime.Job) -> tuple[str, bytes]:
-        waited = 0.0
-        while (message := channel.receive(timeout=waited or PATIENCE)) is None:
-            waited += waited or PATIENCE
-            what = channel.waiting_for or "the farm to answer"
-            log.warning("fxfarm: the compile of %s has waited %.0f s, now for %s", self.function, waited, what)
-        return message
 
     def answer(self, name: str, message: Struct) -> tuple[str, Struct]:
         if name == "RunPasses":

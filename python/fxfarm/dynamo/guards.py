@@ -15,7 +15,7 @@ import itertools
 import operator
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from torch._dynamo import convert_frame
@@ -28,6 +28,8 @@ from torch._guards import _TLS, CompileContext
 from fxfarm.hinting import ambient
 from fxfarm.passes import inductor, registry, selection
 
+#: The global under which Dynamo keeps this module for the guards of a frame.
+ALIAS = "__import_" + __name__.replace(".", "_dot_")
 _WATCHED = (selection.running, *inductor.SLOT_VARIABLES)
 _read = contextvars.ContextVar.get
 
@@ -37,6 +39,14 @@ class Epoch(NamedTuple):
     watched: tuple[object, ...]
     digest: str
     name: str
+
+
+class Surroundings(NamedTuple):
+    epoch: Epoch
+    #: Of the passes that hold without `options=`.
+    digest: str
+    #: Of those in `options=`.
+    own_passes: str
 
 
 class _Compile(NamedTuple):
@@ -83,28 +93,48 @@ def epoch_and_hints() -> str:
     return current_epoch().name + region.text if region else current_epoch().name
 
 
-def guard_surroundings(epoch: Epoch, digest: str, own_passes: str, reads_are_same: Callable[[], bool] | None) -> None:
-    """Call it last in the backend, with the epoch and the digest of the passes as they were at its start."""
-    tx, compiling = getattr(translator, "current_tx", None), CompileContext.try_get()
-    if tx is None or compiling is None:
+def surroundings_now(options: Mapping[str, Any]) -> tuple[Surroundings, list[selection.Selected]]:
+    """With the passes of a compile. Their fingerprints are most of what they add to a hit, so each is taken once."""
+    if inductor.SLOTS.keys().isdisjoint(options):
+        choose = functools.cache(lambda: selection.select(options))
+        epoch = current_epoch(lambda: selection.digest_of(choose()))
+        passes = choose()
+        digest = selection.digest_of(passes)
+    else:
+        epoch, passes, digest = current_epoch(), selection.select(options), selection.current_digest()
+    own_passes = selection.digest_of([each for each in passes if each.source.slot in options])
+    return Surroundings(epoch, digest, own_passes), passes
+
+
+def guard_surroundings(surroundings: Surroundings, reads_are_same: Callable[[], bool] | None) -> None:
+    """Call it last in the backend, with the surroundings as they were at its start."""
+    tx = getattr(translator, "current_tx", None)
+    if tx is None or CompileContext.try_get() is None:
         return
+    for path in note_compile(tx.f_code, surroundings, reads_are_same):
+        function = functools.reduce(AttrSource, path, tx.import_source(__name__))
+        install_guard(CallFunctionNoArgsSource(function).make_guard(GuardBuilder.EQUALS_MATCH))
+
+
+def note_compile(
+    code: types.CodeType, surroundings: Surroundings, reads_are_same: Callable[[], bool] | None
+) -> list[tuple[str, ...]]:
+    """Gives the functions whose results the code must be guarded on, as paths from this module."""
+    epoch, digest, own_passes = surroundings
+    compiling = CompileContext.get()
     compiling.fxfarm_epoch = epoch
     guard, value = (passes_and_hints, digest) if digest == epoch.digest else (epoch_and_hints, epoch.name)
-    module = tx.import_source(__name__)
-    _guard_on_result(AttrSource(module, guard.__name__))
+    paths: list[tuple[str, ...]] = [(guard.__name__,)]
     reads_hold = _once_an_epoch(reads_are_same, epoch) if reads_are_same else None
     if reads_hold:
         name = f"frame_{len(vars(tests_of_reads))}"
         setattr(tests_of_reads, name, reads_hold)
-        _guard_on_result(AttrSource(AttrSource(module, "tests_of_reads"), name))
-    if tx.f_code not in _compiled_with:
-        _compiled_with[tx.f_code] = {}
-    _compiled_with[tx.f_code].pop(compiling.compile_id, None)  # Ids start again when Dynamo is reset.
-    _compiled_with[tx.f_code][compiling.compile_id] = _Compile(value, own_passes, reads_hold)
-
-
-def _guard_on_result(function: AttrSource) -> None:
-    install_guard(CallFunctionNoArgsSource(function).make_guard(GuardBuilder.EQUALS_MATCH))
+        paths.append(("tests_of_reads", name))
+    if code not in _compiled_with:
+        _compiled_with[code] = {}
+    _compiled_with[code].pop(compiling.compile_id, None)  # Ids start again when Dynamo is reset.
+    _compiled_with[code][compiling.compile_id] = _Compile(value, own_passes, reads_hold)
+    return paths
 
 
 def _once_an_epoch(test: Callable[[], bool], first: Epoch) -> Callable[[], bool]:

@@ -19,27 +19,34 @@ _RESUMED = re.compile(r"torch_dynamo_resume_in_(.*)_at_(\d+)")
 def label_of(gm: GraphModule, name: str | None) -> str:
     """Such as "Net.forward (/src/net.py:12)". A graph break leaves several graphs under one `name`."""
     if tx := getattr(translator, "current_tx", None):
-        label = _label_of_frame(tx.f_code, tx.f_locals, gm)
-    else:  # `aot_compile` has left the frame by now.
-        traces = (node.meta.get("stack_trace") or "" for node in gm.graph.nodes)
-        label = next(filter(None, map(outermost_function, traces)), "<graph>")
+        return label_of_frame(tx.f_code, tx.f_locals, first_model_in(gm), name)
+    # The backend was called outside a frame.
+    traces = (node.meta.get("stack_trace") or "" for node in gm.graph.nodes)
+    return _named(name, next(filter(None, map(outermost_function, traces)), "<graph>"))
+
+
+def label_of_frame(code: types.CodeType, variables: dict[str, Any], called_model: str | None, name: str | None) -> str:
+    return _named(name, _label_of_frame(code, variables, called_model))
+
+
+def _named(name: str | None, label: str) -> str:
     return f"{name}: {label}" if name else label
 
 
-def _label_of_frame(code: types.CodeType, variables: dict[str, Any], gm: GraphModule) -> str:
+def _label_of_frame(code: types.CodeType, variables: dict[str, Any], called_model: str | None) -> str:
     # Dynamo puts a frame of its own around what it would skip, such as the modules of `torch.nn`.
     if code.co_filename == external_utils.__file__ and "fn" in variables:
-        return _label_of_callable(variables["fn"], gm)
+        return _label_of_callable(variables["fn"], called_model)
     model = variables.get("self")
     if not isinstance(model, Module):
-        return _label_of_code(code, _first_model_in(gm))
+        return _label_of_code(code, called_model)
     forward = _forward_of(model)
     if code is getattr(forward, "__code__", None):  # It may be a decorator's.
         code = _code_of(forward) or code
     return f"{type(model).__name__}.{_label_of_code(code)}"
 
 
-def _label_of_callable(function: Any, gm: GraphModule) -> str:
+def _label_of_callable(function: Any, called_model: str | None) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     if isinstance(function, types.MethodType) and isinstance(function.__self__, Module):
@@ -52,7 +59,7 @@ def _label_of_callable(function: Any, gm: GraphModule) -> str:
     code = _code_of(function)
     if model is not None:
         return f"{type(model).__name__}.{_label_of_code(code) if code else 'forward'}"
-    return _label_of_code(code, _first_model_in(gm)) if code else getattr(function, "__name__", type(function).__name__)
+    return _label_of_code(code, called_model) if code else getattr(function, "__name__", type(function).__name__)
 
 
 def _forward_of(model: Module) -> Any:
@@ -69,7 +76,7 @@ def _label_of_code(code: types.CodeType, called_model: str | None = None) -> str
     return f"{name}{f' with {called_model}' if called_model else ''} ({code.co_filename}:{line})"
 
 
-def _first_model_in(gm: GraphModule) -> str | None:
+def first_model_in(gm: GraphModule) -> str | None:
     """The class of the first module that a plain function calls."""
     for node in gm.graph.nodes:
         for _, kind in (node.meta.get("nn_module_stack") or {}).values():

@@ -1,10 +1,12 @@
 """Turns the end of a job into the callable that runs the graph, with its report: the farm's code, or a fall-back."""
 
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch._dynamo.exc import RestartAnalysis
 
 from fxfarm import _runtime
@@ -25,39 +27,50 @@ _NEVER_HIDDEN = (UsageError, PassError, RestartAnalysis)
 _NOT_REPRODUCIBLE = (UnavailableError, RefusedError, NotOnCpuError)
 
 
-def conclude(job: Job, get_answer: Callable[[], Struct], may_fall_back: bool = True) -> Compiled:
+def conclude(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
     """`get_answer` gives the farm's `Compiled`, or raises why there is none."""
     try:
         answer = get_answer()
         with job.timing("load"):
-            gm = job.dynamo_graph.original or job.dynamo_graph.gm
-            recompiler = Recompiler(gm, job.compile_again, Uncompiled(job))
-            compiled = _runtime.load(answer["artifact"], on_overlap=recompiler)
+            compiled = _runtime.load(answer["artifact"], on_overlap=recompiler_for(job))
     except _NEVER_HIDDEN:
         raise
     except Exception as error:
         log.debug("the compile failed", exc_info=True)
+        job.on_obstacle("fxfarm does not compile its graph")
         reproducer = None if isinstance(error, _NOT_REPRODUCIBLE) else saved.save_failure(job)
         advice = f"`fxfarm compile {reproducer}` reproduces this" if reproducer else None
-        if may_fall_back and not job.settings["strict"]:
+        if not job.settings["strict"]:
             return _fall_back(job, error, advice)
         if advice and isinstance(error, Error):
             error.args = (f"{error}\n{advice}",)
         raise
     for text in answer.get("warnings", ()):
         warn_once(text)
-    report = _report(job, **_fields_of(job, answer, compiled))
+    job.answer_of_farm, job.minds_placement = answer, compiled.minds_placement
+    report = _report(job, **fields_of(job, answer, compiled))
     if job.settings["request_dir"]:
         saved.save_request(job, Path(job.settings["request_dir"]), report.key)
     _publish(job, report, answer)
     return compiled
 
 
-def _fields_of(job: Job, answer: Struct, compiled: _runtime.CompiledGraph) -> dict[str, Any]:
+def recompiler_for(job: Job) -> Recompiler:
+    options = job.settings.given | {"skip_dynamo": False}
+    again = functools.partial(torch.compile, backend=job.backend, options=options, dynamic=False)
+    return Recompiler(job.dynamo_graph.original or job.dynamo_graph.gm, again, Uncompiled(job))
+
+
+def with_weights(compiled: Compiled, weights: Sequence[Any]) -> Compiled:
+    return (lambda *args: compiled(*args, *weights)) if weights else compiled
+
+
+def fields_of(job: Job, answer: Struct, compiled: _runtime.CompiledGraph) -> dict[str, Any]:
     copied = ("key", "tracer", "declined", "pre_grad_timing", "kernels_built", "kernels_reused", "seconds")
     return {name: answer[name] for name in copied if name in answer} | {
         "cache": answer.get("cache", "miss"),
-        "compiled_by": "farm" if job.settings["url"] and not job.moved_because else "embedded",
+        "level": answer.get("level", 1) if answer.get("cache") in ("hit", "joined") else None,
+        "compiled_by": "farm" if job.conversation.is_remote else "embedded",
         "reason": job.settings.cache_off_because or answer.get("reason"),
         "aten_calls": compiled.aten_calls,
         "honoured_hints": compiled.honoured_hints,
@@ -99,11 +112,14 @@ def _report(job: Job, reason: str | None = None, seconds: dict[str, float] | Non
         if span["name"] in ("capture", "load"):  # The farm has timed the rest.
             seconds[span["name"]] = span["seconds"]
     seconds["total"] = time.perf_counter() - job.start
-    reason = "; ".join(filter(None, (job.moved_because, reason))) or None
-    return Report(**fields, reason=reason, seconds=seconds, function=job.function)
+    reason = "; ".join(filter(None, (job.conversation.moved_because, reason))) or None
+    return Report(
+        **fields, reason=reason, seconds=seconds, function=job.function, traced_because=job.not_looked_up_because
+    )
 
 
 def _publish(job: Job, report: Report, answer: Struct) -> None:
+    job.report = report
     record(report)
     if folder := job.settings["report_dir"]:
         from fxfarm.outcome.page import write_page

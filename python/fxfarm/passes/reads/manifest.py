@@ -53,9 +53,23 @@ class Manifest:
             self._checked[read] = self.found.get(read) or self._digest_now(read) or _digest_of_names(read.what, gm)
         return [self._checked[read] for read in reads]
 
+    def check_again(self, read: Read) -> str | None:
+        """For a frame that is stored with what its passes have read."""
+        if (digest := self._digest_now(read)) is not None:
+            self._checked[read] = digest
+        return digest
+
+    def known(self) -> dict[Read, str]:
+        """What the passes have found outside the graph, or would have."""
+        return {read: digest for read, digest in (self._checked | self.found).items() if _thing_of(read.what)}
+
+    def read_of_graph(self) -> Read | None:
+        """One of the graph's names, which nothing can check without the graph."""
+        return next((read for read in self._checked | self.found if not _thing_of(read.what)), None)
+
     def test_for_later(self) -> Callable[[], bool] | None:
         """Whether the passes would still find the same. None if they depend on nothing."""
-        known = {read: digest for read, digest in (self._checked | self.found).items() if _thing_of(read.what)}
+        known = self.known()
         return (lambda: all(self._digest_now(read) == digest for read, digest in known.items())) if known else None
 
     def _digest_now(self, read: Read) -> str | None:

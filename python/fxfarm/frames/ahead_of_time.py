@@ -1,0 +1,183 @@
+"""`torch.compile(...).aot_compile(...)`: a frame's record in a file, which loads without a farm and without Dynamo."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import msgpack
+import torch
+from torch._dynamo import aot_compile, convert_frame, eval_frame
+from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.package import SourceInfo
+from torch._dynamo.utils import dynamo_timed, get_metrics_context
+from torch._guards import CompileContext, compile_context
+
+from fxfarm import _runtime
+from fxfarm.dynamo.ahead_of_time import SavableGraph
+from fxfarm.errors import UnstorableError, UnsupportedError, UsageError
+from fxfarm.frames import current, hook, key
+from fxfarm.frames.loading import StoredFrame
+from fxfarm.frames.record.observations import GLOBALS, Frame
+from fxfarm.frames.record.texts import Texts, code_text, digest
+from fxfarm.ir import Struct
+from fxfarm.outcome.conclusion import with_weights
+
+
+def install(backend: Callable[..., Any]) -> None:
+    compile_for_pytorch, start_for_pytorch = (
+        aot_compile.aot_compile_fullgraph,
+        aot_compile.AOTCompiledFunction.__post_init__,
+    )
+
+    @functools.wraps(compile_for_pytorch)
+    def compile_function(model: Any, example_inputs: Any, hooks: Any, backend: Any, dynamic: bool | None = None) -> Any:
+        if (use := hook.use_of(ours, backend)) is None:
+            return compile_for_pytorch(model, example_inputs, hooks, backend, dynamic)
+        options = (use.keywords.get("options") or {}) | {"strict": True, "background": False}
+        with contextlib.nullcontext() if dynamic is None else eval_frame.set_enable_dynamic(dynamic):
+            args, kwargs = example_inputs
+            return _compile(model, args, kwargs, functools.partial(ours, **use.keywords | {"options": options}))
+
+    def start(function: Any) -> None:
+        artifacts = function._artifacts
+        if not isinstance(artifacts.compiled_fn, SavableGraph):
+            return start_for_pytorch(function)
+        function.fn = artifacts.guard_manager = _Loaded(function)
+
+    ours = backend
+    aot_compile.aot_compile_fullgraph, aot_compile.AOTCompiledFunction.__post_init__ = compile_function, start
+
+
+def _compile(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backend: Callable[..., Any]) -> Any:
+    from fxfarm.frames.recording.assembly import Assembly
+    from fxfarm.frames.recording.watch import Trace, watching
+
+    function, _ = convert_frame.get_traced_fn(model)
+    call = convert_frame._get_frame(model, args, kwargs)
+    frame, trace, tracing = (
+        Frame(call.code, call.globals, call.locals, call.builtins, call.closure),
+        Trace(),
+        current.Tracing(),
+    )
+    if reason := key.why_not_recorded(frame):
+        raise UnsupportedError(f"{function.__qualname__} cannot be saved: {reason}")
+    context = CompileContext(convert_frame.get_compile_id({}))
+    try:
+        with get_metrics_context(), dynamo_timed("fullgraph_capture"), compile_context(context):
+            with current.tracing(tracing), watching(trace):
+                output = convert_frame.compile_frame(*frame[:3], frame.builtins, frame.closure, backend, True, set())
+                output.build_guards(frame.code)
+            record = Assembly(trace, frame, tracing.compiles, is_for_a_file=True).of_compiled(output.bytecode)
+    except BackendCompilerFailed as failure:
+        raise failure.inner_exception from None
+    except UnstorableError as error:
+        raise UnsupportedError(f"{function.__qualname__} cannot be saved: {error}") from None
+    finally:
+        for clean_up in trace.output.cleanups if trace.output else ():
+            clean_up()
+    contents = {
+        "record": msgpack.packb(record),
+        "artifacts": [job.answer_of_farm["artifact"] for job, _ in tracing.compiles if job.answer_of_farm],
+        "state": key.state_that_changes_results(),
+        "function": _text_of(function),
+        "module": frame.globals.get("__name__"),
+    }
+    environment = convert_frame.GraphRuntimeEnv(
+        frame.code, [], {}, _globals_to_save(record, frame), frame.closure, call.argdefs, call.kwdefaults
+    )
+    signature, saved = inspect.signature(function, follow_wrapped=False), SavableGraph(contents)
+    artifacts = aot_compile.CompileArtifacts(
+        signature, None, b"", "", saved, frame.code, environment, SourceInfo(set()), "cpu", "fxfarm"
+    )
+    return aot_compile.AOTCompiledFunction(artifacts, _extra_globals=frame.globals)
+
+
+def _globals_to_save(record: Struct, frame: Frame) -> dict[str, Any]:
+    """For a server that lacks the function's module. A model is never among them."""
+    names = [name for parent, step, name, *_ in record["places"] if (parent, step) == (GLOBALS, "item")]
+    values = {name: frame.globals[name] for name in names}
+    return {name: value for name, value in values.items() if isinstance(value, types.ModuleType) or _is_tensors(value)}
+
+
+def _is_tensors(value: Any) -> bool:
+    leaves = torch.utils._pytree.tree_leaves(value)
+    is_data = all(isinstance(leaf, torch.Tensor | int | float | str | None) for leaf in leaves)
+    return is_data and any(isinstance(leaf, torch.Tensor) for leaf in leaves)
+
+
+def _text_of(function: Any) -> str:
+    return digest(code_text(function.__code__) + Texts().of((function.__defaults__, function.__kwdefaults__)))
+
+
+def _function_named(name: str, scope: dict[str, Any]) -> Any:
+    first, *rest = name.split(".")
+    found = functools.reduce(lambda owner, each: getattr(owner, each, None), rest, scope.get(first))
+    while found is not None and getattr(getattr(found, "__code__", None), "co_qualname", None) != name:
+        found = getattr(found, "__wrapped__", None)
+    return found
+
+
+class _Loaded:
+    """Stands for both the function and its guards in PyTorch's `AOTCompiledFunction`."""
+
+    def __init__(self, function: Any) -> None:
+        self._environment = environment = function._artifacts.runtime_env
+        self._contents = contents = function._artifacts.compiled_fn.contents
+        self._locals_of = function.prepare_f_locals
+        self._code = environment.bytecode
+        self._scope = self._find_scope(function._extra_globals, contents["module"])
+        self._graphs = [_runtime.load(artifact) for artifact in contents["artifacts"]]
+        self._guards: Any = None
+        self._run: Callable[..., Any] | None = None
+        self._refusal = ""
+
+    def _find_scope(self, given: dict[str, Any] | None, module: str | None) -> dict[str, Any]:
+        """The function's globals, as far as this process has them."""
+        name, scope = self._code.co_qualname, given
+        if scope is None and module:
+            with contextlib.suppress(ImportError):
+                scope = vars(sys.modules.get(module) or importlib.import_module(module))
+        defined = _function_named(name, scope or {})
+        if defined and _text_of(defined) != self._contents["function"]:
+            raise UsageError(
+                f"the code or a default argument of {name} has changed since it was saved: compile it again"
+            )
+        if scope is None or (given is None and not defined and "<" not in name and module == "__main__"):
+            scope = {}  # It is another script.
+        saved = {name: value for name, value in self._environment.used_globals.items() if name not in scope}
+        return scope | saved if saved else scope
+
+    def check(self, variables: dict[str, Any]) -> bool:
+        return (self._guards is not None and self._guards.check(variables)) or self._bind(variables)
+
+    def check_verbose(self, _: dict[str, Any]) -> str:
+        return f"{self._refusal}. {self._code.co_qualname} was saved for something else: compile it again"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._run is None and not self._bind(self._locals_of(*args, **kwargs)):
+            raise UsageError(self.check_verbose({}))
+        return self._run(*args, **kwargs)  # type: ignore[misc]
+
+    def _bind(self, variables: dict[str, Any]) -> bool:
+        """To the objects of this call, if they are as the trace found its own."""
+        environment, state = self._environment, key.state_that_changes_results()
+        if changed := [name for name in state if state[name] != self._contents["state"].get(name)]:
+            self._refusal = f"PyTorch's setting {changed[0]} has changed"
+            return False
+        stored = StoredFrame(self._contents["record"], Frame(self._code, self._scope, variables), may_lack_globals=True)
+        if difference := stored.first_difference():
+            self._refusal = difference.words
+            return False
+        if lacking := stored.needed_and_lacking():
+            raise UsageError(f"{self._code.co_qualname} needs the global {lacking}: pass it in f_globals")
+        weights = ([stored.values[place] for place in graph["weights"]] for graph in stored.data["graphs"])
+        code = stored.install(list(map(with_weights, self._graphs, weights)))
+        self._guards = stored.guards().finish((), None)
+        self._run = types.FunctionType(code, self._scope, None, environment.argdefs, environment.closure)
+        self._run.__kwdefaults__ = environment.kwdefaults
+        return True

@@ -1,0 +1,1 @@
+"""Watches Dynamo trace a frame, and makes the record. A hit imports none of it."""
