@@ -10,7 +10,7 @@ import warnings
 import fxfarm
 import pytest
 import torch
-from fxfarm.client import job
+from fxfarm.client import conversation
 from fxfarm.ir.symbols import SymbolTable
 from support.custom_passes import Scale, compiled, fresh_tag, last_report
 from torch.testing import assert_close
@@ -198,7 +198,7 @@ def test_a_long_wait_says_what_it_is_for_and_ctrl_c_ends_it(monkeypatch):
             os.kill(os.getpid(), signal.SIGINT)
 
     messages, handler = [], Interrupt(logging.WARNING)
-    monkeypatch.setattr(job, "PATIENCE", 0.1)
+    monkeypatch.setattr(conversation, "PATIENCE", 0.1)
     monkeypatch.setattr(logging.getLogger("fxfarm"), "handlers", [handler])
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(KeyboardInterrupt):
         compiled(lambda x: x.sin(), url=f"tcp://127.0.0.1:{mute.getsockname()[1]}", strict=False)(X)

@@ -147,4 +147,4 @@ def test_a_process_is_warned_once_and_even_strict_does_not_fail(tmp_path):
 
         (tmp_path / "cache").unlink()
         assert processes.run(compile_three, env=env)[1] == []
-    assert len(DirectoryStore(tmp_path / "cache").names("entry")) == 3
+    assert len(DirectoryStore(tmp_path / "cache").names("entry")) == 6  # Three frames and their graphs.

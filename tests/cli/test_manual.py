@@ -77,6 +77,7 @@ def test_the_demo(flags):
     output = subprocess.check_output([sys.executable, ROOT / "examples/demo.py", *flags], text=True)
     rows = re.findall(r" (miss|hit|joined) +(embedded|farm) .* (\S+)$", output, re.MULTILINE)
     assert [cache for cache, _, _ in rows].count("miss") == 1 < len(rows)
+    assert output.count(" ran ") == 1
     assert {by for _, by, _ in rows} == {"farm" if flags else "embedded"}
     assert all(float(error) < 1e-4 for _, _, error in rows)
 

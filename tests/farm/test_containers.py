@@ -105,7 +105,7 @@ def test_volumes_from_before_the_password_keep_their_keys_and_their_cache(compos
 
 @pytest.mark.parametrize("page", ["README.md", CONTAINERS])
 def test_the_first_commands(compose, page):
-    (_, folder), up, issue, (_, url, key_file) = commands(page, "docker compose up")
+    (_, folder), up, issue, (_, url, key_file) = commands(page, "docker compose up -d --build")
     services = services_of("compose.yaml")
     assert (folder, "--build" in up) == ("docker", True)
     assert {service["pull_policy"] for service in services.values() if "build" in service} == {"build"}

@@ -61,9 +61,9 @@ def other_build(coordinator):
 
 def in_artifact(edit):
     def change(header, body):
-        if header["type"] == "Compiled":
-            edit(artifact := msgpack.unpackb(body["artifact"]))
-            body["artifact"] = msgpack.packb(artifact)
+        for compiled_graph in [body] if header["type"] == "Compiled" else body.get("graphs", ()):
+            edit(artifact := msgpack.unpackb(compiled_graph["artifact"]))
+            compiled_graph["artifact"] = msgpack.packb(artifact)
 
     return change
 
