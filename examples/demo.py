@@ -1,4 +1,4 @@
-"""Compiles a real model in separate processes, and prints the times, the cache result and the error against eager."""
+"""Compiles a real model in separate processes, and prints how long each waits for its first result."""
 
 import argparse
 import contextlib
@@ -17,7 +17,9 @@ from pathlib import Path
 
 TOKENS = 64
 FARM_CLIENTS = 4
-HEADER = f"{'':10} {'cache':7} {'by':9} {'backend s':>9} {'kernels':>8} {'eager ms':>9} {'fxfarm ms':>10} {'error':>8}"
+HEADER = (
+    f"{'':8} {'cache':7} {'by':9} {'Dynamo':8} {'first result s':>14} {'eager ms':>9} {'fxfarm ms':>10} {'error':>8}"
+)
 
 
 def median_ms(step: Callable[[], object]) -> float:
@@ -30,7 +32,6 @@ def median_ms(step: Callable[[], object]) -> float:
 
 
 def run_client(name: str | None, start_together, time_alone) -> str:
-    import fxfarm
     import torch
     import transformers
 
@@ -44,18 +45,23 @@ def run_client(name: str | None, start_together, time_alone) -> str:
         model = transformers.GPT2Model(transformers.GPT2Config(n_layer=4, vocab_size=8192)).eval()
     inputs = example_inputs(model)
 
-    compiled = torch.compile(model, backend="fxfarm", options={"strict": True})
+    expected = model(**inputs)[0]
     start_together.wait()
-    result, expected = compiled(**inputs)[0], model(**inputs)[0]
+    start = time.perf_counter()
+    compiled = torch.compile(model, backend="fxfarm", options={"strict": True})
+    result = compiled(**inputs)[0]
+    waited = time.perf_counter() - start
     error = (result - expected).abs().max() / expected.abs().max()
     start_together.wait()
     with time_alone:
         eager_ms, compiled_ms = median_ms(lambda: model(**inputs)), median_ms(lambda: compiled(**inputs))
 
-    reports = fxfarm.reports()
+    import fxfarm  # Only now, so that the wait includes its import.
+
+    report = fxfarm.reports()[0]
     return (
-        f"{reports[0].cache:7} {reports[0].compiled_by:9} {sum(r.seconds['total'] for r in reports):9.3f}"
-        f" {sum(r.kernels_built for r in reports):8} {eager_ms:9.1f} {compiled_ms:10.1f} {error:8.1e}"
+        f"{report.cache:7} {report.compiled_by:9} {'skipped' if report.level == 0 else 'ran':8} {waited:14.2f}"
+        f" {eager_ms:9.1f} {compiled_ms:10.1f} {error:8.1e}"
     )
 
 
@@ -77,7 +83,7 @@ def run_clients(label: str, count: int, model: str | None) -> None:
     with context.Manager() as manager, ProcessPoolExecutor(count, mp_context=context) as pool:
         start_together, time_alone = manager.Barrier(count, timeout=600), manager.Lock()
         for client in [pool.submit(run_client, model, start_together, time_alone) for _ in range(count)]:
-            print(f"{label:10} {client.result()}", flush=True)
+            print(f"{label:8} {client.result()}", flush=True)
 
 
 @contextlib.contextmanager

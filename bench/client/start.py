@@ -1,0 +1,85 @@
+"""What a new process waits for its first result: from `torch.compile` to the end of the first call, less a later call.
+
+The model is built before the clock starts. All that a compiler imports or starts counts. Use a quiet machine.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+#: The class, its configuration, and the number of tokens. The second has the shape of SmolLM2-135M.
+MODELS = {
+    "BERT-base": ("BertModel", {}, 128),
+    "Llama, 30 layers": (
+        "LlamaModel",
+        {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9}
+        | {"num_key_value_heads": 3, "vocab_size": 49152, "use_cache": False},
+        16,
+    ),
+}
+#: In order, on one pair of caches: the backend, what the process does, and its variables.
+STARTS = {
+    "Inductor, cold": ("inductor", "compile", {}),
+    "Inductor, warm": ("inductor", "compile", {}),
+    "fxfarm, cold": ("fxfarm", "compile", {}),
+    "fxfarm, warm": ("fxfarm", "compile", {}),
+    "fxfarm, warm, with skip_dynamo off": ("fxfarm", "compile", {"FXFARM_SKIP_DYNAMO": "off"}),
+    None: ("fxfarm", "save", {}),
+    "fxfarm, a file from aot_compile": ("fxfarm", "load", {}),
+}
+
+
+def forward(model, ids):
+    return model(ids)[0]
+
+
+def seconds_of_start(name: str, backend: str, action: str, file: str) -> float:
+    import torch
+    import transformers
+
+    torch.set_grad_enabled(False)
+    class_name, config, length = MODELS[name]
+    model_class = getattr(transformers, class_name)
+    arguments = (model_class(model_class.config_class(**config)).eval(), torch.randint(5, 1000, (1, length)))
+    expected = forward(*arguments)
+    start = time.perf_counter()
+    if action == "load":
+        with open(file, "rb") as saved:
+            function = torch.compiler.load_compiled_function(saved)
+    else:
+        function = torch.compile(forward, backend=backend, fullgraph=True)
+    if action == "save":
+        function.aot_compile((arguments, {})).save_compiled_function(file)
+        return 0
+    result = function(*arguments)
+    first = time.perf_counter()
+    function(*arguments)
+    seconds = (first - start) - (time.perf_counter() - first)
+    torch.testing.assert_close(result, expected, atol=1e-3, rtol=1e-3)
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--child", nargs=4, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.child:
+        print(seconds_of_start(*args.child))
+        return
+    for name in args.models:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            homes = {"FXFARM_HOME": f"{folder}/fxfarm", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
+            for title, (backend, action, variables) in STARTS.items():
+                command = [sys.executable, __file__, "--child", name, backend, action, f"{folder}/saved"]
+                output = subprocess.check_output(command, env=os.environ | homes | variables | {"FXFARM_STRICT": "1"})
+                if title:
+                    print(f"{name:18} {title:36} {float(output.split()[-1]):6.2f} s", flush=True)
+            subprocess.run(["fxfarm", "stop"], env=os.environ | homes, capture_output=True, check=False)
+
+
+if __name__ == "__main__":
+    main()
