@@ -324,6 +324,22 @@ def test_of_many_ranks_on_two_coordinators_one_traces(farm):
     assert sorted(each.traces for each in outcomes) == [0] * 11 + [1]
 
 
+def test_no_input_outlives_its_call():
+    text = """
+        import gc, weakref
+        net = nn.Linear(4, 4)
+        def run(compile):
+            gc.disable()
+            x, unused = X.clone(), X.clone()
+            kept = [weakref.ref(x), weakref.ref(unused)]
+            with torch.no_grad():
+                compile(lambda x, others: net(x) + len(others))(x, [unused])
+            del x, unused
+            return [each() is None for each in kept]
+    """
+    assert [programs.run(text).result for _ in range(2)] == [[True, True]] * 2
+
+
 def test_a_lazy_module_is_made_by_each_process():
     text = "f = nn.Sequential(nn.LazyLinear(2))"
     assert [programs.run(text).traces > 0 for _ in range(3)] == [True] * 3

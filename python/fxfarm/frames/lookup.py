@@ -54,6 +54,7 @@ class Lookup:
     def close(self) -> None:
         if self._channel:
             self._channel.close()
+        self.compiles.clear()  # Their jobs refer to this, and such a cycle would keep the call's tensors alive.
 
     def search(self, fields: list[Struct]) -> bool:
         """Whether the frame can be loaded. A farm that fails here is left for the graph's own job to report."""

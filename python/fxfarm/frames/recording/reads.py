@@ -245,11 +245,13 @@ class Reads:
         else:
             self._table.check(BUILTINS, "contains", name)
 
-    def _on_module_attribute(self, module: types.ModuleType, name: str) -> None:
+    def _on_module_attribute(self, module: types.ModuleType, name: str, source: Any) -> None:
         place = self._table.place_of(module)
         if not hasattr(module, name):
             self._table.check(place, "has", name)
-        elif not isinstance(getattr(module, name), CONTAINERS):
+        elif source is None:
+            self._objects.open(self._table.step(place, "attribute", name))
+        else:
             self._table.step(place, "attribute", name)
 
     def _on_all_attributes(self, owner: Any) -> None:

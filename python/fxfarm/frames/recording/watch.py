@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib.util
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from torch._dynamo.variables import torch as torch_variables
 from fxfarm.frames.current import thread, tracing_now
 
 _ABSENT = object()
+_NEVER = 2**30
 #: The functions that tie several of Dynamo's guard managers together.
 RELATIONS = ("object_aliasing", "no_tensor_aliasing", "storage_overlapping", "symbolic_shape")
 
@@ -51,6 +53,10 @@ def watching(trace: Trace) -> Iterator[None]:
     tracing_now().trace = trace
     with contextlib.ExitStack() as stack:
         _watch_tracing(_Patches(stack, trace), trace)
+        # What is noted stays alive, and would set off collections of the whole heap that find nothing.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(*thresholds[:2], _NEVER)
+        stack.callback(gc.set_threshold, *thresholds)
         yield
 
 
@@ -127,7 +133,7 @@ def _watch_tracing(patches: _Patches, trace: Trace) -> None:
     patches.before(
         misc.PythonModuleVariable,
         "tp_getattro_impl",
-        lambda self, _, name: note(("module_attribute", self.value, name)),
+        lambda self, _, name: note(("module_attribute", self.value, name, self.source)),
     )
     patches.before(dicts.SideEffectsProxyDict, "__iter__", lambda self: note(("all_attributes", self.item)))
     for method in ("getitem_const_raise_exception_if_absent", "maybe_getitem_const"):
