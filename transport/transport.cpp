@@ -429,8 +429,8 @@ class Transport::Loop {
 Transport::Transport() : loop_(std::make_unique<Loop>()) {}
 Transport::~Transport() { stop(); }
 
-std::string Transport::listen(const std::string& url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes,
-                              Keyless keyless) {
+std::string Transport::listen(const std::string& url, const std::shared_ptr<KeyDirectory>& keys,
+                              std::int64_t max_frame_bytes, Keyless keyless) {
   check_url(url);
   std::string cause;
   for (const std::string& address : bindable(url)) {

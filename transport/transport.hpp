@@ -74,7 +74,7 @@ class Transport {
   ~Transport();
 
   /// Only before `start`. With `keys`, only their holders get in. Gives the URL, with the port if it was `*` or 0.
-  std::string listen(const std::string& url, std::shared_ptr<KeyDirectory> keys, std::int64_t max_frame_bytes,
+  std::string listen(const std::string& url, const std::shared_ptr<KeyDirectory>& keys, std::int64_t max_frame_bytes,
                      Keyless keyless = Keyless::own_user);
   void start(Events events);
   /// Sends what is queued, and ends the thread.

@@ -23,7 +23,7 @@ constexpr std::int64_t most_kept_bytes = 250 * mib;
 }  // namespace
 
 std::string lack_of_memory(const host::HostLimits& host) {
-  const std::string taken = fmt::format("a worker ran out of memory when it held {} MiB", host.private_bytes() / mib);
+  std::string taken = fmt::format("a worker ran out of memory when it held {} MiB", host.private_bytes() / mib);
   const std::vector<MemoryLimit> limits = host.memory_limits();
   const auto tightest = std::ranges::min_element(limits, {}, &MemoryLimit::free);
   if (tightest == limits.end()) return taken;

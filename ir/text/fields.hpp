@@ -53,7 +53,8 @@ std::string field_text(const T& value) {
   } else if constexpr (Reflected<T>) {
     return fmt::format("{{{}}}", fmt::join(changed_fields(value), ", "));
   } else if constexpr (std::is_same_v<T, Hints>) {
-    return "{" + joined(value, [](const auto& hint) { return name_text(hint.first) + "=" + ir::in_quotes(hint.second); }) +
+    return "{" +
+           joined(value, [](const auto& hint) { return name_text(hint.first) + "=" + ir::in_quotes(hint.second); }) +
            "}";
   } else if constexpr (requires { value.has_value(); }) {
     return value ? field_text(*value) : "None";

@@ -40,7 +40,7 @@ std::string plan_text(const Plan& plan, const std::string& indent) {
 
 std::string instr_text(const Instr& instr) {
   const std::string operands = joined(instr.operands, [](std::int32_t k) { return fmt::format("v{}", k); });
-  const std::string index = to_string(instr.index);
+  std::string index = to_string(instr.index);
   switch (instr.kind) {
     case InstrKind::value: return index;
     case InstrKind::load: return fmt::format("b{}[{}]", instr.buffer, index);

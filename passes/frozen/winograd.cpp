@@ -144,7 +144,7 @@ class Winograd {
   Tensor constant(std::initializer_list<float> numbers) {
     const ir::Bytes bytes{
         std::string(reinterpret_cast<const char*>(std::data(numbers)), sizeof(float) * numbers.size())};
-    return emit(emitter_, ir::constant_op.data(), ir::ArgList(1, bytes),
+    return emit(emitter_, std::string(ir::constant_op).c_str(), ir::ArgList(1, bytes),
                 Type::contiguous(products::factor_dtype, {std::ssize(numbers)}));
   }
 

@@ -18,6 +18,7 @@ constexpr int leading_dims = 2;
 
 /// Pads each dimension after the channels by an amount before and to a total size.
 Tensor padded(const Tensor& image, const Shape& before, const Shape& totals, const Arg& fill) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): emitting moves the types
   const Type old = image.type();
   Shape sizes = old.sizes;
   Shape amounts;
@@ -86,6 +87,7 @@ Tensor covering_taps(const Tensor& filter, const Slides& slides) {
   std::vector<int> dims = ir::dim_range(0, leading_dims + count);
   std::swap(dims[0], dims[1]);
   const Tensor whole = padded(arranged(filter, dims), before, totals, 0);
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): emitting moves the types
   const Type flat = whole.type();
   Shape sizes{1, flat.sizes[1]};
   Shape strides{0, flat.strides[1]};
@@ -104,6 +106,7 @@ Tensor covering_taps(const Tensor& filter, const Slides& slides) {
 }
 
 Tensor interleaved(const Tensor& phases, const Type& image) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): emitting moves the types
   const Type split = phases.type();
   Shape strides{split.strides[0], split.strides[1]};
   for (int dim = leading_dims + 1; dim < split.rank(); dim += 2) strides.push_back(split.strides[dim]);

@@ -21,6 +21,8 @@ namespace fs = std::filesystem;
 using namespace messages;
 
 const fs::path checkout = CHECKOUT;
+/// A comparison with it prints the lines that are too many.
+const Lines none;
 
 Lines lines_in(const fs::path& file) {
   Lines lines;
@@ -46,8 +48,8 @@ void check_is_unchanged(std::string_view format, std::int64_t version, const Lin
     FAIL("This version had no layout. It is now in " << file << ": commit that.");
   }
   INFO("The " << format << " format has changed, so raise its version from " << version << ".");
-  CHECK(only_in(now, lines_in(file)) == Lines{});
-  CHECK(only_in(lines_in(file), now) == Lines{});
+  CHECK(only_in(now, lines_in(file)) == none);
+  CHECK(only_in(lines_in(file), now) == none);
 }
 
 void check_still_reads(std::string_view format, std::int64_t oldest, std::int64_t newest, const Lines& now) {
@@ -55,7 +57,7 @@ void check_still_reads(std::string_view format, std::int64_t oldest, std::int64_
     INFO("Version " << version << " of the " << format << " format has these, and would now be misread.");
     const Lines then = lines_in(file_of(format, version));
     REQUIRE_FALSE(then.empty());
-    CHECK(only_in(then, now) == Lines{});
+    CHECK(only_in(then, now) == none);
   }
 }
 
