@@ -1,7 +1,7 @@
 """Starts each architecture of the census in two processes, and prints whether the second needed Dynamo.
 
-That process then edits the model in many ways, one at a time. A frame that still loads must give eager's result. The
-exit status is 1 if one does not.
+That process then edits the model in many ways, one at a time. A frame that still loads must give eager's result, or
+that of a new trace. The exit status is 1 if one does not.
 """
 
 import argparse
@@ -66,16 +66,25 @@ def stale_edits(name, count):
     edits, stale = list(edits_of(model, lambda: call(model))), []
     edits = random.Random(0).sample(edits, min(count, len(edits)))
     tolerance = 0.1 if name.endswith("bfloat16") else 1e-3
+
+    def is_result_of(function, outputs):
+        try:
+            torch.testing.assert_close(outputs, call(function), rtol=tolerance, atol=tolerance, equal_nan=True)
+        except Exception:
+            return False
+        return True
+
     for what, edit in edits:
         torch.compiler.reset()
-        with edit, mock.patch.object(convert_frame, "compile_frame", side_effect=WouldTrace):
+        with edit:
             try:
-                outputs = call(torch.compile(model, backend="fxfarm", options={"cache": "read-only"}))
+                with mock.patch.object(convert_frame, "compile_frame", side_effect=WouldTrace):
+                    outputs = call(torch.compile(model, backend="fxfarm", options={"cache": "read-only"}))
             except WouldTrace:
                 continue
-            try:
-                torch.testing.assert_close(outputs, call(model), rtol=tolerance, atol=tolerance, equal_nan=True)
-            except Exception:
+            # A model may ask whether it is being compiled, and then not read what eager reads.
+            torch.compiler.reset()
+            if not (is_result_of(model, outputs) or is_result_of(torch.compile(model, backend="eager"), outputs)):
                 stale.append(what)
     return len(edits), stale
 
