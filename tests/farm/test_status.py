@@ -151,7 +151,7 @@ def test_hits_and_joins_save_what_the_compile_took(farm, keys):
     assert f"<td>2<td>1<td>{time}<td>vision" in coordinator.get("/", password=password)[1]
     metrics = coordinator.get("/metrics", password=password)[1]
     assert float(re.search(r'fxfarm_namespace_saved_seconds_total{namespace="vision"} (.*)', metrics)[1]) == saved
-    assert coordinator.metrics()["fxfarm_saved_seconds_total"] == coordinator.status()["seconds_saved"] == saved
+    assert [coordinator.metrics()["fxfarm_saved_seconds_total"], coordinator.status()["seconds_saved"]] == [saved] * 2
     assert f"Time saved</small><b>{time}</b>" in coordinator.get("/")[1]
     assert [path for path in ("/", "/status", "/metrics") if "vision" in coordinator.get(path)[1]] == []
 
