@@ -46,8 +46,8 @@ class Cache final : public CacheActor::base, private cache::Executor {
         },
         [this](const cache::Lookup& lookup) { return look_up(lookup); },
         [this](cache::Publish& request) { return publish(std::move(request)); },
-        [this](cache::FindGraphs& request) { return find_graphs(std::move(request)); },
-        [this](cache::FindKernels& request) { return find_kernels(std::move(request)); },
+        [this](cache::FindGraphs& request) { return find(std::move(request), cache::find_graphs); },
+        [this](cache::FindKernels& request) { return find(std::move(request), cache::find_kernels); },
         [this](cache::KeepKernels& request) { keep_kernels(std::move(request)); },
         [this](CheckStore& request) { check_store(std::move(request)); },
         [](const Continuation& next) { next.run(); },
@@ -80,32 +80,16 @@ class Cache final : public CacheActor::base, private cache::Executor {
     return promise;
   }
 
-  caf::typed_response_promise<cache::FoundGraphs> find_graphs(cache::FindGraphs request) {
-    auto promise = make_response_promise<cache::FoundGraphs>();
-    const auto found = std::make_shared<cache::FoundGraphs>();
+  template <class Request, class Found>
+  caf::typed_response_promise<Found> find(Request request, Found (*read)(const Records&, const Request&)) {
+    auto promise = make_response_promise<Found>();
+    const auto found = std::make_shared<Found>();
     const std::string name_space = request.access.name_space;
     calls_->call(
         name_space,
-        [request = std::move(request), found](const Records& records) {
-          *found = cache::find_graphs(records, request);
-        },
+        [request = std::move(request), read, found](const Records& records) { *found = read(records, request); },
         [promise, found](const Failure& failure) mutable {
-          promise.deliver(failure ? cache::FoundGraphs{} : std::move(*found));
-        });
-    return promise;
-  }
-
-  caf::typed_response_promise<cache::FoundKernels> find_kernels(cache::FindKernels request) {
-    auto promise = make_response_promise<cache::FoundKernels>();
-    const auto found = std::make_shared<cache::FoundKernels>();
-    const std::string name_space = request.access.name_space;
-    calls_->call(
-        name_space,
-        [request = std::move(request), found](const Records& records) {
-          found->objects = cache::find_kernels(records, request);
-        },
-        [promise, found](const Failure& failure) mutable {
-          promise.deliver(failure ? cache::FoundKernels{.store_failure = failure} : std::move(*found));
+          promise.deliver(failure ? Found{.store_failure = failure} : std::move(*found));
         });
     return promise;
   }

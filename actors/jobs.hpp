@@ -26,6 +26,8 @@ struct JobContext {
   bool read_only = false;
   /// The plug-in passes that `farm_passes` names. Tasks go only to workers that have exactly these.
   std::vector<ir::PassIdentity> farm_passes;
+  /// Set for a job whose holder may take longer than the cache's settings allow.
+  std::optional<std::chrono::seconds> lease_deadline;
 };
 
 struct JobsSettings {
@@ -44,6 +46,9 @@ class Jobs {
   /// Called from any thread. It does not block: `reply` is called on another, with `CacheAnswer` or `Failed`.
   virtual void query(std::string name_space, bool read_only, messages::CacheQuery query,
                      std::function<void(messages::Message)> reply) = 0;
+  /// The same for a `KeepPiece` or a `PieceId`.
+  virtual void transfer(std::string name_space, bool read_only, messages::Message request,
+                        std::function<void(messages::Message)> reply) = 0;
   /// Tries the store. It does not block either, and a mute store delays `reply` by two seconds at most.
   virtual void check_store(std::function<void(messages::StoreStatus)> reply) = 0;
 };

@@ -7,6 +7,7 @@
 #include <caf/typed_actor.hpp>
 #include <string>
 
+#include "messages/build.hpp"
 #include "messages/frame.hpp"
 #include "messages/task.hpp"
 
@@ -30,7 +31,7 @@ using JobActor = caf::typed_actor<
 using ClientActor = caf::typed_actor<
     // Programs in answers are verified. A client's `Failed` arrives as an error of its kind.
     caf::replies_to<messages::RunPasses>::with<messages::PassesDone>,
-    caf::replies_to<messages::Trace>::with<messages::Traced>,
+    caf::replies_to<messages::Trace>::with<messages::Traced>, caf::replies_to<messages::Build>::with<messages::Built>,
     caf::replies_to<messages::CheckReads>::with<messages::ReadsChecked>,
     caf::replies_to<messages::CheckFrame>::with<messages::FrameChecked>,
     caf::replies_to<messages::TraceFrame>::with<messages::FrameTraced>,
@@ -53,6 +54,8 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::RunPasses)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::PassesDone)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Trace)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Traced)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Build)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::Built)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::CheckReads)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::ReadsChecked)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::messages::FrameRequest)

@@ -81,7 +81,8 @@ std::string outcome_of(const Variant& variant) {
     return text;
   }
   const std::string time = variant.seconds > 0 ? ", compiled in " + duration_text(variant.seconds) : "";
-  return fmt::format("{}, {} kernels{}", size_text(variant.artifact_bytes), variant.kernels, time);
+  const std::string kernels = variant.kernels > 0 ? fmt::format(", {} kernels", variant.kernels) : "";
+  return size_text(variant.artifact_bytes) + kernels + time;
 }
 
 std::string graph_text(const messages::Entry& entry) {

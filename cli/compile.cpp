@@ -86,6 +86,9 @@ void override_settings(messages::CompileRequest& request, const Flags& flags) {
     if (equals == std::string::npos) throw ir::Error(ir::ErrorKind::usage, "--option takes NAME=VALUE, not " + option);
     messages::set_option(request.options, option.substr(0, equals), option.substr(equals + 1));
   }
+  if (request.is_for_inductor()) {
+    throw ir::Error(ir::ErrorKind::usage, "the option compiler is 'inductor', which runs only in a Python process");
+  }
 }
 
 /// What the passes found when the request was saved. What they did not read gets no digest, which matches no client's.

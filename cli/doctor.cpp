@@ -75,7 +75,7 @@ std::string check_variables(messages::Options& options) {
     if (auto variable = set_from_variable(options, option.name)) set.push_back(std::move(*variable));
   }
   check_embedded_variables();
-  std::set<std::string> known{"FXFARM_CONFIG", "FXFARM_SOCKET_DIR"};
+  std::set<std::string> known{"FXFARM_CONFIG", "FXFARM_DEFAULT_BACKEND", "FXFARM_SOCKET_DIR"};
   known.insert(set.begin(), set.end());
   add_variables(all_commands(), known);
   for (char** entry = environ; *entry != nullptr; ++entry) {

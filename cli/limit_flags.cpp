@@ -15,6 +15,8 @@ void add_limits(Command& command, actors::Limits& limits) {
       {"--max-nesting", &limits.nesting, "Levels of nested regions", "FXFARM_MAX_NESTING"},
       {"--max-constant-mib", &limits.constant_mib, "All constants of one graph", "FXFARM_MAX_CONSTANT_MIB"},
       {"--max-compile-seconds", &limits.compile_seconds, "One job, waiting included", "FXFARM_MAX_COMPILE_SECONDS"},
+      {"--max-inductor-seconds", &limits.inductor_seconds, "How long clients wait for another's Inductor",
+       "FXFARM_MAX_INDUCTOR_SECONDS"},
       {"--max-task-seconds", &limits.task_seconds, "One task, before it counts as stuck", "FXFARM_MAX_TASK_SECONDS"},
       {"--max-jobs", &limits.jobs, "Open jobs; more are told to come again", "FXFARM_MAX_JOBS"},
       {"--max-client-jobs", &limits.jobs_a_client, "The same for one client", "FXFARM_MAX_CLIENT_JOBS"},

@@ -39,6 +39,10 @@ struct CompileRequest {
   std::optional<std::string> opaque;
   /// The version of the artifacts that the client runs. A farm that makes another refuses the request.
   std::optional<std::int64_t> artifact_version;
+  /// With the option `compiler` at `inductor`: all that Inductor's code depends on beside the rest of the request.
+  std::map<std::string, std::string> inductor;
+  /// The id of a stored artifact that this client could not load. It counts as absent, and is in no key.
+  std::string unusable;
 
   // These are for people, and in no key.
   /// What is compiled, such as "Net.forward (/src/net.py:12)".
@@ -50,7 +54,9 @@ struct CompileRequest {
   /// Why level 0 missed.
   std::string traced_because;
   FXFARM_FIELDS(CompileRequest, program, state, options, target, torch_build, client_build, passes, opaque,
-                artifact_version, label, input_names, client, traced_because);
+                artifact_version, inductor, unusable, label, input_names, client, traced_because);
+
+  bool is_for_inductor() const { return options.compiler == Builder::inductor; }
 };
 
 /// Something outside the graph that a Python pass has read.
@@ -142,14 +148,14 @@ struct Span {
 };
 
 struct Compiled {
-  /// As messages/artifact.hpp encodes it. A coordinator passes it on unread.
+  /// As messages/artifact.hpp encodes it, or as a client has `Built` it. A coordinator passes it on unread.
   ir::Bytes artifact;
   std::string key;
   CacheResult cache = CacheResult::miss;
   std::optional<std::string> reason;
   /// `native` or `client`; absent where nothing was traced.
   std::optional<ir::Tracer> tracer;
-  /// Why the native tracer declined.
+  /// Why the native tracer declined. For Inductor, in place of an artifact: why only traced graphs can be looked up.
   std::optional<std::string> declined;
   /// `early` or `late`.
   ir::PreGradTiming pre_grad_timing = ir::PreGradTiming::late;

@@ -115,6 +115,7 @@ std::span<const OptionInfo> option_table() {
       option("report_dir", !keyed, "Write an HTML report of each compile here."),
       option("request_dir", !keyed, "Save each request here, for `fxfarm compile`."),
       option("skip_dynamo", !keyed, "Load a frame that another process has traced, without running Dynamo."),
+      option("compiler", keyed, "Who builds: the farm if it can, only the farm, or only the client's Inductor."),
   };
   return table;
 }

@@ -7,7 +7,9 @@
 
 namespace fxfarm::messages {
 
-/// Only the client heeds those that it adds.
+FXFARM_ENUM(Builder, auto_, native, inductor);
+
+/// The compiler's stages heed none of those that it adds.
 struct Options : ir::Options {
   std::vector<std::string> url;
   std::string key_file;
@@ -17,8 +19,9 @@ struct Options : ir::Options {
   std::string report_dir;
   std::string request_dir;
   bool skip_dynamo = true;
+  Builder compiler = Builder::auto_;
   FXFARM_FIELDS(Options, url, key_file, pre_grad_pass_timing, tracer, cache, cache_tag, disable_passes, farm_passes,
-                frozen, audit, strict, plugins, background, report_dir, request_dir, skip_dynamo);
+                frozen, audit, strict, plugins, background, report_dir, request_dir, skip_dynamo, compiler);
 };
 
 FXFARM_ENUM(OptionKind, text, list, choice, switch_);

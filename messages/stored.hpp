@@ -61,8 +61,16 @@ struct Variant {
   double seconds = 0;
   /// At level 0, where `artifact` is the client's record of a frame: the graphs that the frame calls.
   std::vector<GraphLink> graphs;
+  /// The ids of further records of the kind `artifact`, which hold the rest of what a client has built.
+  std::vector<std::string> pieces;
   FXFARM_FIELDS(Variant, symbols, guards, artifact, failure, opaque, artifact_bytes, kernels, passes, checks, via,
-                uncacheable, seconds, graphs);
+                uncacheable, seconds, graphs, pieces);
+
+  std::vector<std::string> records() const {
+    std::vector<std::string> ids = pieces;
+    if (!artifact.empty()) ids.push_back(artifact);
+    return ids;
+  }
 };
 
 struct Entry {

@@ -14,7 +14,7 @@ endif()
 
 file(CONFIGURE OUTPUT torch-version CONTENT "${torch_version}")
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/torch-version DESTINATION fxfarm/bin)
-install(FILES _fxfarm_command.py DESTINATION .)
+install(FILES _fxfarm_autoload.py _fxfarm_command.py DESTINATION .)
 
 # The wheel carries LLVM, CAF and the other shared libraries. Unlike RUNPATH, RPATH also serves their own dependencies.
 foreach(target fxfarm fxfarm_extension)

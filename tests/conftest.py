@@ -6,6 +6,9 @@ import subprocess
 import pytest
 from support.farm import Farm
 
+# Inductor would try the C++ compiler on each instruction set, for seconds in each new folder.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_farm(tmp_path_factory):

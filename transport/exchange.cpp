@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "messages/build.hpp"
 #include "messages/farm.hpp"
 #include "messages/frame.hpp"
 
@@ -32,7 +33,7 @@ constexpr double longest_retry_pause = 5;
 
 bool is_question(const Message& message) {
   return message.is<messages::RunPasses>() || message.is<messages::Trace>() || message.is<messages::CheckReads>() ||
-         message.is<messages::CheckFrame>() || message.is<messages::TraceFrame>();
+         message.is<messages::CheckFrame>() || message.is<messages::TraceFrame>() || message.is<messages::Build>();
 }
 
 }  // namespace

@@ -82,7 +82,7 @@ class Coordinator : public CoordinatorActor::base {
               if (!settle(search)) searches_.push_back(std::move(search));
               return promise;
             },
-            [this](ClientNamed& named) { name_client(std::move(named.client)); },
+            [this](RequestRead& read) { note_request(std::move(read)); },
             [this](messages::StatusRequest) { return status(); }};
   }
 
@@ -98,6 +98,7 @@ class Coordinator : public CoordinatorActor::base {
     std::string id;
     Caller caller;
     bool is_of_a_frame = false;
+    bool may_wait_for_inductor = false;
     std::int64_t ticks = 0;
     int silent_ticks = 0;
   };
@@ -170,6 +171,8 @@ class Coordinator : public CoordinatorActor::base {
       open_job(received, grant);
     } else if (message.is<messages::CacheQuery>()) {
       open_query(received, grant);
+    } else if (message.is<messages::KeepPiece>() || message.is<messages::PieceId>()) {
+      open_transfer(received, grant);
     } else if (message.is<messages::StopRequest>()) {
       if (!policy_.stoppable)
         throw ir::Error(ir::ErrorKind::usage, "only an embedded farm stops on request; send SIGTERM");
@@ -184,7 +187,7 @@ class Coordinator : public CoordinatorActor::base {
   static bool is_late(const Message& message) {
     return message.is<messages::Heartbeat>() || message.is<Failed>() || message.is<messages::PassesDone>() ||
            message.is<messages::Traced>() || message.is<messages::ReadsChecked>() ||
-           message.is<messages::FrameChecked>() || message.is<messages::FrameTraced>();
+           message.is<messages::FrameChecked>() || message.is<messages::FrameTraced>() || message.is<messages::Built>();
   }
 
   void defer(const Received& received) {
@@ -208,6 +211,13 @@ class Coordinator : public CoordinatorActor::base {
     log(removes ? LogLevel::info : LogLevel::debug, "cache query", {grant.name, received.address, query.client},
         {{"namespace", grant.name_space}, {"verb", ir::name_of(query.verb)}});
     services_.jobs.query(grant.name_space, grant.role == KeyRole::read_only, std::move(query), std::move(answer));
+  }
+
+  void open_transfer(Received& received, const transport::Grant& grant) {
+    std::function<void(Message)> answer = later_reply(received);
+    if (!answer) return defer(received);
+    const bool read_only = grant.role == KeyRole::read_only;
+    services_.jobs.transfer(grant.name_space, read_only, std::move(received.message), std::move(answer));
   }
 
   void open_status(const Received& received, const std::optional<transport::Grant>& grant) {
@@ -255,10 +265,12 @@ class Coordinator : public CoordinatorActor::base {
     log(LogLevel::debug, "job opened", caller, {{"job", id}, {"namespace", grant.name_space}});
   }
 
-  void name_client(std::string client) {
+  void note_request(RequestRead read) {
     const auto session = sessions_.find(current_sender()->id());
     const auto job = session == sessions_.end() ? jobs_.end() : jobs_.find(session->second);
-    if (job != jobs_.end()) job->second.caller.client = std::move(client);
+    if (job == jobs_.end()) return;
+    job->second.caller.client = std::move(read.client);
+    job->second.may_wait_for_inductor = read.may_wait_for_inductor;
   }
 
   std::pair<OpenJobs::iterator, OpenJobs::iterator> jobs_of(PeerId peer) {
@@ -315,8 +327,11 @@ class Coordinator : public CoordinatorActor::base {
     if (++job->second.silent_ticks > client_silence_ticks) {
       return abandon_with(job, messages::Retry{"a new start, since the client fell silent"}, "the client fell silent");
     }
-    if (++job->second.ticks > limits.compile_seconds) {
-      const auto text = fmt::format("the compile took more than {} s (--max-compile-seconds)", limits.compile_seconds);
+    const bool is_long = job->second.may_wait_for_inductor;
+    const std::int64_t allowed = is_long ? limits.seconds_with_inductor() : limits.compile_seconds;
+    if (++job->second.ticks > allowed) {
+      const auto text =
+          fmt::format("the compile took more than {} s (--max-{}-seconds)", allowed, is_long ? "inductor" : "compile");
       return abandon_with(job, Failed{ir::ErrorKind::limit, text}, text);
     }
     if (draining_ && ticks_ > drain_deadline_)

@@ -16,9 +16,11 @@ struct FindWorkers {
   std::vector<std::string> passes;
 };
 
-/// What a request calls its client.
-struct ClientNamed {
+/// What a session has found in its request.
+struct RequestRead {
+  /// What it calls its client.
   std::string client;
+  bool may_wait_for_inductor = false;
 };
 
 struct WorkersFound {
@@ -28,7 +30,7 @@ struct WorkersFound {
 
 }  // namespace fxfarm::actors
 
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::ClientNamed)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::RequestRead)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::FindWorkers)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::WorkersFound)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(fxfarm::actors::TaskOrder)
@@ -44,8 +46,8 @@ using CoordinatorActor = NetworkActor::extend<
     caf::replies_to<TaskOrder>::with<TaskOutcome>,
     // Waits a little for workers that have the passes. If there are none, that is a `pass` error.
     caf::replies_to<FindWorkers>::with<WorkersFound>,
-    // From a session, for the log of a job that is abandoned.
-    caf::reacts_to<ClientNamed>,
+    // From a session, for the job's time limit, and for the log if it is abandoned.
+    caf::reacts_to<RequestRead>,
     // At once, and so without `store`.
     caf::replies_to<messages::StatusRequest>::with<messages::Status>>;
 

@@ -50,6 +50,7 @@ class Session : public SessionActor::base {
   behavior_type make_behavior() override {
     return {[this](const messages::RunPasses& question) { return ask<messages::PassesDone>(Message::of(question)); },
             [this](const messages::Trace& question) { return ask<messages::Traced>(Message::of(question)); },
+            [this](const messages::Build& question) { return ask<messages::Built>(Message::of(question)); },
             [this](const messages::CheckReads& question) { return ask<messages::ReadsChecked>(Message::of(question)); },
             [this](const messages::CheckFrame& question) { return ask<messages::FrameChecked>(Message::of(question)); },
             [this](const messages::TraceFrame& question) { return ask<messages::FrameTraced>(Message::of(question)); },
@@ -99,7 +100,8 @@ class Session : public SessionActor::base {
     CompileRequest& compile = compile_in(*wanted);
     label_ = compile.label;
     setup_.caller.client = std::move(compile.client);
-    send(setup_.coordinator, ClientNamed{setup_.caller.client});
+    // A frame's job stays open while its graphs compile.
+    send(setup_.coordinator, RequestRead{setup_.caller.client, is_of_a_frame_ || compile.is_for_inductor()});
     check_artifact_version(compile);
     if (!is_of_a_frame_) admit(compile.program, services_.limits);
     request(setup_.coordinator, caf::infinite, FindWorkers{compile.options.farm_passes})
@@ -110,8 +112,11 @@ class Session : public SessionActor::base {
   template <class Reply, class Request>
   void run(Request wanted, WorkersFound found) {
     if (!is_of_a_frame_) workers_ = spawn_dispatcher(system(), setup_.coordinator, setup_.owner, found);
-    job_ = services_.jobs.spawn({setup_.owner.job, caf::actor_cast<ClientActor>(this), workers_,
-                                 setup_.owner.name_space, setup_.read_only, std::move(found.passes)});
+    JobContext context{setup_.owner.job, caf::actor_cast<ClientActor>(this),
+                       workers_,         setup_.owner.name_space,
+                       setup_.read_only, std::move(found.passes)};
+    if (compile_in(wanted).is_for_inductor()) context.lease_deadline.emplace(services_.limits.inductor_seconds);
+    job_ = services_.jobs.spawn(std::move(context));
     request(job_, caf::infinite, std::move(wanted))
         .then(
             [this](const Reply& reply) {

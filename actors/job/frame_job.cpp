@@ -56,6 +56,7 @@ Future<bool> FrameJob::search() {
     }
     messages::CheckFrame question{{*found.outcome->artifact}};
     const messages::FrameChecked checked = co_await ports_.ask(std::move(question));
+    has_record_ = true;
     if (!checked.difference) co_return co_await load(found.outcome->variant);
     if (records == max_records) {
       reply_.reason = *checked.difference;
@@ -63,6 +64,7 @@ Future<bool> FrameJob::search() {
     }
     lookup_.key = std::make_shared<cache::Key>(cache::with_difference(*lookup_.key, checked));
     lookup_.reason = checked.difference;
+    has_record_ = false;
   }
 }
 
@@ -72,7 +74,7 @@ Future<bool> FrameJob::load(messages::Variant frame) {
   cache::FindGraphs request{lookup_.access, frame.graphs, waited_};
   const cache::FoundGraphs found = co_await ports_.ask(std::move(request));
   if (!found.outcomes) {
-    reply_.reason = "the code of its graph was evicted or removed";
+    reply_.reason = found.store_failure.value_or("the code of its graph was evicted or removed");
     co_return false;
   }
   reply_.cache = waited_ ? CacheResult::joined : CacheResult::hit;
@@ -92,7 +94,7 @@ Future<void> FrameJob::have_traced() {
   messages::TraceFrame question{reply_.reason};
   messages::FrameTraced traced = co_await ports_.ask(std::move(question));
   check_links(traced.graphs);
-  if (traced.obstacle && had_obstacle_) co_return;
+  if (traced.obstacle && (had_obstacle_ || has_record_)) co_return;
 
   // An obstacle is stored too, so that later clients trace side by side and wait for no lease.
   cache::Publish request{lookup_, {.variant = {.uncacheable = traced.obstacle}}};

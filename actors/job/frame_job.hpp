@@ -43,6 +43,8 @@ class FrameJob {
   bool waited_ = false;
   /// The entry says that its last trace could not be stored.
   bool had_obstacle_ = false;
+  /// The entry has a record, which no obstacle must replace.
+  bool has_record_ = false;
   messages::FrameDone reply_;
 };
 

@@ -32,10 +32,10 @@ Future<messages::Compiled> Job::run() {
     const cache::Outcome outcome = co_await compile(KernelSource::cache_or_workers);
     co_return finish(outcome);
   }
-  if (!stages_.opaque()) {
-    const cache::Outcome outcome = co_await through_level(1);
-    if (!outcome.variant.opaque) co_return finish(outcome);
-  }
+  cache::Outcome first{.variant = {.opaque = stages_.opaque()}};
+  if (!first.variant.opaque) first = co_await through_level(1);
+  // For Inductor, the client traces by itself, and each traced graph is a job of its own.
+  if (!first.variant.opaque || job_.request.is_for_inductor()) co_return finish(first);
   co_await stages_.trace();
   const cache::Outcome outcome = co_await through_level(2);
   co_return finish(outcome);
@@ -78,7 +78,9 @@ Future<cache::Outcome> Job::through_level(std::int32_t level) {
 
 /// Follows the trail to an outcome or a miss.
 Future<cache::Found> Job::look_up(cache::Trail& trail) {
-  const Waiting waiting(job_, "cache", "coordinator", "the cache, or the same compile by another client");
+  const Waiting waiting(job_, "cache", "coordinator",
+                        job_.request.is_for_inductor() ? "the cache, or the same compile by another client's Inductor"
+                                                       : "the cache, or the same compile by another client");
   bool waited = false;
   while (job_.may_read()) {
     job_.reply.key = trail.end().key->digest;
@@ -124,8 +126,9 @@ Future<cache::Outcome> Job::audit(cache::Trail& trail, cache::Outcome stored) {
   co_await stages_.run_python_pre_grad();
   const cache::Outcome pointer{.variant = {.symbols = trail.end().program->symbols, .opaque = stages_.opaque()}};
   cache::Outcome fresh = co_await compile(KernelSource::workers);
-  // Ids are of the key too, so the artifacts are compared under the stored one's.
-  fresh.variant.artifact = cache::artifact_id(job_.reply.key, *fresh.artifact);
+  // Ids are of the key too, so the artifacts are compared under the stored one's. No two of Inductor's are alike.
+  fresh.variant.artifact =
+      job_.request.is_for_inductor() ? stored.variant.artifact : cache::artifact_id(job_.reply.key, *fresh.artifact);
   if (const auto difference = cache::audit_difference(stored.variant, fresh.variant)) {
     report(CacheResult::miss, {Cause::audit, "audit: " + *difference});
     job_.reply.warnings.push_back("audit: " + *difference +
@@ -139,6 +142,7 @@ Future<cache::Outcome> Job::audit(cache::Trail& trail, cache::Outcome stored) {
 }
 
 Future<cache::Outcome> Job::compile(KernelSource kernels) {
+  if (job_.request.is_for_inductor()) co_return co_await build_in_client();
   kernels::Planned planned = co_await stages_.plan();
   ir::Artifact artifact = co_await add_library(job_, std::move(planned), kernels);
 
@@ -150,6 +154,22 @@ Future<cache::Outcome> Job::compile(KernelSource kernels) {
                      .seconds = job_.seconds_of_work() - work_before_lookup_};
   outcome.artifact = std::make_shared<std::string>(messages::encode_artifact(std::move(artifact)));
   outcome.variant.artifact_bytes = std::ssize(*outcome.artifact);
+  co_return outcome;
+}
+
+Future<cache::Outcome> Job::build_in_client() {
+  const std::vector<ir::Symbol> symbols = stages_.program()->symbols;
+  messages::Built built = co_await stages_.build_in_client();
+  if (stages_.opaque()) co_return cache::Outcome{.variant = {.symbols = symbols, .opaque = stages_.opaque()}};
+
+  cache::Outcome outcome;
+  outcome.variant = {.symbols = symbols,
+                     .guards = std::move(built.guards),
+                     .artifact_bytes = std::max(std::ssize(built.artifact.data), built.piece_bytes),
+                     .passes = stages_.pass_digests(),
+                     .seconds = job_.seconds_of_work() - work_before_lookup_,
+                     .pieces = std::move(built.pieces)};
+  outcome.artifact = std::make_shared<std::string>(std::move(built.artifact.data));
   co_return outcome;
 }
 
@@ -182,7 +202,7 @@ cache::Lookup Job::lookup_at(std::int32_t level) {
       cache::make_key(level, *stages_.program(), job_.request, job_.compiler, job_.reply.pre_grad_timing));
   job_.reply.key = key->digest;
   job_.reply.level = level;
-  return {job_.access, key, stages_.program()};
+  return {job_.access, key, stages_.program(), std::nullopt, job_.request.unusable};
 }
 
 void Job::report(CacheResult result, cache::Miss miss) {
@@ -194,7 +214,8 @@ void Job::report(CacheResult result, cache::Miss miss) {
 messages::Compiled Job::finish(const cache::Outcome& outcome) {
   if (const auto& failure = outcome.variant.failure) throw ir::Error(failure->kind, failure->message);
   messages::Compiled& reply = job_.reply;
-  reply.artifact.data = *outcome.artifact;
+  if (outcome.artifact) reply.artifact.data = *outcome.artifact;
+  if (outcome.variant.opaque) reply.declined = outcome.variant.opaque;
   reply.artifact_id = outcome.variant.artifact;
   if (job_.store_failure) {
     reply.warnings.push_back(*job_.store_failure + ". Compiles go on without it.");

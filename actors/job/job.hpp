@@ -27,6 +27,7 @@ class Job {
   Future<cache::Outcome> lead(cache::Trail& trail);
   Future<cache::Outcome> audit(cache::Trail& trail, cache::Outcome stored);
   Future<cache::Outcome> compile(KernelSource kernels);
+  Future<cache::Outcome> build_in_client();
   void settle_key(cache::Trail& trail, cache::Outcome& outcome);
   Future<void> publish(const cache::Trail& trail, cache::Outcome outcome, bool keep);
   cache::Lookup lookup_at(std::int32_t level);

@@ -10,6 +10,7 @@
 #include "actors/job/job.hpp"
 #include "actors/jobs.hpp"
 #include "cache/admin/admin.hpp"
+#include "cache/entries/pieces.hpp"
 
 namespace fxfarm::actors {
 namespace {
@@ -56,7 +57,9 @@ class JobShell final : public JobActor::base, private JobPorts, private FramePor
 
  private:
   cache::Compiler compiler() const { return {build_, context_.farm_passes}; }
-  cache::JobAccess access() const { return {context_.id, context_.name_space, context_.read_only}; }
+  cache::JobAccess access() const {
+    return {context_.id, context_.name_space, context_.read_only, context_.lease_deadline};
+  }
 
   template <class AnyJob, class Reply>
   Future<void> run(AnyJob& job, caf::typed_response_promise<Reply> reply) {
@@ -94,6 +97,9 @@ class JobShell final : public JobActor::base, private JobPorts, private FramePor
   }
   Future<messages::Traced> ask(messages::Trace message) override {
     return answer_of<messages::Traced>(context_.client, std::move(message));
+  }
+  Future<messages::Built> ask(messages::Build message) override {
+    return answer_of<messages::Built>(context_.client, message);
   }
   Future<messages::ReadsChecked> ask(messages::CheckReads message) override {
     return answer_of<messages::ReadsChecked>(context_.client, std::move(message));
@@ -155,6 +161,7 @@ class CachedJobs final : public Jobs {
     // A pool's destructor would drop the work that is still queued.
     threads_->join();
     admin_thread_.join();
+    piece_threads_.join();
     caf::anon_send_exit(cache_, caf::exit_reason::user_shutdown);
   }
 
@@ -164,17 +171,17 @@ class CachedJobs final : public Jobs {
 
   void query(std::string name_space, bool read_only, messages::CacheQuery query,
              std::function<void(messages::Message)> reply) override {
-    asio::post(admin_thread_, [store = store_, name_space, read_only, query, reply] {
-      messages::Message answer;
-      try {
-        answer = messages::Message::of(cache::answer(store->records(name_space), query, read_only));
-      } catch (const std::exception& error) {
-        messages::Failed failed = failure_of(to_error(error));
-        if (failed.kind == ir::ErrorKind::unavailable) failed.message = store->failure_text(failed.message);
-        answer = messages::Message::of(failed);
-      }
-      reply(std::move(answer));
+    answer_on(admin_thread_, std::move(name_space), std::move(reply), [=](const cache::Records& records) {
+      return messages::Message::of(cache::answer(records, query, read_only));
     });
+  }
+
+  void transfer(std::string name_space, bool read_only, messages::Message request,
+                std::function<void(messages::Message)> reply) override {
+    answer_on(piece_threads_, std::move(name_space), std::move(reply),
+              [request = std::move(request), read_only](const cache::Records& records) {
+                return cache::transfer_piece(records, request, read_only);
+              });
   }
 
   void check_store(std::function<void(messages::StoreStatus)> reply) override {
@@ -182,6 +189,22 @@ class CachedJobs final : public Jobs {
   }
 
  private:
+  void answer_on(asio::thread_pool& threads, std::string name_space, std::function<void(messages::Message)> reply,
+                 std::function<messages::Message(const cache::Records&)> work) const {
+    asio::post(threads,
+               [store = store_, name_space = std::move(name_space), reply = std::move(reply), work = std::move(work)] {
+                 messages::Message answer;
+                 try {
+                   answer = work(store->records(name_space));
+                 } catch (const std::exception& error) {
+                   messages::Failed failed = failure_of(to_error(error));
+                   if (failed.kind == ir::ErrorKind::unavailable) failed.message = store->failure_text(failed.message);
+                   answer = messages::Message::of(failed);
+                 }
+                 reply(std::move(answer));
+               });
+  }
+
   caf::actor_system& system_;
   JobsSettings settings_;
   std::shared_ptr<const cache::OpenStore> store_;
@@ -189,6 +212,8 @@ class CachedJobs final : public Jobs {
   CacheActor cache_;
   /// Listing a large store takes seconds, and must not hold up lookups.
   asio::thread_pool admin_thread_{1};
+  /// Nor must a cluster that fetches large code.
+  asio::thread_pool piece_threads_{store_threads};
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include "actors/job/future.hpp"
 #include "cache/entries/requests.hpp"
 #include "cache/timing.hpp"
-#include "messages/client.hpp"
+#include "messages/build.hpp"
 #include "messages/task.hpp"
 
 namespace fxfarm::actors {
@@ -16,6 +16,7 @@ class JobPorts {
   // The client.
   virtual Future<messages::PassesDone> ask(messages::RunPasses request) = 0;
   virtual Future<messages::Traced> ask(messages::Trace request) = 0;
+  virtual Future<messages::Built> ask(messages::Build request) = 0;
   virtual Future<messages::ReadsChecked> ask(messages::CheckReads request) = 0;
   virtual void tell(messages::Heartbeat waiting_for) = 0;
 

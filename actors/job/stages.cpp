@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ir/verify.hpp"
+
 namespace fxfarm::actors {
 namespace {
 
@@ -68,6 +70,23 @@ Future<kernels::Planned> Stages::plan() {
   }
   co_await run_through(Stage::fusion);
   co_return std::move(planned_);
+}
+
+Future<messages::Built> Stages::build_in_client() {
+  co_await run_python_pre_grad();
+  if (opaque_) co_return messages::Built{};
+  const Waiting waiting(job_, "inductor", "client", "this client's Inductor");
+  messages::Built built;
+  try {
+    built = co_await job_.ports.ask(messages::Build{job_.may_write()});
+    ir::verify({.level = ir::Level::dynamo, .symbols = program_->symbols, .guards = built.guards});
+  } catch (const ir::Error&) {
+    client_failed_ = true;
+    throw;
+  }
+  opaque_ = std::move(built.passes.opaque);
+  take_runs(built.passes);
+  co_return built;
 }
 
 bool Stages::has_python_passes(Stage stage) const {
@@ -157,11 +176,16 @@ Future<void> Stages::run_python_passes(Stage stage) {
   }
 
   if (done.program) replace_program(std::move(*done.program));
-  replace_manifest(std::move(done.manifest));
   // After tracing, a custom op is only called by name: no formula of it is baked into the graph.
   if (stage == Stage::pre_grad && !opaque_) opaque_ = std::move(done.opaque);
+  for (ir::PassRun& run : done.runs) run.stage = stage;
+  take_runs(done);
+}
+
+void Stages::take_runs(messages::PassesDone& done) {
+  replace_manifest(std::move(done.manifest));
   for (std::size_t i = 0; i < done.runs.size(); ++i) {
-    if (i < done.digests.size()) pass_digests_.push_back({stage, done.runs[i].name, done.digests[i]});
+    if (i < done.digests.size()) pass_digests_.push_back({done.runs[i].stage, done.runs[i].name, done.digests[i]});
     job_.reply.passes.push_back(std::move(done.runs[i]));
   }
 }

@@ -17,6 +17,8 @@ class Stages {
   Future<void> run_pre_grad();
   Future<void> trace();
   Future<kernels::Planned> plan();
+  /// In place of `plan`. The client's Inductor runs all stages after pre-grad.
+  Future<messages::Built> build_in_client();
 
   const std::shared_ptr<const ir::Program>& program() const { return program_; }
   /// What hides behaviour in Python, until the graph has been traced.
@@ -34,6 +36,7 @@ class Stages {
   Future<void> trace_in_client();
   Future<void> run_through(ir::Stage last);
   Future<void> run_on_workers(ir::Stage last);
+  void take_runs(messages::PassesDone& done);
   void replace_manifest(messages::Manifest manifest);
   void replace_program(ir::Program program);
 

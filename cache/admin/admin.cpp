@@ -69,7 +69,7 @@ std::int64_t remove(const Records& records, const Keys& keys) {
     names.push_back(records.name(Kind::entry, key));
     names.push_back(records.name(Kind::description, key));
     for (const messages::Variant& variant : info.entry.variants) {
-      if (!variant.artifact.empty()) names.push_back(records.name(Kind::artifact, variant.artifact));
+      for (const std::string& id : variant.records()) names.push_back(records.name(Kind::artifact, id));
     }
   }
   records.store().remove(names);

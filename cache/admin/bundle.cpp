@@ -123,9 +123,8 @@ bool export_entry(const Records& records, const std::string& key, BundleWriter& 
   Records::Read<Entry> read = records.read<Entry>(Kind::entry, key);
   if (!read.content) omitted.add(Kind::entry, read.damage);
   Entry entry = std::move(read.content).value_or(Entry{});
-  std::erase_if(entry.variants, [&](const messages::Variant& variant) {
-    return !variant.artifact.empty() && !copy_record(records, Kind::artifact, variant.artifact, bundle, omitted);
-  });
+  const auto copy = [&](const std::string& id) { return copy_record(records, Kind::artifact, id, bundle, omitted); };
+  std::erase_if(entry.variants, [&](const auto& variant) { return !std::ranges::all_of(variant.records(), copy); });
   if (entry.variants.empty()) return false;
   bundle.add(ir::name_of(Kind::entry), key, messages::encode(entry));
   copy_record(records, Kind::description, key, bundle, omitted);

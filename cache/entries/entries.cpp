@@ -30,6 +30,7 @@ Search find_outcome(const Records& records, const Lookup& lookup) {
   Search search;
   for (Variant& variant : entry.content->variants) {
     const std::optional<std::string> broken = broken_guard(variant, lookup.program->symbols);
+    if (!broken && lookup.is_unusable(variant)) return {.obstacle = Miss{Cause::damaged, "its code cannot be loaded"}};
     if (!broken) return with_artifact(records, std::move(variant));
     if (!search.obstacle) search.obstacle = {Cause::guards, "no stored variant's guards hold: " + *broken};
   }
@@ -94,9 +95,11 @@ void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& o
   entry.label = key.names.label;
   entry.stored_at = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
   std::vector<std::string> replaced;
+  const std::vector<std::string> needed = outcome.variant.records();
   for (const Variant& old : add_variant(entry, outcome.variant)) {
-    if (old.artifact.empty() || old.artifact == outcome.variant.artifact) continue;
-    replaced.push_back(records.name(Kind::artifact, old.artifact));
+    for (const std::string& id : old.records()) {
+      if (std::ranges::count(needed, id) == 0) replaced.push_back(records.name(Kind::artifact, id));
+    }
   }
 
   std::vector<Store::Record> writes;
@@ -109,7 +112,7 @@ void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& o
   records.store().remove(replaced);
 }
 
-std::vector<std::optional<std::string>> find_kernels(const Records& records, const FindKernels& request) {
+FoundKernels find_kernels(const Records& records, const FindKernels& request) {
   std::vector<std::optional<std::string>> objects;
   std::int64_t damaged = 0;
   for (auto& object : records.read_bytes(Kind::kernel, request.keys)) {
@@ -117,7 +120,7 @@ std::vector<std::optional<std::string>> find_kernels(const Records& records, con
     objects.push_back(std::move(object.content));
   }
   if (damaged > 0 && !request.access.read_only) records.count(Counter::damaged, damaged);
-  return objects;
+  return {std::move(objects)};
 }
 
 void keep_kernels(const Records& records, const KeepKernels& request) {

@@ -32,7 +32,7 @@ void keep_description(const Records& records, const Lookup& lookup);
 /// The entry is written after the artifact that it names, so a reader finds a whole outcome or none.
 void keep_outcome(const Records& records, const Lookup& lookup, const Outcome& outcome);
 
-std::vector<std::optional<std::string>> find_kernels(const Records& records, const FindKernels& request);
+FoundKernels find_kernels(const Records& records, const FindKernels& request);
 void keep_kernels(const Records& records, const KeepKernels& request);
 
 }  // namespace fxfarm::cache

@@ -51,7 +51,7 @@ std::optional<Neighbour> nearest_in(const Records& records, std::span<const KeyL
     const Description& other = *descriptions[i].content;
     const auto shared = std::ranges::mismatch(other.fields, description.fields).in1;
     Neighbour neighbour{keys[i], other.names.label, differences(other, description),
-                        std::count_if(other.fields.begin(), shared, is_read)};
+                        std::count_if(other.fields.begin(), shared, is_extension)};
     if (!neighbour.differences.empty() && (!best || neighbour.distance() < best->distance()))
       best = std::move(neighbour);
   }

@@ -1,6 +1,7 @@
 // What a job asks of the cache, and what it is told. These stay inside one process.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,6 +30,8 @@ struct JobAccess {
   std::string job;
   std::string name_space;
   bool read_only = false;
+  /// In place of that of the settings.
+  std::optional<std::chrono::seconds> lease_deadline;
 };
 
 /// Answered by `Arbitration`.
@@ -45,6 +48,10 @@ struct Lookup {
   std::shared_ptr<const ir::Program> program;
   /// The reason of a miss, where the job knows it better than a comparison of keys could.
   std::optional<std::string> reason;
+  /// As in `CompileRequest`.
+  std::string unusable;
+
+  bool is_unusable(const messages::Variant& variant) const { return !unusable.empty() && variant.artifact == unusable; }
 };
 
 struct Found {
@@ -82,6 +89,7 @@ struct FindGraphs {
 struct FoundGraphs {
   /// One for each link. Absent if any is gone, or if the store fails.
   std::optional<std::vector<Outcome>> outcomes;
+  std::optional<std::string> store_failure;
 };
 
 /// Answered by `FoundKernels`.

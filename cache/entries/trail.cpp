@@ -23,7 +23,9 @@ void Trail::follow(std::vector<Read> step) {
 }
 
 void Trail::append(std::vector<Read> step) {
-  lookups_.push_back({end().access, std::make_shared<Key>(with_reads(*end().key, step)), end().program});
+  Lookup next = end();
+  next.key = std::make_shared<Key>(with_reads(*next.key, step));
+  lookups_.push_back(std::move(next));
   steps_.push_back(std::move(step));
 }
 

@@ -78,9 +78,11 @@ std::string shown(const std::optional<std::string>& value) {
   return value->empty() ? "none" : *value;
 }
 
-/// Inputs, symbols and passes come and go whole. Other subjects have fields only while they are not at their default.
+/// Inputs, symbols, passes and Inductor come and go whole. Other subjects have fields only while they are not at their
+/// default.
 bool comes_and_goes(std::string_view subject) {
-  return subject.starts_with("input ") || subject.starts_with("symbol ") || subject.starts_with("pass ");
+  return subject.starts_with("input ") || subject.starts_with("symbol ") || subject.starts_with("pass ") ||
+         subject == "Inductor";
 }
 
 std::optional<Difference> difference_at(const KeyField& field, const FieldIndex& from, const FieldIndex& to) {
@@ -88,7 +90,7 @@ std::optional<Difference> difference_at(const KeyField& field, const FieldIndex&
   const std::optional<std::string> after = to.value_at(field);
   if (before == after) return std::nullopt;
   // A lookup stops at the first read that differs, and so knows nothing of the later ones.
-  if (is_read(field) && !(before && after)) return std::nullopt;
+  if (is_extension(field) && !(before && after)) return std::nullopt;
   const std::string& subject = field.subject;
   const std::string title = named(subject, (to.subjects.contains(subject) ? to : from).names.inputs);
   if (comes_and_goes(subject) && !from.subjects.contains(subject)) return Difference{subject, "", title + ": added"};
@@ -170,7 +172,8 @@ std::vector<Difference> differences(const Description& from, const Description& 
   if (std::ranges::any_of(found, is_of_the_call)) drop("graph", "content");
   if (std::ranges::any_of(found, adds_or_removes_pass)) drop("passes");
   const auto [left, right] = std::ranges::mismatch(from.fields, to.fields);
-  const bool only_reads = std::all_of(left, from.fields.end(), is_read) && std::all_of(right, to.fields.end(), is_read);
+  const bool only_reads =
+      std::all_of(left, from.fields.end(), is_extension) && std::all_of(right, to.fields.end(), is_extension);
   if (found.empty() && !only_reads) found.push_back({"key", "order", "the key's fields are in another order"});
   return found;
 }

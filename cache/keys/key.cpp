@@ -124,6 +124,7 @@ class FieldList {
   }
 
   void add_options(messages::Options options) {
+    if (options.compiler == messages::Builder::native) options.compiler = messages::Builder::auto_;
     // These name passes, and do not order them.
     for (std::vector<std::string>* names : {&options.disable_passes, &options.farm_passes}) {
       const std::set<std::string> distinct(names->begin(), names->end());
@@ -211,6 +212,7 @@ Key finish_key(std::int32_t level, FieldList list, const messages::CompileReques
   list.add_members("PyTorch state", request.state);
   list.add_options(request.options);
   list.add_passes(request.passes, compiler.passes, timing);
+  for (const auto& [name, value] : request.inductor) list.add("Inductor", name, value);
   list.add("target", "", text_of(request.target));
   list.add("PyTorch", "build", request.torch_build);
   list.add_opaque("fxfarm", "client build", request.client_build);
@@ -254,7 +256,7 @@ Key with_reads(Key key, std::span<const messages::Read> reads) {
   return key;
 }
 
-bool is_read(const KeyField& field) {
+bool is_extension(const KeyField& field) {
   return field.subject.starts_with(read_subject) || field.subject == difference_subject;
 }
 
@@ -280,8 +282,8 @@ std::vector<std::string> families_of(std::span<const KeyField> fields) {
   std::vector<std::string> families =
       is_of_a_frame ? std::vector{family("function", "code"), family("function", "name")}
                     : std::vector{family("graph", "content"), family("graph", "ops"), family("input ", "size")};
-  if (std::ranges::any_of(fields, is_read)) {
-    families.insert(families.begin(), digest_of_fields(fields, std::not_fn(is_read)));
+  if (std::ranges::any_of(fields, is_extension)) {
+    families.insert(families.begin(), digest_of_fields(fields, std::not_fn(is_extension)));
   }
   return families;
 }

@@ -37,7 +37,7 @@ Key with_difference(Key key, const messages::FrameChecked& checked);
 /// The key with a further field for each read.
 Key with_reads(Key key, std::span<const messages::Read> reads);
 /// Whether one of those two has added the field.
-bool is_read(const messages::KeyField& field);
+bool is_extension(const messages::KeyField& field);
 
 /// The third level's key.
 std::string kernel_key(const ir::Kernel& kernel, ir::Target target, std::string_view build);

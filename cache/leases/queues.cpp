@@ -90,7 +90,7 @@ LeaseQueues::Claim LeaseQueues::try_claim(const Records& records, const Lookup& 
 
 void LeaseQueues::claim(const TicketPtr& ticket) {
   ticket->phase = Phase::claiming;
-  const bool insist = ticket->since && clock_.now() - *ticket->since > lease_deadline_ + lease_life;
+  const bool insist = ticket->since && clock_.now() - *ticket->since > deadline_of(ticket) + lease_life;
   const auto claim = std::make_shared<Claim>();
   calls_.call(
       ticket->lookup.access.name_space,
@@ -215,7 +215,7 @@ void LeaseQueues::tick() {
   for (const TicketPtr& first : firsts) {
     if (first->phase == Phase::blocked) claim(first);
     if (first->phase != Phase::compiling) continue;
-    if (now - *first->since > lease_deadline_) {
+    if (now - *first->since > deadline_of(first)) {
       leave(first->lookup.access.job);  // It goes on, and may still publish.
     } else if (first->leased && now - first->renewed >= renewal_interval) {
       renew(first);

@@ -57,6 +57,9 @@ class LeaseQueues {
   static Claim try_claim(const Records& records, const Lookup& lookup, bool insist);
 
   bool is_open(const TicketPtr& ticket) const;
+  std::chrono::seconds deadline_of(const TicketPtr& ticket) const {
+    return ticket->lookup.access.lease_deadline.value_or(lease_deadline_);
+  }
   void join_queue(const TicketPtr& ticket);
   void claim(const TicketPtr& ticket);
   void settle_claim(const TicketPtr& ticket, const Claim& claim);

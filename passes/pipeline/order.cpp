@@ -66,6 +66,8 @@ std::vector<Pass> built_in_passes() {
   add(fusion, "select_products", {.run = select_products});
   add(fusion, "gather_constants", {.run = gather_constants});
   add(fusion, "group_nodes", {.run = group_nodes, .required = true});
+  // Grouping settles the order of all else.
+  add(fusion, "overlap_collectives", {.run = overlap_collectives});
 
   // Each group is now lowered to a kernel. Batches come last, since they must know all that a kernel writes.
   add(fusion, "merge_products", {.run_on_plan = kernels::merge_products});

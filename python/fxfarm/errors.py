@@ -2,7 +2,7 @@
 
 
 class Error(RuntimeError):
-    """A compile failed. Unless the option `strict` is set, the graph then runs op by op."""
+    """A compile failed. Unless the option `strict` is set, the graph then goes to Inductor or runs op by op."""
 
     kind = "internal"
 
@@ -27,6 +27,13 @@ class UnsupportedError(Error):
 
 class MistracedError(UnsupportedError):
     """AOTAutograd traces the graph, but not to what eager computes. No fall-back may run that trace."""
+
+
+class SubclassError(UnsupportedError):
+    """The graph has a tensor subclass. It is compiled once AOTAutograd has taken that apart."""
+
+    def __init__(self, subclass: type) -> None:
+        super().__init__(f"the graph has the tensor subclass {subclass.__name__}")
 
 
 class NotOnCpuError(UnsupportedError):

@@ -138,6 +138,8 @@ struct Call::Prepared {
   std::vector<ir::ValueId> operands;
   /// A custom op may keep its arguments, and a sparse result holds its parts, for longer than the arena lasts.
   bool may_keep_arguments = false;
+  /// A collective goes on reading them after its call, while the plan may already write there.
+  bool reads_later = false;
 
   c10::OperatorHandle op() const;
   Values gather(Frame& frame) const;
@@ -160,8 +162,8 @@ Values Call::Prepared::gather(Frame& frame) const {
     stack.push_back(argument.type != nullptr ? convert(step.args[i], *argument.type, &frame) : argument.fixed);
     if (argument.type == nullptr || !may_keep_arguments) continue;
     replace_tensors(stack.back(), [&](const at::Tensor& tensor) {
-      return tensor.has_storage() && !tensor.storage().data_ptr().get_context() ? own_copy(tensor, frame.device())
-                                                                                : tensor;
+      const bool is_lent = tensor.has_storage() && !tensor.storage().data_ptr().get_context();
+      return is_lent || reads_later ? own_copy(tensor, frame.device()) : tensor;
     });
   }
   return stack;
@@ -193,6 +195,7 @@ Call::Call(const ir::Step& step, const ir::Plan& plan) {
   prepared->operands = ir::values_in(step.args);
   const bool exotic = std::ranges::any_of(step.results, [&](ir::ValueId id) { return plan.types[id].exotic; });
   prepared->may_keep_arguments = !step.view && (exotic || is_custom);
+  prepared->reads_later = step.op.starts_with("_c10d_functional.") && !step.op.ends_with(".wait_tensor.default");
   prepared_ = std::move(prepared);
 }
 

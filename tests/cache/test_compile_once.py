@@ -1,7 +1,6 @@
 """Many clients ask for one cold graph at once."""
 
 import contextlib
-import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,27 +9,9 @@ import pytest
 from support import processes
 from support.cache_stores import await_question, finish, outcome, request_with_passes
 from support.farm import wait_for
+from support.gated_pass import Gate
 
 CLIENTS = 16
-
-
-class Gate:
-    """A pass that notes who runs it, and holds each such client until the gate is opened."""
-
-    fingerprint = False
-
-    def __init__(self, directory):
-        self.directory = directory
-
-    def __call__(self, graph):
-        (self.directory / f"{os.getpid()}.holder").touch()
-        wait_for((self.directory / "open").exists, timeout=processes.TIMEOUT)
-
-    def holders(self):
-        return [int(path.stem) for path in self.directory.glob("*.holder")]
-
-    def open(self):
-        (self.directory / "open").touch()
 
 
 def compile_behind_gate(directory, url):

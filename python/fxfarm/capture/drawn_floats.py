@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule
 
 from fxfarm.capture.graph import example_value, nodes_of
-from fxfarm.errors import UnsupportedError
+from fxfarm.errors import MistracedError
 
 
 def _positions(gm: GraphModule) -> dict[int, Any]:
@@ -25,7 +25,7 @@ def _needs_all_digits(gm: GraphModule) -> bool:
 
 def refuse_if_too_narrow(gm: GraphModule) -> None:
     if _positions(gm) and _needs_all_digits(gm):
-        raise UnsupportedError("it computes in float64 with a number from Python's random module")
+        raise MistracedError("it computes in float64 with a number from Python's random module")
 
 
 def narrowing(compiled: Callable[..., Any], gm: GraphModule) -> Callable[..., Any]:

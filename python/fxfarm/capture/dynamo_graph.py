@@ -30,6 +30,8 @@ class DynamoGraph:
     symbols: SymbolTable
     #: `gm` before the pre-grad passes, if they have run.
     original: GraphModule | None = None
+    #: As in `Capture`.
+    takes_any_device: bool = False
     #: Of the latest `encode`.
     capture: Capture = field(init=False)
 
@@ -63,7 +65,7 @@ class DynamoGraph:
 
     def encode(self, is_covered: Callable[[Any], bool] | None = None) -> tuple[Struct, Struct]:
         """The `Program` at Dynamo's level, and the `CallState`."""
-        self.capture = Capture(self.symbols, is_covered)
+        self.capture = Capture(self.symbols, is_covered, self.takes_any_device)
         if hasattr(self.gm, "saved_tensors_hooks_pack_0"):
             self.capture.note_opaque("saved-tensor hooks")
         refuse_mistraced_writes(self.gm)

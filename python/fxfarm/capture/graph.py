@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fxfarm.capture.targets import Target, describe_function, describe_method
-from fxfarm.errors import NotOnCpuError, UnsupportedError
+from fxfarm.errors import NotOnCpuError, SubclassError, UnsupportedError
 from fxfarm.ir import Arg, Struct
 from fxfarm.ir.origins import BACKWARD_KEY, encode_hints, encode_origin
 from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
@@ -32,6 +34,8 @@ class Capture:
     symbols: SymbolTable
     #: Whether a custom op or a function hides nothing, since the fingerprint of the pass that inserted it is keyed.
     is_covered: Callable[[Any], bool] | None = None
+    #: Whether the graph is encoded only for a key, and not for the farm to compile.
+    takes_any_device: bool = False
     #: The first thing whose behaviour hides in Python.
     opaque: str | None = None
     #: The client's Python objects, by handle.
@@ -69,6 +73,11 @@ def graph_modules(module: Any) -> list[GraphModule]:
 def nodes_of(module: Any) -> Iterator[Node]:
     """Those of nested graphs too."""
     return (node for each in graph_modules(module) for node in each.graph.nodes)
+
+
+def devices_of(gm: GraphModule) -> set[str]:
+    values = torch.utils._pytree.tree_leaves([example_value(node) for node in nodes_of(gm)])
+    return {str(each) for each in {each.device for each in values if isinstance(each, torch.Tensor)}} or {"cpu"}
 
 
 def attribute(gm: GraphModule, path: str) -> Any:
@@ -213,8 +222,10 @@ class _Encoder:
 
     def tensor_type(self, tensor: Any, root: Any) -> Struct:
         device = getattr(tensor, "_fake_device", None) or tensor.device
-        if device != _CPU and device.type != "cpu":
+        if device != _CPU and device.type != "cpu" and not self.capture.takes_any_device:
             raise NotOnCpuError(device.type)
+        if type(tensor) is not FakeTensor and is_traceable_wrapper_subclass(tensor):
+            raise SubclassError(type(tensor))
         if root is None and self.roots:
             root = self.roots.get(storage_of(tensor))
         return encode_type(tensor, self.symbols, root)
@@ -230,7 +241,9 @@ class _Encoder:
         if isinstance(value, list):
             return [self.arg(item) for item in value]
         if type(value) is torch.device and value.type != "cpu":
-            raise NotOnCpuError(value.type)
+            if not self.capture.takes_any_device:
+                raise NotOnCpuError(value.type)
+            return {"device": [str(value)]}
         return encode_arg(value, self.symbols, self.other_arg)
 
     def region(self, gm: GraphModule) -> Arg:

@@ -51,10 +51,13 @@ def _hash_named(root: Path, files: Iterable[Path]) -> str:
     return digest(*(part for name, file in named for part in (name, file.read_bytes())))
 
 
+def hash_sources(root: Path, patterns: Iterable[str]) -> str:
+    return _hash_named(root, (file for pattern in patterns for file in root.glob(pattern)))
+
+
 @functools.cache
 def torch_build() -> str:
-    root = Path(torch.__file__).parent
-    sources = _hash_named(root, (file for pattern in _TRACING_SOURCES for file in root.glob(pattern)))
+    sources = hash_sources(Path(torch.__file__).parent, _TRACING_SOURCES)
     return f"{torch.__version__} {torch.version.git_version[:12]} {sources[:16]}"
 
 

@@ -84,6 +84,8 @@ def ambient_state(capture: Capture) -> Struct:
 
 def _tensor_state(node: Node, tensor: Any, capture: Capture) -> Struct:
     traits = []
+    if not tensor.is_cpu:
+        traits.append(f"device {tensor.device}")
     if tensor.is_conj():
         traits.append("conj")
     if tensor.is_neg():

@@ -7,7 +7,7 @@ import msgpack
 from fxfarm import _runtime
 from fxfarm.client import farms
 from fxfarm.client.options import Settings
-from fxfarm.errors import RefusedError
+from fxfarm.errors import RefusedError, error_of_kind
 from fxfarm.ir import Struct, pack
 from fxfarm.reporting import log, warn_once
 
@@ -30,15 +30,24 @@ class Conversation:
         return bool(self._settings["url"]) and not self.moved_because
 
     def start(self, name: str, request: Struct) -> _runtime.Job:
-        farm = farms.remote(self._settings) if self._settings["url"] else farms.embedded(self._settings)
+        farm = farms.remote(self._settings) if self.is_remote else farms.embedded(self._settings)
         return farm.start(name, pack(request))
 
-    def receive(self, channel: _runtime.Job) -> tuple[str, bytes, Struct]:
+    def ask(self, name: str, request: Struct) -> Struct:
+        """For one message and its answer, on the farm that the job is on."""
+        try:
+            with self.start(name, request) as channel:
+                return msgpack.unpackb(self._wait(channel)[1])
+        except _runtime.FarmError as failure:
+            raise error_of_kind(*failure.args) from None
+
+    def receive(self, channel: _runtime.Job, awaits_plan: bool = False) -> tuple[str, bytes, Struct]:
         try:
             name, body = self._wait(channel)
             log.debug("received %s, %d bytes", name, len(body))
             message = msgpack.unpackb(body)
-            if name == "Compiled" and self.is_remote:  # Loading checks it too, but by then the job cannot move.
+            # Loading checks it too, but by then the job cannot move.
+            if name == "Compiled" and awaits_plan and self.is_remote:
                 _runtime.check_artifact(message.get("artifact", b""))
             return name, body, message
         except (_runtime.FarmError, RefusedError) as error:
@@ -49,7 +58,7 @@ class Conversation:
         self.moved_because = f"the farm at {urls} cannot be used: {cause}"
         warn_once(f"{self.moved_because}; compiling on this machine instead", topic=f"{kind} {urls}")
         channel.move_to(farms.embedded(self._settings))
-        return self.receive(channel)
+        return self.receive(channel, awaits_plan)
 
     def _wait(self, channel: _runtime.Job) -> tuple[str, bytes]:
         waited = 0.0

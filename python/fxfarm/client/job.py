@@ -5,7 +5,7 @@ import functools
 import gc
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgpack
@@ -21,6 +21,7 @@ from fxfarm.client.conversation import Conversation, client_name
 from fxfarm.client.options import Settings
 from fxfarm.errors import Error, PassError, UnsupportedError, error_of_kind
 from fxfarm.ir import Struct, pack
+from fxfarm.ir.symbols import SymbolTable
 from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.selection import Selected, pinning_changes_of, without
 from fxfarm.reporting import Report
@@ -84,6 +85,9 @@ class Job:
     report: Report | None = None
     #: Whether the code depends on where its inputs lie in memory.
     minds_placement: bool = False
+    #: If Inductor has built the code: `CompileRequest.inductor`, and why the farm has not.
+    inductor_fields: dict[str, str] | None = None
+    went_to_inductor_because: str | None = None
 
     def __post_init__(self) -> None:
         """The farm tells its timing only in `Compiled`, and this error must not depend on reaching it."""
@@ -131,6 +135,23 @@ class Job:
             "input_names": input_names(self.dynamo_graph.gm),
         }
 
+    def request_for(self, program: Struct, state: Struct) -> Struct:
+        """For a program that AOTAutograd has traced from the graph."""
+        return self._request_with(state) | {"program": program, "opaque": None}
+
+    def for_traced_graph(self, passes: list[Selected]) -> "Job":
+        """A further job, which has yet to be given its request. Its symbols are numbered afresh."""
+        graph = replace(self.dynamo_graph, symbols=SymbolTable(self.dynamo_graph.symbols.shape_env))
+        disabled = self.settings["disable_passes"] or ()
+        named = [each for each in self.all_passes if each.name in disabled]
+        job = Job(graph, self.settings, passes + named, self.function, self.backend, self.start, timeline=self.timeline)
+        job.conversation, job.manifest = self.conversation, self.manifest
+        return job
+
+    def ask_for_inductor(self, fields: dict[str, str]) -> None:
+        self.request = self.request | {"inductor": fields}
+        self.request["options"] = self.request["options"] | {"compiler": "inductor"}
+
     def request_without_graph(self) -> Struct:
         capture = Capture(self.dynamo_graph.symbols)
         state = ambient_state(capture)
@@ -165,10 +186,14 @@ class Job:
 
     def run_and_guard(self) -> Struct:
         """`run`, and then makes Dynamo guard on all that the code assumes about sizes."""
-        answer, symbols = self.run(self.answer), self.dynamo_graph.symbols
+        answer = self.run(self.answer)
+        self.guard(answer)
+        return answer
+
+    def guard(self, answer: Struct) -> None:
+        symbols = self.dynamo_graph.symbols
         if len(symbols) and not symbols.install_guards(guards_of(answer)):
             raise Error("the farm sent code whose guards fail for these sizes")
-        return answer
 
     def run(self, answer: Answerer) -> Struct:
         """Returns the farm's `Compiled`. Leaving in any other way, Ctrl-C too, cancels the job."""
@@ -181,11 +206,13 @@ class Job:
         request: Struct = self.request | {"client": client_name(), "traced_because": self.traced_because}
         if request["opaque"]:
             self.on_obstacle(f"only a trace of its graph shows what {request['opaque']} does")
-        if self.settings["request_dir"]:  # The file must hold the client's answers, which a plain hit does not ask for.
+        awaits_plan = "inductor" not in request
+        # The file must hold the client's answers, which a plain hit does not ask for.
+        if self.settings["request_dir"] and awaits_plan:
             request = request | {"options": request["options"] | {"audit": True}}
         with self.timing("request"), self.conversation.start("CompileRequest", request) as channel:
             while True:
-                name, body, message = self.conversation.receive(channel)
+                name, body, message = self.conversation.receive(channel, awaits_plan)
                 if name == "Compiled":
                     return message
                 if name != "CheckReads":
@@ -224,6 +251,13 @@ class Job:
         is_keyed = not is_late and passes == self.passes and stage == "pre_grad"
         self.passes_done[stage] = done | {"manifest": {} if is_keyed else self.manifest.encode()}
         return self.passes_done[stage]
+
+    def run_pre_grad_alone(self) -> None:
+        """If the farm has not asked for them. The graph then need not fit the IR."""
+        from fxfarm.passes.running import stages
+
+        if (passes := self.passes_at("pre_grad")) and self.dynamo_graph.original is None:
+            self.passes_done["pre_grad"] = stages.run_pre_grad(passes, self.dynamo_graph, self.manifest, for_farm=False)
 
     def _trace(self, program: Struct | None) -> Struct:
         from fxfarm import tracing

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import typing
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,12 +23,17 @@ _EXPECTED = {"switch": "True or False", "list": "text or a list of texts", "text
 class Settings:
     #: The `Options` of a request, without those that have their default.
     options: Struct
-    #: As the user gave them. They may hold Inductor's settings for passes.
+    #: As the user gave them. They may hold Inductor's settings.
     given: dict[str, Any]
     #: Only Inductor heeds it, when a graph goes there.
     mode: str | None = None
     #: Set if PyTorch's settings have overruled the option `cache`.
     cache_off_because: str | None = None
+
+    @property
+    def for_inductor(self) -> dict[str, Any]:
+        """Inductor's own options, but for those that hold passes."""
+        return {name.replace("-", "_"): value for name, value in self.given.items() if _is_inductors(name)}
 
     def __getitem__(self, name: str) -> Any:
         return self.options.get(name)
@@ -42,11 +48,27 @@ def resolve(options: Mapping[str, Any] | None = None, mode: str | None = None) -
         variable = f"FXFARM_{name.upper()}"
         if text := os.environ.get(variable, "").strip():
             texts[name] = _checked(name, text, variable)
-    texts |= {name: _text_of(name, value) for name, value in given.items() if name not in inductor.SLOTS}
+    for name, value in given.items():
+        if _is_inductors(name):
+            _check_for_inductor(name.replace("-", "_"), value)
+        elif name not in inductor.SLOTS:
+            texts[name] = _text_of(name, value)
     encoded = msgpack.unpackb(_runtime.encode_options(texts))
-    if torch.compiler.config.force_disable_caches:
+    if torch.compiler.config.force_disable_caches or given.get("force_disable_caches"):
         return Settings(encoded | {"cache": "off"}, given, mode, "PyTorch's force_disable_caches is set")
     return Settings(encoded, given, mode)
+
+
+def _is_inductors(name: Any) -> bool:
+    is_taken = name in _TABLE or name in inductor.SLOTS
+    return not is_taken and isinstance(name, str) and name.replace("-", "_") in torch._inductor.config._config
+
+
+def _check_for_inductor(name: str, value: Any) -> None:
+    """As `torch.compile` does for Inductor, which checks no type that has parameters."""
+    wanted = torch._inductor.config.get_type(name)
+    if typing.get_origin(wanted) is None and isinstance(wanted, type) and not isinstance(value, wanted):
+        raise UsageError(f"Inductor's option {name!r} takes a {wanted.__name__}, and not {value!r}")
 
 
 def _checked(name: str, text: str, variable: str) -> str:
@@ -59,8 +81,8 @@ def _checked(name: str, text: str, variable: str) -> str:
 
 def _text_of(name: Any, value: Any) -> str:
     if name not in _TABLE:
-        close = difflib.get_close_matches(str(name), [*_TABLE, *inductor.SLOTS], n=1)
-        advice = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(_TABLE)}"
+        close = difflib.get_close_matches(str(name), [*_TABLE, *torch._inductor.config._config], n=1)
+        advice = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(_TABLE)}, and Inductor's"
         raise UsageError(f"unknown option {name!r}: {advice}")
     kind = _TABLE[name]["kind"]
     if kind == "switch":

@@ -21,7 +21,7 @@ from fxfarm.capture.prepare import copy_of
 from fxfarm.client.job import Job
 from fxfarm.errors import PassError
 from fxfarm.ir import Struct
-from fxfarm.ir.values import storage_of
+from fxfarm.ir.values import is_plain, storage_of
 from fxfarm.passes.selection import Selected
 
 # Each holds a few graphs. Dynamo's own limit is 8.
@@ -169,13 +169,9 @@ def _for_fixed_sizes(gm: GraphModule, floats: dict[int, float]) -> GraphModule:
     return copy
 
 
-def _is_plain(value: Any) -> bool:
-    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout is torch.strided and not value.is_nested
-
-
 def _overlaps(args: Sequence[Any]) -> list[tuple[int, int]]:
     """The two storages of each pair of neighbours in memory that intersect."""
-    storages = (each.untyped_storage() for each in args if _is_plain(each) and each.numel())
+    storages = (each.untyped_storage() for each in args if is_plain(each) and each.numel())
     extents = sorted((each.data_ptr(), each.data_ptr() + each.nbytes(), each._cdata) for each in storages)
     return [(a, b) for (_, end, a), (start, _, b) in itertools.pairwise(extents) if start < end]
 
@@ -185,7 +181,7 @@ def _shares_written_memory(dynamo_graph: DynamoGraph) -> bool:
     shared = {storage for pair in _overlaps(dynamo_graph.inputs) for storage in pair}
     pairs = zip(dynamo_graph.gm.graph.find_nodes(op="placeholder"), dynamo_graph.inputs, strict=True)
     return any(
-        _is_plain(real) and storage_of(real) in shared and example_value(node)._version > 0 for node, real in pairs
+        is_plain(real) and storage_of(real) in shared and example_value(node)._version > 0 for node, real in pairs
     )
 
 
@@ -194,7 +190,7 @@ def _signature(args: Sequence[Any]) -> Hashable:
     firsts: dict[int, int] = {}
     parts: list[Hashable] = [any(a != b for a, b in _overlaps(args))]
     for index, value in enumerate(args):
-        if _is_plain(value):
+        if is_plain(value):
             storage = value.untyped_storage()
             place = (firsts.setdefault(storage._cdata, index), storage.nbytes(), value.storage_offset())
             parts.append((value.shape, value.stride(), place))

@@ -20,7 +20,7 @@ from torch._guards import CompileContext, compile_context
 from fxfarm import _runtime
 from fxfarm.dynamo.ahead_of_time import SavableGraph
 from fxfarm.errors import UnstorableError, UnsupportedError, UsageError
-from fxfarm.frames import current, hook, key
+from fxfarm.frames import current, hook, key, late_imports
 from fxfarm.frames.loading import StoredFrame
 from fxfarm.frames.record.observations import GLOBALS, Frame
 from fxfarm.frames.record.texts import Texts, code_text, digest
@@ -38,7 +38,7 @@ def install(backend: Callable[..., Any]) -> None:
     def compile_function(model: Any, example_inputs: Any, hooks: Any, backend: Any, dynamic: bool | None = None) -> Any:
         if (use := hook.use_of(ours, backend)) is None:
             return compile_for_pytorch(model, example_inputs, hooks, backend, dynamic)
-        options = (use.keywords.get("options") or {}) | {"strict": True, "background": False}
+        options = (use.keywords.get("options") or {}) | {"strict": True, "background": False, "compiler": "native"}
         with contextlib.nullcontext() if dynamic is None else eval_frame.set_enable_dynamic(dynamic):
             args, kwargs = example_inputs
             return _compile(model, args, kwargs, functools.partial(ours, **use.keywords | {"options": options}))
@@ -57,6 +57,7 @@ def _compile(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backend:
     from fxfarm.frames.recording.assembly import Assembly
     from fxfarm.frames.recording.watch import Trace, watching
 
+    late_imports.catch_up()
     function, _ = convert_frame.get_traced_fn(model)
     call = convert_frame._get_frame(model, args, kwargs)
     frame, trace, tracing = (
@@ -72,6 +73,9 @@ def _compile(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backend:
             with current.tracing(tracing), watching(trace):
                 output = convert_frame.compile_frame(*frame[:3], frame.builtins, frame.closure, backend, True, set())
                 output.build_guards(frame.code)
+            for job, _ in tracing.compiles:
+                if not job.answer_of_farm:
+                    raise UnstorableError(job.report and job.report.declined)
             record = Assembly(trace, frame, tracing.compiles, is_for_a_file=True).of_compiled(output.bytecode)
     except BackendCompilerFailed as failure:
         raise failure.inner_exception from None

@@ -10,26 +10,69 @@ import msgpack
 
 from fxfarm import _runtime
 from fxfarm.capture.dynamo_graph import DynamoGraph
+from fxfarm.client import pieces
 from fxfarm.client.job import Job
+from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.frames.record import fx_graphs
+from fxfarm.frames.record.observations import Difference
+from fxfarm.frames.record.texts import digest
 from fxfarm.ir import Struct
 from fxfarm.outcome.conclusion import Compiled, fields_of, recompiler_for, with_weights
-from fxfarm.reporting import Report
+from fxfarm.reporting import Report, warn_once
 
 
 def load(answer: Struct, stored: Struct, values: Sequence[Any], job: Job) -> tuple[Compiled, Report]:
     """`answer` is the farm's `Compiled`, and `stored` the graph's part of the record. The job has no graph."""
     start = time.perf_counter()
-    compiled = _runtime.load(answer["artifact"], on_overlap=stored["fx"] and _recompiler(stored["fx"], job))
-    fields: dict[str, Any] = fields_of(job, answer, compiled) | {"level": 0, "reason": job.conversation.moved_because}
+    fields: dict[str, Any] = {"level": 0, "reason": job.conversation.moved_because}
+    if stored["inductor"]:
+        compiled, own = _load_inductors(answer, stored, job)
+        fields = fields_of(job, answer) | fields | own
+    else:
+        compiled = _runtime.load(answer["artifact"], on_overlap=stored["fx"] and _recompiler(stored["fx"], job))
+        fields = fields_of(job, answer, compiled) | fields
     report = Report(**fields, seconds={"load": time.perf_counter() - start}, function=job.function)
     return with_weights(compiled, [values[place] for place in stored["weights"]]), report
+
+
+def difference_for_inductor(record: Struct, job: Job) -> Difference | None:
+    """A frame's key lacks Inductor's settings, since only a trace shows whether its graphs go there."""
+    stored = next((graph["inductor"][0] for graph in record.get("graphs", ()) if graph["inductor"]), None)
+    if stored is None:
+        return None
+    from fxfarm.inductor.settings import Setup
+
+    position = len(record["expected"])
+    if job.settings["compiler"] != "inductor" and (job.settings["strict"] or job.settings["compiler"] == "native"):
+        return Difference("the options keep its graph from Inductor", "", position)
+    setup = Setup(job.settings, ["cpu"])
+    changed = [name for name in setup.fields if setup.fields[name] != stored.get(name)]
+    words = f"Inductor's setting {changed[0]} changed" if changed else setup.why_unshared()
+    return Difference(words, digest(repr(setup.fields)), position) if words else None
+
+
+def _load_inductors(answer: Struct, stored: Struct, job: Job) -> tuple[Compiled, dict[str, Any]]:
+    """With the fields of its report that the answer lacks."""
+    from fxfarm.inductor.code import load_whole
+    from fxfarm.inductor.settings import Setup
+    from fxfarm.wrapped.calls import as_in_eager
+
+    code = pieces.fetch(job.conversation, answer["artifact"])
+    run, facts = load_whole(code, Setup(job.settings, ["cpu"]), is_logged=False)  # With logs on, level 0 is off.
+    fields: dict[str, Any] = {"compiled_by": "inductor", "honoured_hints": facts.honoured_hints}
+    if cause := stored["inductor"][1]:
+        warn_once(f"a graph of {job.function} goes to Inductor: {cause}", topic=cause)
+        fields["reason"] = cause
+    return as_in_eager(run, facts, job, lambda: Uncompiled(_with_graph(job, stored["fx"]))), fields
+
+
+def _with_graph(job: Job, packed: bytes) -> Job:
+    return dataclasses.replace(job, dynamo_graph=DynamoGraph.without_values(fx_graphs.decode(msgpack.unpackb(packed))))
 
 
 def _recompiler(packed: bytes, job: Job) -> Callable[..., Any]:
     @functools.cache
     def recompiler() -> Callable[..., Any]:
-        graph = DynamoGraph.without_values(fx_graphs.decode(msgpack.unpackb(packed)))
-        return recompiler_for(dataclasses.replace(job, dynamo_graph=graph))
+        return recompiler_for(_with_graph(job, packed))
 
     return lambda *args, placed: recompiler()(*args, placed=placed)

@@ -18,7 +18,7 @@ from fxfarm.client.options import Settings, resolve
 from fxfarm.dynamo import guards
 from fxfarm.dynamo.labels import label_of_frame
 from fxfarm.errors import Error
-from fxfarm.frames import key
+from fxfarm.frames import key, late_imports
 from fxfarm.frames.current import Tracing, tracing
 from fxfarm.frames.lookup import Lookup
 from fxfarm.frames.record.observations import Frame
@@ -43,7 +43,11 @@ def install(backend: Callable[..., Any]) -> None:
     @functools.wraps(original)
     def compile_frame(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
-        run_dynamo = functools.partial(original, *args, **kwargs)
+
+        def run_dynamo() -> Any:
+            late_imports.catch_up()
+            return original(*args, **kwargs)
+
         use = use_of(backend, given["compiler_fn"])
         if use is None or given["export"] or given.get("package") or not given.get("frame"):
             with tracing(Tracing()):
@@ -51,6 +55,7 @@ def install(backend: Callable[..., Any]) -> None:
         return _serve(backend, use, given, run_dynamo)
 
     convert_frame._compile = compile_frame
+    late_imports.install(lambda compiler: use_of(backend, compiler) is not None)
 
 
 def use_of(backend: Callable[..., Any], compiler: Any) -> Use | None:
@@ -87,6 +92,7 @@ def _serve(backend: Callable[..., Any], use: Use, given: dict[str, Any], run_dyn
             with compile_context(CompileContext(given["compile_id"])):
                 if result := lookup.load(given["cache_entries"], given["hooks"].guard_fail_fn):
                     return result
+        late_imports.catch_up()  # Before the trace is watched.
         box = given.get("convert_frame_box")
         with tracing(Tracing(lookup.compiles, missed_because=lookup.reason, on_obstacle=lookup.give_up)):
             return lookup.trace(run_dynamo, lambda: not (given["one_graph"] or (box and box.error_on_graph_break)))

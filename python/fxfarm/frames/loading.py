@@ -3,7 +3,7 @@
 import functools
 import types
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgpack
@@ -23,9 +23,8 @@ from fxfarm.frames.record.observations import GLOBALS, LACKING, Difference, Fram
 from fxfarm.frames.record.size_guards import SizeGuards
 from fxfarm.frames.record.steps import STEPS
 from fxfarm.frames.record.texts import digest
+from fxfarm.outcome.conclusion import Compiled
 from fxfarm.passes.reads.manifest import Manifest, Read
-
-Compiled = Callable[..., Any]
 
 
 class StoredFrame:

@@ -39,6 +39,10 @@ def dtype_name(dtype: Any) -> str:
     return _DTYPE_NAMES[dtype]
 
 
+def is_plain(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout is torch.strided and not value.is_nested
+
+
 def storage_of(value: Any) -> int | None:
     """Equal for tensors that share a storage. None for anything but a strided tensor."""
     is_strided = isinstance(value, torch.Tensor) and value.layout is torch.strided

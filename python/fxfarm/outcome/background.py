@@ -38,8 +38,8 @@ class _Question(Exception):
 
 
 def compile_in_background(job: Job) -> Compiled:
-    if torch._C._autograd._top_saved_tensors_default_hooks(True):
-        # A checkpoint repeats the call in the backward pass, and fails unless it saves the same tensors again.
+    # A checkpoint repeats the call in the backward pass, and fails unless it saves the same tensors again.
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) or job.settings["compiler"] == "inductor":
         return conclude(job, job.run_and_guard)
     try:
         job.request  # noqa: B018 (it is made now, while PyTorch's state is that of the call)
@@ -110,7 +110,8 @@ class _Switch:
         elif isinstance(question := self._future.exception(), _Question):
             self._answer(job, *question.args)
         else:
-            self._run = conclude(job, self._future.result)
+            with _compiling(job, self._context):
+                self._run = conclude(job, self._future.result, can_guard=False)
             if isinstance(self._run, _runtime.CompiledGraph) and len(job.dynamo_graph.symbols):
                 self._run = _guarded(job, self._future.result(), self._run, self._uncompiled)
             self._job = None

@@ -48,6 +48,13 @@ def offsets_counted_on(gm: Any, joint: Joint, inputs: Sequence[Any]) -> list[Str
     return offsets
 
 
+def addressed_inputs(gm: Any) -> list[int]:
+    """Those in whose storage the program's own calls name a place."""
+    addressed = {storage for storage, has_offset in _strided_views(gm) if has_offset} - {None}
+    inputs = enumerate(gm.graph.find_nodes(op="placeholder"))
+    return [index for index, node in inputs if addressed and storage_of(example_value(node)) in addressed]
+
+
 def _strided_views(gm: Any) -> Iterator[tuple[int | None, bool]]:
     """For each of the program's own calls: the storage, and whether it names an offset."""
     for node in calls_of(gm, "as_strided", "as_strided_", "as_strided_copy"):

@@ -36,6 +36,9 @@ class SimpleJobs : public Jobs {
   void query(std::string, bool, CacheQuery, std::function<void(Message)> reply) override {
     open_queries.push_back(std::move(reply));
   }
+  void transfer(std::string, bool, Message, std::function<void(Message)> reply) override {
+    open_queries.push_back(std::move(reply));
+  }
   void check_store(std::function<void(StoreStatus)> reply) override { reply({.up = true}); }
 
   std::vector<std::function<void(Message)>> open_queries;

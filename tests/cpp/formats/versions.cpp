@@ -8,6 +8,7 @@
 #include "ir/loops/kernel_abi.hpp"
 #include "ir/text/syntax.hpp"
 #include "messages/artifact.hpp"
+#include "messages/build.hpp"
 #include "messages/cache_admin.hpp"
 #include "messages/envelope.hpp"
 #include "messages/farm.hpp"
@@ -77,7 +78,7 @@ Lines protocol_layout() {
   return Layout::of<Header, Hello, Welcome, Retry, Draining, WorkerStatus, StatusRequest, Status, StopRequest,
                     CompileRequest, CheckReads, ReadsChecked, RunPasses, PassesDone, Trace, Traced, Heartbeat, Compiled,
                     Failed, FrameRequest, CheckFrame, FrameChecked, TraceFrame, FrameTraced, FrameDone, CacheQuery,
-                    CacheAnswer>();
+                    CacheAnswer, Build, Built, KeepPiece, PieceId, Piece>();
 }
 
 Lines records_layout() { return Layout::of<Entry, Description, KeyList, BundledRecord>(); }

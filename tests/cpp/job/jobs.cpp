@@ -94,6 +94,13 @@ class Client final : public actors::JobPorts {
     if (script_.trace_fails) throw ir::Error(*script_.trace_fails, "the trace failed");
     co_return messages::Traced{traced()};
   }
+  Future<messages::Built> ask(messages::Build request) override {
+    steps.emplace_back(request.is_kept ? "inductor" : "inductor, for itself");
+    if (script_.slow_trace) co_await gate_.future();
+    co_return messages::Built{.artifact = {script_.traced_op},
+                              .guards = script_.guards,
+                              .passes = {.opaque = script_.pass_adds, .manifest = script_.manifest}};
+  }
   Future<messages::ReadsChecked> ask(messages::CheckReads request) override {
     messages::ReadsChecked answer;
     for (const messages::Read& read : request.reads) {
@@ -143,7 +150,7 @@ class Client final : public actors::JobPorts {
     return promise.future();
   }
   Future<cache::FoundKernels> ask(cache::FindKernels request) override {
-    return ready(cache::FoundKernels{find_kernels(farm_.store->records(request.access.name_space), request)});
+    return ready(find_kernels(farm_.store->records(request.access.name_space), request));
   }
   void tell(cache::KeepKernels request) override {
     keep_kernels(farm_.store->records(request.access.name_space), request);
@@ -433,6 +440,50 @@ TEST_CASE_METHOD(Farm, "audit names the pass whose output differs, and replaces 
   CHECK(differs.reply->artifact != same.reply->artifact);
   CHECK(start(with_passes({Stage::joint})).reply->artifact == differs.reply->artifact);
   CHECK(stat("artifacts") == 1);
+}
+
+CompileRequest for_inductor() {
+  CompileRequest request = request_of();
+  request.options.compiler = messages::Builder::inductor;
+  return request;
+}
+
+TEST_CASE_METHOD(Farm, "clients wait for another's Inductor until a deadline of its own") {
+  const Script script{.slow_trace = true, .access = {.name_space = "team", .lease_deadline = 20min}};
+  start(for_inductor(), script);
+  Client& next = start(for_inductor(), script);
+  const Client& last = start(for_inductor(), script);
+  first.pass(place.settings.lease_deadline + 1min);
+  CHECK(next.steps.empty());
+  first.pass(15min);
+  CHECK(next.steps == Steps{"inductor"});
+  next.resume();
+  CHECK((result(last) == CacheResult::joined && last.steps.empty()));
+  CHECK(result(start()) == CacheResult::miss);
+}
+
+TEST_CASE_METHOD(Farm, "if Inductor leaves nothing to store, the waiters compile side by side") {
+  Client& holder = start(for_inductor(), {.slow_trace = true, .manifest = {.incomplete = "Inductor failed"}});
+  const Client& one = start(for_inductor(), {.slow_trace = true});
+  Client& other = start(for_inductor(), {.slow_trace = true});
+  holder.resume();
+  CHECK((result(holder) == CacheResult::bypass && one.steps == Steps{"inductor"} && other.steps == one.steps));
+  other.resume();
+  CHECK(result(start(for_inductor())) == CacheResult::hit);
+}
+
+TEST_CASE_METHOD(Farm, "code that a client cannot load is built again, once") {
+  CompileRequest request = for_inductor();
+  request.unusable = start(for_inductor()).reply->artifact_id;
+  CHECK(result(start(request, {.traced_op = "other"})) == CacheResult::miss);
+  CHECK(start(request).reply->artifact.data == "other");
+  CHECK(stat("artifacts") == 1);
+}
+
+TEST_CASE_METHOD(Farm, "what only a trace shows is left to the client's further jobs") {
+  start(for_inductor(), {.pass_adds = "my.op"});
+  const Client& later = start(for_inductor());
+  CHECK((later.steps.empty() && later.reply->declined == "my.op" && later.reply->artifact.data.empty()));
 }
 
 TEST_CASE_METHOD(Farm, "audit keeps a custom op that a pass now adds out of the first level") {

@@ -80,6 +80,7 @@ class Assembly:
         table, marked = self._table, self._trace.marked
         is_frozen = any(job.settings["frozen"] for job, _ in self._compiles)
         counts_offsets = any(sees_offsets(job.dynamo_graph.capture) for job, _ in self._compiles)
+        minds_placement = any(job.minds_placement for job, _ in self._compiles)
         for place in sorted(reads.tensors):
             tensor = table.values[place]
             if tensor.layout is not torch.strided or tensor.is_nested:
@@ -87,7 +88,7 @@ class Assembly:
             table.check(place, "marks", "none" if self._is_for_a_file else "own" if id(tensor) in marked else "all")
             if not table.has_check(place, "tensor"):
                 table.check(place, "tensor")
-            if any(job.minds_placement for job, _ in self._compiles):
+            if minds_placement:
                 table.check(place, "placement", counts_offsets)
             if is_frozen and hasattr(tensor, STATIC_MARK):
                 table.check(place, "watchable")
@@ -138,6 +139,7 @@ class Assembly:
         return {
             "weights": list(map(self._table.place_of, graph.weights)),
             "model": first_model_in(gm),
+            "inductor": job.inductor_fields and [job.inductor_fields, job.went_to_inductor_because],
             # For a call whose inputs lie in memory in another way. It stays packed until then.
             "fx": msgpack.packb(fx_graphs.encode(gm)) if job.minds_placement and not self._is_for_a_file else None,
         }

@@ -120,6 +120,7 @@ def run_on_modules(
     manifest: Manifest,
     is_inference: bool,
     encode: Callable[[], Struct] | None = None,
+    with_nested: bool = True,
 ) -> Struct:
     """Returns `PassesDone`. Without `encode` the traced graphs run as they are, and need not fit the IR."""
     for gm in (nested for outer in modules for nested in _with_nested(outer)):
@@ -130,7 +131,7 @@ def run_on_modules(
         add_tensor_meta(gm)
 
     call = functools.partial(call_pass, is_inference=is_inference, manifest=manifest)
-    return _run(passes, modules, dynamo_graph, call, refresh, encode)
+    return _run(passes, modules, dynamo_graph, call, refresh, encode, with_nested)
 
 
 def _run(
@@ -140,13 +141,14 @@ def _run(
     call: Callable[[Selected, Graph], None],
     refresh: Callable[[GraphModule, Before], None],
     encode: Callable[[], Struct] | None,
+    with_nested: bool = True,
 ) -> Struct:
     done: Struct = {"runs": [], "digests": []}
     with V.set_fake_mode(dynamo_graph.fake_mode), selection.pinning_changes_of(passes):
         for each in passes:
             run: Struct = {"stage": each.stage, "name": each.name, "seconds": 0.0, "changed": False}
             counts, guards = _count_ops(modules), encode and dynamo_graph.symbols.export_guards()
-            for gm in [nested for outer in modules for nested in _with_nested(outer)]:
+            for gm in [nested for outer in modules for nested in _with_nested(outer)] if with_nested else modules:
                 _apply(each, gm, call, refresh, run)
             # A pass that looked at a symbolic size and then left the graph alone has made an assumption too.
             if encode and (run["changed"] or dynamo_graph.symbols.export_guards() != guards):

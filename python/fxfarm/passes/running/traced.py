@@ -23,7 +23,7 @@ from fxfarm.ir.origins import hints_of
 from fxfarm.ir.values import storage_of
 from fxfarm.passes.reads.manifest import Manifest
 from fxfarm.passes.running import stages
-from fxfarm.passes.running.unused_outputs import UnusedOutputs
+from fxfarm.passes.running.unused_outputs import Flows, minding_unused_outputs
 from fxfarm.passes.selection import Selected
 from fxfarm.reporting import log
 from fxfarm.tracing.backward_hints import complete_backward_hints, hinting_bodies
@@ -60,24 +60,27 @@ def run_passes(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Mani
     except Exception as error:
         raise UntraceableError(str(error) if isinstance(error, MistracedError) else with_type(error)) from error
     if traced.changed:
-        _refuse_a_wrong_trace(dynamo_graph)
+        try:
+            refuse_a_wrong_trace(dynamo_graph)
+        except MistracedError as error:
+            raise UntraceableError(str(error)) from error
     return traced
 
 
 def _trace(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest) -> Traced:
-    traced, unused = Traced(), UnusedOutputs()
-    gm, metadata = with_checked_functions(dynamo_graph.gm), []
+    traced, gm, metadata, flows = Traced(), with_checked_functions(dynamo_graph.gm), [], []
 
     def run_stage(stage: str, *modules: GraphModule, is_inference: bool) -> None:
         own = [each for each in passes if each.stage == stage]
         traced.runs += stages.run_on_modules(own, list(modules), dynamo_graph, manifest, is_inference)["runs"]
 
     def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
-        _settle_backward_hints(joint)
+        settle_backward_hints(joint)
         run_stage("joint", joint, is_inference=False)
         _pin_draws(joint)
         forward, backward = default_partition(joint, inputs, **settings)
         run_stage("post_grad", forward, backward, is_inference=False)
+        flows.append(Flows.of(backward))
         return forward, backward
 
     def forward_code(gm: GraphModule, _: Any) -> Callable[..., Any]:
@@ -91,7 +94,7 @@ def _trace(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest
 
     backend = aot_autograd(
         fw_compiler=forward_code,
-        bw_compiler=lambda gm, _: make_boxed_func(_with_own_memory(unused.backward(gm, metadata[0]))),
+        bw_compiler=lambda gm, _: make_boxed_func(_with_own_memory(gm)),
         inference_compiler=inference_code,
         partition_fn=partition,
     )
@@ -104,7 +107,9 @@ def _trace(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest
         corrections(gm),
         hinting_bodies(gm),
     ):
-        traced.run = unused.forward(backend(gm, dynamo_graph.inputs))
+        traced.run = backend(gm, dynamo_graph.inputs)
+    if any(flows):
+        traced.run = minding_unused_outputs(traced.run, flows[0], _with_own_memory)
     traced.writes_inputs = bool(metadata[0].mutated_inp_runtime_indices)
     has_merged_inputs = len(metadata[0].input_info) < len(dynamo_graph.inputs)
     if traced.changed and has_merged_inputs and any(each.output_type in _OF_INPUTS for each in metadata[0].output_info):
@@ -115,7 +120,7 @@ def _trace(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest
     return traced
 
 
-def _settle_backward_hints(joint: GraphModule) -> None:
+def settle_backward_hints(joint: GraphModule) -> None:
     complete_backward_hints(joint)
     for node in joint.graph.nodes:
         if "custom" in node.meta:
@@ -153,11 +158,11 @@ def _with_own_memory(backward: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _refuse_a_wrong_trace(dynamo_graph: DynamoGraph) -> None:
+def refuse_a_wrong_trace(dynamo_graph: DynamoGraph) -> None:
     """The client's tracer knows which graphs AOTAutograd gets wrong. That it refuses others is no obstacle here."""
     try:
         tracing.trace(dynamo_graph.gm, dynamo_graph.inputs, dynamo_graph.symbols)
-    except MistracedError as error:
-        raise UntraceableError(str(error)) from error
+    except MistracedError:
+        raise
     except Exception:
         log.debug("the client's tracer refuses the graph", exc_info=True)

@@ -1,89 +1,232 @@
 """AOTAutograd gives an unused output a gradient of zeros, which makes NaNs, and zeros where eager has None. This runs
-its backward graph as eager would, in which only the given gradients flow."""
+its backward graph as eager would, in which only the given gradients flow.
 
+Sets of tangents are the bits of an integer.
+"""
+
+import functools
+import operator
 import threading
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Interpreter, Node
+from torch._functorch._aot_autograd.schemas import OutputType
+from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from fxfarm.tracing.capture import FRESH
+Compiled = Callable[..., Any]
 
-
-class UnusedOutputs(threading.local):
-    """For one traced graph. The engine calls a node's hook and then the node, in one thread."""
-
-    #: For each output of the autograd node, whether it got no gradient.
-    _unused: Sequence[bool] = ()
-
-    def forward(self, run: Callable[..., Any]) -> Callable[..., Any]:
-        """Wraps what AOTAutograd returns."""
-
-        def call(*args: Any) -> Any:
-            first = torch.autograd._get_sequence_nr()
-            results = run(*args)
-            waiting = [each.grad_fn for each in pytree.tree_leaves((results, args)) if isinstance(each, torch.Tensor)]
-            while waiting:  # Views and copies may lie between the results and the graph's node.
-                if (node := waiting.pop()) is None or node._sequence_nr() < first:
-                    continue
-                if hasattr(node, "_forward_cls"):
-                    node.register_prehook(self._note)
-                    break
-                waiting += [earlier for earlier, _ in node.next_functions]
-            return results
-
-        return call
-
-    def _note(self, gradients: Sequence[Any]) -> None:
-        self._unused = [each is None for each in gradients]
-
-    def backward(self, gm: GraphModule, metadata: Any) -> Callable[..., Any]:
-        """`metadata` is AOTAutograd's `ViewAndMutationMeta`."""
-        tangents = [node for node in gm.graph.find_nodes(op="placeholder") if node.name.startswith("tangents")]
-        outputs = _outputs_of_tangents(metadata)
-
-        def call(*args: Any) -> Any:
-            unused, self._unused = self._unused, ()
-            if not unused or not any(unused[index] for index in outputs):
-                return gm(*args)
-            is_given = {node: not unused[index] for node, index in zip(tangents, outputs, strict=True)}
-            return _Backward(gm, is_given).run(*args)
-
-        # A tensor subclass has several tangents for one output, and cannot be put together from None.
-        return call if len(tangents) == len(outputs) and not _has_subclass(metadata) else gm
+#: The kinds of output that may have a tangent.
+_FRESH = (OutputType.non_alias, OutputType.unsafe_view_alias, OutputType.custom_function_view)
+#: These give zeros for a tangent of zeros, whatever their other operands hold.
+_MOVING = ("add", "sub", "cat", "stack", "where", "masked_fill", "copy", "index_put", "scatter_add", "index_add")
 
 
-def _has_subclass(metadata: Any) -> bool:
-    return any(hasattr(each, "attrs") for each in metadata.subclass_inp_meta)
+@dataclass(frozen=True)
+class Flows:
+    """How a backward graph's results depend on its tangents."""
+
+    tangents: int
+    #: For each result, the tangents that reach it.
+    sources: tuple[int, ...]
+    #: For each result, the tangents of each op on the way that would make a NaN of a zero and an infinity.
+    risks: tuple[frozenset[int], ...]
+
+    @classmethod
+    def of(cls, backward: GraphModule) -> "Flows | None":
+        """None if there is only one tangent, which is then always given."""
+        sources = _sources_in(backward.graph)
+        tangents = len(_tangents_of(backward.graph))
+        if tangents < 2:
+            return None
+        risks: dict[Node, frozenset[int]] = {}
+        for node, own in sources.items():
+            earlier = frozenset[int]().union(*(risks.get(each, ()) for each in node.all_input_nodes))
+            risks[node] = earlier | {own} if own and _is_risky(node, sources) else earlier
+        results = backward.graph.output_node().args[0]
+        return cls(
+            tangents,
+            tuple(sources.get(each, 0) for each in results),
+            tuple(risks.get(each, frozenset()) for each in results),
+        )
+
+    def can_take_zeros(self, given: int) -> bool:
+        wanted = (risks for sources, risks in zip(self.sources, self.risks, strict=True) if sources & given)
+        return all(risk & given for risks in wanted for risk in risks)
 
 
-def _outputs_of_tangents(metadata: Any) -> list[int]:
+def _tangents_of(graph: Graph) -> list[Node]:
+    return [node for node in graph.find_nodes(op="placeholder") if node.name.startswith("tangents")]
+
+
+def _union(sets: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, sets, 0)
+
+
+def _sources_in(graph: Graph) -> dict[Node, int]:
+    bits = {node: 1 << index for index, node in enumerate(_tangents_of(graph))}
+    sources: dict[Node, int] = {}
+    for node in graph.nodes:
+        is_size = getattr(node.target, "__name__", "").startswith("sym_")
+        sources[node] = 0 if is_size else bits.get(node) or _union(sources[each] for each in node.all_input_nodes)
+    return sources
+
+
+def _is_risky(node: Node, sources: dict[Node, int]) -> bool:
+    name = getattr(node.target, "__name__", "").partition(".")[0]
+    if name in _MOVING or name.endswith("_scatter"):
+        return False
+    saved = pytree.tree_leaves([each.meta.get("val") for each in node.all_input_nodes if not sources[each]])
+    return any(isinstance(each, torch.Tensor) and (each.is_floating_point() or each.is_complex()) for each in saved)
+
+
+def minding_unused_outputs(run: Compiled, flows: Flows, compile_part: Callable[[Any], Compiled]) -> Compiled:
+    """Wraps what AOTAutograd returns. `compile_part` gets the part of the backward graph that some tangents reach."""
+
+    def call(*args: Any) -> Any:
+        first = torch.autograd._get_sequence_nr()
+        results = run(*args)
+        if node := _node_of(results, first) or _node_of(args, first):
+            function = node._forward_cls
+            if "fxfarm_backward" not in vars(function):
+                function.fxfarm_backward = _Backward(function, flows, compile_part)
+            node.register_prehook(function.fxfarm_backward.note)
+            subclasses = (each for each in results if is_traceable_wrapper_subclass(each) and each.grad_fn is node)
+            node.fxfarm_zeros = {each.output_nr: _maker_of_zeros(each) for each in subclasses}
+        return results
+
+    return call
+
+
+def _maker_of_zeros(like: Any) -> Callable[[], Any]:
+    """Autograd's zeros are plain, and AOTAutograd refuses those for a subclass. It keeps none of the output's numbers."""
+    if is_traceable_wrapper_subclass(like):
+        kind, (names, context), layout = type(like), like.__tensor_flatten__(), (like.shape, like.stride())
+        makers = {name: _maker_of_zeros(getattr(like, name)) for name in names}
+        return lambda: kind.__tensor_unflatten__({name: make() for name, make in makers.items()}, context, *layout)
+    if isinstance(like, torch.Tensor) and (like.is_floating_point() or like.is_complex()):
+        return functools.partial(torch.zeros, like.shape, dtype=like.dtype, device=like.device)
+    return lambda: like
+
+
+def _node_of(values: Sequence[Any], first: int) -> Any:
+    """Views and copies may lie between the values and the graph's node."""
+    waiting = [each.grad_fn for each in values if isinstance(each, torch.Tensor)]
+    while waiting:
+        if (node := waiting.pop()) is None or node._sequence_nr() < first:
+            continue
+        if hasattr(getattr(node, "_forward_cls", None), "_backward_impl"):
+            return node
+        waiting += [earlier for earlier, _ in node.next_functions]
+    return None
+
+
+class _Backward:
+    """Takes over the backward pass of one of AOTAutograd's functions."""
+
+    def __init__(self, function: Any, flows: Flows, compile_part: Callable[[Any], Compiled]) -> None:
+        self._function, self._flows, self._compile_part = function, flows, compile_part
+        self._whole, self._whole_graph = function.backward, function._backward_impl
+        function.backward, function._backward_impl = staticmethod(self._backward), staticmethod(self._run_graph)
+        self._every = (1 << flows.tangents) - 1
+        # A tensor subclass has several tangents, and several results of the graph make up its gradient.
+        metadata, subclasses = function.metadata, function.maybe_subclass_metadata
+        bits = _groups(metadata.subclass_tangent_meta, [1 << index for index in range(flows.tangents)])
+        self._bits_by_output = dict(zip(_outputs_with_tangents(metadata), bits, strict=True))
+        self._sources = _groups(subclasses.grad_input_metas, flows.sources) if subclasses else flows.sources
+        # The engine calls a node's hook and then the node, in one thread.
+        self._thread = threading.local()
+        self._part_for = functools.cache(self._make_part)
+
+    @torch._dynamo.disable
+    def note(self, gradients: Sequence[Any]) -> None:
+        outputs = self._bits_by_output.items()
+        self._thread.given = _union(bits for output, bits in outputs if gradients[output] is not None)
+
+    def _given(self) -> int:
+        return getattr(self._thread, "given", self._every)
+
+    @torch._dynamo.disable
+    def _backward(self, context: Any, *tangents: Any) -> Any:
+        given = self._given()
+        boxed = tangents[0] if isinstance(tangents[0], list) else list(tangents)
+        for output, make_zeros in getattr(context, "fxfarm_zeros", {}).items():
+            if not self._bits_by_output.get(output, given) & given:
+                boxed[output] = make_zeros()
+        try:
+            gradients = self._whole(context, boxed)
+        finally:
+            self._thread.given = self._every
+        if given == self._every:
+            return gradients
+        pairs = zip(gradients, self._sources, strict=True)
+        return tuple(None if sources and not sources & given else each for each, sources in pairs)
+
+    def _run_graph(self, context: Any, args: list[Any]) -> Any:
+        if (part := self._part_for(self._given())) is None:
+            return self._whole_graph(context, args)
+        context.maybe_clear_saved_tensors()
+        with torch._C._DisableAutocast():
+            return list(part(*args))
+
+    def _make_part(self, given: int) -> Compiled | None:
+        if self._flows.can_take_zeros(given):
+            return None
+        lazy = self._function._lazy_backward_info
+        part = _reached_by(given, lazy.bw_module if hasattr(lazy, "bw_module") else lazy.bw_module_fn())
+
+        def backward(*args: Any) -> Any:
+            return part(*args)
+
+        # Dynamo keeps what it compiled by code object.
+        return self._compile_part(
+            types.FunctionType(backward.__code__.replace(), globals(), closure=backward.__closure__)
+        )
+
+
+def _groups(metas: Sequence[Any], sets: Sequence[int]) -> list[int]:
+    each = iter(sets)
+    return [_union(next(each) for _ in range(getattr(meta, "arg_count", 1))) for meta in metas]
+
+
+def _outputs_with_tangents(metadata: Any) -> list[int]:
     written = (metadata.input_info[index] for index in metadata.mutated_inp_runtime_indices)
     has_tangent = [
         *(info.mutates_data and info.requires_grad for info in written),
-        *(info.output_type in FRESH and info.requires_grad_for_backward for info in metadata.output_info),
+        *(info.output_type in _FRESH and info.requires_grad_for_backward for info in metadata.output_info),
         *[True] * metadata.num_intermediate_bases,
     ]
     return [index for index, has in enumerate(has_tangent) if has]
 
 
-class _Backward(Interpreter):
-    def __init__(self, gm: GraphModule, is_given: dict[Node, bool]) -> None:
-        super().__init__(gm)
-        #: For each node that depends on tangents, whether a given one is among them.
-        self._is_reached = is_given
+def _zeros_like(value: Any) -> Any:
+    return torch.zeros_like(value) if isinstance(value, torch.Tensor) else value
 
-    def run_node(self, node: Node) -> Any:
-        value = super().run_node(node)
-        if node.op == "output":
-            return [
-                each if self._is_reached.get(source, True) else None
-                for source, each in zip(node.args[0], value, strict=True)
-            ]
-        sources = [self._is_reached[each] for each in node.all_input_nodes if each in self._is_reached]
-        if not sources or not any(isinstance(leaf, torch.Tensor) for leaf in pytree.tree_leaves(value)):
-            return value
-        self._is_reached[node] = any(sources)
-        return value if any(sources) else pytree.tree_map_only(torch.Tensor, torch.zeros_like, value)
+
+def _reached_by(given: int, backward: GraphModule) -> GraphModule:
+    """What only the other tangents reach stays in the graph for its sizes, and a compiler removes it."""
+    graph, copies = Graph(), dict[Node, Node]()
+    results = graph.graph_copy(backward.graph, copies)
+    sources = _sources_in(backward.graph)
+
+    def operand(node: Node, user: Node) -> Node:
+        if not sources[node] or sources[node] & given:
+            return copies[node]
+        with graph.inserting_before(copies[user]):
+            return graph.call_function(_zeros_like, (copies[node],))
+
+    for node in backward.graph.nodes:
+        if node.op != "output" and sources[node] & given:
+            copies[node].args, copies[node].kwargs = torch.fx.map_arg(
+                (node.args, node.kwargs), functools.partial(operand, user=node)
+            )
+    is_reached = [not sources.get(each) or sources[each] & given for each in backward.graph.output_node().args[0]]
+    pairs = zip(results, is_reached, strict=True)
+    graph.output([each if reached else graph.call_function(_zeros_like, (each,)) for each, reached in pairs])
+    for node in graph.nodes:
+        node.meta = {"custom": node.meta["custom"]} if node.meta.get("custom") else {}
+    return GraphModule(backward, graph)

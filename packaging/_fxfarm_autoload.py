@@ -1,0 +1,45 @@
+"""PyTorch calls this at the end of `import torch`. It lies outside the package, which most programs do not need."""
+
+import functools
+import importlib
+import os
+from typing import Any
+
+SWITCH = "FXFARM_DEFAULT_BACKEND"
+
+
+def install() -> None:
+    import torch
+
+    _load_before_lookup(torch._TorchCompileWrapper)
+    text = os.environ.get(SWITCH, "").strip()
+    if text.lower() in ("1", "true", "on"):
+        torch.compile = _by_default(torch.compile)
+    elif text.lower() not in ("", "0", "false", "off"):
+        raise ValueError(f"the variable {SWITCH} takes 1 or 0, and not {text!r}")
+
+
+def _by_default(compile: Any) -> Any:
+    """Libraries name Inductor themselves when their user has chosen nothing."""
+
+    @functools.wraps(compile)
+    def compile_with_fxfarm(*args: Any, backend: Any = None, **kwargs: Any) -> Any:
+        from torch._dynamo.backends.registry import get_default_backend
+
+        chosen = get_default_backend() if backend is None else backend
+        return compile(*args, backend="fxfarm" if chosen == "inductor" else chosen, **kwargs)
+
+    return compile_with_fxfarm
+
+
+def _load_before_lookup(wrapper: Any) -> None:
+    """To look up a name that it does not know yet, PyTorch imports all its own backends, which takes half a second."""
+    usual = wrapper.__init__
+
+    @functools.wraps(usual)
+    def start(self: Any, backend: Any, *args: Any, **kwargs: Any) -> None:
+        if backend == "fxfarm":
+            importlib.import_module("fxfarm")
+        usual(self, backend, *args, **kwargs)
+
+    wrapper.__init__ = start

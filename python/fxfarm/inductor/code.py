@@ -1,0 +1,94 @@
+"""Inductor's code as bytes, and back. These are pickles, so they must come from the farm's signed cache alone."""
+
+import copy
+import pickle
+from typing import Any
+from unittest import mock
+
+import torch
+import torch._inductor.debug  # Each call of the code reads it.
+from torch._functorch._aot_autograd.aot_autograd_result import BundledOutputCodeLoadable
+from torch._guards import TracingContext, tracing
+from torch._inductor.codecache import FxGraphCache, code_hash
+from torch._inductor.cudagraph_utils import BoxedDeviceIndex
+from torch._inductor.utils import BoxedBool
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._python_dispatch import _disable_current_modes
+
+from fxfarm.inductor import libraries
+from fxfarm.inductor.imports import without_compiler
+from fxfarm.inductor.libraries import Libraries
+from fxfarm.inductor.settings import Setup
+from fxfarm.wrapped.calls import Compiled, Facts
+
+#: They are for PyTorch's logs, and have the paths of the process that compiled.
+_TEXTS_OF_GRAPH = ("runnable_graph_str", "inductor_post_grad_graph_str")
+_TEXTS_OF_WHOLE = ("aot_joint_graph_str", "aot_forward_graph_str", "aot_backward_graph_str", "min_cut_info_str")
+
+
+def pack_whole(entry: Any, facts: Facts, built: Libraries) -> bytes:
+    """`entry` is AOTAutograd's, with the forward and backward code and all that wraps them."""
+    entry.guards_expr = None  # The farm has them, as data.
+    for name in _TEXTS_OF_WHOLE:
+        setattr(entry, name, None)
+    for part in filter(None, (entry.compiled_fw, entry.compiled_bw)):
+        part.result = _portable(part.result)
+    return _dumps((entry, facts, built))
+
+
+def load_whole(code: bytes, setup: Setup, is_logged: bool = True) -> tuple[Compiled, Facts]:
+    """Only code for the CPU can do without Inductor's account of a hit, for which it imports its compiler."""
+    entry, facts, built = _loads(code)
+    context = TracingContext.try_get() or TracingContext(FakeTensorMode(shape_env=ShapeEnv()))
+    finish = FxGraphCache.cache_hit_post_compile if is_logged or setup.devices != ["cpu"] else _only_load
+    with (
+        torch._inductor.config.patch(setup.patches),
+        tracing(context),
+        libraries.serving(built),
+        mock.patch.object(FxGraphCache, "cache_hit_post_compile", finish),
+    ):
+        cudagraphs = BoxedBool(torch._inductor.config.triton.cudagraphs)
+        settings = {"cudagraphs": cudagraphs, "boxed_forward_device_index": BoxedDeviceIndex(None)}
+        run = entry.wrap_post_compile([], entry.sanitized_aot_config, settings)
+    return (lambda *args: run(list(args))), facts
+
+
+def _only_load(graph: Any, info: Any, constants: Any) -> tuple[Any, Any]:
+    graph.after_deserialization(constants)
+    return graph, info
+
+
+def pack_graph(graph: Any, built: Libraries) -> bytes:
+    """For one of the graphs that AOTAutograd hands to Inductor."""
+    return _dumps((_portable(graph), built))
+
+
+def load_graph(code: bytes, inputs: Any, settings: dict[str, Any]) -> Any:
+    graph, built = _loads(code)
+    loadable = BundledOutputCodeLoadable(graph)
+    with libraries.serving(built), _disable_current_modes():
+        return loadable.post_compile(loadable.load(inputs), settings)
+
+
+def _portable(graph: Any) -> Any:
+    graph = copy.copy(graph)
+    graph.prepare_for_serialization()
+    for name in _TEXTS_OF_GRAPH:
+        setattr(graph, name, "")
+    graph.cache_linemap = []
+    graph.fx_kwargs = {name: value for name, value in graph.fx_kwargs.items() if name != "get_decomp_fn"}
+    graph.source_code = without_compiler(graph.source_code)
+    graph.cache_key = code_hash(graph.source_code)
+    graph.inductor_provenance_mapping_str = graph.inductor_provenance_stack_traces_str = None
+    return graph
+
+
+def _dumps(value: Any) -> bytes:
+    with _disable_current_modes():
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+
+def _loads(code: bytes) -> Any:
+    with unset_fake_temporarily(), _disable_current_modes():
+        return pickle.loads(code)

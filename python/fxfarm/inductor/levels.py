@@ -1,0 +1,56 @@
+"""Takes a graph to the first level of the cache whose key can vouch for Inductor's code."""
+
+from fxfarm.capture.graph import devices_of
+from fxfarm.client.job import Job
+from fxfarm.errors import MistracedError, UnsupportedError
+from fxfarm.fallbacks.uncompiled import no_farm_for
+from fxfarm.inductor.settings import Setup
+from fxfarm.inductor.whole import WholeGraph
+from fxfarm.wrapped.calls import as_in_eager
+from fxfarm.wrapped.result import Result
+
+
+def compile_with_inductor(job: Job) -> Result:
+    if job.farm_passes:
+        raise no_farm_for(job.farm_passes, job.function)
+    setup = Setup(job.settings, devices_of(job.dynamo_graph.gm))
+    if setup.devices != ["cpu"]:
+        job.on_obstacle("its graph is not on the CPU")
+    result = _at_first_level(job, setup)
+    if result is None:
+        from fxfarm.inductor.traced import compile_by_traced_graphs  # Late, since a hit at level 1 does not need it.
+
+        result = compile_by_traced_graphs(job, setup)
+    result.run = as_in_eager(result.run, result.facts, job)
+    return result
+
+
+def _at_first_level(job: Job, setup: Setup) -> Result | None:
+    if obstacle := setup.why_unshared() or _what_hides_behaviour(job, setup):
+        job.on_obstacle(obstacle)
+        return None
+    job.ask_for_inductor(setup.fields)
+    code, answer = WholeGraph(job, setup).obtain()
+    if code is None:
+        job.on_obstacle(answer["declined"])
+        return None
+    result = Result(job, code[1], level=1)
+    result.run = code[0]
+    result.add(job, answer)
+    if not answer.get("declined"):
+        job.answer_of_farm, job.inductor_fields = answer, setup.fields
+    return result
+
+
+def _what_hides_behaviour(job: Job, setup: Setup) -> str | None:
+    job.dynamo_graph.takes_any_device = True
+    try:
+        opaque = job.request["opaque"]
+    except MistracedError:
+        raise
+    except UnsupportedError as error:
+        return str(error)
+    # The graph has only a Triton kernel's place in a table.
+    kernels = (target.name for target in job.dynamo_graph.capture.targets.values() if "triton" in target.name)
+    hidden = opaque or next(kernels, None) or setup.hidden_setting()
+    return hidden and f"only a trace of its graph shows what {hidden} does"

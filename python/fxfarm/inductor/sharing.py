@@ -1,0 +1,100 @@
+"""One job with the farm: the code is loaded from the cache, or else built here and stored."""
+
+from typing import Generic, TypeVar
+
+from fxfarm.client import pieces
+from fxfarm.client.job import Job
+from fxfarm.errors import Error, PassError, UsageError, with_type
+from fxfarm.ir import Struct
+from fxfarm.reporting import log
+
+Code = TypeVar("Code")
+#: After so many entries that it cannot load, a client compiles for itself.
+_LOADS = 2
+
+
+class Sharing(Generic[Code]):
+    """The job's request is for Inductor."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._built: list[Code] = []
+        self._failure: Exception | None = None
+
+    def build(self) -> Code:
+        raise NotImplementedError
+
+    def pack(self) -> bytes:
+        """After `build`."""
+        raise NotImplementedError
+
+    def passes_done(self) -> Struct:
+        raise NotImplementedError
+
+    def load(self, code: bytes) -> Code:
+        raise NotImplementedError
+
+    def describe_unpackable(self, cause: str) -> Struct:
+        """The part of a `PassesDone` that says so."""
+        return {"manifest": {"incomplete": f"Inductor's code cannot be saved ({cause})"}}
+
+    def obtain(self) -> tuple[Code | None, Struct]:
+        """With the farm's `Compiled`. There is no code if that has `declined`."""
+        job, reason = self.job, ""
+        for _ in range(_LOADS):
+            try:
+                answer = job.run(self._answer)
+            except (PassError, UsageError):
+                raise
+            except Error as error:
+                if job.settings["strict"]:
+                    raise
+                reason = f"the farm cannot share it: {error}"
+                break
+            if self._failure:
+                raise self._failure
+            if self._built or answer.get("declined"):
+                return (self._built[0] if self._built else None), answer
+            try:
+                with job.timing("load"):
+                    code = self.load(pieces.fetch(job.conversation, answer["artifact"]))
+            except Exception as error:
+                log.debug("cannot load Inductor's code", exc_info=True)
+                job.request["unusable"] = answer["artifact_id"]
+                reason = f"the stored code cannot be loaded: {with_type(error)}"
+                continue
+            job.guard(answer)
+            return code, answer
+        return self.unshared(reason)
+
+    def unshared(self, reason: str) -> tuple[Code, Struct]:
+        if self._failure:
+            raise self._failure
+        with self.job.timing("inductor"):
+            code = self._built[0] if self._built else self.build()
+        return code, {"cache": "bypass", "reason": reason, "passes": self.passes_done()["runs"]}
+
+    def _answer(self, name: str, message: Struct) -> tuple[str, Struct]:
+        if name != "Build":
+            return self.job.answer(name, message)
+        try:
+            self._built = self._built or [self.build()]
+        except (PassError, UsageError):
+            raise
+        except Exception as error:
+            # It may be this machine's fault, so it is no verdict. The waiters try side by side, and not in turn.
+            self._failure = error
+            return "Built", {"passes": {"manifest": {"incomplete": "Inductor failed"}}}
+        done = self.passes_done()
+        if not message.get("is_kept") or done["manifest"]["incomplete"]:
+            return "Built", {"passes": done}
+        try:
+            code = self.pack()
+        except Exception as error:
+            log.debug("cannot pack Inductor's code", exc_info=True)
+            return "Built", {"passes": done | self.describe_unpackable(with_type(error))}
+        try:
+            stored = pieces.store(self.job.conversation, code, self.job.dynamo_graph.symbols.export_guards())
+        except Error as error:
+            return "Built", {"passes": done | {"manifest": {"incomplete": f"Inductor's code was not stored: {error}"}}}
+        return "Built", stored | {"passes": done}

@@ -1,0 +1,87 @@
+"""Level 2: each process traces, and the forward and the backward graph are an entry each, under Inductor's own key."""
+
+from typing import Any
+
+import torch
+from torch._inductor.codecache import FxGraphCache
+from torch._inductor.compile_fx import compile_fx_inner, get_input_idxs_to_check
+from torch.fx import GraphModule
+
+from fxfarm.capture.graph import Capture, nodes_of
+from fxfarm.capture.identity import short_digest
+from fxfarm.capture.state import ambient_state
+from fxfarm.client.job import Job
+from fxfarm.inductor import code, libraries
+from fxfarm.inductor.compiling import Compilation
+from fxfarm.inductor.settings import Setup
+from fxfarm.inductor.sharing import Sharing
+from fxfarm.ir import Struct
+from fxfarm.ir.origins import encode_hints
+from fxfarm.ir.symbols import SYMBOLIC
+from fxfarm.wrapped.passes import PassRunner
+from fxfarm.wrapped.result import Result
+
+
+def compile_by_traced_graphs(job: Job, setup: Setup) -> Result:
+    job.run_pre_grad_alone()
+    compilation, why_unshared = Compilation(job, setup), setup.why_unshared()
+    result = Result(job, compilation.facts, level=2)
+
+    def compile_graph(gm: GraphModule, inputs: Any, **settings: Any) -> Any:
+        result.runs += compilation.passes.take()["runs"]
+        own = job.for_traced_graph(job.passes_at("post_grad"))
+        graph = _TracedGraph(own, compilation.passes, gm, inputs, settings)
+        reason = why_unshared or graph.make_request(setup)
+        compiled, answer = graph.unshared(reason) if reason else graph.obtain()
+        result.add(own, answer)
+        return compiled
+
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        result.run = compilation.run(compile_graph, is_shared=not why_unshared)
+    return result
+
+
+class _TracedGraph(Sharing[Any]):
+    def __init__(self, job: Job, passes: PassRunner, gm: GraphModule, inputs: Any, settings: dict[str, Any]) -> None:
+        super().__init__(job)
+        self._passes, self._gm, self._inputs, self._settings = passes, gm, inputs, settings
+
+    def make_request(self, setup: Setup) -> str | None:
+        """Gives why there can be none."""
+        gm, inputs, symbols = self._gm, self._inputs, self.job.dynamo_graph.symbols
+        settings = {name: value for name, value in self._settings.items() if name not in _NOT_IN_KEY}
+        checked = get_input_idxs_to_check(inputs, settings.get("static_input_idxs", ()))
+        key, info = FxGraphCache.prepare_key(gm, inputs, settings, checked, remote=False)
+        if key is None:
+            return f"Inductor has no key for it: {info['cache_bypass_reason']}"
+        for number in _numbers_in(inputs):
+            symbols.encode(number)
+        hints = [encode_hints(node.meta.get("custom", {})) for node in nodes_of(gm)]
+        program = {"level": "dynamo", "guards": symbols.export_guards(), "symbols": symbols.export_symbols()}
+        fields = setup.fields | {"traced graph": key[0], "hints": short_digest(repr(hints))}
+        self.job.request = self.job.request_for(program, ambient_state(Capture(symbols)))
+        self.job.ask_for_inductor(fields)
+        return None
+
+    def build(self) -> Any:
+        with libraries.collecting() as self._read_libraries:
+            self._graph = compile_fx_inner(self._gm, self._inputs, **self._settings)
+        return self._graph
+
+    def pack(self) -> bytes:
+        return code.pack_graph(self._graph, self._read_libraries())
+
+    def passes_done(self) -> Struct:
+        return self._passes.take()
+
+    def load(self, packed: bytes) -> Any:
+        return code.load_graph(packed, self._inputs, {"is_backward": False} | self._settings)
+
+
+_NOT_IN_KEY = ("compile_region_name", "get_decomp_fn")
+
+
+def _numbers_in(inputs: Any) -> list[Any]:
+    tensors = [each for each in inputs if isinstance(each, torch.Tensor) and each.layout is torch.strided]
+    layouts = [number for each in tensors for number in (*each.shape, *each.stride(), each.storage_offset())]
+    return [each for each in (*inputs, *layouts) if isinstance(each, SYMBOLIC)]

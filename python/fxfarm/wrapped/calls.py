@@ -1,0 +1,61 @@
+"""What stands around AOTAutograd's callable, so that each call behaves as in eager. A hit needs no more than this."""
+
+import collections
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from fxfarm.client.job import Job
+from fxfarm.fallbacks.uncompiled import Uncompiled
+from fxfarm.passes.running.unused_outputs import Flows, minding_unused_outputs
+from fxfarm.reporting import warn_once
+from fxfarm.wrapped.placement import Placement
+
+Compiled = Callable[..., Any]
+
+
+@dataclass
+class Facts:
+    """What a trace has shown. They are stored with the code."""
+
+    needs_autograd: bool = False
+    placement: Placement | None = None
+    flows: Flows | None = None
+    honoured_hints: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def minds_placement(self) -> bool:
+        return bool(self.placement and self.placement.matters)
+
+    def count_hints(self, counts: Mapping[str, int]) -> None:
+        self.honoured_hints = dict(collections.Counter(self.honoured_hints) + collections.Counter(counts))
+
+
+def as_in_eager(run: Compiled, facts: Facts, job: Job, uncompiled: Callable[[], Uncompiled] | None = None) -> Compiled:
+    """`uncompiled` is needed if the job has no graph."""
+    if facts.flows:
+        run = minding_unused_outputs(run, facts.flows, _compiler_of_backward_parts(job))
+    if not (facts.placement and facts.placement.matters):
+        return run
+    placement, function = facts.placement, job.function
+    own = None if uncompiled else Uncompiled(job)
+    stand_in = functools.cache(uncompiled or (lambda: own))
+
+    def call(*args: Any) -> Any:
+        if misfit := placement.misfit(args):
+            warn_once(f"a call of {function} runs eagerly: {misfit}")
+            return stand_in()(*args)
+        return run(*args)
+
+    return call
+
+
+def _compiler_of_backward_parts(job: Job) -> Callable[[Any], Compiled]:
+    """The passes before `post_grad` have had their turn."""
+    earlier = [each.name for each in job.all_passes if each.stage != "post_grad"]
+    options = job.settings.given | {"skip_dynamo": False, "background": False}
+    options["disable_passes"] = [*(job.settings["disable_passes"] or ()), *earlier]
+    return functools.partial(torch.compile, backend=job.backend, options=options, fullgraph=True)

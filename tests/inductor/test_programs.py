@@ -1,0 +1,249 @@
+"""Graphs that go to Inductor. Most need no C++, which takes seconds a kernel."""
+
+import functools
+import warnings
+
+import fxfarm
+import pytest
+import torch
+from support import custom_passes
+from support.custom_passes import STAGES, Spy, fresh_tag, is_call, last_report
+from support.eager import compare, compile_afresh
+from support.farm import fxfarm as command
+from torch.testing import assert_close
+
+X = torch.randn(4, 4)
+
+
+def product(x):
+    return x @ x
+
+
+def by_inductor(function, dynamic=False, **options):
+    """As in a new process."""
+    torch.compiler.reset()
+    return torch.compile(function, backend="fxfarm", dynamic=dynamic, options={"compiler": "inductor", **options})
+
+
+def outcome(function=product, *args, **options):
+    args = args or (X,)
+    assert_close(by_inductor(function, **options)(*args), function(*args))
+    assert last_report().compiled_by == "inductor"
+    return last_report().cache, last_report().level
+
+
+def test_a_setting_is_passed_on_and_named_by_explain():
+    tag = fresh_tag()
+    assert [outcome(cache_tag=tag), outcome(cache_tag=tag)] == [("miss", None), ("hit", 0)]
+    seen = []
+    with fxfarm.register_pass("post_grad", lambda _: seen.append(torch._inductor.config.unroll_reductions_threshold)):
+        assert outcome(cache_tag=tag, **{"unroll-reductions-threshold": 3}) == ("bypass", None)
+    assert seen == [3]
+
+    assert outcome(cache_tag=tag, size_asserts=False) == ("miss", None)
+    assert last_report().traced_because == "Inductor's setting size_asserts changed"
+    assert "Inductor: size_asserts True -> False" in command("explain", last_report().key).stdout
+    with torch._inductor.config.patch(size_asserts=False, compile_threads=3):
+        assert outcome(cache_tag=tag) == ("hit", 0)
+
+    shown = command("cache", "show", last_report().key).stdout
+    for field in ("mode", "Triton", "C++ compiler", "CPU level", "CPU features", "num_threads"):
+        assert field in shown
+    assert " /" not in shown
+    with pytest.raises(RuntimeError, match="'size_asserts' takes a bool"):
+        outcome(size_asserts="no")
+
+
+def test_a_mode_is_in_the_key(monkeypatch):
+    monkeypatch.setenv("FXFARM_COMPILER", "inductor")
+    monkeypatch.setenv("FXFARM_CACHE_TAG", fresh_tag())
+    for mode in ("default", "reduce-overhead"):
+        torch.compile(product, backend="fxfarm", mode=mode)(X)
+    assert "mode default -> reduce-overhead" in command("explain", last_report().key).stdout
+
+
+class Swap:
+    """Turns `x @ y` into `y @ x`, and counts its runs."""
+
+    fingerprint = False
+
+    def __init__(self):
+        self.runs = 0
+
+    def __call__(self, graph):
+        self.runs += 1
+        for node in graph.nodes:
+            if is_call(node, "mm"):
+                node.args = node.args[::-1]
+
+
+@pytest.mark.parametrize(
+    ("stage", "timing", "uuid", "runs", "caches"),
+    [
+        ("pre_grad", "late", "1", 1, ["miss", "hit"]),
+        ("pre_grad", "early", None, 2, ["miss", "hit"]),
+        ("joint", "default", "1", 1, ["miss", "hit"]),
+        ("post_grad", "default", "1", 1, ["miss", "hit"]),
+        ("post_grad", "default", None, 2, ["bypass", "bypass"]),
+    ],
+)
+def test_passes_run_once_for_an_entry(stage, timing, uuid, runs, caches):
+    swap, y, tag, found = Swap(), torch.randn(4, 4), fresh_tag(), []
+    with fxfarm.register_pass(stage, swap, uuid=uuid, name="swap"):
+        for _ in range(2):
+            assert_close(by_inductor(torch.mm, cache_tag=tag, pre_grad_pass_timing=timing)(X, y), y @ X)
+            found.append(last_report())
+    assert (swap.runs, [report.cache for report in found]) == (runs, caches)
+    assert [(run.stage, run.name, run.changed) for run in found[0].passes] == [(stage, "swap", True)]
+
+
+def test_hints_reach_passes_and_the_key():
+    def hinted(x, w):
+        with fxfarm.hints(tile=tile, backward={"tile": 0}):
+            return x @ w
+
+    tag, w = fresh_tag(), torch.randn(4, 4, requires_grad=True)
+    for tile, cache in ((1, "miss"), (2, "miss"), (1, "hit")):
+        spy = Spy()
+        with fxfarm.register_pass("post_grad", spy, uuid="1"):
+            assert outcome(hinted, X, w, cache_tag=tag)[0] == cache
+        assert spy.hints("mm") == ([{"tile": tile}, {"tile": 0}] if cache == "miss" else [])
+
+
+def test_a_pass_that_raises_is_the_users_error():
+    for stage in STAGES:
+        with fxfarm.register_pass(stage, lambda _: 1 / 0), pytest.raises(RuntimeError, match=r"PassError.*division"):
+            by_inductor(product, strict=False)(X)
+
+
+def test_guards_that_inductor_adds_select_the_variant():
+    def assume_tall(graph):
+        for node in graph.nodes:
+            if is_call(node, "mm") and node.args[0].meta["val"].shape[0] <= 8:
+                node.args = node.args[0], node.args[0].graph.find_nodes(op="placeholder")[-1]
+
+    def function(x, one, other):
+        return x @ one, other @ other
+
+    tag, one, other, found = fresh_tag(), torch.randn(4, 4), torch.randn(4, 4), []
+    with fxfarm.register_pass("post_grad", assume_tall, uuid="1"):
+        for sizes in ((9, 5), (6, 12)):
+            compiled = by_inductor(function, dynamic=None, cache_tag=tag, skip_dynamo=False)
+            for rows in sizes:
+                x = torch.randn(rows, 4)
+                torch._dynamo.mark_dynamic(x, 0)
+                assert_close(compiled(x, one, other)[0], x @ (one if rows > 8 else other))
+                found.append(last_report().cache)
+    assert found == ["miss", "miss", "hit", "hit"]
+
+
+def test_a_custom_op_is_looked_up_by_its_traced_graphs():
+    tag, found = fresh_tag(), []
+    for transposes in (False, False, True):
+        with torch.library._scoped_library("inductor_test", "FRAGMENT") as library:
+            library.define("twice(Tensor x) -> Tensor")
+            library.impl("twice", lambda x: x + x, "CPU")
+            torch.library.register_fake("inductor_test::twice", torch.empty_like, lib=library)
+            op = torch.ops.inductor_test.twice.default
+            backward = functools.partial(lambda _, g, op, t: op(g.t()).t() @ g if t else op(g), op=op, t=transposes)
+            torch.library.register_autograd(op, backward, lib=library)
+
+            def function(x, op=op):
+                return op(x)
+
+            compare(by_inductor(function, cache_tag=tag), function, lambda: (X.clone().requires_grad_(),))
+            found.append((last_report().cache, last_report().level))
+    assert found == [("miss", None), ("hit", 2), ("miss", None)]
+
+
+def transposed_in_place(x):
+    x.t_()
+    return x @ x
+
+
+def test_what_the_farm_does_not_compile_goes_to_inductor():
+    def run(**options):
+        torch.compiler.reset()
+        x = X.clone()
+        assert_close(custom_passes.compiled(transposed_in_place, cache_tag=tag, **options)(x), X.t() @ X.t())
+        assert x.stride() == (1, 4)
+        return last_report().compiled_by, last_report().cache
+
+    tag = fresh_tag()
+    with pytest.warns(fxfarm.FxfarmWarning, match="goes to Inductor: the graph changes the shape"):
+        assert [run(strict=False), run(strict=False)] == [("inductor", "miss"), ("inductor", "hit")]
+    assert "changes the shape" in last_report().reason
+    assert run(compiler="inductor") == ("inductor", "hit")
+    assert run(compiler="native", strict=False) == ("eager", "bypass")
+    with pytest.raises(RuntimeError, match="UnsupportedError"):
+        run()
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def test_what_tracing_gets_wrong_does_not_go_to_inductor():
+    def function(x):
+        return Reverse.apply(x)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", fxfarm.FxfarmWarning)
+        compare(by_inductor(function, strict=False), function, lambda: (X.clone().requires_grad_(),))
+    assert (last_report().compiled_by, "custom function" in last_report().reason) == ("eager", True)
+
+
+def test_a_call_whose_inputs_overlap_runs_eagerly():
+    def function(a, b):
+        a.copy_(b @ b)
+        return b @ b
+
+    def check(compiled, cut):
+        compare(lambda whole: compiled(*cut(whole)), lambda whole: function(*cut(whole)), lambda: (whole.clone(),))
+
+    tag, whole = fresh_tag(), torch.randn(2, 4, 4)
+    for level in (None, 0):
+        compiled = by_inductor(function, cache_tag=tag)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", fxfarm.FxfarmWarning)
+            check(compiled, lambda whole: (whole[0], whole[1]))
+        assert last_report().level == level
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", fxfarm.FxfarmWarning)
+            check(compiled, lambda whole: (whole[0], whole.view(8, 4)[2:6]))
+
+
+def test_outputs_that_the_loss_does_not_use():
+    def function(x, w, idle):
+        hidden = x @ w
+        return hidden, hidden @ torch.full_like(w, torch.inf), x @ idle
+
+    def args():
+        return X, X.clone().requires_grad_(), X.clone().requires_grad_()
+
+    tag = fresh_tag()
+    for _ in range(2):
+        x, w, idle = args()
+        by_inductor(function, cache_tag=tag)(x, w, idle)[0].sum().backward()
+        assert idle.grad is None
+        assert_close(w.grad, X.t() @ torch.ones(4, 4))
+    assert [(report.compiled_by, report.cache) for report in fxfarm.reports()[-2:]] == [("inductor", "hit")] * 2
+
+
+def test_the_graph_may_be_retained():
+    w = X.clone().requires_grad_()
+    loss = compile_afresh(lambda w: (X @ w) @ w, options={"compiler": "inductor"})(w).sum()
+    assert_close(torch.autograd.grad(loss, w, retain_graph=True), torch.autograd.grad(loss, w))
+
+
+@pytest.mark.parametrize(("setting", "words"), [("freezing", "weights"), ("distributed_max_autotune_gemm", "ranks")])
+def test_what_must_not_be_shared(setting, words):
+    with torch.no_grad():
+        assert outcome(**{setting: True}) == ("bypass", None)
+    assert words in last_report().reason

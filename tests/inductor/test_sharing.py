@@ -1,0 +1,110 @@
+"""Processes with empty folders of their own share Inductor's work through a farm."""
+
+import functools
+import os
+
+import fxfarm
+import pytest
+import torch
+from fxfarm.client import pieces
+from support import processes
+from support.eager import compare
+from support.farm import fxfarm as command
+from support.farm import wait_for
+from support.gated_pass import Gate
+from support.redis_server import RedisServer
+
+
+def train(folder, url, sizes=(4,)):
+    """Gives the reports, and whether the C++ compiler has built anything."""
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    pieces.PIECE_BYTES = 50_000
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh())
+    options = {"compiler": "inductor", "url": url}
+    compiled = torch.compile(model, backend="fxfarm", options=options, dynamic=True)
+    for size in sizes:
+        x = torch.randn(size, 8)
+        got, want = (torch.autograd.grad(run(x).square().sum(), model[0].weight) for run in (compiled, model))
+        torch.testing.assert_close(got, want)
+    return fxfarm.reports(), any(folder.rglob("*.cpp"))
+
+
+def test_one_process_compiles_and_the_others_load(farm, tmp_path):
+    with RedisServer() as redis:
+        first, second = (farm.serve("--redis", redis.url, workers=0) for _ in range(2))
+        start = functools.partial(processes.Process, train, env={"FXFARM_SKIP_DYNAMO": "off"})
+        ranks = [start(tmp_path / str(rank), each.url) for rank, each in enumerate((first, first, second))]
+        results = [rank.result() for rank in ranks]
+        outcomes = sorted((report.cache != "miss", has_built) for (report,), has_built in results)
+        assert outcomes == [(False, True), (True, False), (True, False)]
+        assert {(report.compiled_by, report.key) for (report,), _ in results} == {("inductor", results[0][0][0].key)}
+
+        for level in (1, 0):
+            (report,), has_built = processes.run(train, tmp_path / f"level {level}", second.url, sizes=(4, 11))
+            assert (report.cache, report.level, report.compiled_by, has_built) == ("hit", level, "inductor", False)
+
+
+def test_a_lost_piece_is_built_again_and_a_bundle_has_them_all(farm, tmp_path):
+    coordinator, home = farm.serve(workers=0), {"FXFARM_HOME": farm.directory / "farm-home"}
+    (built,), _ = processes.run(train, tmp_path / "first", coordinator.url)
+    records = sorted((farm.directory / "farm-home/cache/default/artifact").iterdir(), key=os.path.getmtime)
+    assert len(records) > 4
+    records[1].unlink()
+    (again,), _ = processes.run(train, tmp_path / "first", coordinator.url)
+    assert (again.cache, again.key) == ("miss", built.key)
+    assert "cannot be loaded" in again.reason
+
+    assert command("cache", "export", tmp_path / "bundle", built.key, env=home).returncode == 0
+    assert command("cache", "clear", env=home).returncode == 0
+    assert command("cache", "import", tmp_path / "bundle", env=home).returncode == 0
+    (loaded,), has_built = processes.run(train, tmp_path / "second", coordinator.url)
+    assert (loaded.cache, has_built) == ("hit", False)
+    assert command("cache", "rm", built.key, env=home).returncode == 0
+    assert len(list(records[0].parent.iterdir())) == 1  # The frame's record.
+
+
+def multiply(gate, url, size, **options):
+    """It needs no C++."""
+    x = torch.randn(size, size)
+    with fxfarm.register_pass("post_grad", Gate(gate), uuid="1"):
+        options |= {"compiler": "inductor", "url": url, "skip_dynamo": False}
+        compare(torch.compile(torch.mm, backend="fxfarm", options=options), torch.mm, lambda: (x, x.t()))
+    return fxfarm.reports()[-1].cache
+
+
+def test_a_waiter_replaces_a_dead_holder_and_other_graphs_do_not_wait(farm, tmp_path):
+    # Neither limit is for Inductor.
+    coordinator = farm.serve("--lease-deadline", "1s", "--max-compile-seconds", 1, workers=0)
+    gate, other = Gate(tmp_path), Gate(tmp_path / "other")
+    holder = processes.Process(multiply, tmp_path, coordinator.url, 3)
+    wait_for(gate.holders)
+    with processes.Process(multiply, tmp_path, coordinator.url, 3) as waiter:
+        wait_for(lambda: coordinator.status()["open_jobs"] == 2)
+        other.directory.mkdir()
+        other.open()
+        assert processes.run(multiply, other.directory, coordinator.url, 4) == "miss"
+        assert gate.holders() == [holder.pid]
+        holder.kill()
+        wait_for(lambda: waiter.pid in gate.holders())
+        gate.open()
+        assert waiter.result() == "miss"
+
+
+def without_a_compiler():
+    from support.custom_passes import Scale
+
+    torch._inductor.config.cpp.cxx = (None, "no-such-compiler")
+    x = torch.randn(8)
+    with fxfarm.register_pass("post_grad", Scale(3)), pytest.warns(fxfarm.FxfarmWarning, match="runs eagerly"):
+        result = torch.compile(lambda x: x.sin(), backend="fxfarm", options={"compiler": "inductor", "strict": False})(
+            x
+        )
+    torch.testing.assert_close(result, 3 * x.sin())
+    return fxfarm.reports()[-1]
+
+
+def test_without_a_cpp_compiler_the_graph_runs_op_by_op_with_its_passes():
+    report = processes.run(without_a_compiler)
+    assert (report.compiled_by, report.cache) == ("eager", "bypass")
+    assert "C++ compiler" in report.reason
