@@ -152,7 +152,7 @@ def test_a_graph_on_another_device_goes_to_inductor_with_the_passes():
         with pytest.raises(RuntimeError, match="device 'meta'"):
             compiled(lambda x: x.cos())(x)
     assert "Inductor" in warning
-    assert (last_report().compiled_by, last_report().cache, scale.runs) == ("inductor", "bypass", 1)
+    assert (last_report().compiled_by, last_report().cache, scale.runs) == ("inductor", "miss", 1)
     assert "meta" in last_report().reason
 
 
@@ -167,7 +167,7 @@ def test_a_graph_that_cannot_be_compiled_runs_eagerly():
     def compile_twice():
         for _ in range(2):
             torch.compiler.reset()
-            results.append(compiled(uncompilable, strict=False)(X)[0])
+            results.append(compiled(uncompilable, strict=False, compiler="native")(X)[0])
 
     with (
         fxfarm.register_pass("pre_grad", Scale(2), name="first"),

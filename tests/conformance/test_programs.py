@@ -13,7 +13,6 @@ import torch
 import torch.nn.functional as F
 from support.eager import assert_like_eager, compare, compile_afresh
 from torch import nn
-from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 
@@ -513,13 +512,3 @@ def test_compiled_autograd_raises_and_names_itself():
     loss = compile_afresh(lambda x: x.sin().sum())(leaf(3))
     with torch._dynamo.config.patch(compiled_autograd=True), pytest.raises(RuntimeError, match="compiled autograd"):
         torch.compile(lambda: loss.backward(), backend="fxfarm")()
-
-
-def test_a_tensor_subclass_falls_back_and_is_named():
-    x = TwoTensor(torch.ones(3), torch.zeros(3))
-    with pytest.raises(Exception, match="TwoTensor"):
-        compile_afresh(lambda x: x + 1)(x)
-    with pytest.warns(fxfarm.errors.FxfarmWarning, match="TwoTensor"):
-        result = compile_afresh(lambda x: x + 1, options={"strict": False})(x)
-    assert (result.a.tolist(), result.b.tolist()) == ([2] * 3, [1] * 3)
-    assert fxfarm.reports()[-1].compiled_by == "eager"

@@ -128,7 +128,7 @@ def test_a_bad_number_in_any_variable_is_named(command, tmp_path):
 
 
 def test_a_client_and_the_doctor_name_a_bad_variable(home):
-    outcome = processes.run(compile_and_check, strict=False, env={"FXFARM_IDLE_SECONDS": 0})
+    outcome = processes.run(compile_and_check, strict=False, compiler="native", env={"FXFARM_IDLE_SECONDS": 0})
     assert outcome.compiled_by == "eager"
     assert "FXFARM_IDLE_SECONDS: --idle-seconds: it must be from 1 to" in outcome.warnings[0]
     assert fxfarm("doctor", "--no-python", env={"FXFARM_SOCKET_DIR": ""}).returncode == 0
@@ -155,7 +155,7 @@ def test_the_target_follows_the_cpu_and_pytorchs_switch(home):
 @needs_x86
 def test_a_cpu_below_v2_runs_eagerly():
     old_cpu = {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-SSE4_2"}
-    outcome = processes.run(compile_and_check, strict=False, env=old_cpu, new_interpreter=True)
+    outcome = processes.run(compile_and_check, strict=False, compiler="native", env=old_cpu, new_interpreter=True)
     assert (outcome.compiled_by, "below x86-64-v2" in outcome.reason) == ("eager", True)
 
 
@@ -165,7 +165,7 @@ def test_failures_are_limited_in_bytes(home):
         with open(home / "failures" / name, "wb") as file:
             file.truncate(100 << 20)
         os.utime(file.name, (1000 - age, 1000 - age))
-    (warning,) = processes.run(compile_and_check, strict=False, env={"FXFARM_MAX_NODES": 1}).warnings
+    (warning,) = processes.run(compile_and_check, strict=False, compiler="native", env={"FXFARM_MAX_NODES": 1}).warnings
     saved = Path(re.search(r"fxfarm compile (\S+)`", warning)[1])
     assert {file.name for file in saved.parent.iterdir()} == {saved.name, "new.fxreq", "old.fxreq"}
 
@@ -176,7 +176,7 @@ def work_on_a_full_disk(disk):
     os.environ.update(FXFARM_HOME=str(disk / "home"), FXFARM_MAX_NODES="1")
     folders = {"report_dir": disk / "reports", "request_dir": disk / "requests"}
     try:
-        assert compile_and_check(strict=False, **folders).compiled_by == "eager"
+        assert compile_and_check(strict=False, compiler="native", **folders).compiled_by == "eager"
         fxfarm("stop")
         del os.environ["FXFARM_MAX_NODES"]
         outcome = compile_and_check(**folders)

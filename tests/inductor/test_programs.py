@@ -156,23 +156,21 @@ def test_a_custom_op_is_looked_up_by_its_traced_graphs():
     assert found == [("miss", None), ("hit", 2), ("miss", None)]
 
 
-def transposed_in_place(x):
-    x.t_()
-    return x @ x
+def widening_product(x):
+    return torch.ops.higher_order.out_dtype(torch.ops.aten.mm.default, torch.int32, x, x)
 
 
 def test_what_the_farm_does_not_compile_goes_to_inductor():
     def run(**options):
         torch.compiler.reset()
-        x = X.clone()
-        assert_close(custom_passes.compiled(transposed_in_place, cache_tag=tag, **options)(x), X.t() @ X.t())
-        assert x.stride() == (1, 4)
+        x = torch.randint(-99, 99, (32, 32), dtype=torch.int8)
+        assert_close(custom_passes.compiled(widening_product, cache_tag=tag, **options)(x), x.int() @ x.int())
         return last_report().compiled_by, last_report().cache
 
     tag = fresh_tag()
-    with pytest.warns(fxfarm.FxfarmWarning, match="goes to Inductor: the graph changes the shape"):
+    with pytest.warns(fxfarm.FxfarmWarning, match="goes to Inductor: the graph has the higher-order op out_dtype"):
         assert [run(strict=False), run(strict=False)] == [("inductor", "miss"), ("inductor", "hit")]
-    assert "changes the shape" in last_report().reason
+    assert "out_dtype" in last_report().reason
     assert run(compiler="inductor") == ("inductor", "hit")
     assert run(compiler="native", strict=False) == ("eager", "bypass")
     with pytest.raises(RuntimeError, match="UnsupportedError"):
@@ -242,7 +240,9 @@ def test_the_graph_may_be_retained():
     assert_close(torch.autograd.grad(loss, w, retain_graph=True), torch.autograd.grad(loss, w))
 
 
-@pytest.mark.parametrize(("setting", "words"), [("freezing", "weights"), ("distributed_max_autotune_gemm", "ranks")])
+@pytest.mark.parametrize(
+    ("setting", "words"), [("freezing", "weights"), ("aten_distributed_optimizations.spmd_check", "ranks")]
+)
 def test_what_must_not_be_shared(setting, words):
     with torch.no_grad():
         assert outcome(**{setting: True}) == ("bypass", None)

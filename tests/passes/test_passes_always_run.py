@@ -18,6 +18,11 @@ X = torch.linspace(-1, 1, 12).reshape(3, 4).clone()
 FACTORS = dict(zip(STAGES, (2, 3, 5), strict=True))
 
 
+@pytest.fixture(autouse=True)
+def without_inductor(monkeypatch):
+    monkeypatch.setenv("FXFARM_COMPILER", "native")
+
+
 def register_all():
     for stage, factor in FACTORS.items():
         fxfarm.register_pass(stage, Scale(factor), name=stage)

@@ -10,16 +10,18 @@ from fxfarm.wrapped.calls import as_in_eager
 from fxfarm.wrapped.result import Result
 
 
-def compile_with_inductor(job: Job) -> Result:
+def compile_with_inductor(job: Job, is_too_large: bool = False) -> Result:
+    """`is_too_large` says that the farm's limits refuse the graph. Requests at level 2 do not hold it."""
     if job.farm_passes:
         raise no_farm_for(job.farm_passes, job.function)
     setup = Setup(job.settings, devices_of(job.dynamo_graph.gm))
     if setup.devices != ["cpu"]:
         job.on_obstacle("its graph is not on the CPU")
-    result = _at_first_level(job, setup)
+    result = None if is_too_large else _at_first_level(job, setup)
     if result is None:
         from fxfarm.inductor.traced import compile_by_traced_graphs  # Late, since a hit at level 1 does not need it.
 
+        job.on_obstacle("its graph is cached at level 2")
         result = compile_by_traced_graphs(job, setup)
     result.run = as_in_eager(result.run, result.facts, job)
     return result

@@ -111,7 +111,7 @@ def _by_inductor(job: Job, native: _Failure | None) -> Compiled:
     from fxfarm.inductor.levels import compile_with_inductor
 
     try:
-        result = compile_with_inductor(job)
+        result = compile_with_inductor(job, is_too_large=getattr(native and native.error, "kind", None) == "limit")
     except _NEVER_HIDDEN:
         raise
     except Exception as error:

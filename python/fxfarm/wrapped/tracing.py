@@ -72,6 +72,7 @@ class Trace:
         if self.facts.placement:  # A compiler may trace further graphs for itself.
             return capture(state, *args, **kwargs)
         self.facts.needs_autograd = state.needs_autograd
+        state.fw_metadata.bw_donated_idxs = []  # The backward pass would take None for some.
         written = [index for index, info in enumerate(state.fw_metadata.input_info) if info.mutates_data]
         refuse_lost_storage(self._original, written)
         self.facts.placement = Placement.of(self._real_inputs, written, addressed_inputs(self._original))

@@ -1,0 +1,123 @@
+"""Data, sharded and tensor parallelism over gloo. Each rank compares with the same model run whole, eagerly."""
+
+import copy
+import os
+
+import fxfarm
+import pytest
+import torch
+import torch.distributed as dist
+from support import processes
+from support.custom_passes import compiled
+from torch import nn
+from torch.testing import assert_close
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Linear(8, 16), nn.Linear(16, 8)
+
+    def forward(self, x):
+        return x + self.down(self.up(x).tanh())
+
+
+def check_step(parallelise, data_ranks, data_rank):
+    torch.manual_seed(0)
+    whole, batches = nn.Sequential(Block(), Block()), torch.randn(data_ranks, 4, 8)
+    model = copy.deepcopy(whole)
+    parallel = parallelise(model)
+    got = parallel(batches[data_rank])
+    got.square().mean().backward()
+    whole(batches).square().mean().backward()
+    assert_close(got, whole(batches[data_rank]))
+    for own, other in zip(model.parameters(), whole.parameters(), strict=True):
+        assert_close(own.grad.full_tensor() if hasattr(own.grad, "full_tensor") else own.grad, other.grad)
+
+
+def split(model, mesh):
+    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+    return parallelize_module(model, mesh, {"*.up": ColwiseParallel(), "*.down": RowwiseParallel()})
+
+
+def shard(model, mesh):
+    from torch.distributed.fsdp import fully_shard
+
+    for block in model:
+        block.forward = compiled(block.forward, fullgraph=True)
+        fully_shard(block, mesh=mesh)
+    return fully_shard(model, mesh=mesh)
+
+
+def data_parallel(rank, ranks):
+    check_step(lambda model: compiled(nn.parallel.DistributedDataParallel(model)), ranks, rank)
+
+
+def sharded(rank, ranks):
+    check_step(lambda model: shard(model, dist.init_device_mesh("cpu", (ranks,))), ranks, rank)
+
+
+def tensor_parallel(_, ranks):
+    check_step(lambda model: compiled(split(model, dist.init_device_mesh("cpu", (ranks,))), fullgraph=True), 1, 0)
+
+
+def both(rank, ranks):
+    mesh = dist.init_device_mesh("cpu", (2, ranks // 2), mesh_dim_names=("data", "tensor"))
+    check_step(lambda model: shard(split(model, mesh["tensor"]), mesh["data"]), 2, rank // 2)
+
+
+def own_groups_and_constants(rank, ranks):
+    from torch.distributed._functional_collectives import all_gather_single, all_reduce
+
+    group = [dist.new_group([first, first + 1]) for first in range(0, ranks, 2)][rank // 2]
+
+    def function(x):
+        gathered = all_gather_single(x, 0, group)
+        x.add_(100)
+        return all_reduce(x * (dist.get_rank() + 1), "sum", group), gathered + 0
+
+    pair = [rank - rank % 2, rank - rank % 2 + 1]
+    reduced, gathered = compiled(function, fullgraph=True)(torch.full((2,), float(rank)))
+    assert reduced.tolist() == [sum((each + 100) * (each + 1) for each in pair)] * 2
+    assert gathered.tolist() == [each for each in pair for _ in range(2)]
+
+
+def run_rank(rank, ranks, folder, names):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=ranks)
+    reports = {}
+    for name in names:
+        torch.compiler.reset()
+        os.environ["FXFARM_CACHE_TAG"] = f"{folder} {name}"
+        before = len(fxfarm.reports())
+        globals()[name](rank, ranks)
+        reports[name] = fxfarm.reports()[before:]
+    dist.destroy_process_group()
+    return reports
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_ranks_match_eager_and_share_their_compiles(ranks, tmp_path):
+    shared = ["data_parallel", "sharded", "tensor_parallel"]
+    names = [*shared, "own_groups_and_constants", *["both"] * (ranks == 4)]
+    started = [processes.Process(run_rank, rank, ranks, tmp_path, names) for rank in range(ranks)]
+    try:
+        results = [each.result() for each in started]
+    finally:
+        for each in started:
+            each.kill()
+    for name in names:
+        reports = [report for result in results for report in result[name]]
+        assert all(result[name] for result in results)
+        assert {report.compiled_by for report in reports} == {"embedded"}
+        keys, misses = {report.key for report in reports}, sum(report.cache == "miss" for report in reports)
+        if name == "own_groups_and_constants":
+            assert len(keys) == ranks
+        elif name == "tensor_parallel":  # One rank may compile the forward graph, and another the backward graph.
+            assert misses in (1, 2)
+        elif name in shared:
+            assert misses == len(keys) == len({report.key for report in results[0][name]}), name
+    runs = [run for result in results for run in result["tensor_parallel"][0].passes]
+    assert any(run.name == "overlap_collectives" and run.changed for run in runs)
