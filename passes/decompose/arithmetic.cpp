@@ -133,6 +133,8 @@ const ir::OpRules<Decomposition> arithmetic(ir::OpKind::compound, {
     {"aten.hardtanh.default", "Tensor self, Scalar min, Scalar max", clamp},
     {"aten.clamp_min.default", "Tensor self, Scalar min", clamp_min},
     {"aten.clamp_max.default", "Tensor self, Scalar max", clamp_max},
+    {"aten.clamp_min.Tensor", "Tensor self, Tensor min", clamp_min},
+    {"aten.clamp_max.Tensor", "Tensor self, Tensor max", clamp_max},
     {"aten.masked_fill.Scalar", "Tensor self, Tensor mask, Scalar value", masked_fill},
     {"aten.masked_fill.Tensor", "Tensor self, Value mask, Value value", masked_fill},
     {"aten.logical_not.default", "Tensor self", logical_not},
