@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/aliasing.hpp"
+#include "frontend/foreach.hpp"
 #include "frontend/hints.hpp"
 #include "frontend/regions.hpp"
 #include "frontend/rules.hpp"
@@ -92,6 +93,7 @@ class Interpreter {
     if (node.op == "method.item") return item(node, args);
     std::vector<ir::Keyword> keywords = node.keywords;
     for (ir::Keyword& keyword : keywords) resolve(keyword.value);
+    if (std::optional<Tensors> results = call_foreach(node.op, args, keywords)) return std::move(*results);
     return rules().call(node.op, args, keywords);
   }
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <span>
 #include <stdexcept>
 
 #include "frontend/aliasing.hpp"
 #include "frontend/ops.hpp"
+#include "ir/ops.hpp"
 
 namespace fxfarm::frontend {
 namespace {
@@ -81,10 +83,16 @@ Tensor write_result(Tensor self, Tensor result) {
   return overwrite(self, result);
 }
 
+bool has_only_pointwise_nodes(std::size_t first) {
+  return std::ranges::all_of(std::span(tracing().nodes).subspan(first),
+                             [](const ir::Node& node) { return ir::kind_of(node) == ir::OpKind::pointwise; });
+}
+
 /// `out=` neither follows autocast nor casts here, and random ops fill it in the order of its memory.
-Tensor write_out(Tensor out, const Tensors& results) {
+Tensor write_out(Tensor out, const Tensors& results, std::size_t first_node) {
   decline_if(results.size() != 1 || tracing().autocast.enabled, "it has several results, or is under autocast");
-  decline_if(results[0].dtype() != out.dtype() || !is_contiguous(out), "`out` has another dtype or is not contiguous");
+  decline_if(results[0].dtype() != out.dtype(), "`out` has another dtype");
+  decline_if(!is_contiguous(out) && !has_only_pointwise_nodes(first_node), "`out` is not contiguous");
   return overwrite(out, clone(results[0]));
 }
 
@@ -203,7 +211,8 @@ Tensors Rules::call(const std::string& op, const ArgList& args, const std::vecto
   if (const auto out = std::ranges::find_if(keywords, is_out); out != keywords.end()) {
     std::vector<ir::Keyword> others = keywords;
     std::erase_if(others, is_out);
-    return {write_out(Tensor::of(out->value), call(op, args, others))};
+    const std::size_t first_node = tracing().nodes.size();
+    return {write_out(Tensor::of(out->value), call(op, args, others), first_node)};
   }
   const std::vector<Overload>* overloads = overloads_of(op);
   decline_if(overloads == nullptr, "there is no rule for it");

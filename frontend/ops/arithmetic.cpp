@@ -81,6 +81,16 @@ Tensor addcdiv(Tensor x, Tensor a, Tensor b, const Scalar& value) {
       .derive(b, [=](Tensor g) { return -g * (scaled(a, value) / (b * b)); });
 }
 
+/// Dynamo writes `addcmul_`, `addcdiv_` and `add_` as this if they have a factor.
+Tensor multiply_add(Tensor a, const Operand& b, Tensor c) {
+  const DType dtype = common_dtype({a, b, c});
+  if (!ir::is_floating(dtype)) return a * b + c;
+  return pointwise("prims.fma.default", {a, b, c}, dtype)
+      .derive(a, [=](Tensor g) { return g * b; })
+      .derive(b, [=](Tensor g) { return g * a; })
+      .derive(c, unchanged);
+}
+
 Tensor lerp(Tensor start, Tensor end, const Operand& weight) {
   return pointwise(overload_for("lerp", weight), {start, end, weight}, common_dtype({start, end, weight}))
       .derive(start, [=](Tensor g) { return weight.is_tensor() ? g * (1 - weight) : g * (1 - weight.real()); })
@@ -207,6 +217,7 @@ void add_arithmetic_rules(Rules& rules) {
   rules.add("square", "input", [](Tensor x) { return pow(x, 2); }).in_place("square_");
   rules.add("addcmul", "input, tensor1, tensor2, *, value=1", addcmul).in_place("addcmul_");
   rules.add("addcdiv", "input, tensor1, tensor2, *, value=1", addcdiv).in_place("addcdiv_");
+  rules.add("prims.fma.default", "a, b, c", multiply_add);
   rules.add("lerp", "input, end, weight", lerp).in_place("lerp_");
   rules.add("atan2 arctan2", "input, other", atan2).in_place("atan2_");
   rules.add("logaddexp", "input, other", logaddexp);
