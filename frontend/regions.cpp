@@ -42,6 +42,29 @@ Tensors checkpoint(const ir::Node& call, const ArgList& args, ir::Phase phase) {
   return tensors_in(outputs);
 }
 
+/// `torch.export` wraps a block under `no_grad` or `autocast`. The arguments of the mode come before the region.
+Tensors run_in_mode(const ir::Node& call, const ArgList& args, std::size_t mode_arguments, ir::Phase phase) {
+  decline_if(call.regions.size() != 1 || !call.keywords.empty() || args.size() <= mode_arguments,
+             "its arguments are unusual");
+  return tensors_in(
+      interpret(call.regions[0], {args.begin() + static_cast<std::ptrdiff_t>(mode_arguments) + 1, args.end()}, phase));
+}
+
+Tensors with_grad_mode(const ir::Node& call, const ArgList& args, ir::Phase phase) {
+  bool enabled = false;
+  decline_if(!read(args.at(0), enabled), "the mode is no constant");
+  const Override grad_mode(tracing().grad_enabled, enabled);
+  return run_in_mode(call, args, 1, phase);
+}
+
+Tensors with_autocast(const ir::Node& call, const ArgList& args, ir::Phase phase) {
+  const ArgList mode{args.at(0), args.at(1), args.at(2), args.at(3)};
+  rules().call("torch.amp.autocast_mode._enter_autocast", mode, {});
+  const Tensors results = run_in_mode(call, args, mode.size(), phase);
+  rules().call("torch.amp.autocast_mode._exit_autocast", ArgList(1), {});
+  return results;
+}
+
 void check_plain_function(const ir::Node& call) {
   for (const auto& [name, value] : call.keywords) {
     const bool is_empty_list = items_of(value) && items_of(value)->empty();
@@ -109,6 +132,8 @@ Tensors custom_function(const ir::Node& call, const ArgList& args, ir::Phase pha
 Tensors call_with_regions(const ir::Node& call, const ArgList& args, ir::Phase phase) {
   if (call.op == "higher_order.tag_activation_checkpoint") return checkpoint(call, args, phase);
   if (call.op == "higher_order.autograd_function_apply") return custom_function(call, args, phase);
+  if (call.op == "higher_order.wrap_with_set_grad_enabled") return with_grad_mode(call, args, phase);
+  if (call.op == "higher_order.wrap_with_autocast") return with_autocast(call, args, phase);
   decline("there is no rule for it");
 }
 

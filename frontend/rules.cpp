@@ -126,7 +126,11 @@ std::vector<Rules::Parameter> Rules::parse(std::string_view parameters) {
 
 Rules& Rules::add_rule(std::string_view names, Rule rule) {
   if (rule.arity > rule.parameters.size()) throw std::logic_error(std::string(names) + " lacks parameter names");
+  const bool has_form_in_place = std::ranges::count(rule.parameters, "inplace", &Parameter::name) > 0;
   rules_.push_back(std::move(rule));
+  if (has_form_in_place) {
+    for (const std::string& name : words_of(names)) in_place(name + "_");
+  }
   return name_last_rule(names, Target::result);
 }
 
@@ -147,7 +151,8 @@ const std::vector<Rules::Overload>* Rules::overloads_of(const std::string& op) c
   if (!op.starts_with(aten)) return nullptr;
   // PyTorch makes its functions and methods from ATen's schemas, and picks the overload by the arguments, as we do.
   const std::string name = op.substr(aten.size(), op.find('.', aten.size()) - aten.size());
-  for (const char* prefix : {"aten.", "torch.", "method."}) {
+  for (const char* prefix :
+       {"aten.", "torch.", "method.", "torch._C._nn.", "torch._C._linalg.", "torch._C._special."}) {
     if (const auto found = overloads_.find(prefix + name); found != overloads_.end()) return &found->second;
   }
   return nullptr;

@@ -55,10 +55,12 @@ class Rules {
  public:
   /// Adds a rule for calls of `names`, which are separated by spaces. A bare name stands for the function in `torch`
   /// and the tensor method, "F.name" for `torch.nn.functional` and the C function behind it, and "operator.name" also
-  /// for the special method. An ATen op without rules takes those of its bare name. A name's rules are tried in order.
+  /// for the special method. An ATen op without rules takes those of the C function of its name, so "F.name" suits
+  /// only a function whose arguments are in the order of ATen's schema. A name's rules are tried in order.
   ///
   /// `parameters` reads as in Python: "input, dim=None, *, dtype=None" or "input, *sizes". They go to `function` in
-  /// that order. Those past its last must have their default value, except `inplace`, which works as in PyTorch.
+  /// that order. Those past its last must have their default value, except `inplace`, which works as in PyTorch,
+  /// and also gives each name a form in place.
   template <class Function>
   Rules& add(std::string_view names, std::string_view parameters, Function function) {
     return add_function(names, parameters, +function);

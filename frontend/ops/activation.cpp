@@ -37,9 +37,9 @@ Tensor elu_backward(Tensor g, Tensor x, double alpha, double scale, double input
   return pointwise("aten.elu_backward.default", {g, alpha, scale, input_scale, false, x}, x.dtype());
 }
 
-Tensor elu(Tensor x, double alpha, double scale) {
-  return pointwise("aten.elu.default", {x, alpha, scale, 1}, x.dtype()).derive(x, [=](Tensor g) {
-    return elu_backward(g, x, alpha, scale, 1);
+Tensor elu(Tensor x, double alpha, double scale, double input_scale = 1) {
+  return pointwise("aten.elu.default", {x, alpha, scale, input_scale}, x.dtype()).derive(x, [=](Tensor g) {
+    return elu_backward(g, x, alpha, scale, input_scale);
   });
 }
 
@@ -109,17 +109,16 @@ Tensor log_sigmoid(Tensor x) {
 
 void add_activation_rules(Rules& rules) {
   using Number = const Scalar&;
-  rules.add("relu F.relu", "input, inplace=False", relu).in_place("relu_");
+  rules.add("relu F.relu", "input, inplace=False", relu);
   rules.add("F.relu6", "input, inplace=False", [](Tensor x) { return hardtanh(x, 0, 6); });
-  rules.add("F.hardtanh", "input, min_val=-1.0, max_val=1.0, inplace=False", hardtanh).in_place("F.hardtanh_");
+  rules.add("F.hardtanh", "input, min_val=-1.0, max_val=1.0, inplace=False", hardtanh);
   rules.add("torch.threshold F.threshold F._threshold", "input, threshold, value, inplace=False", threshold);
-  rules.add("F.leaky_relu aten.leaky_relu", "input, negative_slope=0.01, inplace=False", leaky_relu)
-      .in_place("F.leaky_relu_");
+  rules.add("F.leaky_relu", "input, negative_slope=0.01, inplace=False", leaky_relu);
   rules.add("F.rrelu", "input, lower=0.125, upper=0.3333333333333333, training=False, inplace=False",
             [](Tensor x, double lower, double upper) { return leaky_relu(x, (lower + upper) / 2); });
-  rules.add("F.gelu aten.gelu", "input, *, approximate='none'",
+  rules.add("F.gelu", "input, *, approximate='none'",
             [](Tensor x, const std::string& approximate) { return activation("gelu", x, {approximate}); });
-  rules.add("F.silu aten.silu", "input, inplace=False", [](Tensor x) { return activation("silu", x); });
+  rules.add("F.silu", "input, inplace=False", [](Tensor x) { return activation("silu", x); });
   rules.add("F.mish", "input, inplace=False", [](Tensor x) { return activation("mish", x); });
   rules.add("F.hardswish", "input, inplace=False", [](Tensor x) { return activation("hardswish", x); });
   rules.add("F.hardsigmoid", "input, inplace=False", [](Tensor x) { return activation("hardsigmoid", x); });
@@ -128,7 +127,9 @@ void add_activation_rules(Rules& rules) {
   rules.add("hardshrink", "input, lambd=0.5", [](Tensor x, Number gap) { return activation("hardshrink", x, {gap}); });
   rules.add("F.softshrink", "input, lambd=0.5",
             [](Tensor x, Number gap) { return activation("softshrink", x, {gap}); });
-  rules.add("F.elu", "input, alpha=1.0, inplace=False", [](Tensor x, double alpha) { return elu(x, alpha, 1); });
+  rules.add("torch.nn.functional.elu", "input, alpha=1.0, inplace=False",
+            [](Tensor x, double alpha) { return elu(x, alpha, 1); });
+  rules.add("torch._C._nn.elu", "input, alpha=1, scale=1, input_scale=1", elu).in_place("torch._C._nn.elu_");
   rules.add("torch.selu F.selu", "input, inplace=False", selu);
   rules.add("torch.celu F.celu", "input, alpha=1.0, inplace=False", celu);
   rules.add("prelu", "input, weight", prelu);
@@ -139,6 +140,11 @@ void add_activation_rules(Rules& rules) {
 
   rules.add("softmax torch._C._special.special_softmax", "input, dim, dtype=None", softmax);
   rules.add("log_softmax torch._C._special.special_log_softmax", "input, dim, dtype=None", log_softmax);
+  rules.add("torch._softmax", "input, dim, half_to_float",
+            [](Tensor x, std::int64_t dim, Off) { return softmax(x, dim); });
+  rules.add("torch._log_softmax", "input, dim, half_to_float",
+            [](Tensor x, std::int64_t dim, Off) { return log_softmax(x, dim); });
+  rules.add("torch._safe_softmax", "input, dim, dtype=None", safe_softmax);
   const char* functional = "input, dim=None, _stacklevel=3, dtype=None";
   rules.add("F.softmax", functional,
             [](Tensor x, Dim dim, Ignored, MaybeDType dtype) { return softmax(x, class_dim(x, dim), dtype); });

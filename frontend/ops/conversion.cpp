@@ -93,6 +93,8 @@ void add_conversion_rules(Rules& rules) {
             [](Tensor x, Tensor other, Ignored, bool always_copy, Format format) {
               return convert(x, other.dtype(), {}, always_copy, format);
             });
+  rules.add("aten._to_copy", "input, *, dtype=None, memory_format=None",
+            [](Tensor x, MaybeDType dtype, Format format) { return convert(x, dtype, {}, true, format); });
   rules.add("method.type", "input, dtype, non_blocking=False", to);
   rules.add("method.type", "input, dtype, non_blocking=False", cast_to_named);
   rules.add("torch.as_tensor", "data, dtype=None",
@@ -110,7 +112,7 @@ void add_conversion_rules(Rules& rules) {
   rules.add("method.short", parameters, cast<DType::int16>);
   rules.add("method.int", parameters, cast<DType::int32>);
   rules.add("method.long", parameters, cast<DType::int64>);
-  rules.add("clone", parameters, clone);
+  rules.add("clone aten.lift_fresh_copy", parameters, clone);
   rules.add("method.contiguous", parameters, contiguous);
 
   rules.add("detach", "input", detach);
@@ -121,6 +123,8 @@ void add_conversion_rules(Rules& rules) {
 
   rules.add("method.copy_", "input, src, non_blocking=False",
             [](Tensor x, const Operand& source, Ignored) { return overwrite(x, fill(x, source)); });
+  rules.add("aten.copy", "input, src, non_blocking=False",
+            [](Tensor x, Tensor source, Ignored) { return copy(x, source); });
   rules.add("torch.fill", "input, value", fill).in_place("fill_");
   rules.add("zero_", "input", [](Tensor x) { return overwrite(x, fill(x, 0)); });
 }

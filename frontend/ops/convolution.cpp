@@ -103,6 +103,13 @@ void add_convolution_rules(Rules& rules) {
   rules.add("torch.conv_transpose1d torch.conv_transpose2d torch.conv_transpose3d",
             "input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1",
             transposed_convolution);
+  rules.add("torch.convolution", "input, weight, bias, stride, padding, dilation, transposed, output_padding, groups",
+            [](Tensor x, Tensor weight, Tensor bias, const Ints& stride, const Ints& padding, const Ints& dilation,
+               bool transposed, const Ints& output_padding, const Expr& groups) {
+              const Override no_autocast(tracing().autocast.enabled,
+                                         false);  // On the CPU it knows only the names above.
+              return convolution(x, weight, bias, {stride, padding, dilation, transposed, output_padding, groups});
+            });
 }
 
 }  // namespace fxfarm::frontend

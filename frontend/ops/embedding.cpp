@@ -73,11 +73,15 @@ Tensor one_hot(Tensor index, const Expr& classes) {
 }  // namespace
 
 void add_embedding_rules(Rules& rules) {
-  rules.add("F.embedding",
+  rules.add("torch.nn.functional.embedding",
             "input, weight, padding_idx=None, max_norm=None, norm_type=2.0, scale_grad_by_freq=False, sparse=False",
             embedding);
+  rules.add("torch.embedding", "weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False",
+            [](Tensor weight, Tensor index, std::int64_t padding, bool by_frequency) {
+              return embedding(index, weight, padding < 0 ? Padding() : padding, {}, {}, by_frequency);
+            });
   rules.add("F.one_hot", "tensor, num_classes=-1", one_hot);
-  rules.add("F.embedding_bag",
+  rules.add("torch.nn.functional.embedding_bag",
             "input, weight, offsets=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, mode='mean', "
             "sparse=False, per_sample_weights=None, include_last_offset=False, padding_idx=None",
             embedding_bag);

@@ -151,6 +151,7 @@ Tensors setitem(Tensor x, const Arg& subscript, Operand value) {
 void add_indexing_rules(Rules& rules) {
   rules.add("operator.getitem", "input, subscript", getitem);
   rules.add("operator.setitem", "input, subscript, value", setitem);
+  rules.add("aten.index.Tensor aten._unsafe_index.Tensor", "input, indices", index);
   rules.add("index_put", "input, indices, values, accumulate=False", index_put).in_place("index_put_");
 }
 

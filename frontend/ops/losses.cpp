@@ -16,6 +16,11 @@ Reduction reduction_named(Name name) {
   return *reduction;
 }
 
+std::string name_of_reduction(std::int64_t number) {
+  decline_if(number < 0 || number > static_cast<int>(Reduction::sum), "there is no such reduction");
+  return std::string(ir::name_of(static_cast<Reduction>(number)));
+}
+
 Tensor reduced(Tensor losses, Name reduction) {
   if (reduction_named(reduction) == Reduction::none) return losses;
   return reduction_named(reduction) == Reduction::mean ? mean(losses) : sum(losses);
@@ -227,9 +232,47 @@ Tensor poisson_nll_loss(Tensor x, Tensor target, bool log_input, Off /*full*/, U
   return reduced(rate - autocast_float(target) * log_rate, reduction);
 }
 
+/// ATen's schemas lack the deprecated parameters, and number the reductions.
+void add_aten_loss_rules(Rules& rules) {
+  using Number = std::int64_t;
+  const std::string classifying = "input, target, weight=None, reduction=1, ignore_index=-100";
+  rules.add("aten.cross_entropy_loss", classifying + ", label_smoothing=0.0",
+            [](Tensor x, Tensor target, Tensor weight, Number reduction, const Expr& ignored, double smoothing) {
+              return cross_entropy(x, target, weight, {}, ignored, {}, name_of_reduction(reduction), smoothing);
+            });
+  rules.add("aten.nll_loss aten.nll_loss_nd", classifying,
+            [](Tensor x, Tensor target, Tensor weight, Number reduction, const Expr& ignored) {
+              return nll_loss(x, target, weight, {}, ignored, {}, name_of_reduction(reduction));
+            });
+  rules.add("aten.mse_loss", "input, target, reduction=1", [](Tensor x, Tensor target, Number reduction) {
+    return distance("mse_loss", x, target, name_of_reduction(reduction));
+  });
+  rules.add("aten.l1_loss", "input, target, reduction=1", [](Tensor x, Tensor target, Number reduction) {
+    return l1_loss(x, target, {}, {}, name_of_reduction(reduction));
+  });
+  rules.add("aten.smooth_l1_loss", "input, target, reduction=1, beta=1.0",
+            [](Tensor x, Tensor target, Number reduction, double beta) {
+              return smooth_l1_loss(x, target, {}, {}, name_of_reduction(reduction), beta);
+            });
+  rules.add("aten.huber_loss", "input, target, reduction=1, delta=1.0",
+            [](Tensor x, Tensor target, Number reduction, double delta) {
+              return distance("huber_loss", x, target, name_of_reduction(reduction), {delta});
+            });
+  rules.add("aten.binary_cross_entropy", "input, target, weight=None, reduction=1",
+            [](Tensor x, Tensor target, Tensor weight, Number reduction) {
+              return binary_cross_entropy(x, target, weight, {}, {}, name_of_reduction(reduction));
+            });
+  rules.add("aten.binary_cross_entropy_with_logits", "input, target, weight=None, pos_weight=None, reduction=1",
+            [](Tensor x, Tensor target, Tensor weight, Tensor positive_weight, Number reduction) {
+              return binary_cross_entropy_with_logits(x, target, weight, {}, {}, name_of_reduction(reduction),
+                                                      positive_weight);
+            });
+}
+
 }  // namespace
 
 void add_loss_rules(Rules& rules) {
+  add_aten_loss_rules(rules);
   // The two Unset parameters of most losses are these deprecated ones.
   const std::string reducing = "size_average=None, reduce=None, reduction='mean'";
   const std::string classifying =

@@ -56,6 +56,15 @@ Tensors check_values(Tensor condition, const std::string& message) {
   return emit_all("aten._assert_async.msg", {condition, message}, {}, ir::Effect::ordered);
 }
 
+/// `torch.export` puts it before each cast.
+Tensors check_metadata(Tensor x, const std::optional<Shape>& sizes, const std::optional<Shape>& strides,
+                       MaybeDType dtype) {
+  decline_if(x.dtype() != dtype.value_or(x.dtype()) || (sizes && !equal(x.sizes(), *sizes)) ||
+                 (strides && !equal(x.type().strides, *strides)),
+             "the tensor is not as asserted");
+  return {};
+}
+
 }  // namespace
 
 Tensor autocast_low(Tensor x) { return autocast_to(x, tracing().autocast.dtype); }
@@ -65,6 +74,7 @@ Tensor autocast_float(Tensor x) { return autocast_to(x, DType::float32); }
 void add_mode_rules(Rules& rules) {
   rules.add("torch._check aten._assert_scalar.default", "cond, message=None", check_sizes);
   rules.add("torch._assert_async", "input, assert_msg", check_values);
+  rules.add("aten._assert_tensor_metadata", "a, size=None, stride=None, dtype=None", check_metadata);
   rules.add("torch._C._set_grad_enabled", "enabled", set_grad_enabled);
   rules.add("torch.amp.autocast_mode._enter_autocast", "device_type, dtype=None, enabled=True, cache_enabled=None",
             enter_autocast);

@@ -30,7 +30,8 @@ Ints last_dims(Tensor x, const Shape& sizes) {
   return dims;
 }
 
-Tensor layer_norm(Tensor x, const Shape& sizes, Tensor weight, Tensor bias, const Scalar& eps) {
+/// Gives the result, the mean and the reciprocal of the deviation, as do the other functions that are named so.
+Tensors native_layer_norm(Tensor x, const Shape& sizes, Tensor weight, Tensor bias, const Scalar& eps) {
   const Type type = Type::contiguous(x.dtype(), x.sizes());
   const Type statistic = reduced_type(x, last_dims(x, sizes), true, statistics_dtype(x, {weight, bias}));
   const Tensors results =
@@ -40,7 +41,7 @@ Tensor layer_norm(Tensor x, const Shape& sizes, Tensor weight, Tensor bias, cons
                     {gradients[0], x, sizes, results[1], results[2], weight, bias, mask_of(wanted)},
                     gradient_types(wanted, type, weight, bias));
   });
-  return results[0];
+  return results;
 }
 
 Tensor rms_norm(Tensor x, const Shape& sizes, Tensor weight, std::optional<double> eps) {
@@ -51,7 +52,7 @@ Tensor rms_norm(Tensor x, const Shape& sizes, Tensor weight, std::optional<doubl
   return to(contiguous(weight ? y * weight : y, suggested_format(x)), x.dtype());
 }
 
-Tensor group_norm(Tensor x, std::int64_t groups, Tensor weight, Tensor bias, double eps) {
+Tensors native_group_norm(Tensor x, std::int64_t groups, Tensor weight, Tensor bias, double eps) {
   decline_if(x.rank() < 2, "the input has no channels");
   const Format format = suggested_format(x);
   x = contiguous(x, format);
@@ -70,11 +71,14 @@ Tensor group_norm(Tensor x, std::int64_t groups, Tensor weight, Tensor bias, dou
                      groups, mask_of(wanted)},
                     gradient_types(wanted, type, weight, bias));
   });
-  return results[0];
+  derive_all({results[1], results[2]}, {x, weight, bias},
+             [](const Tensors&, const Wanted&) -> Tensors { decline("there is no rule for its statistics"); });
+  return results;
 }
 
-Tensor batch_norm(Tensor x, Tensor running_mean, Tensor running_var, Tensor weight, Tensor bias, bool training,
-                  double momentum, double eps) {
+/// In training the new running statistics follow, if there are any.
+Tensors native_batch_norm(Tensor x, Tensor weight, Tensor bias, Tensor running_mean, Tensor running_var, bool training,
+                          double momentum, double eps) {
   decline_if(x.rank() < 2 || is_empty(x), "the input has no channels or is empty");
   decline_if(!running_mean != !running_var, "only one running statistic is given");
   const Type type = like(x, x.dtype());
@@ -99,6 +103,12 @@ Tensor batch_norm(Tensor x, Tensor running_mean, Tensor running_var, Tensor weig
                      results[1], results[2], training, eps, mask_of(wanted)},
                     gradient_types(wanted, type, weight, bias));
   });
+  return results;
+}
+
+Tensor batch_norm(Tensor x, Tensor running_mean, Tensor running_var, Tensor weight, Tensor bias, bool training,
+                  double momentum, double eps) {
+  const Tensors results = native_batch_norm(x, weight, bias, running_mean, running_var, training, momentum, eps);
   if (training && running_mean) {
     overwrite(running_mean, results[3], /*bump_version=*/false);
     overwrite(running_var, results[4], /*bump_version=*/false);
@@ -136,18 +146,52 @@ void add_normalization_rules(Rules& rules) {
   rules.add("torch.layer_norm F.layer_norm",
             "input, normalized_shape, weight=None, bias=None, eps=1e-5, cudnn_enable=True",
             [](Tensor x, const Shape& sizes, Tensor weight, Tensor bias, const Scalar& eps, Ignored) {
-              return layer_norm(x, sizes, weight, bias, eps);
+              return native_layer_norm(x, sizes, weight, bias, eps)[0];
             });
+  rules.add("torch.native_layer_norm", "input, normalized_shape, weight, bias, eps", native_layer_norm);
   rules.add("torch.rms_norm F.rms_norm", "input, normalized_shape, weight=None, eps=None", rms_norm);
-  rules.add("torch.group_norm F.group_norm", "input, num_groups, weight=None, bias=None, eps=1e-5", group_norm);
-  rules.add("F.batch_norm",
+  rules.add("torch.group_norm F.group_norm", "input, num_groups, weight=None, bias=None, eps=1e-5, cudnn_enabled=True",
+            [](Tensor x, std::int64_t groups, Tensor weight, Tensor bias, double eps, Ignored) {
+              return native_group_norm(x, groups, weight, bias, eps)[0];
+            });
+  rules.add("torch.native_group_norm", "input, weight, bias, N, C, HxW, group, eps",
+            [](Tensor x, Tensor weight, Tensor bias, const Expr& batch, const Expr& channels, const Expr& area,
+               std::int64_t groups, double eps) {
+              decline_if(
+                  !equal(Shape{batch, channels, batch * channels * area}, Shape{x.size(0), x.size(1), x.numel()}),
+                  "the sizes are not the input's");
+              return native_group_norm(x, groups, weight, bias, eps);
+            });
+  rules.add("torch.nn.functional.batch_norm",
             "input, running_mean, running_var, weight=None, bias=None, training=False, momentum=0.1, eps=1e-5",
             batch_norm);
   rules.add("torch.batch_norm",
             "input, weight, bias, running_mean, running_var, training, momentum, eps, cudnn_enabled",
             [](Tensor x, Tensor weight, Tensor bias, Tensor mean, Tensor variance, bool training, double momentum,
                double eps, Ignored) { return batch_norm(x, mean, variance, weight, bias, training, momentum, eps); });
-  rules.add("F.instance_norm",
+  rules.add("aten._native_batch_norm_legit_functional",
+            "input, weight, bias, running_mean, running_var, training, momentum, eps",
+            [](Tensor x, Tensor weight, Tensor bias, Tensor mean, Tensor variance, bool training, double momentum,
+               double eps) {
+              decline_if(!training, "it is not for training");
+              return native_batch_norm(x, weight, bias, mean, variance, true, momentum, eps);
+            });
+  rules.add("aten._native_batch_norm_legit_no_training",
+            "input, weight, bias, running_mean, running_var, momentum, eps",
+            [](Tensor x, Tensor weight, Tensor bias, Tensor mean, Tensor variance, double momentum, double eps) {
+              return native_batch_norm(x, weight, bias, mean, variance, false, momentum, eps);
+            });
+  rules.add("aten._native_batch_norm_legit.no_stats", "input, weight, bias, training, momentum, eps",
+            [](Tensor x, Tensor weight, Tensor bias, bool training, double momentum, double eps) {
+              decline_if(!training, "it is not for training");
+              return native_batch_norm(x, weight, bias, {}, {}, true, momentum, eps);
+            });
+  rules.add("torch.instance_norm",
+            "input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps, cudnn_enabled",
+            [](Tensor x, Tensor weight, Tensor bias, Tensor mean, Tensor variance, bool own_statistics, double momentum,
+               double eps,
+               Ignored) { return instance_norm(x, mean, variance, weight, bias, own_statistics, momentum, eps); });
+  rules.add("torch.nn.functional.instance_norm",
             "input, running_mean=None, running_var=None, weight=None, bias=None, use_input_stats=True, momentum=0.1, "
             "eps=1e-5",
             instance_norm);

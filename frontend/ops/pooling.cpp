@@ -221,6 +221,22 @@ Tensor interpolate(Tensor x, const Arg& size, const Arg& scale, const std::strin
                   factors);
 }
 
+Tensor upsample_nearest(Tensor x, const Arg& size, const Arg& scale) {
+  return interpolate(x, size, scale, "nearest", {}, {}, false);
+}
+
+Tensor upsample_linear(Tensor x, const Arg& size, bool align_corners, const Arg& scale) {
+  return interpolate(x, size, scale,
+                     x.rank() == 3   ? "linear"
+                     : x.rank() == 4 ? "bilinear"
+                                     : "trilinear",
+                     align_corners, {}, false);
+}
+
+Tensor upsample_cubic(Tensor x, const Arg& size, bool align_corners, const Arg& scale) {
+  return interpolate(x, size, scale, "bicubic", align_corners, {}, false);
+}
+
 /// ATen's number for a mode that Python names.
 std::int64_t mode_number(const std::string& mode, std::initializer_list<std::string_view> modes) {
   const auto found = std::ranges::find(modes, mode);
@@ -297,7 +313,7 @@ void add_maximum_rules(Rules& rules) {
          Ignored) { return max_pool<dims>(x, size, stride, padding, dilation, ceil_mode, true); });
   const std::string adaptive = "torch.nn.functional.adaptive_" + name;
   rules.add(adaptive, "input, output_size, return_indices=False", adaptive_max_pool<dims>);
-  rules.add(adaptive + "_with_indices", "input, output_size, return_indices=False",
+  rules.add(adaptive + "_with_indices aten.adaptive_" + name, "input, output_size, return_indices=False",
             [](Tensor x, const Arg& wanted, Ignored) { return adaptive_max_pool<dims>(x, wanted, true); });
 }
 
@@ -313,7 +329,7 @@ void add_pooling_rules(Rules& rules) {
   rules.add("F.avg_pool2d", average, avg_pool<2>);
   rules.add("F.avg_pool3d", average, avg_pool<3>);
   rules.add("torch.adaptive_avg_pool1d", "input, output_size", adaptive_avg_pool<1>);
-  rules.add("F.adaptive_avg_pool2d", "input, output_size", adaptive_avg_pool<2>);
+  rules.add("F.adaptive_avg_pool2d torch._adaptive_avg_pool2d", "input, output_size", adaptive_avg_pool<2>);
   rules.add("F.adaptive_avg_pool3d", "input, output_size", adaptive_avg_pool<3>);
   rules.add("torch.nn.functional.lp_pool1d", "input, norm_type, kernel_size, stride=None, ceil_mode=False", lp_pool<1>);
   rules.add("torch.nn.functional.lp_pool2d", "input, norm_type, kernel_size, stride=None, ceil_mode=False", lp_pool<2>);
@@ -328,6 +344,12 @@ void add_pooling_rules(Rules& rules) {
             "input, size=None, scale_factor=None, mode='nearest', align_corners=None, recompute_scale_factor=None, "
             "antialias=False",
             interpolate);
+  rules.add("aten.upsample_nearest1d.vec aten.upsample_nearest2d.vec aten.upsample_nearest3d.vec",
+            "input, output_size, scale_factors", upsample_nearest);
+  const char* aligning = "input, output_size, align_corners, scale_factors";
+  rules.add("aten.upsample_linear1d.vec aten.upsample_bilinear2d.vec aten.upsample_trilinear3d.vec", aligning,
+            upsample_linear);
+  rules.add("aten.upsample_bicubic2d.vec", aligning, upsample_cubic);
 }
 
 }  // namespace fxfarm::frontend

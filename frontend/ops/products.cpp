@@ -218,7 +218,7 @@ void add_product_rules(Rules& rules) {
   rules.add("outer ger", "input, vec2", outer);
   rules.add("matmul operator.matmul torch._C._linalg.linalg_matmul", "input, other", matmul);
   rules.add("torch.bilinear", "input1, input2, weight, bias=None", bilinear);
-  rules.add("F.linear aten.linear", "input, weight, bias=None", linear);
+  rules.add("F.linear", "input, weight, bias=None", linear);
   rules.add("torch.tensordot", "a, b, dims=2", tensordot);
   rules.add("torch.nn.functional.grouped_mm torch._grouped_mm", "mat_a, mat_b, offs, bias=None, out_dtype=None",
             grouped_mm);

@@ -134,26 +134,40 @@ double kept_factor(double p, DType dtype) {
   return rounded > ir::info(dtype).largest ? std::numeric_limits<double>::infinity() : rounded;
 }
 
-Tensor dropout_op(Tensor x, double p) {
+/// Gives the result and the mask. The gradient of the kept elements is multiplied by `factor`.
+Tensors dropout_op(Tensor x, double p, double factor) {
   const Tensors results = emit_all("aten.native_dropout.default", {x, p, true},
                                    {like(x, x.dtype()), like(x, DType::bool_)}, ir::Effect::random);
-  return results[0].derive(x, [=](Tensor g) {
-    return pointwise("aten.native_dropout_backward.default", {g, results[1], kept_factor(p, g.dtype())}, g.dtype());
+  results[0].derive(x, [=](Tensor g) {
+    return pointwise("aten.native_dropout_backward.default", {g, results[1], factor}, g.dtype());
   });
+  return results;
+}
+
+Tensors native_dropout(Tensor x, double p, bool training) {
+  decline_if(!training || p == 1 || is_empty(x), "it drops nothing or everything");
+  return dropout_op(x, p, 1 / (1 - p));
+}
+
+/// Unlike `bernoulli_`, it draws in the order of the indices.
+Tensor coin_flips_like(Tensor x, double p) {
+  return drawn("aten.bernoulli.p", {x, p, Arg()}, Type::contiguous(x.dtype(), x.sizes())).derive(x, zeros_like);
 }
 
 }  // namespace
 
 Tensor dropout(Tensor x, double p, bool training) {
   if (drops_nothing(x, p, training)) return x;
-  return p == 1 ? all_dropped(x) : dropout_op(x, p);
+  return p == 1 ? all_dropped(x) : dropout_op(x, p, kept_factor(p, x.dtype()))[0];
 }
 
 void add_random_rules(Rules& rules) {
   using Sizes = const Shape&;
   const char* dropping = "input, p=0.5, training=True, inplace=False";
   rules.add("F.dropout", dropping, dropout);
-  rules.add("torch.dropout", "input, p, train", dropout);
+  rules.add("torch.dropout", "input, p, train", dropout).in_place("torch.dropout_");
+  rules.add("torch.native_dropout", "input, p, train", native_dropout);
+  rules.add("torch.feature_dropout", "input, p, train", channel_dropout<0>).in_place("torch.feature_dropout_");
   rules.add("F.dropout1d", dropping, channel_dropout<2>);
   rules.add("F.dropout2d", dropping, channel_dropout<0>);
   rules.add("F.dropout3d", dropping, channel_dropout<4>);
@@ -183,6 +197,7 @@ void add_random_rules(Rules& rules) {
             });
   rules.add("multinomial", "input, num_samples, replacement=False", multinomial);
   rules.add("bernoulli", "input", coin_flips);
+  rules.add("bernoulli", "input, p", coin_flips_like);
   const char* like_self = "input, *, dtype=None, memory_format=None";
   rules.add("torch.rand_like", like_self, [](Tensor x, MaybeDType dtype, Format format) {
     return drawn_like("aten.rand_like.default", x, dtype, format);

@@ -102,6 +102,13 @@ Tensors pieces_of(Tensor x, std::size_t count, Take take, Join join, std::int64_
   return pieces;
 }
 
+/// A copy of `x` with `values` in the place of `part`, which is a view of it.
+Tensor scattered(Tensor x, Tensor part, Tensor values) {
+  decline_if(!ir::is_dense(x.type()) || x.type().offset != 0, "the tensor is a part of another");
+  decline_if(!equal(values.sizes(), part.sizes()) || values.dtype() != x.dtype(), "the values do not fit");
+  return part->view->put_back(x, values);
+}
+
 Tensor unfold(Tensor x, std::int64_t dim, std::int64_t window, std::int64_t step) {
   Type type = sliced_type(x, x.dim(dim), 0, ir::floordiv(x.size(dim) - window, step) + 1, step);
   type.sizes.emplace_back(window);
@@ -179,6 +186,14 @@ Tensor diagonal(Tensor x, std::int64_t offset, std::int64_t dim1, std::int64_t d
 void add_slicing_rules(Rules& rules) {
   rules.add("aten.slice", "input, dim=0, start=None, end=None, step=1", slice);
   rules.add("select", "input, dim, index", select);
+  rules.add(
+      "slice_scatter", "input, src, dim=0, start=None, end=None, step=1",
+      [](Tensor x, Tensor values, std::int64_t dim, const std::optional<Expr>& start, const std::optional<Expr>& end,
+         const Expr& step) { return scattered(x, slice(x, dim, start, end, step), values); });
+  rules.add("select_scatter", "input, src, dim, index",
+            [](Tensor x, Tensor values, std::int64_t dim, const Expr& index) {
+              return scattered(x, select(x, dim, index), values);
+            });
   rules.add("narrow", "input, dim, start, length", narrow);
   for (const char* parameters : {"input, split_size, dim=0", "tensor, split_size_or_sections, dim=0"}) {
     rules.add("split", parameters, split_evenly);

@@ -213,6 +213,8 @@ Tensors broadcast_tensors(Tensors tensors) {
 
 void add_view_rules(Rules& rules) {
   rules.add("method.view", "input, *size", view);
+  rules.add("aten.alias", "input", alias);
+  rules.add("aten._unsafe_view", "input, size", view);
   rules.add("method.view_as", "input, other", [](Tensor x, Tensor other) { return view(x, other.sizes()); });
   rules.add("reshape", "input, *shape", reshape);
   rules.add("method.reshape_as", "input, other", [](Tensor x, Tensor other) { return reshape(x, other.sizes()); });
