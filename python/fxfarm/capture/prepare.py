@@ -173,22 +173,22 @@ def lift_weights(gm: GraphModule) -> tuple[GraphModule, list[Any]]:
     As constants they would be sent to the farm, and would miss later updates.
     """
     sources = getattr(gm, "_param_name_to_source", None) or {}
-    weights = {}
+    weights, readers = {}, dict[str, list[Node]]()
     for node in gm.graph.find_nodes(op="get_attr"):
         value = attribute(gm, node.target)
         is_users = node.target in sources and not is_constant_source(sources[node.target])
         if isinstance(value, torch.nn.Parameter) or (is_users and isinstance(value, torch.Tensor)):
             weights[node.target] = value
+            readers.setdefault(node.target, []).append(node)
     if not weights:
         return gm, []
     graph, copies = Graph(), {}  # Dynamo goes on reading the inputs of its own graph.
     for node in gm.graph.find_nodes(op="placeholder"):
         copies[node] = graph.node_copy(node)
         copies[node]._dynamo_source = getattr(node, "_dynamo_source", None)
-    for path in weights:
-        readers = [node for node in gm.graph.find_nodes(op="get_attr") if node.target == path]
-        lifted = graph.placeholder(readers[0].name)
-        lifted.meta, lifted._dynamo_source = dict(readers[0].meta), sources.get(path)
-        copies |= dict.fromkeys(readers, lifted)
+    for path, nodes in readers.items():
+        lifted = graph.placeholder(nodes[0].name)
+        lifted.meta, lifted._dynamo_source = dict(nodes[0].meta), sources.get(path)
+        copies |= dict.fromkeys(nodes, lifted)
     graph.output(graph.graph_copy(gm.graph, copies))
-    return GraphModule(gm, graph), list(weights.values())
+    return _LazyGraphModule(gm, graph), list(weights.values())
