@@ -84,6 +84,8 @@ def _has_gradient(node: Node) -> bool:
 
 def _check_views(node: Node, cleared: set[Node]) -> None:
     """A trace undoes a view that repeats elements by adding up their changes, which is seldom what was written."""
+    if node in cleared:
+        return
     storages = _storages(node)
     while node not in cleared and (views := [each for _, each in _tensors(node) if storage_of(each) in storages]):
         if any(Place.of(view).repeats_elements for view in views):
