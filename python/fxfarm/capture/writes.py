@@ -56,8 +56,8 @@ def written_by(node: Node) -> Any:
 
 
 def _name_of(target: Any) -> str:
-    name = target if isinstance(target, str) else getattr(target, "__name__", "")
-    return name[2:-2] if name.startswith("__") and name.endswith("__") else name.partition(".")[0]
+    name = (target if isinstance(target, str) else getattr(target, "__name__", "")).partition(".")[0]
+    return name[2:-2] if name.startswith("__") and name.endswith("__") else name
 
 
 @functools.cache
