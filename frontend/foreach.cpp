@@ -63,6 +63,7 @@ Arg item_at(const Arg& arg, std::size_t position, std::size_t count) {
   const Arg& item = items ? (*items)[position] : arg;
   if (!item.is_value()) return item;
   const Tensor x = current(Tensor::of(item));
+  decline_if(items == nullptr && x.rank() > 0, "a tensor that is in no list has dimensions");
   // Eager has one step of the backward pass for all the results, and formulas of its own.
   decline_if(tracing().grad_enabled && x.requires_grad(), "an operand needs a gradient");
   return x;

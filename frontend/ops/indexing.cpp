@@ -132,6 +132,13 @@ Tensor fill_where(Tensor x, const Tensors& indices, const Operand& value) {
   return masked_fill(x, mask, value);
 }
 
+/// `torch.export` writes `x[mask] = value` as this.
+Tensor index_put_or_fill(Tensor x, const Tensors& indices, Tensor values, bool accumulate) {
+  if (accumulate || indices.empty() || !is_mask(indices.back())) return index_put(x, indices, values, accumulate);
+  decline_if(values.dtype() != x.dtype(), "the values do not fit");
+  return fill_where(x, indices, values);
+}
+
 Tensors setitem(Tensor x, const Arg& subscript, Operand value) {
   const auto [part, indices] = apply_subscript(x, subscript);
   if (value.is_tensor()) value = without_leading_ones(value.tensor());
@@ -152,7 +159,7 @@ void add_indexing_rules(Rules& rules) {
   rules.add("operator.getitem", "input, subscript", getitem);
   rules.add("operator.setitem", "input, subscript, value", setitem);
   rules.add("aten.index.Tensor aten._unsafe_index.Tensor", "input, indices", index);
-  rules.add("index_put", "input, indices, values, accumulate=False", index_put).in_place("index_put_");
+  rules.add("index_put", "input, indices, values, accumulate=False", index_put_or_fill).in_place("index_put_");
 }
 
 }  // namespace fxfarm::frontend

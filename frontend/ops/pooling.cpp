@@ -330,7 +330,7 @@ void add_pooling_rules(Rules& rules) {
   rules.add("F.avg_pool3d", average, avg_pool<3>);
   rules.add("torch.adaptive_avg_pool1d", "input, output_size", adaptive_avg_pool<1>);
   rules.add("F.adaptive_avg_pool2d torch._adaptive_avg_pool2d", "input, output_size", adaptive_avg_pool<2>);
-  rules.add("F.adaptive_avg_pool3d", "input, output_size", adaptive_avg_pool<3>);
+  rules.add("F.adaptive_avg_pool3d torch._adaptive_avg_pool3d", "input, output_size", adaptive_avg_pool<3>);
   rules.add("torch.nn.functional.lp_pool1d", "input, norm_type, kernel_size, stride=None, ceil_mode=False", lp_pool<1>);
   rules.add("torch.nn.functional.lp_pool2d", "input, norm_type, kernel_size, stride=None, ceil_mode=False", lp_pool<2>);
   rules.add("F.local_response_norm", "input, size, alpha=1e-4, beta=0.75, k=1.0", local_response_norm);
@@ -338,8 +338,8 @@ void add_pooling_rules(Rules& rules) {
             max_unpool);
   rules.add("F.affine_grid", "theta, size, align_corners=None", affine_grid);
   rules.add("F.grid_sample", "input, grid, mode='bilinear', padding_mode='zeros', align_corners=None", grid_sample);
-  rules.add("F.unfold", "input, kernel_size, dilation=1, padding=0, stride=1", unfold);
-  rules.add("F.fold", "input, output_size, kernel_size, dilation=1, padding=0, stride=1", fold);
+  rules.add("F.unfold aten.im2col", "input, kernel_size, dilation=1, padding=0, stride=1", unfold);
+  rules.add("F.fold aten.col2im", "input, output_size, kernel_size, dilation=1, padding=0, stride=1", fold);
   rules.add("F.interpolate",
             "input, size=None, scale_factor=None, mode='nearest', align_corners=None, recompute_scale_factor=None, "
             "antialias=False",

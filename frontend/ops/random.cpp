@@ -151,7 +151,7 @@ Tensors native_dropout(Tensor x, double p, bool training) {
 
 /// Unlike `bernoulli_`, it draws in the order of the indices.
 Tensor coin_flips_like(Tensor x, double p) {
-  return drawn("aten.bernoulli.p", {x, p, Arg()}, Type::contiguous(x.dtype(), x.sizes())).derive(x, zeros_like);
+  return emit("aten.bernoulli.p", {x, p, Arg()}, Type::contiguous(x.dtype(), x.sizes()), ir::Effect::random);
 }
 
 }  // namespace
