@@ -24,6 +24,8 @@ from support.eager import assert_like_eager, compile_afresh
         (lambda x: F.mse_loss(x, x.sin(), size_average=False), "mse_loss"),
         (lambda x: x.detach().clamp(torch.tensor(-0.5), 0.5), "one bound is a tensor"),
         (lambda x: x.sin().gt_(0), "ends the history"),
+        (lambda x: torch._foreach_maximum([x], 0.5), "an operand needs a gradient"),
+        (lambda x: torch.native_group_norm(x, None, None, 3, 4, 1, 2, 1e-5)[1], "its statistics"),
     ],
     ids=[
         "op",
@@ -36,6 +38,8 @@ from support.eager import assert_like_eager, compile_afresh
         "False for None",
         "mixed bounds",
         "comparison in place",
+        "gradient of a list",
+        "gradient of a further result",
     ],
 )
 def test_a_call_without_a_rule(function, named):

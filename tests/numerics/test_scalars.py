@@ -136,7 +136,7 @@ def results_of(function, cases, dtype, number):
 @pytest.mark.parametrize(
     ("cases", "number", "tracer", "dtype", "dynamic"),
     [
-        (OPERANDS | PARAMETERS, NUMBER, "native", torch.bfloat16, False),
+        (OPERANDS | PARAMETERS | {"foreach": on_lists}, NUMBER, "native", torch.bfloat16, False),
         (OPERANDS | PARAMETERS | {"foreach": on_lists}, NUMBER, "client", torch.float16, False),
         (OPERANDS, torch.tensor(NUMBER), "native", torch.float16, False),
         ({name: OPERANDS[name] for name in list(OPERANDS)[:13]}, NUMBER, "native", torch.bfloat16, True),

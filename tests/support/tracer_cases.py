@@ -68,6 +68,42 @@ def attend(query, key, packed, square, **options):
     return F.multi_head_attention_forward(query, key, key, 4, 2, *weights, **options)
 
 
+def in_a_list(x, y, row):
+    """The second write sees the first, through the factor."""
+    scale, rest = x.detach()[0, 0].clone(), y.detach().clone()
+    torch._foreach_mul_([scale, rest], scale)
+    torch._foreach_addcdiv_([rest], [x.detach()], [row.detach().exp()], [0.5])
+    aten._foreach_maximum_.Scalar([rest], -0.5)
+    copies = [torch.zeros_like(rest, dtype=torch.float32), torch.ones_like(scale)]
+    torch._foreach_copy_(copies, [rest, scale])
+    torch._foreach_zero_([scale])
+    return scale, rest, copies
+
+
+def on_lists(x, y, row, i):
+    with torch.no_grad():
+        return (
+            torch._foreach_add([x, i], [y, i], alpha=2),
+            torch._foreach_div((x, i), [3.0, 2]),
+            torch._foreach_addcmul([x], [y], [row], value=-2),
+            torch._foreach_lerp([x], [y], [x]),
+            torch._foreach_minimum([x], [row]),
+            torch._foreach_pow(0.5, [x, row]),
+            torch._foreach_norm([x, row], 1),
+            aten._foreach_max.default([x, i]),
+            aten._foreach_sigmoid.default([x, i]),
+        )
+
+
+def in_modes(x, weight):
+    """As `torch.export` writes blocks under `no_grad` and `autocast`."""
+    (fixed,) = torch.ops.higher_order.wrap_with_set_grad_enabled(False, lambda x: (x * 2,), x)
+    (low,) = torch.ops.higher_order.wrap_with_autocast(
+        "cpu", torch.bfloat16, True, False, lambda a, b: (a @ b.t(),), x.float(), x.float()
+    )
+    return fixed * x, low, x.float() @ weight.float().t()
+
+
 CASES = {
     "arithmetic": [
         lambda x, row, column: (x + row, torch.add(column, x, alpha=2), 1 + x, x.sub(row, alpha=3), 2 - x, -x, +x),
@@ -504,5 +540,29 @@ CASES = {
         lambda x, y, z, packed: torch.lstm_cell(
             x, (y[:, :3], z[:, :3]), packed, packed[:, 1:], packed[:, 0], packed[:, 1]
         ),
+    ],
+    "foreach": [on_lists, in_a_list],
+    "aten": [
+        lambda x, y: x.clone().addcmul_(y, y, value=0.5),
+        lambda x: (aten.silu_.default(x * 1), aten.elu_.default(x * 1, 0.5, 2, 3), aten.relu6.default(x)),
+        lambda u: (aten._softmax.default(u, 0, False), aten._log_softmax.default(u, 1, False)),
+        lambda weight, i: aten.embedding.default(weight, i, 1),
+        lambda x, labels: aten.index.Tensor(x, [None, labels]),
+        lambda x, mask, one: aten.index_put_.default(x * 1, [mask], one),
+        lambda mask: aten.__and__.Tensor(mask, mask[0]),
+        lambda x: (aten._to_copy.default(x, dtype=torch.float32), aten._to_copy.default(x), aten.alias.default(x)),
+        lambda x, y: aten.slice_scatter.default(x.contiguous(), y[:, :2], 1, 1, 3),
+        lambda x, row: aten.select_scatter.default(x.contiguous(), row, 0, -1),
+        lambda u: (aten.native_dropout.default(u.contiguous(), 0.3, True), aten.bernoulli.p(u.detach(), 0.4)),
+        lambda image: aten.feature_dropout.default(image, 0.5, True),
+        lambda u, row: aten.native_layer_norm.default(u, [4], row, None, 1e-5),
+        lambda wave, row: aten.instance_norm.default(wave, row, None, None, None, True, 0.1, 1e-5, False),
+        lambda image, kernel: aten.convolution.default(image, kernel, None, [2, 1], [1, 0], [1, 1], True, [1, 0], 2),
+        lambda image: aten.upsample_bilinear2d.vec(image, None, True, [1.5, 2.0]),
+        lambda image: (aten.upsample_nearest2d.vec(image, [3, 7], None), aten.adaptive_max_pool2d(image, [2, 3])),
+        lambda u, labels: aten.cross_entropy_loss.default(u, labels, None, 2, 0, 0.1),
+        lambda u, unit, row: aten.binary_cross_entropy_with_logits(u, unit.detach(), None, row.detach(), 0),
+        lambda u, v: (aten.mse_loss(u, v), aten.huber_loss(u, v, 0, 0.5), aten.linalg_vector_norm(u, 1, [0])),
+        in_modes,
     ],
 }
