@@ -27,7 +27,9 @@ def is_plain(value: Any) -> bool:
         return False
     if torch._C._functorch.is_functorch_wrapped_tensor(value):
         return False
-    return not value._has_symbolic_sizes_strides or None not in map(hint, (*value.shape, *value.stride(), value.storage_offset()))
+    return not value._has_symbolic_sizes_strides or None not in map(
+        hint, (*value.shape, *value.stride(), value.storage_offset())
+    )
 
 
 class Place(NamedTuple):
