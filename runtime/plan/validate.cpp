@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/error.hpp"
+#include "ir/scans.hpp"
 #include "runtime/plan/layout.hpp"
 
 namespace fxfarm::runtime {
@@ -156,8 +157,8 @@ class PlanChecker {
         break;
       case StepKind::kernel: check_kernel(step); break;
       case StepKind::call: check_call(step); break;
-      case StepKind::branch:
-      case StepKind::loop: check_regions(step); break;
+      case StepKind::branch: check_regions(step); break;
+      case StepKind::loop: ir::is_scan(step.op) ? check_scan(step) : check_regions(step); break;
     }
     for (const ValueId id : step.release) {
       use(id);
@@ -216,6 +217,16 @@ class PlanChecker {
       KnownSymbols local = symbols_;
       PlanChecker(artifact_, region, local).check();
     }
+    define(step.results, Memory::own, true);
+  }
+
+  void check_scan(const ir::Step& step) {
+    require(step.regions.size() == 1, "it needs one region");
+    const ir::Plan& region = step.regions[0];
+    const char* fault = ir::fault_of_scan(step.op, step.args, step.results.size(), region.inputs.size(), region.outputs.size());
+    require(fault == nullptr, "{}", fault != nullptr ? fault : "");
+    KnownSymbols local = symbols_;
+    PlanChecker(artifact_, region, local).check();
     define(step.results, Memory::own, true);
   }
 
