@@ -17,7 +17,7 @@ from fxfarm.tracing.graph import is_backward
 
 #: In `meta["custom"]` of a backward op in a branch or a loop. AOTAutograd overwrites the keys that forward ops have.
 _OWN_HINTS = "fxfarm.own"
-_CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output")
+_CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output", "scan", "associative_scan", "map_impl")
 
 
 def complete_backward_hints(gm: GraphModule) -> None:
