@@ -5,8 +5,10 @@
 #include <algorithm>
 
 #include "ir/error.hpp"
+#include "ir/flex_attention.hpp"
 #include "ir/ops.hpp"
 #include "ir/parts.hpp"
+#include "ir/scans.hpp"
 
 namespace fxfarm::ir {
 namespace {
@@ -146,6 +148,43 @@ void check_junction(const Graph& graph, const Node& node) {
   }
 }
 
+const Graph& only_region(const Node& node) {
+  if (node.regions.size() != 1) fail(fmt::format("it needs 1 region, not {}", node.regions.size()));
+  return node.regions[0];
+}
+
+void check_scan(const Node& node) {
+  const Graph& region = only_region(node);
+  if (const char* fault = fault_of_scan(node.op, node.args, node.results.size(), region.inputs.size(), region.outputs.size())) fail(fault);
+}
+
+void check_flex_attention(const Graph& graph, const Node& node) {
+  constexpr Parameter parameters[] = {
+      {"query", "Tensor"}, {"key", "Tensor"}, {"value", "Tensor"}, {"key_block", "int"}, {"operands", "any", true}};
+  check_operands(graph, node, parameters);
+  const Graph& function = only_region(node);
+  const FlexAttention attention(node);
+  const Type &query = graph.type(attention.query), &key = graph.type(attention.key), &value = graph.type(attention.value);
+  if (query.rank() != 4 || key.rank() != 4 || value.rank() != 4) fail("its tensors must have 4 dimensions");
+  if (attention.key_block < 1) fail("a block needs a key");
+  if (node.results.size() != 2) fail("it has 2 results");
+  const Shape& sizes = query.sizes;
+  check_sizes(key, {key.sizes[0] == 1 ? 1 : sizes[0], value.sizes[1], value.sizes[2], sizes[3]});
+  check_sizes(graph.type(node.results[0]), {sizes[0], sizes[1], sizes[2], value.sizes[3]});
+  check_sizes(graph.type(node.results[1]), {sizes[0], sizes[1], sizes[2]});
+  if (function.inputs.size() != 1 + attention.operands.size() || function.outputs.size() != score_outputs) {
+    fail("its region must take the products and the operands, and give a score, a mask and the kind of block");
+  }
+  const Shape scores{sizes[0], sizes[1], sizes[2], key.sizes[2]};
+  check_sizes(function.type(function.inputs[0]), scores);
+  for (const Arg& output : function.outputs) check_sizes(function.type(output), scores);
+  if (function.type(function.outputs[score_output]).dtype != query.dtype ||
+      function.type(function.outputs[allowed_output]).dtype != DType::bool_ ||
+      !is_integer(function.type(function.outputs[kind_output]).dtype)) {
+    fail("its region must give scores in the dtype of the queries, a mask of bools and integers");
+  }
+}
+
 void check_own_op(const Graph& graph, const Node& node) {
   if (node.op == constant_op) {
     check_constant(graph, node);
@@ -156,6 +195,10 @@ void check_own_op(const Graph& graph, const Node& node) {
   } else if (node.op == cond_op) {
     if (node.args.empty()) fail("it needs a predicate");
     check_regions(node, 2, node.args.size() - 1);
+  } else if (is_scan(node.op)) {
+    check_scan(node);
+  } else if (node.op == flex_attention_op) {
+    check_flex_attention(graph, node);
   } else if (node.op == while_op) {
     constexpr Parameter parameters[] = {{"carried", "any"}, {"operands", "any"}, {"stacks", "bool"}};
     check_operands(graph, node, std::span(parameters).first(node.args.size() == 3 ? 3 : 2));

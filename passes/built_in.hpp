@@ -40,6 +40,10 @@ bool separate_parts(ir::Program& program, const PassContext& context);
 bool tidy_layouts(ir::Graph& graph, const PassContext& context);
 /// Turns `split` and `unbind` into a view for each result, so that a group holds only those that it reads.
 bool separate_views(ir::Graph& graph, const PassContext& context);
+/// Gives flex attention to the tiled routine. What of its function cannot be computed for one score runs beforehand.
+bool tile_flex_attention(ir::Graph& graph, const PassContext& context);
+/// Writes flex attention as products and a softmax over all scores.
+bool expand_flex_attention(ir::Graph& graph, const PassContext& context);
 /// Restates each long chain of writes to parts of a tensor, and each that leads from a mutated input to its new value,
 /// so that it can happen in place. Short ones stay: they fuse into one pass over the tensor.
 bool restate_chains(ir::Graph& graph, const PassContext& context);

@@ -7,6 +7,7 @@
 #include "kernels/codegen/instrs.hpp"
 #include "kernels/cpu/routines/attention.hpp"
 #include "kernels/cpu/routines/product.hpp"
+#include "kernels/cpu/score_function.hpp"
 #include "kernels/products/epilogue.hpp"
 
 namespace fxfarm::kernels::products {
@@ -102,6 +103,7 @@ void emit_attention(Builder& b, const ir::Kernel& kernel) {
         emit_expr(b, operand.strides.at(1)), emit_expr(b, operand.strides.at(2))};
   }
   job.masked = !job.mask.elements.is_none();
+  if (!kernel.nests.empty()) return run(b, with_score_function(b, kernel, job));
   if (job.result_gradient.elements.is_none()) return run(b, AttentionForward{job});
   run(b, AttentionBackward{job});
 }

@@ -6,6 +6,7 @@
 
 #include "ir/checked.hpp"
 #include "ir/ops.hpp"
+#include "ir/scans.hpp"
 #include "kernels/fusion/clustering.hpp"
 #include "kernels/fusion/groups.hpp"
 #include "kernels/lowering/emit.hpp"
@@ -74,7 +75,7 @@ std::size_t rough_hash(const ir::Graph& region) {
 StepKind step_kind(const ir::Node& node) {
   if (node.op == ir::constant_op) return StepKind::constant;
   if (node.op == ir::cond_op) return StepKind::branch;
-  return node.op == ir::while_op ? StepKind::loop : StepKind::call;
+  return node.op == ir::while_op || ir::is_scan(node.op) ? StepKind::loop : StepKind::call;
 }
 
 class Drafter {
@@ -104,7 +105,7 @@ class Drafter {
         add_group(node.regions[0], step);
       } else if (is_described_view(graph, node, sizes_)) {
         for (const ValueId result : step.results) add_view(step.args[0].value(), result);
-      } else if (std::optional<DraftKernel> product = products::lower(node, step, draft_.plan)) {
+      } else if (std::optional<DraftKernel> product = products::lower(node, step, draft_.plan, sizes_)) {
         step.kernel = static_cast<std::int32_t>(draft_.kernels.size());
         draft_.kernels.push_back(std::move(*product));
         draft_.plan.steps.push_back(std::move(step));
@@ -124,7 +125,7 @@ class Drafter {
   }
 
   void add_call(const ir::Node& node, ir::Step step) {
-    if (step.kind == StepKind::call) {
+    if (step.kind == StepKind::call || ir::is_scan(node.op)) {
       step.op = node.op;
       step.mutates = node.mutates;
       step.view = ir::is_view(node);

@@ -1,10 +1,13 @@
 #include "kernels/plan/products.hpp"
 
+#include <algorithm>
+
 #include "kernels/lowering/roles.hpp"
 #include "kernels/products/attention.hpp"
 #include "kernels/products/binding.hpp"
 #include "kernels/products/epilogue.hpp"
 #include "kernels/products/product_op.hpp"
+#include "kernels/products/score_function.hpp"
 
 namespace fxfarm::kernels::products {
 namespace {
@@ -22,11 +25,33 @@ DraftKernel lower_attention(const ir::Node& node, const ir::Step& step, const ir
           node.op == attention_op ? "attention" : "attention_backward"};
 }
 
+DraftKernel lower_flex_attention(ir::Node node, const ir::Step& step, const ir::Plan& plan, const Sizes& sizes) {
+  node.args = step.args;
+  node.results = step.results;
+  const ir::FlexAttention attention(node);
+  const std::vector<ir::ValueId>& inputs = attention.function.inputs;
+  ir::Nest nest = lower_score_function(attention.function, attention.key_block, sizes).value();
+  for (ir::Instr& instr : nest.body) {
+    if (!is_access(instr)) continue;
+    instr.buffer = attention.operands.at(std::ranges::find(inputs, instr.buffer) - inputs.begin() - 1).value();
+  }
+  return {{.nests = {std::move(nest)}, .attention = describe_attention(plain_attention(node), plan.types)},
+          "flex_attention"};
+}
+
 }  // namespace
 
-std::optional<DraftKernel> lower(const ir::Node& node, ir::Step& step, const ir::Plan& plan) {
-  if (node.op != product_op && node.op != attention_op && node.op != attention_backward_op) return std::nullopt;
-  DraftKernel drafted = node.op == product_op ? lower_product(node, step) : lower_attention(node, step, plan);
+std::optional<DraftKernel> lower(const ir::Node& node, ir::Step& step, const ir::Plan& plan, const Sizes& sizes) {
+  DraftKernel drafted;
+  if (node.op == product_op) {
+    drafted = lower_product(node, step);
+  } else if (node.op == attention_op || node.op == attention_backward_op) {
+    drafted = lower_attention(node, step, plan);
+  } else if (node.op == tiled_flex_op) {
+    drafted = lower_flex_attention(node, step, plan, sizes);
+  } else {
+    return std::nullopt;
+  }
   step.kind = ir::StepKind::kernel;
   step.args.clear();
   drafted.kernel = bind_to_step(std::move(drafted.kernel), step, plan.types);

@@ -42,6 +42,13 @@ bool has_rows(ir::AttentionRole role, const ir::Type& type, const ir::Type& keys
 
 }  // namespace
 
+ir::Node plain_attention(const ir::Node& flex) {
+  return {.op = std::string(attention_op),
+          .args = {flex.args[0], flex.args[1], flex.args[2], 0.0, false, {}, 1.0},
+          .results = flex.results,
+          .origin = flex.origin};
+}
+
 const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes, ir::Target target) {
   const ir::Type &keys = graph.type(node.arg("key")), &queries = graph.type(node.arg("query"));
   const auto exists = [&](const ir::Expr& size) { return sizes.at_most(1, size); };

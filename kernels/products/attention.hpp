@@ -11,6 +11,9 @@ namespace fxfarm::kernels::products {
 inline constexpr std::string_view attention_op = "fxfarm.attention";
 inline constexpr std::string_view attention_backward_op = "fxfarm.attention_backward";
 
+/// The `attention_op` that has the queries, keys, values and results of a flex attention, and does not scale.
+ir::Node plain_attention(const ir::Node& flex);
+
 /// Null if the routines can compute such a node of ATen's.
 const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes, ir::Target target);
 

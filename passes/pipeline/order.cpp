@@ -57,6 +57,10 @@ std::vector<Pass> built_in_passes() {
   add(fusion, "separate_parts", {.run_on_program = separate_parts, .required = true});
   add(fusion, "tidy_layouts", {.run = tidy_layouts});
   add(fusion, "separate_views", {.run = separate_views});
+
+  // The function of a flex attention is now as plain as it gets. The later passes see what comes out of it.
+  add(fusion, "tile_flex_attention", {.run = tile_flex_attention});
+  add(fusion, "expand_flex_attention", {.run = expand_flex_attention, .required = true});
   add(fusion, "restate_chains", {.run = restate_chains});
 
   // Layouts are final. The special convolutions go first, and the rest become plain products. Each of these adds work

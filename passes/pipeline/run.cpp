@@ -12,6 +12,7 @@
 #include "ir/parts.hpp"
 #include "ir/verify.hpp"
 #include "kernels/plan/draft.hpp"
+#include "kernels/products/score_function.hpp"
 #include "passes/partition/partition.hpp"
 
 namespace fxfarm::passes {
@@ -46,12 +47,13 @@ std::size_t outline_of(const ir::Plan& plan) {
   return hash;
 }
 
-/// A fusion group's region belongs to its node: a pass that cares looks inside by itself. The built-in passes leave
+/// A kernel's region belongs to its node: a pass that cares looks inside by itself. The built-in passes leave
 /// frozen constants to ATen, and the nodes between the parts of a backward graph to the runtime.
 bool run_nested(const Pass& pass, ir::Graph& graph, const PassContext& context) {
   bool changed = false;
   for (ir::Node& node : graph.nodes) {
-    if (node.op == ir::fused_op || (pass.built_in && node.op == ir::prepared_op)) continue;
+    const bool is_kernel = node.op == ir::fused_op || node.op == kernels::products::tiled_flex_op;
+    if (is_kernel || (pass.built_in && node.op == ir::prepared_op)) continue;
     for (ir::Graph& region : node.regions) changed |= run_nested(pass, region, context);
   }
   return (!(pass.built_in && has_parts(graph)) && pass.run(graph, context)) || changed;

@@ -35,18 +35,45 @@ class Forward {
         peaks_(b.stack(sum_dtype, std::int64_t{panel_vectors} * lanes_)),
         weights_(b.stack(sum_dtype, std::int64_t{panel_vectors} * lanes_)) {}
 
-  void emit() {
+  void emit(const AttentionForward& /*job*/) {
+    start();
+    panel_.each_block([&](const KeyBlock& keys) {
+      panel_.each_lane_vector(keys,
+                              [&](const Value& lane, const QueryPanel::Score& score) { weigh(keys, lane, score); });
+      add_values(keys);
+    });
+    finish(0);
+  }
+
+  void emit(const FlexAttentionForward& job) {
+    start();
+    // Any block may be skipped, so none starts the totals.
+    b_.loop(0, QueryPanel::sheet_floats(b_, job), lanes_,
+            [&](const Value& i) { b_.store(totals_ + i, b_.constant(0, sum_dtype, lanes_)); });
+    panel_.each_modified_block(job, [&](const KeyBlock& keys) {
+      b_.loop(0, panel_.count(), lanes_, [&](const Value& lane) {
+        weigh(keys, lane, [&](const Value& key) { return b_.load(panel_.at(panel_.scores(), key, lane), lanes_); });
+      });
+      add_values(keys);
+    });
+    finish(minus_infinity);
+  }
+
+ private:
+  void start() {
     for (int v = 0; v < panel_vectors; ++v) {
       b_.store(peaks_ + v * lanes_, b_.constant(minus_infinity, sum_dtype, lanes_));
       b_.store(weights_ + v * lanes_, b_.constant(0, sum_dtype, lanes_));
     }
-    panel_.each_block([&](const KeyBlock& keys) {
-      panel_.each_lane_vector(keys,
-                              [&](const Value& lane, const QueryPanel::Score& score) { weigh(keys, lane, score); });
-      panel_.contract_keys(job_.value, keys, panel_.scores(), totals_,
-                           panel_.region_of(job_.key, keys.first + block_keys));
-    });
-    b_.loop(0, panel_.count(), lanes_, [&](const Value& lane) { normalise(lane); });
+  }
+
+  void add_values(const KeyBlock& keys) {
+    panel_.contract_keys(job_.value, keys, panel_.scores(), totals_, panel_.region_of(job_.key, keys.first + keys.count));
+  }
+
+  /// `blind_log_sum` is for a query that sees no key.
+  void finish(double blind_log_sum) {
+    b_.loop(0, panel_.count(), lanes_, [&](const Value& lane) { normalise(lane, blind_log_sum); });
     panel_.write_sheet(totals_, job_.result);
     const Value log_sums = panel_.locate(job_.log_sum);
     b_.loop(0, panel_.count(), 1, [&](const Value& query) {
@@ -54,7 +81,6 @@ class Forward {
     });
   }
 
- private:
   void weigh(const KeyBlock& keys, const Value& lane, const QueryPanel::Score& score) {
     const Value old_peak = b_.load(peaks_ + lane, lanes_);
     const Value peak = b_.loop(0, keys.count, 1, {old_peak}, [&](const Value& key, const Values& greatest) {
@@ -73,15 +99,16 @@ class Forward {
     const Value shrink = codegen::math::exp(old_peak - base);
     b_.store(peaks_ + lane, peak);
     b_.store(weights_ + lane, fma(b_.load(weights_ + lane, lanes_), shrink, weight));
-    b_.when(keys.first > 0, [&] { scale_totals(lane, shrink); });
+    b_.when(keys.follows, [&] { scale_totals(lane, shrink); });
   }
 
   /// Leaves the logarithm of each sum in `peaks_`.
-  void normalise(const Value& lane) {
+  void normalise(const Value& lane, double blind_log_sum) {
     const Value sum = b_.load(weights_ + lane, lanes_);
     const Value weight = select(eq(sum, 0), 1, sum);
     scale_totals(lane, 1 / weight);
-    b_.store(peaks_ + lane, finite_peak(b_.load(peaks_ + lane, lanes_)) + codegen::math::log(weight));
+    const Value log_sum = b_.load(peaks_ + lane, lanes_) + codegen::math::log(weight);
+    b_.store(peaks_ + lane, select(eq(sum, 0), blind_log_sum, log_sum));
   }
 
   void scale_totals(const Value& lane, const Value& factor) {
@@ -218,15 +245,14 @@ class Backward {
   Value value_totals_;
 };
 
-}  // namespace
-
-void AttentionForward::define(Builder& b, const Value& words) {
+template <class Job>
+void define_forward(Builder& b, const Value& words) {
   const int width = tiling_for(b.target()).panel_width();
   const auto sizes = from_words<AttentionJob>(b, words);
   const Value panels = ceil_div(sizes.group * sizes.queries, width);
   const Value tasks = sizes.batches * sizes.key_heads * panels;
   b.parallel_for(tasks, grain_for(b, sizes, tasks), [&](const Value& begin, const Value& end) {
-    const auto job = from_words<AttentionJob>(b, words);
+    const auto job = from_words<Job>(b, words);
     const Value sheet = QueryPanel::sheet_floats(b, job);
     const Value totals = b.scratch(0, sum_dtype, sheet * (1 + QueryPanel::sheets_needed));
     b.loop(begin, end, 1, [&](const Value& task) {
@@ -234,10 +260,16 @@ void AttentionForward::define(Builder& b, const Value& words) {
       const Value turn = task % panels;
       const Value index = select(eq(turn & 1, 0), turn / 2, panels - 1 - turn / 2);
       QueryPanel panel(b, job, task / panels, index * width, totals + sheet);
-      Forward(b, job, panel, totals).emit();
+      Forward(b, job, panel, totals).emit(job);
     });
   });
 }
+
+}  // namespace
+
+void AttentionForward::define(Builder& b, const Value& words) { define_forward<AttentionForward>(b, words); }
+
+void FlexAttentionForward::define(Builder& b, const Value& words) { define_forward<FlexAttentionForward>(b, words); }
 
 void AttentionBackward::define(Builder& b, const Value& words) {
   const auto sizes = from_words<AttentionJob>(b, words);

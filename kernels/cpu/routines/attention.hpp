@@ -49,6 +49,43 @@ struct AttentionForward : AttentionJob {
   static void define(Builder& b, const Value& words);
 };
 
+/// Some consecutive queries of one head, and some keys of one block.
+struct ScoreTile {
+  Value batch;
+  Value head;
+  Value first_query;
+  Value queries;
+  Value first_key;
+  Value keys;
+  /// A row for each key, a panel's width apart, and a lane for each query.
+  Value scores;
+  /// For each query, the `ir::BlockKind` of the block.
+  Value kinds;
+
+  void fields(Record& record) {
+    record.integers(batch, head, first_query, queries, first_key, keys);
+    record.floats(scores);
+    record.tables(kinds);
+  }
+};
+
+/// Leaves scaling and masking to closures that take a `ScoreTile`, and skips the blocks that no query of a panel sees.
+struct FlexAttentionForward : AttentionJob {
+  static constexpr const char* symbol = "fxfarm_flex_attention";
+  static void define(Builder& b, const Value& words);
+
+  Value key_block;
+  /// Fills `kinds`.
+  Value classify;
+  /// Turns the products in `scores` into scores.
+  Value modify;
+
+  void fields(Record& record) {
+    AttentionJob::fields(record);
+    record.integers(key_block, classify, modify);
+  }
+};
+
 struct AttentionBackward : AttentionJob {
   static constexpr const char* symbol = "fxfarm_attention_backward";
   static void define(Builder& b, const Value& words);

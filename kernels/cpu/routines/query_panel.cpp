@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ir/flex_attention.hpp"
 #include "kernels/cpu/routines/packing.hpp"
 
 namespace fxfarm::kernels::products {
@@ -41,12 +42,43 @@ Value QueryPanel::head_of(const AttentionJob& job, const Heads& tensor, const Va
 void QueryPanel::each_block(const std::function<void(const KeyBlock&)>& body) {
   const int width = tiling_.panel_width();
   b_.loop(0, visible_, block_keys, [&](const Value& first) {
-    const KeyBlock keys{first, min(visible_ - first, block_keys)};
+    const KeyBlock keys{first, min(visible_ - first, block_keys), first > 0};
     contract_features(job_.key, keys, queries_, scores_, region_of(job_.value, first));
     b_.when(job_.masked, [&] {
       run(b_, TransposePanels{{locate(job_.mask) + first, offsets_, keys.count, count_, mask_, width, 0}});
     });
     body(keys);
+  });
+}
+
+void QueryPanel::each_modified_block(const FlexAttentionForward& flex, const std::function<void(const KeyBlock&)>& body) {
+  const Value kinds = b_.stack(DType::int64, tiling_.panel_width());
+  const Value yes = b_.constant(true, DType::bool_);
+  b_.loop(0, job_.keys, flex.key_block, [&](const Value& begin) {
+    const Value length = min(job_.keys - begin, flex.key_block);
+    invoke_by_head(flex.classify, {begin, length}, kinds);
+    const Values is_seen = b_.loop(0, count_, 1, {~yes}, [&](const Value& lane, const Values& so_far) {
+      return Values{so_far[0] | ne(b_.load(kinds + lane), int{ir::empty_block})};
+    });
+    const Value end = select(is_seen[0], begin + length, begin);
+    b_.loop(begin, end, block_keys, [&](const Value& first) {
+      const KeyBlock keys{first, min(end - first, block_keys), yes};
+      contract_features(job_.key, keys, queries_, scores_, region_of(job_.value, first));
+      invoke_by_head(flex.modify, keys, kinds);
+      body(keys);
+    });
+  });
+}
+
+void QueryPanel::invoke_by_head(const Value& closure, const KeyBlock& keys, const Value& kinds) {
+  const Value end = first_ + count_;
+  b_.loop(first_ / job_.queries, ceil_div(end, job_.queries), 1, [&](const Value& member) {
+    const Value start = member * job_.queries;
+    const Value first = max(start, first_);
+    const Value lane = first - first_;
+    b_.invoke(closure, to_words(b_, ScoreTile{head_ / job_.key_heads, head_ % job_.key_heads * job_.group + member,
+                                              first - start, min(start + job_.queries, end) - first, keys.first,
+                                              keys.count, scores_ + lane, kinds + lane}));
   });
 }
 
@@ -79,7 +111,7 @@ void QueryPanel::contract_features(const Heads& tensor, const KeyBlock& keys, co
 void QueryPanel::contract_keys(const Heads& tensor, const KeyBlock& keys, const Value& sheet, const Value& total,
                                const Region& next) {
   run(b_, Multiply{head_of(job_, tensor, head_), feature_offsets_, job_.features, key_offsets(tensor, keys), keys.count,
-                   sheet, 0, count_, total, tiling_.panel_width(), keys.first > 0, next});
+                   sheet, 0, count_, total, tiling_.panel_width(), keys.follows, next});
 }
 
 Region QueryPanel::region_of(const Heads& tensor, const Value& first_key) const {

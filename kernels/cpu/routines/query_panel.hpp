@@ -14,6 +14,8 @@ inline constexpr int block_keys = 144;
 struct KeyBlock {
   Value first;
   Value count;
+  /// Whether totals over keys have been started.
+  Value follows;
 };
 
 /// The queries of all heads in a group count as one sequence, so that few queries still fill the lanes.
@@ -35,6 +37,8 @@ class QueryPanel {
 
   /// Emits `body` for each block of keys that some query sees, once `scores` holds their products with the queries.
   void each_block(const std::function<void(const KeyBlock&)>& body);
+  /// The same for the job of a flex attention. `scores` then holds finished scores, and every block `follows`.
+  void each_modified_block(const FlexAttentionForward& flex, const std::function<void(const KeyBlock&)>& body);
   /// Emits `body` for each vector of lanes, with a function that gives a key's scaled and masked score.
   using Score = std::function<Value(const Value& key)>;
   void each_lane_vector(const KeyBlock& keys, const std::function<void(const Value& lane, const Score&)>& body);
@@ -43,7 +47,7 @@ class QueryPanel {
   /// product[key] = the sum over features of tensor[key, feature] * sheet[feature]
   void contract_features(const Heads& tensor, const KeyBlock& keys, const Value& sheet, const Value& product,
                          const Region& next);
-  /// total[feature] += the sum over keys of tensor[key, feature] * sheet[key]; the first block starts the total.
+  /// total[feature] += the sum over keys of tensor[key, feature] * sheet[key]; one that `follows` none starts it.
   void contract_keys(const Heads& tensor, const KeyBlock& keys, const Value& sheet, const Value& total,
                      const Region& next);
   Region region_of(const Heads& tensor, const Value& first_key) const;
@@ -57,6 +61,8 @@ class QueryPanel {
 
  private:
   Axis queries_axis(const Value& head_stride, const Value& position_stride) const;
+  /// Invokes `closure` on a `ScoreTile` for each head that has queries in the panel.
+  void invoke_by_head(const Value& closure, const KeyBlock& keys, const Value& kinds);
   Value key_offsets(const Heads& tensor, const KeyBlock& keys);
 
   Builder& b_;

@@ -24,6 +24,7 @@ _KNOWN_MODULES = (
 _KNOWN_WRAPPERS = frozenset(
     {
         *("autograd_function_apply", "tag_activation_checkpoint", "register_hook", "cond", "while_loop"),
+        *("scan", "associative_scan", "map_impl"),
         *("wrap", "wrap_with_autocast", "wrap_with_set_grad_enabled"),
     }
 )

@@ -5,9 +5,11 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._guards import detect_fake_mode
+from torch._higher_order_ops import utils as higher_order
 from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
@@ -102,7 +104,8 @@ def _kept_ops() -> frozenset[Any]:
     """Those that may raise, and those with graphs inside, which may also draw. The farm removes what it can of them."""
     packets = (getattr(torch.ops.aten, name) for name in _runtime.raising_ops())
     raising = (getattr(packet, overload) for packet in packets for overload in packet.overloads())
-    return frozenset({*raising, torch.ops.higher_order.cond, torch.ops.higher_order.while_loop})
+    with_graphs = (getattr(torch.ops.higher_order, name) for name in ("cond", "while_loop", "scan", "map_impl"))
+    return frozenset({*raising, *with_graphs})
 
 
 def _refuse_recurrent_dropout(module: Any) -> None:
@@ -112,6 +115,12 @@ def _refuse_recurrent_dropout(module: Any) -> None:
         given = dict(zip(("has_biases", "num_layers", "dropout", "train"), plain, strict=False)) | node.kwargs
         if given.get("dropout") and given.get("train") and given.get("num_layers") != 1:
             raise MistracedError("the graph has a recurrent network with dropout between its layers")
+
+
+def _check_body(check: Callable[..., None], body: Any, inputs: Any, name: str, pre_dispatch: bool) -> None:
+    """PyTorch refuses its own form of a scan whose gradient needs a result, since the body then gives that twice."""
+    if name != "scan" or higher_order.has_potential_input_alias_or_mutation(body, inputs, pre_dispatch)[1]:
+        check(body, inputs, name, pre_dispatch)
 
 
 def _needs_correcting(module: Any) -> bool:
@@ -131,6 +140,9 @@ def corrections(module: Any) -> Iterator[None]:
         stack.enter_context(
             drawing_as_eager(calls_native_dropout=bool(calls_of(module, "native_dropout", "native_dropout_backward")))
         )
+        if calls_of(module, "scan"):
+            check = functools.partial(_check_body, higher_order._check_alias_and_mutation)
+            stack.enter_context(mock.patch.object(higher_order, "_check_alias_and_mutation", check))
         # These stay in the graph though their results are unused.
         kept = torch.fx.node._side_effectful_functions
         stack.callback(kept.difference_update, _kept_ops() - kept)

@@ -13,10 +13,14 @@ from torch.utils.checkpoint import CheckpointPolicy
 from fxfarm.capture.graph import attribute, leaves_of
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Struct
+from fxfarm.ir.flex_attention import FLEX_ATTENTION
 from fxfarm.ir.origins import encode_origin
 from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
 from fxfarm.ir.values import constant_bytes, dtype_name, encode_arg, encode_number, encode_type
+from fxfarm.tracing.associative_scan import on_many_slices
+from fxfarm.tracing.flex_attention import restate_flex_attention
 from fxfarm.tracing.schemas import schema_of
+from fxfarm.tracing.splicing import value_of
 
 aten = torch.ops.aten
 
@@ -26,6 +30,7 @@ STORAGE_OPS = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_st
 
 
 def encode_graph(gm: Any, symbols: SymbolTable) -> Struct:
+    restate_flex_attention(gm)
     return _Encoder(gm, symbols).encode()
 
 
@@ -176,6 +181,8 @@ class _Encoder:
         arguments = schema.arguments(args, kwargs)
         if schema.is_view and isinstance(arguments[0], complex):
             return self._view_of_number(node, op, arguments[0], example)
+        if op is aten._to_copy.default and isinstance(value_of(arguments[0]), _NUMBERS):  # As `vmap` promotes a number.
+            return self._operator(node, aten.scalar_tensor.default, arguments[:1], {"dtype": example.dtype}, example)
         if op in STORAGE_OPS:
             arguments[-1] = self._offset_in_plan(self._values[arguments[0]], arguments[-1])
         viewed = self._values[arguments[0]] if schema.is_view else None
@@ -219,10 +226,20 @@ class _Encoder:
         if name == "cond":
             predicate, then, otherwise, operands = node.args
             return self._control_flow(node, "fxfarm.cond", [predicate, *operands], [then, otherwise])
-        if name in ("while_loop", "while_loop_stack_output") and not node.kwargs.get("mutated_arg_indices"):
+        if node.kwargs.get("mutated_arg_indices"):
+            raise UnsupportedError(f"the body of the higher-order op {name} writes to its operands")
+        if name in ("while_loop", "while_loop_stack_output"):
             condition, body, *operands = node.args
             stacks = [True] if name == "while_loop_stack_output" else []
             return self._control_flow(node, "fxfarm.while_loop", [*operands, *stacks], [condition, body])
+        if name in ("scan", "map_impl"):
+            body, *operands = node.args
+            return self._control_flow(node, "fxfarm.scan", operands if name == "scan" else [[], *operands], [body])
+        if name == "associative_scan":
+            return self._with_regions(node, "fxfarm.associative_scan", node.args[1:], [on_many_slices(self._gm, node)])
+        if node.target is FLEX_ATTENTION:
+            *args, function, operands = node.args
+            return self._control_flow(node, "fxfarm.flex_attention", [*args, operands], [function])
         name = node.args[1].name() if name == "with_effects" else name
         raise UnsupportedError(f"the graph has the higher-order op {name}")
 
@@ -241,7 +258,10 @@ class _Encoder:
         return None if example is None else self._define(example)
 
     def _control_flow(self, node: Any, op: str, args: list[Any], attributes: list[Any]) -> Any:
-        regions = [encode_graph(attribute(self._gm, item.target), self._symbols) for item in attributes]
+        return self._with_regions(node, op, args, [attribute(self._gm, item.target) for item in attributes])
+
+    def _with_regions(self, node: Any, op: str, args: Sequence[Any], bodies: list[Any]) -> Any:
+        regions = [encode_graph(body, self._symbols) for body in bodies]
         effects = {inner.get("effect") for region in regions for inner in region["nodes"]}
         effect = next((effect for effect in ("ordered", "random") if effect in effects), "pure")
         results = self._define(node.meta["val"])

@@ -17,6 +17,7 @@ from fxfarm.capture.fakes import FakeRunner, fake_mode_of, faking, restoring_mod
 from fxfarm.capture.graph import leaves_of
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Expr, Struct
+from fxfarm.ir.flex_attention import FLEX_ATTENTION
 from fxfarm.ir.junctions import JUNCTION
 from fxfarm.ir.origins import BACKWARD_KEY, decode_hints
 from fxfarm.ir.symbols import fold
@@ -246,14 +247,22 @@ class _AtenDecoder(_Decoder):
             names = [f"arg_{index + 1}" for index in range(len(region.get("inputs", ())))]
             gm = _AtenDecoder(region, self.dynamo_graph).decode(names)
             regions.append(self.attach("region", gm, gm))
-        first, *rest = self.arg(node["args"])
-        if node["op"] == "fxfarm.cond":
-            target, args = torch.ops.higher_order.cond, (first, *regions, tuple(rest))
-        else:
-            target = getattr(torch.ops.higher_order, "while_loop_stack_output" if any(rest[1:]) else "while_loop")
-            args = (*regions, tuple(first), tuple(rest[0]))
+        target, args = _higher_order_call(node["op"], self.arg(node["args"]), regions)
         results = node.get("results", [])
         self.define_all(results, self.add("call_function", target, args, {}, tuple(map(self.fake, results))))
+
+
+def _higher_order_call(op: str, args: list[Any], regions: list[Node]) -> tuple[Any, tuple[Any, ...]]:
+    ops, (first, *rest) = torch.ops.higher_order, args
+    if op == "fxfarm.cond":
+        return ops.cond, (first, *regions, tuple(rest))
+    if op == "fxfarm.scan":
+        return (ops.scan, (*regions, first, rest[0], tuple(rest[1]))) if first else (ops.map_impl, (*regions, *rest))
+    if op == "fxfarm.associative_scan":
+        return ops.associative_scan, (*regions, first, tuple(rest[0]))
+    if op == "fxfarm.flex_attention":
+        return FLEX_ATTENTION, (*args[:-1], *regions, tuple(args[-1]))
+    return ops.while_loop_stack_output if any(rest[1:]) else ops.while_loop, (*regions, tuple(first), tuple(rest[0]))
 
 
 def _split_arguments(schema: Any, given: list[Any]) -> tuple[list[Any], dict[str, Any]]:
