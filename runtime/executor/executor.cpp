@@ -126,7 +126,9 @@ Values Executor::run(Values inputs, Symbols& symbols, Misfit misfit) const {
       case StepKind::kernel: run_kernel(step, frame, kernels); break;
       case StepKind::call: (call++)->run(frame); break;
       case StepKind::branch: run_branch(step, {std::exchange(region, region + 2), 2}, frame); break;
-      case StepKind::loop: run_loop(step, {std::exchange(region, region + std::ssize(step.regions)), step.regions.size()}, frame); break;
+      case StepKind::loop:
+        run_loop(step, {std::exchange(region, region + std::ssize(step.regions)), step.regions.size()}, frame);
+        break;
     }
     for (const ir::ValueId id : *drops++) frame.drop(id);
   }
@@ -172,7 +174,8 @@ void Executor::run_branch(const ir::Step& step, std::span<const Executor> region
 
 void Executor::run_loop(const ir::Step& step, std::span<const Executor> regions, Frame& frame) {
   if (ir::is_scan(step.op)) {
-    return run_scan(step, [&](Values inputs) { return regions[0].run_region(std::move(inputs), frame.symbols()); }, frame);
+    return run_scan(
+        step, [&](Values inputs) { return regions[0].run_region(std::move(inputs), frame.symbols()); }, frame);
   }
   Values carried = values_of(step.args[0].list(), frame);
   const Values further = values_of(step.args[1].list(), frame);

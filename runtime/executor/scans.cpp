@@ -21,7 +21,8 @@ Values scan(const ir::Step& step, const RegionRunner& run_region, Frame& frame) 
   const Values sliced = values_in_list(step.args[1], frame);
   const Values further = values_in_list(step.args[2], frame);
   const auto carried = std::ssize(results);
-  for (const ir::ValueId stack : std::span(step.results).subspan(carried)) results.push_back(uninitialised(stack, frame));
+  for (const ir::ValueId stack : std::span(step.results).subspan(carried))
+    results.push_back(uninitialised(stack, frame));
 
   const std::int64_t length = sliced[0].toTensor().size(0);
   for (std::int64_t turn = 0; turn < length; ++turn) {

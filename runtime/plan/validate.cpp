@@ -223,7 +223,8 @@ class PlanChecker {
   void check_scan(const ir::Step& step) {
     require(step.regions.size() == 1, "it needs one region");
     const ir::Plan& region = step.regions[0];
-    const char* fault = ir::fault_of_scan(step.op, step.args, step.results.size(), region.inputs.size(), region.outputs.size());
+    const char* fault =
+        ir::fault_of_scan(step.op, step.args, step.results.size(), region.inputs.size(), region.outputs.size());
     require(fault == nullptr, "{}", fault != nullptr ? fault : "");
     KnownSymbols local = symbols_;
     PlanChecker(artifact_, region, local).check();
