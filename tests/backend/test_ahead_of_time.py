@@ -70,7 +70,8 @@ def test_compile_takes_text_and_goes_on_after_a_bad_file(tmp_path):
 
 def test_a_failed_compile_leaves_a_reproducer(other_home, monkeypatch):
     def function(x):
-        return torch._higher_order_ops.map(lambda row: row.sin(), x)
+        torch._higher_order_ops.print("")
+        return x.sin()
 
     with pytest.raises(RuntimeError) as caught:
         compiled(function, fullgraph=True)(X)

@@ -24,7 +24,8 @@ def sine(x, weight):
 
 
 def unsupported(x):
-    return torch._higher_order_ops.map(lambda row: row.sin(), x)
+    torch._higher_order_ops.print("")
+    return x.sin()
 
 
 def plain():

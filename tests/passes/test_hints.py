@@ -167,6 +167,8 @@ NESTINGS = {
     "while_loop": lambda x: while_loop(
         lambda turn, y: turn < 2, lambda turn, y: (turn + 1, hinted_body(y)), (torch.tensor(0), x)
     )[1],
+    "map": lambda x: torch._higher_order_ops.map(hinted_body, x),
+    "scan": lambda x: torch._higher_order_ops.scan(lambda _, y: (y.clone(), hinted_body(y)), x[0].clone(), x)[1],
     "checkpoint": lambda x: checkpoint(hinted_body, x, use_reentrant=False),
     "hints_wrapper": lambda x: hints_wrapper(hinted_body, (x,), {}, hints={"around": True}),
 }

@@ -29,7 +29,7 @@ def unsupported(x):
 
 
 def mapped(x):
-    return torch._higher_order_ops.map(lambda row: row.sin(), x)
+    return torch._higher_order_ops.map(lambda row: row.sin(), x) + unsupported(x)
 
 
 @pytest.mark.parametrize("function", [lambda x: x.sin() + unsupported(x), mapped])
