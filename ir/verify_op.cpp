@@ -155,7 +155,9 @@ const Graph& only_region(const Node& node) {
 
 void check_scan(const Node& node) {
   const Graph& region = only_region(node);
-  if (const char* fault = fault_of_scan(node.op, node.args, node.results.size(), region.inputs.size(), region.outputs.size())) fail(fault);
+  if (const char* fault =
+          fault_of_scan(node.op, node.args, node.results.size(), region.inputs.size(), region.outputs.size()))
+    fail(fault);
 }
 
 void check_flex_attention(const Graph& graph, const Node& node) {
@@ -164,7 +166,8 @@ void check_flex_attention(const Graph& graph, const Node& node) {
   check_operands(graph, node, parameters);
   const Graph& function = only_region(node);
   const FlexAttention attention(node);
-  const Type &query = graph.type(attention.query), &key = graph.type(attention.key), &value = graph.type(attention.value);
+  const Type &query = graph.type(attention.query), &key = graph.type(attention.key),
+             &value = graph.type(attention.value);
   if (query.rank() != 4 || key.rank() != 4 || value.rank() != 4) fail("its tensors must have 4 dimensions");
   if (attention.key_block < 1) fail("a block needs a key");
   if (node.results.size() != 2) fail("it has 2 results");

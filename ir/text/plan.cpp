@@ -21,7 +21,7 @@ std::string plan_text(const Plan& plan, const std::string& indent) {
   if (!plan.blocks.empty()) out += fmt::format("{}  blocks {}\n", indent, field_text(plan.blocks));
   for (const Step& step : plan.steps) {
     const std::string name = step.kind == StepKind::kernel ? fmt::format("kernel{}", step.kernel)
-                             : !step.op.empty() ? step.op
+                             : !step.op.empty()            ? step.op
                                                            : std::string(name_of(step.kind));
     const Step rest{.mutates = step.mutates,
                     .view = step.view,

@@ -32,8 +32,9 @@ std::string entries_of() {
 
 void write_source(const char* path) {
   // Each comes before those that it calls.
-  const std::string entries = entries_of<AttentionForward, FlexAttentionForward, AttentionBackward, BlockedProduct, DotProducts, Multiply,
-                                         MultiplyPairs, CopyPanels, TransposePanels, codegen::TransposeSquare>();
+  const std::string entries =
+      entries_of<AttentionForward, FlexAttentionForward, AttentionBackward, BlockedProduct, DotProducts, Multiply,
+                 MultiplyPairs, CopyPanels, TransposePanels, codegen::TransposeSquare>();
   fmt::output_file(path).print(R"(#include "kernels/cpu/built_routines.hpp"
 namespace fxfarm::kernels::products {{
 std::span<const BuiltRoutine> built_routines() {{

@@ -52,7 +52,8 @@ class ScoreFunction {
   void each_query_vector(const ScoreTile& tile, const codegen::Instrs& wanted,
                          const std::function<void(const Scope&, const Value& lane, const Value& mask)>& body) const {
     Values buffers;
-    for (const ir::KernelBuffer& buffer : kernel_.buffers) buffers.push_back(b_.buffer(std::ssize(buffers), buffer.dtype));
+    for (const ir::KernelBuffer& buffer : kernel_.buffers)
+      buffers.push_back(b_.buffer(std::ssize(buffers), buffer.dtype));
     Scope head = Scope(b_, flow_, buffers).at(score_batch_loop, tile.batch).at(score_head_loop, tile.head);
     head.advance(wanted);
     each_vector(b_, tile.queries, [&](const Value& lane, const Value& mask) {

@@ -108,7 +108,8 @@ class Merger {
 
   bool absorb_reader(Steps::iterator first, Steps::iterator second) {
     const ir::Kernel& bound_reader = drafted(*second).kernel;
-    if (bound_reader.product || bound_reader.attention || bound_reader.nests.size() != 1 || !needs(*second, *first)) return false;
+    if (bound_reader.product || bound_reader.attention || bound_reader.nests.size() != 1 || !needs(*second, *first))
+      return false;
     if (!plain_result(drafted(*first).kernel.nests[0]) || !can_wait(first, second)) return false;
     const ValueId sums = first->results.at(0);
     const auto is_sums = [&](ValueId operand) { return roots_[operand] == sums; };

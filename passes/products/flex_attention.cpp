@@ -78,11 +78,8 @@ std::optional<Replacement> tile(const Emitter& emitter, const ir::Node& node, co
   Rewriter& rewriter = emitter.rewriter;
   const Sizes sizes(context.program.symbols);
   const ir::FlexAttention attention(node);
-  if (const char* obstacle = obstacle_to_product(rewriter.graph(), plain_attention(node), sizes)) return decline(obstacle);
-  std::optional<SplitFunction> split = split_score_function(attention.function, sizes);
-  if (!split || !lower_score_function(split->inside, attention.key_block, sizes)) {
-    return decline("its score function applies an op without a pointwise kernel to the score");
-  }
+  if (const char* obstacle = obstacle_to_product(rewriter.graph(), plain_attention(node), sizes))
+    return decline(obstacle);
 
   const Tensor query(emitter, attention.query), key(emitter, attention.key), value(emitter, attention.value);
   const Expr features = ir::max(key.size(feature_dim), value.size(feature_dim));
@@ -96,6 +93,10 @@ std::optional<Replacement> tile(const Emitter& emitter, const ir::Node& node, co
              .origin = node.origin};
   if (const char* obstacle = obstacle_to_attention(rewriter.graph(), plain_attention(tiled), sizes, context.target)) {
     return decline(obstacle);
+  }
+  std::optional<SplitFunction> split = split_score_function(attention.function, sizes);
+  if (!split || !lower_score_function(split->inside, attention.key_block, sizes)) {
+    return decline("its score function applies an op without a pointwise kernel to the score");
   }
 
   const std::vector<ValueId> names = inline_function(emitter, node, {}, split->outside);

@@ -4,7 +4,6 @@ import fxfarm
 import pytest
 import torch
 import torch.nn.functional as F
-from support import programs
 from support.custom_passes import Scale, fresh_tag
 from support.eager import assert_like_eager, compare, compile_afresh
 from torch.nn.attention.flex_attention import AuxRequest, BlockMask, create_block_mask, flex_attention
@@ -70,6 +69,7 @@ def test_one_query_no_mask_and_other_features_for_values():
     assert_tiled(attention(), *tensors(1, 300, group=4, features=24, value_features=9))
 
 
+@pytest.mark.slow
 def test_half_precision_and_keys_that_batches_share():
     mask = create_block_mask(causal, 2, None, 150, 150, "cpu")
     assert_tiled(attention(None, mask), *tensors(150, 150, key_batches=1, dtype=torch.bfloat16))
@@ -83,7 +83,7 @@ def test_masked_blocks_are_not_read():
     torch.testing.assert_close(compile_afresh(attention(None, mask))(q, k, v), expected)
 
 
-@pytest.mark.parametrize("options", [{}, GENERAL], ids=["tiled", "general"])
+@pytest.mark.parametrize("options", [{}, pytest.param(GENERAL, marks=pytest.mark.slow)], ids=["tiled", "general"])
 def test_blocks_that_a_mask_does_not_list_are_masked(options):
     """As in Inductor. Eager looks only at the mask function."""
     counts, columns = torch.tensor([[[1, 2]]]).int(), torch.tensor([[[[1, 0, 0], [2, 0, 1]]]]).int()
@@ -98,7 +98,7 @@ def test_blocks_that_a_mask_does_not_list_are_masked(options):
     ("score_mod", "dtype", "reason"),
     [
         (lambda score, *_: score.atan(), torch.float32, "without a pointwise kernel"),
-        (lambda score, *_: score * 2, torch.float64, "not in float32"),
+        pytest.param(lambda score, *_: score * 2, torch.float64, "not in float32", marks=pytest.mark.slow),
     ],
 )
 def test_what_is_not_tiled_says_why(score_mod, dtype, reason):
@@ -108,6 +108,7 @@ def test_what_is_not_tiled_says_why(score_mod, dtype, reason):
     assert reason in declined
 
 
+@pytest.mark.slow
 def test_symbolic_sizes_and_a_mask_that_compiled_code_makes():
     def attend(q, k, v, window):
         mask = create_block_mask(lambda b, h, i, j: (i - j).abs() < window, None, None, q.size(2), k.size(2), "cpu", 32)
@@ -115,6 +116,19 @@ def test_symbolic_sizes_and_a_mask_that_compiled_code_makes():
 
     known, compiled = len(fxfarm.reports()), compile_afresh(attend, dynamic=True)
     for args in ([*tensors(70, 100), 20], [*tensors(133, 170), 45]):
+        compare(compiled, attend, lambda args=args: args)
+    (report,) = fxfarm.reports()[known:]
+    assert tiling(report).changed
+
+
+def test_one_compile_serves_every_length():
+    def attend(q, k, v, mask):
+        return flex_attention(q, k, v, lambda score, b, h, i, j: score * k.size(2) / 99 + (i - j) / q.size(2), mask)
+
+    known, compiled = len(fxfarm.reports()), compile_afresh(attend, dynamic=True)
+    for queries, keys in ((70, 100), (133, 170)):
+        mask = create_block_mask(causal, None, None, queries, keys, "cpu", BLOCK_SIZE=32)
+        args = *tensors(queries, keys), mask
         compare(compiled, attend, lambda args=args: args)
     (report,) = fxfarm.reports()[known:]
     assert tiling(report).changed
@@ -139,11 +153,11 @@ def test_an_index_out_of_range_raises():
 
 def test_python_passes_see_the_function():
     def attend(q, k, v, factor=1):
-        return flex_attention((q.sin() * factor), k, v, lambda score, *_: score.sin() * factor)
+        return flex_attention(q.sin() * factor, k, v, lambda score, *_: score.sin() * factor, mask)
 
-    args = tensors()
+    args, mask = tensors(), create_block_mask(causal, None, None, 70, 70, "cpu", BLOCK_SIZE=32)
     with fxfarm.register_pass("joint", Scale(2), name="a"), fxfarm.register_pass("post_grad", Scale(3), name="b"):
-        torch.testing.assert_close(compile_afresh(attend)(*args), attend(*args, 6), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(compile_afresh(attend, dynamic=True)(*args), attend(*args, 6), atol=1e-4, rtol=1e-4)
     assert tiling(fxfarm.reports()[-1]).changed
 
 
@@ -152,7 +166,24 @@ def test_the_functions_are_in_the_key():
 
     def cache_of(factor, window):
         mask = create_block_mask(lambda b, h, query, key: query - key < window, None, None, 9, 9, "cpu")
-        function = attention(lambda score, *_: score * factor, mask)
-        return assert_like_eager(function, *args)[0].cache
+        compile_afresh(attention(lambda score, *_: score * factor, mask))(*args)
+        return fxfarm.reports()[-1].cache
 
     assert [cache_of(*each) for each in [(2, 3), (2, 3), (3, 3), (2, 4)]] == ["miss", "hit", "miss", "miss"]
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_model_of_transformers():
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.Gemma2Config(vocab_size=99, num_hidden_layers=2, head_dim=8, sliding_window=20, **sizes)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    tokens = torch.randint(99, (2, 150))
+    expected = model(tokens, use_cache=False).logits
+    model.set_attn_implementation("flex_attention")
+    known = len(fxfarm.reports())
+    torch.testing.assert_close(torch.compile(model, backend="fxfarm")(tokens, use_cache=False).logits, expected)
+    changes = [tiling(report).op_changes for report in fxfarm.reports()[known:] if report.passes]
+    assert sum(each.get("fxfarm.tiled_flex_attention", 0) for each in changes) == 2

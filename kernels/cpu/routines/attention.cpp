@@ -68,7 +68,8 @@ class Forward {
   }
 
   void add_values(const KeyBlock& keys) {
-    panel_.contract_keys(job_.value, keys, panel_.scores(), totals_, panel_.region_of(job_.key, keys.first + keys.count));
+    panel_.contract_keys(job_.value, keys, panel_.scores(), totals_,
+                         panel_.region_of(job_.key, keys.first + keys.count));
   }
 
   /// `blind_log_sum` is for a query that sees no key.

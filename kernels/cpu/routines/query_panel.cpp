@@ -51,7 +51,8 @@ void QueryPanel::each_block(const std::function<void(const KeyBlock&)>& body) {
   });
 }
 
-void QueryPanel::each_modified_block(const FlexAttentionForward& flex, const std::function<void(const KeyBlock&)>& body) {
+void QueryPanel::each_modified_block(const FlexAttentionForward& flex,
+                                     const std::function<void(const KeyBlock&)>& body) {
   const Value kinds = b_.stack(DType::int64, tiling_.panel_width());
   const Value yes = b_.constant(true, DType::bool_);
   b_.loop(0, job_.keys, flex.key_block, [&](const Value& begin) {

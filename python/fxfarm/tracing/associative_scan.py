@@ -3,11 +3,12 @@
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Interpreter, Node, traceback
+from torch.fx import GraphModule, Node, traceback
 from torch.fx.experimental.symbolic_shapes import constrain_range
 
 from fxfarm.capture.graph import attribute
 from fxfarm.tracing.splicing import graph_of, on_values_of, value_of
+from fxfarm.tracing.under_vmap import UnderVmap
 
 
 def on_many_slices(gm: GraphModule, call: Node) -> GraphModule:
@@ -18,7 +19,7 @@ def on_many_slices(gm: GraphModule, call: Node) -> GraphModule:
 
     def combine(*args: Any) -> Any:
         in_dims = (*[0] * 2 * len(sliced), *[None] * len(further))
-        return torch.vmap(Interpreter(function).run, in_dims)(*args)
+        return torch.vmap(UnderVmap(function).run, in_dims)(*args)
 
     with on_values_of(call) as fake_mode, traceback.preserve_node_meta():
         count = fake_mode.shape_env.create_unbacked_symint()

@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx import GraphModule, Interpreter, Node
+from torch.fx import GraphModule, Node
 
 from fxfarm.capture.graph import attribute
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir.flex_attention import EMPTY_BLOCK, FLEX_ATTENTION, FULL_BLOCK, PARTIAL_BLOCK, for_each_head, is_seen
 from fxfarm.tracing.splicing import Splicer, graph_of, on_values_of, value_of, with_nodes_as_inputs
-
-aten = torch.ops.aten
+from fxfarm.tracing.under_vmap import UnderVmap
 
 #: The size of the one block that stands for a missing block mask.
 _WHOLE = 1 << 30
@@ -32,13 +31,6 @@ class _Blocks(NamedTuple):
     def of(cls, block_mask: Sequence[Any]) -> "_Blocks":
         queries, keys = (int(value_of(size)) for size in block_mask[-3:-1])
         return cls(queries, keys, () if queries == keys == _WHOLE else tuple(block_mask[2:6]))
-
-
-class _OnAnyDtypes(Interpreter):
-    """A function is traced on int32 positions and scores in the queries' dtype. Eager runs it on wider ones."""
-
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        return None if target is aten._assert_tensor_metadata.default else super().call_function(target, args, kwargs)
 
 
 def restate_flex_attention(gm: GraphModule) -> None:
@@ -109,10 +101,10 @@ class _Functions(NamedTuple):
         """The three outputs of the IR's region."""
 
         def score(*args: Any) -> Any:
-            return _OnAnyDtypes(self.score).run(args[4], *args[:4], *in_score)
+            return UnderVmap(self.score).run(args[4], *args[:4], *in_score)
 
         def mask(*positions: Any) -> Any:
-            return _OnAnyDtypes(self.mask).run(*positions, *in_mask)
+            return UnderVmap(self.mask).run(*positions, *in_mask)
 
         positions = _positions(products)
         return (
@@ -189,7 +181,7 @@ def _gradients(
         slopes = slopes + of_log_sum[..., None].to(slopes.dtype) / math.log(2)
 
     def differentiate(*args: Any) -> Any:
-        of_score, _, _, _, _, *of_captured = _OnAnyDtypes(joint).run(args[4], *args[:4], args[5], *in_score)
+        of_score, _, _, _, _, *of_captured = UnderVmap(joint).run(args[4], *args[:4], args[5], *in_score)
         return (of_score, *of_captured)
 
     # The gradient of what is captured is a sum over all scores, and so has no dimensions of theirs.
