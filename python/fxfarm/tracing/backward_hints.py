@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch._higher_order_ops import partitioner
 from torch.fx import GraphModule, traceback
 from torch.utils._pytree import tree_leaves
 
@@ -72,10 +73,32 @@ def hinting_bodies(module: Any) -> Iterator[None]:
     for body in bodies:
         body.forward = functools.partial(_run_body, body)
     try:
-        yield
+        with _keeping_metadata_in_scans() if bodies else contextlib.nullcontext():
+            yield
     finally:
         for body in bodies:
             del body.forward
+
+
+@contextlib.contextmanager
+def _keeping_metadata_in_scans() -> Iterator[None]:
+    """PyTorch traces the joint graph of a scan's body again, and then its backward half, by calling their code."""
+    trace, partition = partitioner.materialize_as_graph, partitioner.HopJointGraph.partition
+
+    def interpreted(gm: GraphModule) -> GraphModule:
+        gm.forward = lambda *inputs: torch.fx.Interpreter(gm).run(*inputs)
+        return gm
+
+    def halves_of(*args: Any) -> Any:
+        halves = partition(*args)
+        interpreted(halves.bw_gm)
+        return halves
+
+    with (
+        mock.patch.object(partitioner, "materialize_as_graph", lambda *args, **kw: interpreted(trace(*args, **kw))),
+        mock.patch.object(partitioner.HopJointGraph, "partition", halves_of),
+    ):
+        yield
 
 
 def _run_body(body: GraphModule, *args: Any) -> Any:
