@@ -1,5 +1,7 @@
 // The two ways of an `ir::flex_attention_op`: into the tiled routine, or else into ops on the whole matrix of scores.
+#include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "kernels/products/attention.hpp"
 #include "kernels/products/score_function.hpp"

@@ -70,7 +70,7 @@ def test_compile_takes_text_and_goes_on_after_a_bad_file(tmp_path):
 
 def test_a_failed_compile_leaves_a_reproducer(other_home, monkeypatch):
     def function(x):
-        torch._higher_order_ops.print("")
+        torch._higher_order_ops.print("text")
         return x.sin()
 
     with pytest.raises(RuntimeError) as caught:

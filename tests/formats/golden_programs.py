@@ -24,7 +24,7 @@ def sine(x, weight):
 
 
 def unsupported(x):
-    torch._higher_order_ops.print("")
+    torch._higher_order_ops.print("text")
     return x.sin()
 
 

@@ -8,7 +8,7 @@ from support.eager import assert_like_eager
 from support.farm import fxfarm
 from torch import nn
 
-REQUIRED = {"separate_parts", "group_nodes", "place_writes"}
+REQUIRED = {"separate_parts", "expand_flex_attention", "group_nodes", "place_writes"}
 
 
 def network():

@@ -35,7 +35,7 @@ class Forward {
         peaks_(b.stack(sum_dtype, std::int64_t{panel_vectors} * lanes_)),
         weights_(b.stack(sum_dtype, std::int64_t{panel_vectors} * lanes_)) {}
 
-  void emit(const AttentionForward& /*job*/) {
+  void emit() {
     start();
     panel_.each_block([&](const KeyBlock& keys) {
       panel_.each_lane_vector(keys,
@@ -45,12 +45,12 @@ class Forward {
     finish(0);
   }
 
-  void emit(const FlexAttentionForward& job) {
+  void emit(const FlexAttentionForward& flex) {
     start();
     // Any block may be skipped, so none starts the totals.
-    b_.loop(0, QueryPanel::sheet_floats(b_, job), lanes_,
+    b_.loop(0, QueryPanel::sheet_floats(b_, job_), lanes_,
             [&](const Value& i) { b_.store(totals_ + i, b_.constant(0, sum_dtype, lanes_)); });
-    panel_.each_modified_block(job, [&](const KeyBlock& keys) {
+    panel_.each_modified_block(flex, [&](const KeyBlock& keys) {
       b_.loop(0, panel_.count(), lanes_, [&](const Value& lane) {
         weigh(keys, lane, [&](const Value& key) { return b_.load(panel_.at(panel_.scores(), key, lane), lanes_); });
       });
@@ -246,14 +246,14 @@ class Backward {
   Value value_totals_;
 };
 
-template <class Job>
-void define_forward(Builder& b, const Value& words) {
+/// `words` start with an `AttentionJob`.
+void each_panel(Builder& b, const Value& words, const std::function<void(Forward)>& emit) {
   const int width = tiling_for(b.target()).panel_width();
   const auto sizes = from_words<AttentionJob>(b, words);
   const Value panels = ceil_div(sizes.group * sizes.queries, width);
   const Value tasks = sizes.batches * sizes.key_heads * panels;
   b.parallel_for(tasks, grain_for(b, sizes, tasks), [&](const Value& begin, const Value& end) {
-    const auto job = from_words<Job>(b, words);
+    const auto job = from_words<AttentionJob>(b, words);
     const Value sheet = QueryPanel::sheet_floats(b, job);
     const Value totals = b.scratch(0, sum_dtype, sheet * (1 + QueryPanel::sheets_needed));
     b.loop(begin, end, 1, [&](const Value& task) {
@@ -261,16 +261,20 @@ void define_forward(Builder& b, const Value& words) {
       const Value turn = task % panels;
       const Value index = select(eq(turn & 1, 0), turn / 2, panels - 1 - turn / 2);
       QueryPanel panel(b, job, task / panels, index * width, totals + sheet);
-      Forward(b, job, panel, totals).emit(job);
+      emit(Forward(b, job, panel, totals));
     });
   });
 }
 
 }  // namespace
 
-void AttentionForward::define(Builder& b, const Value& words) { define_forward<AttentionForward>(b, words); }
+void AttentionForward::define(Builder& b, const Value& words) {
+  each_panel(b, words, [](Forward forward) { forward.emit(); });
+}
 
-void FlexAttentionForward::define(Builder& b, const Value& words) { define_forward<FlexAttentionForward>(b, words); }
+void FlexAttentionForward::define(Builder& b, const Value& words) {
+  each_panel(b, words, [&](Forward forward) { forward.emit(from_words<FlexAttentionForward>(b, words)); });
+}
 
 void AttentionBackward::define(Builder& b, const Value& words) {
   const auto sizes = from_words<AttentionJob>(b, words);

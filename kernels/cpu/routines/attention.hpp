@@ -70,10 +70,11 @@ struct ScoreTile {
 };
 
 /// Leaves scaling and masking to closures that take a `ScoreTile`, and skips the blocks that no query of a panel sees.
-struct FlexAttentionForward : AttentionJob {
+struct FlexAttentionForward {
   static constexpr const char* symbol = "fxfarm_flex_attention";
   static void define(Builder& b, const Value& words);
 
+  AttentionJob job;
   Value key_block;
   /// Fills `kinds`.
   Value classify;
@@ -81,7 +82,7 @@ struct FlexAttentionForward : AttentionJob {
   Value modify;
 
   void fields(Record& record) {
-    AttentionJob::fields(record);
+    record.records(job);
     record.integers(key_block, classify, modify);
   }
 };

@@ -20,7 +20,7 @@ def is_seen(allowed: Any, kinds: Any) -> Any:
     return (kinds == FULL_BLOCK) | ((kinds == PARTIAL_BLOCK) & allowed)
 
 
-class _FlexAttention(torch._ops.HigherOrderOperator):  # type: ignore[misc]
+class _FlexAttention(torch._ops.HigherOrderOperator):
     """Only a Python pass ever calls it, on fake values or real ones."""
 
     def __call__(

@@ -64,7 +64,7 @@ def _table_of_kinds(key: Any, block_keys: int, lists: Sequence[Any]) -> Any:
     """The kind of each block. A last column takes the entries of the lists that do not count."""
     spare = (key.size(2) + block_keys - 1) // block_keys
     kinds = lists[0].new_full((*lists[1].shape[:-1], spare + 1), EMPTY_BLOCK)
-    for kind, counts, columns in ((PARTIAL_BLOCK, *lists[:2]), (FULL_BLOCK, *lists[2:])):
+    for kind, counts, columns in zip((PARTIAL_BLOCK, FULL_BLOCK), lists[::2], lists[1::2], strict=True):
         if counts is not None:
             counted = torch.arange(columns.size(-1), device=key.device) < counts[..., None]
             kinds = kinds.scatter(-1, torch.where(counted & (columns < spare), columns.long(), spare), kind)

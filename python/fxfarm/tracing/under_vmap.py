@@ -6,7 +6,7 @@ import torch
 from torch.fx import Interpreter
 
 
-class UnderVmap(Interpreter):  # type: ignore[misc]
+class UnderVmap(Interpreter):
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         # A score function is traced on int32 positions and scores in the queries' dtype. Eager runs it on wider ones.
         if target is torch.ops.aten._assert_tensor_metadata.default:
