@@ -83,7 +83,7 @@ struct Kernel {
   std::vector<Nest> nests;
   /// False keeps it on the calling thread.
   bool parallel = true;
-  /// With a product, the nests are its epilogues. With attention there are none.
+  /// With a product, the nests are its epilogues. Attention has none, or one that is its score function.
   std::optional<Product> product;
   std::optional<Attention> attention;
   std::vector<KnownScalar> known_scalars;

@@ -19,7 +19,7 @@ FXFARM_ENUM(StepKind,
             kernel,  // runs `kernel` on the first elements of `operands`, with `scalars`; `op` may give it another name
             call,    // runs `op` on `args` in ATen, then gives each result the layout of its type
             branch,  // as `cond_op`, with `args` and `regions`
-            loop);   // as `while_op`, with `args` and `regions`
+            loop);   // as `while_op` or the scan that `op` names, with `args` and `regions`
 
 /// In bytes: a cache line, and the widest vector.
 inline constexpr std::int64_t buffer_alignment = cache_line;
