@@ -3,6 +3,9 @@
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "runtime/executor/compiled_autograd.hpp"
+#include "runtime/executor/higher_order.hpp"
+
 namespace fxfarm::runtime {
 namespace {
 
@@ -13,20 +16,6 @@ ag::Edge edge_of(const at::Tensor& tensor) { return tensor.defined() ? ag::impl:
 void set_history(const at::Tensor& tensor, const c10::intrusive_ptr<ag::Node>& node) {
   ag::impl::set_gradient_edge(tensor, {node, node->add_input_metadata(tensor)});
 }
-
-/// The history of gradients under `create_graph`. Without it they would pass for constants.
-class DoubleBackward final : public ag::Node {
- public:
-  using Node::Node;
-  std::string name() const override { return "FxfarmDoubleBackward"; }
-
- private:
-  ag::variable_list apply(ag::variable_list&& /*tangents*/) override {
-    TORCH_CHECK(false,
-                "fxfarm does not support double backward: the gradient of a compiled graph was differentiated. "
-                "Run that part of the program without torch.compile");
-  }
-};
 
 /// Autograd may keep a gradient as `.grad` and add to it in place, so two that share memory must not both get there.
 /// It notices one tensor that is returned twice by itself.
@@ -48,23 +37,19 @@ void separate_overlapping(ag::variable_list& gradients, const Device& device) {
   }
 }
 
-void forbid_double_backward(ag::variable_list& gradients, ag::edge_list sources) {
-  const auto node = c10::make_intrusive<DoubleBackward>(std::move(sources));
-  for (at::Tensor& gradient : gradients) {
-    if (!gradient.defined()) continue;
-    gradient = bare_alias(gradient);
-    set_history(gradient, node);
-  }
-}
-
 class Backward final : public ag::Node {
  public:
-  Backward(std::shared_ptr<const Executable> executable, std::size_t index, ag::edge_list edges, Symbols symbols)
+  Backward(std::shared_ptr<const Executable> executable, std::size_t index, ag::edge_list edges, Symbols symbols,
+           std::shared_ptr<HigherOrder> higher_order)
       : Node(std::move(edges)),
         executable_(std::move(executable)),
+        index_(index),
         part_(executable_->artifact().backward[index]),
         executor_(executable_->backward(index)),
-        symbols_(std::move(symbols)) {}
+        symbols_(std::move(symbols)),
+        higher_order_(std::move(higher_order)) {
+    higher_order_->set_node(index, *this);
+  }
 
   std::string name() const override { return "FxfarmBackward"; }
 
@@ -83,37 +68,82 @@ class Backward final : public ag::Node {
     }
   }
 
-  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& /*args*/) const override {
-    TORCH_CHECK(false, "fxfarm does not support compiled autograd, and has compiled this backward graph already. ",
-                "Turn torch._dynamo.config.compiled_autograd off");
+  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override {
+    if (!captured_) {
+      captured_ = std::make_unique<CapturedNode>(*this, part_.plan, [this](const Tensors& saved, Tensors tangents) {
+        return run(Values(saved.begin(), saved.end()), std::move(tangents));
+      });
+    }
+    captured_->describe(args, saved_);
+  }
+
+  ag::variable_list apply_with_saved(const ag::variable_list& tangents,
+                                     torch::dynamo::autograd::SwapSavedVariables& swap) override {
+    return captured_->trace(swap, saved_, tangents);
   }
 
   void will_release_variables() override { last_use_ = true; }
 
   void release_variables() override {
     const std::scoped_lock lock(mutex_);
-    for (ag::SavedVariable& saved : saved_) saved.reset_data();
+    if (!std::exchange(was_passed_over_, false)) release();
   }
 
  private:
   ag::variable_list apply(ag::variable_list&& tangents) override {
-    ag::variable_list gradients(part_.targets.size());
-    if (std::ranges::none_of(tangents, &at::Tensor::defined)) return gradients;
-    ag::edge_list sources;
+    const bool is_reached = std::ranges::any_of(tangents, &at::Tensor::defined);
+    std::unique_lock lock(mutex_);
+    // The history of a gradient has an edge to this node in any case, where eager's has one only if it needs it.
+    const bool is_last_use = last_use_.exchange(false);
+    was_passed_over_ = is_last_use && !is_reached && has_differentiable_gradients_;
+    if (!is_reached) return ag::variable_list(part_.targets.size());
+
+    Values saved;
+    saved.reserve(saved_.size() + tangents.size());
+    for (const ag::SavedVariable& each : saved_) saved.emplace_back(each.unpack());
+    std::shared_ptr<HigherOrder> higher_order;
+    std::shared_ptr<HigherOrder::Pass> pass;
     if (c10::GradMode::is_enabled()) {
-      sources = next_edges();
-      std::ranges::transform(tangents, std::back_inserter(sources), edge_of);
+      TORCH_CHECK(higher_order_, ag::ERR_BACKWARD_TWICE);
+      higher_order = higher_order_;
+      pass = higher_order->pass();
+      has_differentiable_gradients_ = true;
+    }
+    if (is_last_use) release();  // `saved` has the only references left, so the plan frees each early.
+    lock.unlock();
+
+    const auto is_single = [](const at::Tensor& tangent) { return !tangent.defined() || is_ordinary(tangent); };
+    if (!pass && std::ranges::all_of(tangents, is_single)) return run(std::move(saved), std::move(tangents));
+    return for_each_sample(tangents, [&](const Tensors& single, const Sample& sample) {
+      Tensors gradients = run(saved, single);
+      if (pass) higher_order->attach(*pass, index_, sample, single, gradients);
+      return gradients;
+    });
+  }
+
+  void release() {
+    for (ag::SavedVariable& saved : saved_) saved.reset_data();
+    higher_order_.reset();
+  }
+
+  /// `inputs` are the saved values.
+  Tensors run(Values inputs, Tensors tangents) const {
+    const Device& device = executable_->device();
+    for (at::Tensor& tangent : tangents) {
+      // Every step of the part has a gradient from another slot, so this is only a missing term of a sum.
+      if (!tangent.defined()) tangent = new_tensor(slot_layout(inputs.size() - saved_.size()), device).zero_();
+      check_tangent(tangent);
+      inputs.emplace_back(std::move(tangent));
     }
     Symbols symbols = symbols_;
-    Values outputs = executor_.run(gather(std::move(tangents)), symbols, Misfit::quarantine);
+    Values outputs = executor_.run(std::move(inputs), symbols, Misfit::quarantine);
 
-    const Device& device = executable_->device();
+    Tensors gradients(part_.targets.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].isTensor() && should_compute_output(i)) gradients[i] = std::move(outputs[i]).toTensor();
       if (gradients[i].defined() && is_borrowed(i, gradients[i])) gradients[i] = own_copy(gradients[i], device);
     }
     separate_overlapping(gradients, device);
-    if (!sources.empty()) forbid_double_backward(gradients, std::move(sources));
     return gradients;
   }
 
@@ -129,32 +159,17 @@ class Backward final : public ag::Node {
     return resolve(part_.plan.types[part_.plan.inputs[part_.saved.size() + slot]], symbols_.values());
   }
 
-  /// The plan's inputs. On the last use they are the only references left, so the plan frees each early.
-  Values gather(ag::variable_list tangents) {
-    const std::scoped_lock lock(mutex_);
-    Values inputs;
-    inputs.reserve(saved_.size() + tangents.size());
-    for (const ag::SavedVariable& saved : saved_) inputs.emplace_back(saved.unpack());
-    if (last_use_) {
-      for (ag::SavedVariable& saved : saved_) saved.reset_data();
-    }
-    for (at::Tensor& tangent : tangents) {
-      // Every step of the part has a gradient from another slot, so this is only a missing term of a sum.
-      const std::size_t slot = inputs.size() - saved_.size();
-      if (!tangent.defined()) tangent = new_tensor(slot_layout(slot), executable_->device()).zero_();
-      TORCH_CHECK(is_ordinary(tangent), "fxfarm cannot run a compiled backward graph on a gradient that is a tensor ",
-                  "subclass or batched by vmap");
-      inputs.emplace_back(std::move(tangent));
-    }
-    return inputs;
-  }
-
   std::shared_ptr<const Executable> executable_;
+  std::size_t index_;
   const ir::BackwardPart& part_;
   const Executor& executor_;
   Symbols symbols_;
   std::vector<ag::SavedVariable> saved_;
+  std::shared_ptr<HigherOrder> higher_order_;
+  mutable std::unique_ptr<CapturedNode> captured_;
   std::atomic<bool> last_use_ = false;
+  bool has_differentiable_gradients_ = false;
+  bool was_passed_over_ = false;
 };
 
 }  // namespace
@@ -164,7 +179,7 @@ struct History::Node {
 };
 
 History::History(const std::shared_ptr<const Executable>& executable, std::span<const c10::IValue> arguments,
-                 std::span<const c10::IValue> results, const Symbols& symbols) {
+                 std::span<const c10::IValue> results, const Symbols& symbols, KeptCall call) {
   const std::vector<ir::BackwardPart>& parts = executable->artifact().backward;
   const ir::Convention& convention = executable->artifact().convention;
   // For each part its edges. Those to arguments are taken before a write changes them.
@@ -176,6 +191,8 @@ History::History(const std::shared_ptr<const Executable>& executable, std::span<
     }
   }
 
+  call.keep_beside(results.subspan(convention.forward_results()));
+  const auto higher_order = std::make_shared<HigherOrder>(executable, std::move(call));
   // A node must have its edges before another points to it.
   c10::SmallVector<ag::edge_list, 1> slots(parts.size());
   for (std::size_t p = parts.size(); p-- > 0;) {
@@ -183,7 +200,7 @@ History::History(const std::shared_ptr<const Executable>& executable, std::span<
       if (later) edges[p][i] = slots[*later][index];
       ++i;
     }
-    const auto node = c10::make_intrusive<Backward>(executable, p, std::move(edges[p]), symbols);
+    const auto node = c10::make_intrusive<Backward>(executable, p, std::move(edges[p]), symbols, higher_order);
     nodes_.push_back({node});
     for (const std::int32_t result : parts[p].slots) {
       ag::Edge& slot = slots[p].emplace_back(node, node->num_inputs());
@@ -212,6 +229,11 @@ void History::attach(std::int32_t result, const at::Tensor& view) const {
   if (found == views_.end()) return;
   const auto [node, slot] = found->second;
   ag::impl::set_gradient_edge(view, {nodes_[node].backward, slot});
+}
+
+void check_tangent(const at::Tensor& tangent) {
+  TORCH_CHECK(is_ordinary(tangent), "fxfarm cannot run a compiled backward graph on a gradient that is a tensor ",
+              "subclass, or that torch.func differentiates");
 }
 
 void check_arguments(std::span<const c10::IValue> arguments) {

@@ -12,7 +12,7 @@ class History {
  public:
   /// Makes the forward results that have a tangent depend on the arguments, and does the writes that autograd sees.
   History(const std::shared_ptr<const Executable>& executable, std::span<const c10::IValue> arguments,
-          std::span<const c10::IValue> results, const Symbols& symbols);
+          std::span<const c10::IValue> results, const Symbols& symbols, KeptCall call);
   ~History();
 
   /// Call it after all writes to arguments, since they may share a version counter with what is saved.
@@ -29,6 +29,8 @@ class History {
   std::map<std::int32_t, std::pair<std::size_t, std::uint32_t>> views_;
 };
 
+/// Throws on a gradient that no plan can take.
+void check_tangent(const at::Tensor& tangent);
 /// Throws on a tensor whose meaning the results would silently lack: a forward-mode tangent, a subclass, a batch of
 /// vmap.
 void check_arguments(std::span<const c10::IValue> arguments);

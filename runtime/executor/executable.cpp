@@ -73,16 +73,19 @@ at::Tensor view_of(at::Tensor base, const Layout& layout) {
 
 }  // namespace
 
-std::shared_ptr<Executable> Executable::load(ir::Artifact artifact, const Device& device) {
+std::shared_ptr<Executable> Executable::load(ir::Artifact artifact, const Device& device, Replayer replayer) {
   validate(artifact);
-  return std::shared_ptr<Executable>(new Executable(std::move(artifact), device));
+  return std::shared_ptr<Executable>(new Executable(std::move(artifact), device, std::move(replayer)));
 }
 
-Executable::Executable(ir::Artifact artifact, const Device& device)
-    : loaded_{std::move(artifact), device}, forward_(loaded_.artifact.forward, loaded_) {
+Executable::Executable(ir::Artifact artifact, const Device& device, Replayer replayer)
+    : loaded_{std::move(artifact), device},
+      forward_(loaded_.artifact.forward, loaded_),
+      replayer_(std::move(replayer)) {
   loaded_.artifact.library = {};
   for (const ir::BackwardPart& part : loaded_.artifact.backward) backward_.emplace_back(part.plan, loaded_);
   if (loaded_.artifact.prepare) preparations_ = std::make_unique<Preparations>(loaded_);
+  draws_ = loaded_.artifact.convention.needs_autograd && may_draw(loaded_.artifact.forward);
   ++live_executables;
 }
 
@@ -139,6 +142,8 @@ Values Executable::call(std::span<const IValue> arguments) const {
     if (is_plain_memory(target)) target.storage().mutable_data();  // Ends copy-on-write before a kernel writes.
   }
 
+  std::optional<KeptCall> kept;
+  if (convention.needs_autograd) kept.emplace(arguments, convention, draws_, expects_higher_order_, device());
   Values inputs(arguments.begin(), arguments.end());
   if (preparations_) preparations_->append(arguments, inputs);
   Symbols symbols(artifact().symbols.size());
@@ -161,7 +166,7 @@ Values Executable::call(std::span<const IValue> arguments) const {
   }
   copy_borrowed_mutations(arguments, results);
   std::optional<History> history;
-  if (convention.needs_autograd) history.emplace(shared_from_this(), arguments, results, symbols);
+  if (kept) history.emplace(shared_from_this(), arguments, results, symbols, *std::move(kept));
   write_back_unseen(arguments, results);
   if (history) history->save(std::span(results).subspan(convention.forward_results()));
 
@@ -176,6 +181,13 @@ Values Executable::call(std::span<const IValue> arguments) const {
   }
   if (convention.grad_mode_after) c10::GradMode::set_enabled(*convention.grad_mode_after);
   return outputs;
+}
+
+std::vector<at::Tensor> Executable::replay(const Replay& replay) const {
+  TORCH_CHECK(replayer_, "fxfarm cannot differentiate the gradient of a graph that it has only the code of, as in a ",
+              "file from aot_compile or a frame whose graph could not be stored. Use torch.compile with the option ",
+              "skip_dynamo off");
+  return replayer_(artifact(), replay);
 }
 
 /// After `a.copy_(b); b.add_(1)` the new value of a may be b itself, which is about to change.

@@ -43,14 +43,81 @@ void count_calls(const ir::Plan& plan, std::map<std::string, int>& counts) {
   }
 }
 
+/// For each forward result with a slot in the backward pass: how to find it after running the graph in Python.
+py::dict differentiable_results(const ir::Artifact& artifact) {
+  const ir::Convention& convention = artifact.convention;
+  const std::int32_t first_output = std::ssize(convention.mutations);
+  py::dict results;
+  std::vector<std::int32_t> slots;
+  for (const ir::BackwardPart& part : artifact.backward)
+    slots.insert(slots.end(), part.slots.begin(), part.slots.end());
+  std::erase(slots, ir::BackwardPart::inner);
+  for (const std::int32_t result : slots) {
+    const auto views_it = [&](const ir::Output& output) {
+      return output.alias == ir::Alias::view_of_result && output.base == result && output.requires_grad;
+    };
+    if (result < first_output) {
+      results[py::int_(result)] = py::make_tuple("input", convention.mutations[result].input);
+    } else if (result < first_output + std::ssize(convention.outputs)) {
+      results[py::int_(result)] = py::make_tuple("output", result - first_output);
+    } else if (const auto view = std::ranges::find_if(convention.outputs, views_it); view != convention.outputs.end()) {
+      results[py::int_(result)] = py::make_tuple("base", view - convention.outputs.begin());
+    }
+  }
+  return results;
+}
+
+std::vector<at::Tensor> ask(const py::object& function, const ir::Artifact& artifact, const Replay& replay) {
+  using namespace py::literals;
+  const ir::Convention& convention = artifact.convention;
+  py::list arguments, tangents, written;
+  for (const c10::IValue& value : replay.arguments.values) arguments.append(to_python(value));
+  for (const at::Tensor& tangent : replay.tangents) tangents.append(to_python(bare_alias(tangent)));
+  for (const ir::Mutation& mutation : convention.mutations) written.append(mutation.input);
+  const py::object answer =
+      function(arguments, tangents, "tracked"_a = replay.arguments.tracked, "lost"_a = replay.arguments.lost,
+               "written"_a = written,
+               "random_state"_a = to_python(replay.generator ? replay.generator->get_state() : c10::IValue()),
+               "results"_a = differentiable_results(artifact), "result_count"_a = convention.forward_results(),
+               "roots"_a = replay.roots, "wanted"_a = replay.wanted,
+               "minds_placement"_a = !convention.overlaps.empty() || !convention.storage_offsets.empty());
+  std::vector<at::Tensor> gradients;
+  for (const py::handle each : answer)
+    gradients.push_back(each.is_none() ? at::Tensor() : from_python(each).toTensor());
+  return gradients;
+}
+
+/// Autograd calls it, and may destroy it, without the GIL.
+Replayer replayer_of(py::object function) {
+  if (function.is_none()) return {};
+  const std::shared_ptr<py::object> shared(new py::object(std::move(function)), [](const py::object* object) {
+    if (Py_IsInitialized() == 0) return;
+    const py::gil_scoped_acquire locked;
+    delete object;
+  });
+  return [shared](const ir::Artifact& artifact, const Replay& replay) {
+    const py::gil_scoped_acquire locked;
+    try {
+      return ask(*shared, artifact, replay);
+    } catch (py::error_already_set& error) {
+      error.restore();
+      python_error for_autograd;
+      for_autograd.persist();
+      throw std::move(for_autograd);
+    }
+  };
+}
+
 /// The callable that Dynamo gets.
 class CompiledGraph {
  public:
-  CompiledGraph(std::string_view artifact, py::object on_overlap) : on_overlap_(std::move(on_overlap)) {
+  CompiledGraph(std::string_view artifact, py::object on_overlap, py::object on_replay)
+      : on_overlap_(std::move(on_overlap)) {
+    Replayer replayer = replayer_of(std::move(on_replay));
     const py::gil_scoped_release unlocked;
     ir::Artifact decoded = messages::decode_artifact(artifact);
     const Device& device = devices.at(static_cast<std::size_t>(ir::info(decoded.target).device));
-    executable_ = Executable::load(std::move(decoded), device);
+    executable_ = Executable::load(std::move(decoded), device, std::move(replayer));
     find_dynamic_outputs();
   }
 
@@ -146,15 +213,20 @@ void bind_executable(py::module_& module) {
       .def("__call__", &CompiledGraph::call)
       .def_property_readonly("aten_calls", &CompiledGraph::aten_calls)
       .def_property_readonly("minds_placement", &CompiledGraph::minds_placement)
+      .def_property_readonly("needs_autograd",
+                             [](const CompiledGraph& graph) { return graph.artifact().convention.needs_autograd; })
       .def_property_readonly("honoured_hints",
                              [](const CompiledGraph& graph) { return graph.artifact().honoured_hints; });
   module.def(
       "load",
-      [](std::string_view artifact, py::object on_overlap) { return CompiledGraph(artifact, std::move(on_overlap)); },
-      py::arg("artifact"), py::arg("on_overlap") = py::none(),
+      [](std::string_view artifact, py::object on_overlap, py::object on_replay) {
+        return CompiledGraph(artifact, std::move(on_overlap), std::move(on_replay));
+      },
+      py::arg("artifact"), py::arg("on_overlap") = py::none(), py::arg("on_replay") = py::none(),
       "Checks and loads an encoded `Artifact`. A call whose inputs lie in memory in a way that the graph was not "
-      "traced "
-      "for is handed to `on_overlap`.");
+      "traced for is handed to `on_overlap`, and a gradient of higher order to `on_replay`.");
+  module.def("keep_all_inputs", keep_all_inputs,
+             "Sets whether calls keep all their inputs, and gives the old setting.");
   module.def(
       "can_watch", [](py::handle tensor) { return can_watch(from_python(tensor).toTensor()); },
       "Whether writes to the tensor can be noticed without reading it.");

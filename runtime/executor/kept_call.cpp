@@ -1,0 +1,149 @@
+#include "runtime/executor/kept_call.hpp"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty_strided.h>
+
+#include <atomic>
+
+namespace fxfarm::runtime {
+namespace {
+
+/// An input up to this size is always kept, or copied if it is written. That covers a norm's statistics and the
+/// vectors of a spectral norm, and a copy takes a few microseconds.
+constexpr std::int64_t small_bytes = 128 << 10;
+/// Larger inputs may add this fraction to the saved tensors, which lets a whole model keep its batch.
+constexpr std::int64_t saved_bytes_per_kept_byte = 8;
+
+std::atomic<bool> keeps_all_inputs = false;
+
+bool may_draw(const ir::Step& step) {
+  if (std::ranges::any_of(step.regions, [](const ir::Plan& region) { return runtime::may_draw(region); })) return true;
+  if (step.kind != ir::StepKind::call) return false;
+  constexpr std::string_view aten = "aten.";
+  if (!step.op.starts_with(aten)) return true;
+  const std::size_t dot = step.op.rfind('.');
+  const std::string overload = step.op.substr(dot + 1);
+  const auto op = c10::Dispatcher::singleton().findSchema(
+      {"aten::" + step.op.substr(aten.size(), dot - aten.size()), overload == "default" ? "" : overload});
+  return !op || op->hasTag(at::Tag::nondeterministic_seeded);
+}
+
+}  // namespace
+
+bool keep_all_inputs(bool keeps) { return keeps_all_inputs.exchange(keeps); }
+
+bool may_draw(const ir::Plan& plan) {
+  return std::ranges::any_of(plan.steps, [](const ir::Step& step) { return may_draw(step); });
+}
+
+KeptCall::Memory::Memory(const at::Tensor& tensor)
+    : storage(tensor.storage().getWeakStorageImpl()),
+      offset(tensor.storage_offset()),
+      bytes(static_cast<std::int64_t>(tensor.storage().nbytes())),
+      dtype(tensor.dtype()) {
+  shape.set_sizes(tensor.sizes());
+  shape.set_strides(tensor.strides());
+}
+
+void KeptCall::Argument::refer_to(const at::Tensor& tensor, bool keeps) {
+  if (!is_plain_memory(tensor)) {
+    value = bare_alias(tensor);
+  } else if (memory.emplace(tensor); keeps || memory->bytes <= small_bytes) {
+    memory->kept = memory->storage.lock();
+  }
+  version = tensor.unsafeGetTensorImpl()->version_counter();
+  if (version.enabled()) version_then = version.current_version();
+}
+
+KeptCall::KeptCall(std::span<const c10::IValue> arguments, const ir::Convention& convention, bool draws, bool keeps_all,
+                   const Device& device)
+    : arguments_(arguments.size()) {
+  keeps_all |= keeps_all_inputs.load(std::memory_order_relaxed);
+  for (const ir::Mutation& mutation : convention.mutations) arguments_[mutation.input].is_overwritten = true;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    Argument& argument = arguments_[i];
+    if (!arguments[i].isTensor()) {
+      argument.value = arguments[i];
+      continue;
+    }
+    const at::Tensor& tensor = arguments[i].toTensor();
+    argument.requires_grad = tensor.requires_grad();
+    argument.is_leaf = tensor.is_leaf();
+    if (argument.is_overwritten && is_plain_memory(tensor)) {
+      const auto [first, last] = address_range(tensor);
+      if (keeps_all || last - first <= small_bytes) {
+        argument.is_overwritten = false;
+        argument.refer_to(own_copy(tensor, device), /*keeps=*/true);
+        continue;
+      }
+    }
+    argument.refer_to(tensor, keeps_all);
+    // Autograd keeps a leaf that requires a gradient.
+    keeps_less_than_it_might_ |=
+        argument.memory && !argument.memory->kept && !(argument.is_leaf && argument.requires_grad);
+  }
+  if (draws) {
+    at::Generator current = at::detail::getDefaultCPUGenerator();
+    const std::scoped_lock lock(current.mutex());
+    generator_ = current.clone();
+  }
+}
+
+void KeptCall::keep_beside(std::span<const c10::IValue> saved_values) {
+  // Hooks are there to take what is saved out of memory.
+  if (!keeps_less_than_it_might_ || at::SavedTensorDefaultHooks::get_hooks()) return;
+  std::int64_t room = 0;
+  for (const c10::IValue& value : saved_values) {
+    if (!value.isTensor() || !value.toTensor().has_storage()) continue;
+    room += static_cast<std::int64_t>(value.toTensor().storage().nbytes()) / saved_bytes_per_kept_byte;
+  }
+  // Frozen weights are leaves too. They stay alive anyway, and must not take the room of an activation.
+  for (const bool leaves : {false, true}) {
+    for (Argument& argument : arguments_) {
+      std::optional<Memory>& memory = argument.memory;
+      if (argument.is_leaf != leaves || (leaves && argument.requires_grad) || argument.is_overwritten) continue;
+      if (!memory || memory->kept || memory->bytes > room) continue;
+      room -= memory->bytes;
+      memory->kept = memory->storage.lock();
+    }
+  }
+}
+
+KeptCall KeptCall::pinned() const {
+  KeptCall copy = *this;
+  for (Argument& argument : copy.arguments_) {
+    if (argument.memory) argument.memory->kept = argument.memory->storage.lock();
+  }
+  return copy;
+}
+
+KeptCall::Arguments KeptCall::arguments() const {
+  Arguments found;
+  for (std::int32_t i = 0; const Argument& argument : arguments_) {
+    bool is_lost = argument.is_overwritten ||
+                   (argument.version.enabled() && argument.version.current_version() != argument.version_then);
+    c10::IValue& value = found.values.emplace_back(argument.value);
+    if (const std::optional<Memory>& memory = argument.memory) {
+      const c10::IntArrayRef sizes = memory->shape.sizes_arrayref(), strides = memory->shape.strides_arrayref();
+      c10::intrusive_ptr<c10::StorageImpl> storage = memory->storage.lock();
+      is_lost |= !storage || std::cmp_less(storage->nbytes(), memory->bytes);
+      at::Tensor tensor;
+      if (is_lost) {
+        tensor = at::empty_strided(sizes, strides, at::TensorOptions(memory->dtype).device(at::kCPU)).zero_();
+      } else {
+        tensor = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(std::move(storage)),
+                                                          c10::DispatchKeySet(c10::DispatchKey::CPU), memory->dtype);
+        tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, memory->offset);
+      }
+      value = std::move(tensor);
+    }
+    if (argument.requires_grad) found.tracked.push_back(i);
+    if (is_lost) found.lost.push_back(i);
+    ++i;
+  }
+  return found;
+}
+
+}  // namespace fxfarm::runtime
