@@ -4,12 +4,25 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+import msgpack
 import torch
 from torch.fx import Graph, GraphModule, Node
 
 from fxfarm.capture.graph import attribute
+from fxfarm.client.job import Job
+from fxfarm.errors import UnstorableError
 from fxfarm.frames.record import constants
 from fxfarm.ir.values import constant_bytes
+
+
+def pack_if_needed(gm: GraphModule, job: Job) -> bytes | None:
+    """It stays packed until a call's inputs lie in memory in another way, or a gradient is differentiated."""
+    try:
+        return msgpack.packb(encode(gm)) if job.minds_placement or job.needs_autograd else None
+    except UnstorableError:
+        if job.minds_placement:
+            raise
+        return None  # Few programs would miss it, and those get an error that says what to do.
 
 
 def encode(gm: GraphModule, number_of_module: Callable[[Any], Any] | None = None) -> list[Any]:

@@ -1,0 +1,89 @@
+"""Runs one of Dynamo's graphs again, at a later time and under other transforms than it was captured for."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._dispatch.python import no_python_dispatcher
+from torch.fx import GraphModule, Interpreter, Node
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+# PyTorch's Python rules for these draw otherwise than eager's kernels.
+_DRAWS_IN_CPP = re.compile("dropout|lstm|gru|rnn_")
+# Dynamo writes the level of a transform as a number. This is its position among the arguments.
+_LEVEL_POSITIONS = {"_wrap_for_grad": 1, "_unwrap_for_grad": 1, "_add_batch_dim": 2, "_remove_batch_dim": 1}
+
+
+def name_of(node: Node) -> str:
+    """Of what the node calls."""
+    return getattr(node.target, "__name__", str(node.target)) if node.op.startswith("call_") else ""
+
+
+@dataclass(frozen=True)
+class Modes:
+    """PyTorch's state around the call of a graph. By default it is the present one."""
+
+    grad: bool = field(default_factory=torch.is_grad_enabled)
+    autocast: bool = field(default_factory=lambda: torch.is_autocast_enabled("cpu"))
+    autocast_dtype: Any = field(default_factory=lambda: torch.get_autocast_dtype("cpu"))
+    default_dtype: Any = field(default_factory=torch.get_default_dtype)
+    flash_attention: bool = field(default_factory=torch._C._get_flash_sdp_enabled)
+    transforms: int = field(default_factory=torch._C._functorch.get_dynamic_layer_stack_depth)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(self.grad))
+            stack.enter_context(torch.autocast("cpu", self.autocast_dtype, self.autocast, cache_enabled=False))
+            stack.enter_context(sdpa_kernel([SDPBackend.MATH, *[SDPBackend.FLASH_ATTENTION] * self.flash_attention]))
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(self.default_dtype)
+            yield
+
+
+def run(gm: GraphModule, modes: Modes, args: Sequence[Any]) -> list[Any]:
+    """A float may stand for an input that the graph only calls `item` on."""
+    shift = torch._C._functorch.get_dynamic_layer_stack_depth() - modes.transforms
+    with modes.restored():
+        return list(_Runner(gm, shift).run(*args))
+
+
+class _Runner(Interpreter):
+    def __init__(self, gm: GraphModule, level_shift: int) -> None:
+        super().__init__(gm)
+        self.extra_traceback = False
+        self._level_shift = level_shift
+
+    def run_node(self, node: Node) -> Any:
+        name = name_of(node)
+        if name == "item" and isinstance(value := self.env[node.args[0]], float | torch.SymFloat):
+            return value
+        if name == "tag_activation_checkpoint":
+            (body, *operands), _ = self.fetch_args_kwargs_from_env(node)
+            return _Runner(body, self._level_shift).run(*operands)
+        if name == "register_hook":
+            (tensor, hook, *operands), _ = self.fetch_args_kwargs_from_env(node)
+            tensor.register_hook(lambda gradient: None if gradient is None else hook(gradient, *operands))
+            return tensor
+        if name in _LEVEL_POSITIONS and type(node.args[position := _LEVEL_POSITIONS[name]]) is int:
+            args, kwargs = self.fetch_args_kwargs_from_env(node)
+            return node.target(*args[:position], args[position] + self._level_shift, *args[position + 1 :], **kwargs)
+        with no_python_dispatcher() if _DRAWS_IN_CPP.search(name) else contextlib.nullcontext():
+            return super().run_node(node)
+
+
+@contextlib.contextmanager
+def drawing_again(random_state: Any) -> Iterator[None]:
+    """Repeats the draws that followed `random_state`, if that is given, and then leaves the generator as it is now."""
+    if random_state is None:
+        yield
+        return
+    present = torch.get_rng_state()
+    torch.set_rng_state(random_state)
+    try:
+        yield
+    finally:
+        torch.set_rng_state(present)
