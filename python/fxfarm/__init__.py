@@ -5,6 +5,7 @@ from fxfarm.client import torch_check as _torch_check  # noqa: F401  (before any
 # isort: split
 from fxfarm import backend as _backend  # noqa: F401  (a file from `aot_compile` imports only the package)
 from fxfarm.capture.identity import hash_files
+from fxfarm.derived.replaying import keep_inputs
 from fxfarm.dynamo import guards as _guards
 from fxfarm.dynamo import hints as _hints
 from fxfarm.errors import Error, FxfarmWarning, PassError, RefusedError, UnavailableError, UnsupportedError, UsageError
@@ -28,6 +29,7 @@ __all__ = [
     "compile_exported",
     "hash_files",
     "hints",
+    "keep_inputs",
     "register_pass",
     "reports",
 ]

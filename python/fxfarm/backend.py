@@ -1,17 +1,18 @@
 """The backend that `torch.compile(backend="fxfarm")` calls."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch.fx import GraphModule
 
-from fxfarm.capture import drawn_floats
+from fxfarm.capture import drawn_floats, lists
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.client.job import Job
 from fxfarm.client.options import resolve
-from fxfarm.dynamo import guards
+from fxfarm.dynamo import guards, transforms
 from fxfarm.dynamo.labels import label_of
 from fxfarm.frames import current
 from fxfarm.outcome.conclusion import Compiled, conclude, with_weights
@@ -26,6 +27,8 @@ def backend(
     name: str | None = None,
 ) -> Compiled:
     """Compiles one of Dynamo's graphs. docs/options.md lists the options. `name` is that of `torch.compile`."""
+    if lists.takes_lists(gm):
+        return lists.compile_flat(functools.partial(backend, mode=mode, options=options, name=name), gm, example_inputs)
     start = time.perf_counter()
     settings = resolve(options, mode)
     surroundings, passes = guards.surroundings_now(settings.given)
@@ -33,7 +36,11 @@ def backend(
     tracing = current.tracing_now()
     job.not_looked_up_because, job.traced_because = tracing.not_looked_up_because, tracing.missed_because
     job.on_obstacle = tracing.on_obstacle
-    if settings["background"]:
+    if transforms.is_transforming():
+        from fxfarm.derived.transformed import compile_transformed
+
+        compiled = compile_transformed(job, conclude)
+    elif settings["background"]:
         from fxfarm.outcome.background import compile_in_background
 
         compiled = compile_in_background(job)
@@ -52,11 +59,14 @@ def _install() -> None:
     """Another release may lack what level 0 builds on. Files from `aot_compile` are then made if they can be."""
     is_checked = current.why_unchecked() is None
     with contextlib.suppress(*() if is_checked else (ImportError, AttributeError)):
+        from fxfarm.dynamo import custom_functions
         from fxfarm.frames import ahead_of_time, hook
 
         ahead_of_time.install(backend)
+        custom_functions.install(functools.partial(hook.use_of, backend))
         if is_checked:
             hook.install(backend)
+            transforms.install(functools.partial(hook.use_of, backend))
 
 
 _install()

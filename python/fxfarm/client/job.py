@@ -84,6 +84,7 @@ class Job:
     report: Report | None = None
     #: Whether the code depends on where its inputs lie in memory.
     minds_placement: bool = False
+    needs_autograd: bool = False
 
     def __post_init__(self) -> None:
         """The farm tells its timing only in `Compiled`, and this error must not depend on reaching it."""

@@ -12,6 +12,7 @@ from torch._dynamo.exc import RestartAnalysis
 from fxfarm import _runtime
 from fxfarm.capture.identity import digest
 from fxfarm.client.job import Job
+from fxfarm.derived.replaying import replayer_for
 from fxfarm.errors import Error, NotOnCpuError, PassError, RefusedError, UnavailableError, UsageError, with_type
 from fxfarm.fallbacks.overlap import Recompiler
 from fxfarm.fallbacks.uncompiled import Uncompiled
@@ -32,7 +33,9 @@ def conclude(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
     try:
         answer = get_answer()
         with job.timing("load"):
-            compiled = _runtime.load(answer["artifact"], on_overlap=recompiler_for(job))
+            compiled = _runtime.load(
+                answer["artifact"], on_overlap=recompiler_for(job), on_replay=replayer_for(job, conclude)
+            )
     except _NEVER_HIDDEN:
         raise
     except Exception as error:
@@ -48,6 +51,7 @@ def conclude(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
     for text in answer.get("warnings", ()):
         warn_once(text)
     job.answer_of_farm, job.minds_placement = answer, compiled.minds_placement
+    job.needs_autograd = compiled.needs_autograd
     report = _report(job, **fields_of(job, answer, compiled))
     if job.settings["request_dir"]:
         saved.save_request(job, Path(job.settings["request_dir"]), report.key)

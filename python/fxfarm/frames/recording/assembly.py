@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import msgpack
 import torch
 from torch._dynamo.eval_frame import OptimizedModule
 
@@ -138,6 +137,5 @@ class Assembly:
         return {
             "weights": list(map(self._table.place_of, graph.weights)),
             "model": first_model_in(gm),
-            # For a call whose inputs lie in memory in another way. It stays packed until then.
-            "fx": msgpack.packb(fx_graphs.encode(gm)) if job.minds_placement and not self._is_for_a_file else None,
+            "fx": None if self._is_for_a_file else fx_graphs.pack_if_needed(gm, job),
         }
