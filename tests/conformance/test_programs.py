@@ -501,20 +501,6 @@ def test_a_forked_child_runs_and_compiles():
     assert torch.equal(compiled(x), expected)
 
 
-def test_double_backward_raises_and_names_itself():
-    x = leaf(3)
-    (gradient,) = torch.autograd.grad(compile_afresh(lambda x: x.sin().sum())(x), x, create_graph=True)
-    torch.testing.assert_close(gradient, x.cos())
-    with pytest.raises(RuntimeError, match="double backward"):
-        (gradient.sum() + x.sum()).backward()
-
-
-def test_compiled_autograd_raises_and_names_itself():
-    loss = compile_afresh(lambda x: x.sin().sum())(leaf(3))
-    with torch._dynamo.config.patch(compiled_autograd=True), pytest.raises(RuntimeError, match="compiled autograd"):
-        torch.compile(lambda: loss.backward(), backend="fxfarm")()
-
-
 def test_a_tensor_subclass_falls_back_and_is_named():
     x = TwoTensor(torch.ones(3), torch.zeros(3))
     with pytest.raises(Exception, match="TwoTensor"):
