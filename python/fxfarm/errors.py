@@ -32,9 +32,6 @@ class MistracedError(UnsupportedError):
 class SubclassError(UnsupportedError):
     """The graph has a tensor subclass. It is compiled once AOTAutograd has taken that apart."""
 
-    def __init__(self, subclass: type) -> None:
-        super().__init__(f"the graph has the tensor subclass {subclass.__name__}")
-
 
 class NotOnCpuError(UnsupportedError):
     """The graph has a tensor on another device. Unless the option `strict` is set, it goes to Inductor."""

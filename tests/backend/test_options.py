@@ -36,7 +36,7 @@ def test_lists_and_paths():
     ("options", "message"),
     [
         ({"cache_tags": "a"}, "unknown option 'cache_tags': did you mean 'cache_tag'"),
-        ({"max_autotune": True}, "unknown option 'max_autotune'"),
+        ({"max_autotuning": True}, "unknown option 'max_autotuning': did you mean 'max_autotune'"),
         ({"cache": "sometimes"}, "cache.*sometimes"),
         ({"cache": False}, "'cache' takes one of 'on', 'read-only', 'off'"),
         ({"frozen": "yes"}, "'frozen' takes True or False"),

@@ -36,8 +36,9 @@ def test_flipping_an_option_changes_the_key_or_leaves_the_artifact_the_same(farm
     def compile_cold(options):
         client.ask("CacheQuery", {"verb": "clear"})
         client.start(saved["request"] | {"options": options})
-        while (message := client.receive())[0] == "Trace":
-            client.send("Traced", saved["traced"], message[1])
+        answers = {"Trace": ("Traced", saved["traced"]), "Build": ("Built", {"artifact": b"code"})}
+        while (message := client.receive())[0] in answers:
+            client.send(*answers[message[0]], message[1])
         if message[0] == "Failed":
             raise FailedError(message[2])
         assert outcome(message[2]) != "hit"
@@ -56,7 +57,7 @@ def test_flipping_an_option_changes_the_key_or_leaves_the_artifact_the_same(farm
             keyed.add(name)
         else:
             assert other_artifact == artifact, name
-    assert keyed == {"tracer", "cache_tag", "disable_passes", "frozen"}
+    assert keyed == {"tracer", "cache_tag", "disable_passes", "frozen", "compiler"}
 
 
 def test_a_client_gets_only_code_for_its_own_target(farm, tmp_path):

@@ -378,17 +378,16 @@ def test_what_an_inserted_function_reads_counts(run, tmp_path):
         assert run(with_inserted_reader, str(tmp_path / "factor")) == factor
 
 
-def test_inductors_cache_gets_the_reads_too(monkeypatch):
+def test_the_reads_count_for_inductor_too(monkeypatch):
     fxfarm.register_pass("post_grad", by_variable, uuid=fresh_tag())
-    counters, hits = torch._dynamo.utils.counters, []
+    caches = []
     for factor in ("2", "3", "2"):
         monkeypatch.setenv("FACTOR", factor)
         torch.compiler.reset()
-        counters.clear()
         with warnings.catch_warnings(action="ignore"):
             compiled(lambda x: x.sin(), strict=False)(torch.ones(3, device="meta"))
-        hits.append(counters["inductor"]["fxgraph_cache_hit"])
-    assert hits == [0, 0, 1]
+        caches.append((fxfarm.reports()[-1].compiled_by, fxfarm.reports()[-1].cache))
+    assert caches == [("inductor", cache) for cache in ("miss", "miss", "hit")]
 
 
 BY_NAME = {

@@ -122,7 +122,7 @@ class _Encoder:
     def placeholder(self, node: Node) -> None:
         value = example_value(node)
         if isinstance(value, list | tuple):
-            raise UnsupportedError("the graph takes a list as one input, as those of compiled autograd do")
+            raise UnsupportedError("the graph takes a list as one input")
         if isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested:
             offset = value.storage_offset()
             if type(offset) is not int or offset:
@@ -225,7 +225,7 @@ class _Encoder:
         if device != _CPU and device.type != "cpu" and not self.capture.takes_any_device:
             raise NotOnCpuError(device.type)
         if type(tensor) is not FakeTensor and is_traceable_wrapper_subclass(tensor):
-            raise SubclassError(type(tensor))
+            raise SubclassError(f"the graph has the tensor subclass {type(tensor).__name__}")
         if root is None and self.roots:
             root = self.roots.get(storage_of(tensor))
         return encode_type(tensor, self.symbols, root)

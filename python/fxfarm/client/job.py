@@ -88,6 +88,7 @@ class Job:
     #: If Inductor has built the code: `CompileRequest.inductor`, and why the farm has not.
     inductor_fields: dict[str, str] | None = None
     went_to_inductor_because: str | None = None
+    needs_autograd: bool = False
 
     def __post_init__(self) -> None:
         """The farm tells its timing only in `Compiled`, and this error must not depend on reaching it."""

@@ -13,11 +13,12 @@ from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.client import pieces
 from fxfarm.client.job import Job
 from fxfarm.fallbacks.uncompiled import Uncompiled
+from fxfarm.derived.replaying import replayer_for
 from fxfarm.frames.record import fx_graphs
 from fxfarm.frames.record.observations import Difference
 from fxfarm.frames.record.texts import digest
 from fxfarm.ir import Struct
-from fxfarm.outcome.conclusion import Compiled, fields_of, recompiler_for, with_weights
+from fxfarm.outcome.conclusion import Compiled, conclude, fields_of, recompiler_for, with_weights
 from fxfarm.reporting import Report, warn_once
 
 
@@ -29,7 +30,9 @@ def load(answer: Struct, stored: Struct, values: Sequence[Any], job: Job) -> tup
         compiled, own = _load_inductors(answer, stored, job)
         fields = fields_of(job, answer) | fields | own
     else:
-        compiled = _runtime.load(answer["artifact"], on_overlap=stored["fx"] and _recompiler(stored["fx"], job))
+        packed = stored["fx"]
+        replayer = packed and replayer_for(job, conclude, lambda: fx_graphs.decode(msgpack.unpackb(packed)))
+        compiled = _runtime.load(answer["artifact"], on_overlap=packed and _recompiler(packed, job), on_replay=replayer)
         fields = fields_of(job, answer, compiled) | fields
     report = Report(**fields, seconds={"load": time.perf_counter() - start}, function=job.function)
     return with_weights(compiled, [values[place] for place in stored["weights"]]), report

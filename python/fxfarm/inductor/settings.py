@@ -45,6 +45,8 @@ class Setup:
         self.patches: dict[str, Any] = {}
         if set(devices) <= {"cpu"}:  # There it costs no time to draw eager's numbers.
             self.patches["fallback_random"] = True
+        else:  # Otherwise an entry names files of the Triton cache that it was built in.
+            self.patches["keep_static_cubin_raw"] = True
         self.patches |= torch._inductor.list_mode_options(settings.mode or "default") | settings.for_inductor
 
     @functools.cached_property

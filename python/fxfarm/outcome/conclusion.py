@@ -13,6 +13,7 @@ from fxfarm import _runtime
 from fxfarm.capture.graph import devices_of
 from fxfarm.capture.identity import digest
 from fxfarm.client.job import Job
+from fxfarm.derived.replaying import replayer_for
 from fxfarm.errors import (
     Error,
     MistracedError,
@@ -96,10 +97,11 @@ def _natively(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
         job.on_obstacle(str(error))
         return _finish(compile_flattened(job), {"tracer": "client", "declined": str(error)})
     with job.timing("load"):
-        compiled = _runtime.load(answer["artifact"], on_overlap=recompiler_for(job))
+        compiled = _runtime.load(answer["artifact"], on_overlap=recompiler_for(job), on_replay=replayer_for(job, conclude))
     for text in answer.get("warnings", ()):
         warn_once(text)
     job.answer_of_farm, job.minds_placement = answer, compiled.minds_placement
+    job.needs_autograd = compiled.needs_autograd
     report = _report(job, **fields_of(job, answer, compiled))
     if job.settings["request_dir"]:
         saved.save_request(job, Path(job.settings["request_dir"]), report.key)

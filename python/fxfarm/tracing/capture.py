@@ -11,7 +11,7 @@ from torch._functorch._aot_autograd.schemas import OutputType
 from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from fxfarm.errors import UnsupportedError, with_type
+from fxfarm.errors import SubclassError, UnsupportedError, with_type
 from fxfarm.ir.symbols import SYMBOLIC
 from fxfarm.tracing import stale
 from fxfarm.tracing.backward_hints import hinting_bodies
@@ -96,7 +96,7 @@ def _capture(module: Any, inputs: Sequence[Any], around: Callable[[], contextlib
         except exceptions_allowed_to_be_fallback as error:  # Dynamo would take it, and run the frame with no report.
             raise UnsupportedError(f"PyTorch cannot trace the graph: {with_type(error)}") from error
     if exported._aot_graph_capture.maybe_subclass_meta is not None:
-        raise UnsupportedError("the graph makes a tensor subclass, which only Python can put together")
+        raise SubclassError("the graph makes a tensor subclass")
     if any(wrapper.needs_post_compile for wrapper in exported._aot_graph_capture.wrappers):
         raise UnsupportedError("the graph writes to an input that is a conjugated or negated view of another")
     joint = Joint(exported.graph_module, exported._aot_state.fw_metadata, observed)
@@ -142,7 +142,7 @@ def _remove_twins(joint: Joint) -> None:
 def _check_inputs(inputs: Sequence[Any]) -> None:
     for value in inputs:
         if is_traceable_wrapper_subclass(value):
-            raise UnsupportedError(f"an input is the tensor subclass {type(value).__name__}")
+            raise SubclassError(f"an input is the tensor subclass {type(value).__name__}")
         if not isinstance(value, (torch.Tensor, *SYMBOLIC, int, float, type(None))):
             raise UnsupportedError(f"an input is a {type(value).__name__}, which is no tensor or number")
 
