@@ -27,7 +27,7 @@ class PassRun:
 class Report:
     """What happened to one graph."""
 
-    #: The cache key in hexadecimal, for `fxfarm explain`. After a fall-back, a digest of the graph.
+    #: The cache key in hexadecimal, for `fxfarm explain`. If the farm was not asked, a digest of the graph.
     key: str
     #: "joined" means that it waited for the same compile by another client.
     cache: Literal["hit", "miss", "joined", "bypass"]

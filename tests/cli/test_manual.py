@@ -65,6 +65,10 @@ def test_python_examples(page, tmp_path):
         assert set(processes.run(run_code, code, tmp_path)) == {"embedded"}
 
 
+def test_the_example_with_inductor(tmp_path):
+    assert processes.run(run_code, blocks("docs/inductor.md", "python")[0], tmp_path) == ["inductor"]
+
+
 def test_the_readmes_line():
     scope = {"torch": torch, "model": torch.nn.Softsign()}
     exec(blocks("README.md", "python")[0], scope)
