@@ -29,6 +29,13 @@ STARTS = {
     "fxfarm, warm, with skip_dynamo off": ("fxfarm", "compile", {"FXFARM_SKIP_DYNAMO": "off"}),
     None: ("fxfarm", "save", {}),
     "fxfarm, a file from aot_compile": ("fxfarm", "load", {}),
+    "Inductor through fxfarm, cold": ("fxfarm", "compile", {"FXFARM_COMPILER": "inductor"}),
+    "Inductor through fxfarm, warm": ("fxfarm", "compile", {"FXFARM_COMPILER": "inductor"}),
+    "The same, with skip_dynamo off": (
+        "fxfarm",
+        "compile",
+        {"FXFARM_COMPILER": "inductor", "FXFARM_SKIP_DYNAMO": "off"},
+    ),
 }
 
 
@@ -75,7 +82,11 @@ def main() -> None:
             homes = {"FXFARM_HOME": f"{folder}/fxfarm", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
             for title, (backend, action, variables) in STARTS.items():
                 command = [sys.executable, __file__, "--child", name, backend, action, f"{folder}/saved"]
-                output = subprocess.check_output(command, env=os.environ | homes | variables | {"FXFARM_STRICT": "1"})
+                # What fxfarm shares of Inductor's work must need nothing of its folder.
+                own = {"TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=folder)} if backend == "fxfarm" else {}
+                output = subprocess.check_output(
+                    command, env=os.environ | homes | own | variables | {"FXFARM_STRICT": "1"}
+                )
                 if title:
                     print(f"{name:18} {title:36} {float(output.split()[-1]):6.2f} s", flush=True)
             subprocess.run(["fxfarm", "stop"], env=os.environ | homes, capture_output=True, check=False)

@@ -1,0 +1,48 @@
+"""The CPU time of processes that start one model at once, each with empty folders of its own, as on a new cluster.
+
+It counts the whole of each process, with its imports and the compilers that it starts.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from start import MODELS
+
+
+def cpu_seconds(model: str, backend: str, ranks: int, folder: str) -> float:
+    command = [sys.executable, Path(__file__).with_name("start.py"), "--child", model, backend, "compile", ""]
+    before, processes = resource.getrusage(resource.RUSAGE_CHILDREN), []
+    for _ in range(ranks):
+        own = tempfile.mkdtemp(dir=folder)
+        folders = {"TORCHINDUCTOR_CACHE_DIR": own, "TMPDIR": own}
+        processes.append(subprocess.Popen(command, env=os.environ | folders, stdout=subprocess.DEVNULL))
+    if any([each.wait() for each in processes]):  # noqa: C419 (all must end first)
+        sys.exit("a process failed")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=MODELS, default="BERT-base")
+    parser.add_argument("--ranks", type=int, default=8)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ.update(FXFARM_HOME=f"{folder}/home")
+        os.environ.update(FXFARM_COMPILER="inductor", FXFARM_STRICT="1")
+        shared = cpu_seconds(args.model, "fxfarm", args.ranks, folder)
+        compiles = json.loads(subprocess.check_output(["fxfarm", "status", "--json"]))["compiles"]
+        subprocess.run(["fxfarm", "stop"], capture_output=True, check=False)
+        print(f"Inductor through fxfarm {shared:7.1f} s, compiles: {compiles}", flush=True)
+        alone = cpu_seconds(args.model, "inductor", args.ranks, folder)
+        print(f"Inductor alone          {alone:7.1f} s, which is {alone / shared:.1f} times as much")
+
+
+if __name__ == "__main__":
+    main()
