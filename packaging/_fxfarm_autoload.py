@@ -21,13 +21,14 @@ def install() -> None:
 
 def _by_default(compile: Any) -> Any:
     """Libraries name Inductor themselves when their user has chosen nothing."""
+    import torch
 
     @functools.wraps(compile)
     def compile_with_fxfarm(*args: Any, backend: Any = None, **kwargs: Any) -> Any:
-        from torch._dynamo.backends.registry import get_default_backend
-
-        chosen = get_default_backend() if backend is None else backend
-        return compile(*args, backend="fxfarm" if chosen == "inductor" else chosen, **kwargs)
+        if not torch.compiler.is_dynamo_compiling():  # There the function becomes part of the outer graph.
+            backend = torch.compiler.get_default_backend() if backend is None else backend
+            backend = "fxfarm" if backend == "inductor" else backend
+        return compile(*args, backend=backend, **kwargs)
 
     return compile_with_fxfarm
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -53,6 +54,15 @@ def backend(
     compiled = with_weights(drawn_floats.narrowing(compiled, gm), job.dynamo_graph.weights)
     tracing.compiles.append((job, compiled))
     return compiled
+
+
+def _reset() -> None:
+    """For `torch.compiler.reset`, which frees the memory of Inductor's CUDA graphs."""
+    if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
+        trees.reset_cudagraph_trees()
+
+
+backend.reset = _reset  # type: ignore[attr-defined]
 
 
 def _install() -> None:

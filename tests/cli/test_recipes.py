@@ -56,8 +56,9 @@ def test_the_switch_needs_no_edit_of_the_program(tmp_path):
         "for backend in ({'backend': 'eager'}, {}, {'backend': 'inductor', 'options': {'size_asserts': False}}):\n"
         "    torch.compile(lambda x: x + 1, **backend)(torch.ones(2))\n"
         "    print(len(sys.modules['fxfarm'].reports()) if 'fxfarm' in sys.modules else None)\n"
+        "print(torch.compile(lambda x: torch.compile(torch.neg)(x), fullgraph=True)(torch.ones(())).item())\n"
     )
-    assert run_in_shell(PAGE, "FXFARM_DEFAULT_BACKEND", cwd=tmp_path).split() == ["None", "1", "2"]
+    assert run_in_shell(PAGE, "FXFARM_DEFAULT_BACKEND", cwd=tmp_path).split() == ["None", "1", "2", "-1.0"]
 
 
 def test_a_bad_value_of_the_switch_is_named(monkeypatch):

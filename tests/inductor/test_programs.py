@@ -1,11 +1,15 @@
 """Graphs that go to Inductor. Most need no C++, which takes seconds a kernel."""
 
 import functools
+import gc
+import itertools
 import warnings
+import weakref
 
 import fxfarm
 import pytest
 import torch
+from fxfarm.wrapped.placement import Placement
 from support import custom_passes
 from support.custom_passes import STAGES, Spy, fresh_tag, is_call, last_report
 from support.eager import compare, compile_afresh
@@ -232,6 +236,50 @@ def test_outputs_that_the_loss_does_not_use():
         assert idle.grad is None
         assert_close(w.grad, X.t() @ torch.ones(4, 4))
     assert [(report.compiled_by, report.cache) for report in fxfarm.reports()[-2:]] == [("inductor", "hit")] * 2
+
+
+def test_an_unused_output_beside_a_branch():
+    def function(x, w):
+        hidden = torch.cond(flag, lambda w: w @ x, lambda w: x @ w, (w,))
+        return hidden, hidden @ infinite
+
+    tag, flag, infinite = fresh_tag(), torch.tensor(False), torch.full_like(X, torch.inf)
+    for _ in range(2):
+        w = X.clone().requires_grad_()
+        with warnings.catch_warnings(action="ignore"):
+            by_inductor(function, cache_tag=tag)(X, w)[0].sum().backward()
+        assert_close(w.grad, X.t() @ torch.ones(4, 4))
+
+
+def test_another_device():
+    """What a GPU's key and trace need, as far as "meta" shows it."""
+    flat, tag = torch.empty(40, device="meta"), fresh_tag()
+    overlapping = flat[:16].view(4, 4), flat[8:24].view(4, 4)
+    assert by_inductor(torch.mm)(*overlapping).is_meta
+    assert last_report().compiled_by == "inductor"
+    for start, cache in ((0, "miss"), (4, "hit"), (1, "miss")):
+        by_inductor(product, cache_tag=tag)(flat[start : start + 16].view(4, 4))
+        assert last_report().cache == cache
+
+
+def test_a_compile_keeps_no_tensor_alive():
+    x = X.clone().requires_grad_()
+    with fxfarm.register_pass("post_grad", Spy(), uuid="1"):
+        compiled, alive = by_inductor(product, cache_tag=fresh_tag()), weakref.ref(x)
+        compiled(x)
+        del x
+        gc.collect()
+        assert alive() is None
+
+
+def test_views_overlap_exactly_if_they_share_an_element():
+    whole = torch.arange(120).view(4, 5, 6)
+    cuts = [
+        whole[a : a + 2, b : b + n, c : c + m]
+        for a, b, n, c, m in itertools.product((0, 1), (0, 3), (1, 2), (0, 2, 4), (1, 2))
+    ]
+    for pair in itertools.product(cuts, repeat=2):
+        assert bool(Placement.of(pair, [0], []).misfit(pair)) == torch.isin(*map(torch.flatten, pair)).any()
 
 
 def test_the_graph_may_be_retained():

@@ -95,6 +95,26 @@ def test_writes_to_inputs():
     assert_close(observe(compiled(function)), observe(function))
 
 
+def test_a_later_call_whose_inputs_overlap():
+    def function(a, b):
+        a.add_(1)
+        return b * 2
+
+    run, whole = compiled(function), pair(4, make=torch.zeros)
+    run(pair(3), pair(3))
+    with pytest.warns(fxfarm.FxfarmWarning, match="overlaps"):
+        assert run(type(whole)(whole.a[:3], whole.b[:3]), type(whole)(whole.a[1:], whole.b[1:])).a.tolist() == [2, 2, 0]
+
+
+def test_dropout_in_a_checkpoint():
+    def function(x):
+        return torch.utils.checkpoint.checkpoint(lambda x: torch.dropout(x.sin(), 0.5, True), x, use_reentrant=False)
+
+    x = pair(64, make=torch.ones).requires_grad_()
+    result = compiled(function)(x)
+    assert_close(torch.autograd.grad(result.sum(), x)[0].a, result.a / x.a.tan())
+
+
 @pytest.mark.parametrize("stage", ["pre_grad", "joint", "post_grad"])
 def test_passes_run(stage):
     x = torch.randn(4)

@@ -18,6 +18,9 @@ _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 # Dynamo does not guard on where an input starts in its storage, and only these calls can tell.
 _SEES_OFFSETS = re.compile(r"as_strided|storage_offset|\.set_\b|_reinterpret")
 
+#: In bytes. On a GPU, Inductor counts on a parameter lying as it did when it compiled.
+_ALIGNMENT = 16
+
 # Each with PyTorch's default.
 _SETTINGS: dict[str, tuple[Callable[[], Any], Any]] = {
     "autocast_cache": (torch.is_autocast_cache_enabled, True),
@@ -86,6 +89,8 @@ def _tensor_state(node: Node, tensor: Any, capture: Capture) -> Struct:
     traits = []
     if not tensor.is_cpu:
         traits.append(f"device {tensor.device}")
+        if tensor.layout is torch.strided and _start(tensor) % _ALIGNMENT:
+            traits.append("misaligned")
     if tensor.is_conj():
         traits.append("conj")
     if tensor.is_neg():

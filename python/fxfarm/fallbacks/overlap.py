@@ -31,6 +31,16 @@ def _placement(args: tuple[Any, ...]) -> Hashable:
     return tuple(key)
 
 
+def fresh_function(gm: Any) -> Any:
+    """Dynamo keeps what it compiled by code object."""
+    _LazyGraphModule.force_recompile(gm)  # Dynamo finds each node's hints by the line of the module's code.
+
+    def run(*args: Any) -> Any:
+        return gm(*args)
+
+    return types.FunctionType(run.__code__.replace(), run.__globals__, closure=run.__closure__)
+
+
 class Recompiler:
     """Compiles a graph again for each placement of its inputs."""
 
@@ -53,22 +63,12 @@ class Recompiler:
                 if not self._uncompiled.needs_trace:
                     return self._run_eagerly(args, f"they have lain in more than {self.LIMIT} ways")
                 del self._variants[next(iter(self._variants))]  # The passes need a trace of each placement anyway.
-            self._variants[key] = self._compile(self._fresh_function())
+            self._variants[key] = self._compile(fresh_function(self._gm))
         _state.recompiling = True
         try:
             return self._variants[key](*args)
         finally:
             _state.recompiling = False
-
-    def _fresh_function(self) -> Any:
-        """Dynamo keeps what it compiled by code object."""
-        gm = self._gm
-        _LazyGraphModule.force_recompile(gm)  # Dynamo finds each node's hints by the line of the module's code.
-
-        def run(*args: Any) -> Any:
-            return gm(*args)
-
-        return types.FunctionType(run.__code__.replace(), run.__globals__, closure=run.__closure__)
 
     def _run_eagerly(self, args: tuple[Any, ...], cause: str) -> Any:
         message = f"fxfarm runs a graph eagerly, since it depends on where its inputs lie in memory, and {cause}"

@@ -169,6 +169,10 @@ class _Loaded:
 
     def _bind(self, variables: dict[str, Any]) -> bool:
         """To the objects of this call, if they are as the trace found its own."""
+        with convert_frame.compile_lock:
+            return self._bind_alone(variables)
+
+    def _bind_alone(self, variables: dict[str, Any]) -> bool:
         environment, state = self._environment, key.state_that_changes_results()
         if changed := [name for name in state if state[name] != self._contents["state"].get(name)]:
             self._refusal = f"PyTorch's setting {changed[0]} has changed"
@@ -181,7 +185,8 @@ class _Loaded:
             raise UsageError(f"{self._code.co_qualname} needs the global {lacking}: pass it in f_globals")
         weights = ([stored.values[place] for place in graph["weights"]] for graph in stored.data["graphs"])
         code = stored.install(list(map(with_weights, self._graphs, weights)))
-        self._guards = stored.guards().finish((), None)
-        self._run = types.FunctionType(code, self._scope, None, environment.argdefs, environment.closure)
-        self._run.__kwdefaults__ = environment.kwdefaults
+        run = types.FunctionType(code, self._scope, None, environment.argdefs, environment.closure)
+        run.__kwdefaults__ = environment.kwdefaults
+        # In this order, since a thread whose guards pass goes on without the lock.
+        self._run, self._guards = run, stored.guards().finish((), None)
         return True

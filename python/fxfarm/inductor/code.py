@@ -13,9 +13,12 @@ from torch._inductor.codecache import FxGraphCache, code_hash
 from torch._inductor.cudagraph_utils import BoxedDeviceIndex
 from torch._inductor.utils import BoxedBool
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
+from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 
+from fxfarm.capture.graph import graph_modules
+from fxfarm.capture.prepare import copy_of
 from fxfarm.inductor import libraries
 from fxfarm.inductor.imports import without_compiler
 from fxfarm.inductor.libraries import Libraries
@@ -25,6 +28,31 @@ from fxfarm.wrapped.calls import Compiled, Facts
 #: They are for PyTorch's logs, and have the paths of the process that compiled.
 _TEXTS_OF_GRAPH = ("runnable_graph_str", "inductor_post_grad_graph_str")
 _TEXTS_OF_WHOLE = ("aot_joint_graph_str", "aot_forward_graph_str", "aot_backward_graph_str", "min_cut_info_str")
+
+
+class BackwardGraph:
+    """In place of PyTorch's form, which is read by tracing its source, and so cannot hold a higher-order op."""
+
+    def __init__(self, gm: GraphModule) -> None:
+        self._gm = gm
+
+    def __getstate__(self) -> bytes:
+        from torch.fx._graph_pickler import GraphPickler, Options
+
+        gm = copy_of(self._gm)
+        for each in graph_modules(gm):
+            each.meta = {}
+            for node in each.graph.nodes:
+                node.meta = {"custom": node.meta["custom"]} if node.meta.get("custom") else {}
+        return GraphPickler.dumps(gm, Options(ops_filter=None))
+
+    def __setstate__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    def deserialize(self) -> GraphModule:
+        from torch.fx._graph_pickler import GraphPickler
+
+        return GraphPickler.loads(self._pickled, FakeTensorMode(shape_env=ShapeEnv()))
 
 
 def pack_whole(entry: Any, facts: Facts, built: Libraries) -> bytes:

@@ -36,38 +36,36 @@ class _Slot(CustomGraphPass):
 
 
 class Compilation:
-    def __init__(self, job: Job, setup: Setup) -> None:
-        self._job, self._setup = job, setup
+    def __init__(self, job: Job, setup: Setup, passes: PassRunner) -> None:
+        self._job, self._setup, self._passes = job, setup, passes
         self._trace = Trace(job.dynamo_graph)
-        self.passes, self.facts = PassRunner(job), self._trace.facts
+        self.facts = self._trace.facts
 
     def run(self, compile_graph: Callable[..., Any], is_shared: bool = True) -> Compiled:
-        """`compile_graph` takes the place of Inductor's `compile_fx_inner`."""
+        """`compile_graph` takes the place of Inductor's `compile_fx_inner`. Afterwards this object is empty."""
         patches = self._setup.patches | self._slots() | {"pre_grad_pass_timing": "early"}
         if self._job.passes_at("post_grad") or self._job.settings["cache"] == "off":
             patches |= {"fx_graph_cache": False, "fx_graph_remote_cache": False}
         # This setting makes Inductor collect its Triton kernels, and leave its own cache alone.
         bundling = torch._functorch.config.patch(bundled_autograd_cache=is_shared)
-        # AOTAutograd keeps its compiler, which must keep none of the call's tensors.
-        compilers = [functools.partial(self._compile_graph, compile_graph)]
+        self._compile_inner = compile_graph
         try:
             with self._trace.running(), bundling, _with_own_errors():
                 run = compile_fx(
                     self._trace.gm,
                     self._trace.inputs,
-                    inner_compile=lambda *args, **kwargs: compilers[0](*args, **kwargs),
+                    inner_compile=self._compile_graph,
                     config_patches=patches,
                 )
         finally:
-            compilers.clear()
-            del self._trace, self._job
+            vars(self).clear()  # AOTAutograd keeps these methods, which must keep none of the call's tensors.
         return innermost_fn(run)  # Dynamo keeps itself out of what a backend returns.
 
-    def _compile_graph(self, compile_graph: Callable[..., Any], gm: GraphModule, inputs: Any, **settings: Any) -> Any:
+    def _compile_graph(self, gm: GraphModule, inputs: Any, **settings: Any) -> Any:
         if settings.get("is_backward"):
             self.facts.flows = Flows.of(gm)
         self.facts.count_hints(hints.steer_inductor(gm))
-        return compile_graph(gm, inputs, **settings)
+        return self._compile_inner(gm, inputs, **settings)
 
     def _slots(self) -> dict[str, Any]:
         slots: dict[str, list[Selected]] = {slot: [] for slot in inductor.SLOTS}
@@ -80,7 +78,7 @@ class Compilation:
 
     def _run_passes(self, passes: list[Selected], gm: GraphModule) -> None:
         # Inductor calls its slots for each nested graph by itself.
-        self.passes.run(passes, gm, is_inference=not self.facts.needs_autograd, with_nested=False)
+        self._passes.run(passes, gm, is_inference=not self.facts.needs_autograd, with_nested=False)
 
 
 @contextlib.contextmanager

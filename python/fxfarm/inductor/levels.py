@@ -54,5 +54,6 @@ def _what_hides_behaviour(job: Job, setup: Setup) -> str | None:
         return str(error)
     # The graph has only a Triton kernel's place in a table.
     kernels = (target.name for target in job.dynamo_graph.capture.targets.values() if "triton" in target.name)
-    hidden = opaque or next(kernels, None) or setup.hidden_setting()
+    overridden = "override_cudagraphs" if job.dynamo_graph.gm.meta.get("cudagraph_annotation") else None
+    hidden = opaque or next(kernels, None) or overridden or setup.hidden_setting()
     return hidden and f"only a trace of its graph shows what {hidden} does"

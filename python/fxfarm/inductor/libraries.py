@@ -1,4 +1,4 @@
-"""The C++ libraries of Inductor's code. Its own entries have only their sources, and name them by this machine's paths."""
+"""The C++ libraries of Inductor's code. Its own entries have only their sources."""
 
 import contextlib
 import tempfile
@@ -52,8 +52,8 @@ def serving(libraries: Libraries) -> contextlib.AbstractContextManager[None]:
     def serve(cache: Any, name: str, start: Callable[[], Any]) -> Any:
         if name not in libraries:
             return start()
-        # Where Inductor itself loads libraries from, since other folders may forbid it.
-        with tempfile.TemporaryDirectory(dir=cache_dir()) as folder:
+        # Where Inductor itself loads libraries from, since other folders may forbid it. On NFS a loaded file stays.
+        with tempfile.TemporaryDirectory(dir=cache_dir(), ignore_cleanup_errors=True) as folder:
             file = Path(folder, f"{name}.so")
             file.write_bytes(libraries[name])
             library = cache._load_library(str(file), f"fxfarm_{digest(libraries[name])}")

@@ -34,6 +34,8 @@ _NEED_ALL_RANKS = (
     "aten_distributed_optimizations.spmd_check",
     "comms.runtime_estimations_align_across_all_distributed_ranks",
 )
+#: With these, Inductor writes the rank into code that has collectives.
+_READ_THE_RANK = ("bucket_all_gathers_fx", "aten_distributed_optimizations.allow_comms_decompositions")
 _HIDDEN = "Python code"
 
 
@@ -67,8 +69,11 @@ class Setup:
             "Triton": __import__("triton").__version__ if has_triton_package() else "none",
             **_host_compiler(self._values["cpp.cxx"], self._values["cpp.march"]),
             **{name: str(value) for name, value in json.loads(GlobalStateGuard().__getstate__()).items()},
-            "CPU level": f"{torch.backends.cpu.get_cpu_capability()} {os.environ.get('ATEN_CPU_CAPABILITY', '')}".strip(),
+            "CPU level": torch.backends.cpu.get_cpu_capability(),
+            "ATEN_CPU_CAPABILITY": os.environ.get("ATEN_CPU_CAPABILITY", ""),
         }
+        if any(self._values.get(name) not in (None, False, "none") for name in _READ_THE_RANK):
+            fields["rank"] = str(torch.distributed.get_rank() if torch.distributed.is_initialized() else 0)
         for device in map(torch.device, self.devices):
             fields |= _fields_of_device(device) if device.type not in ("cpu", "meta") else {}
         return fields

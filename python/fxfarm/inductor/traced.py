@@ -24,13 +24,14 @@ from fxfarm.wrapped.result import Result
 
 def compile_by_traced_graphs(job: Job, setup: Setup) -> Result:
     job.run_pre_grad_alone()
-    compilation, why_unshared = Compilation(job, setup), setup.why_unshared()
+    passes, why_unshared = PassRunner(job), setup.why_unshared()
+    compilation = Compilation(job, setup, passes)
     result = Result(job, compilation.facts, level=2)
 
     def compile_graph(gm: GraphModule, inputs: Any, **settings: Any) -> Any:
-        result.runs += compilation.passes.take()["runs"]
+        result.runs += passes.take()["runs"]
         own = job.for_traced_graph(job.passes_at("post_grad"))
-        graph = _TracedGraph(own, compilation.passes, gm, inputs, settings)
+        graph = _TracedGraph(own, passes, gm, inputs, settings)
         reason = why_unshared or graph.make_request(setup)
         compiled, answer = graph.unshared(reason) if reason else graph.obtain()
         result.add(own, answer)

@@ -23,22 +23,25 @@ class WholeGraph(Sharing[tuple[Compiled, Facts]]):
         self._setup = setup
 
     def build(self) -> tuple[Compiled, Facts]:
-        # Late, since a hit needs neither.
+        # Late, since a hit needs none of them.
         from torch._inductor.compile_fx import compile_fx_inner
 
         from fxfarm.inductor.compiling import Compilation
+        from fxfarm.wrapped.passes import PassRunner
 
         self.job.run_pre_grad_alone()
-        self._compilation = Compilation(self.job, self._setup)
+        self._passes = PassRunner(self.job)
+        compilation = Compilation(self.job, self._setup, self._passes)
+        self._facts = compilation.facts
         with libraries.collecting() as self._read_libraries, _catching_entries() as self._entries:
-            return self._compilation.run(compile_fx_inner), self._compilation.facts
+            return compilation.run(compile_fx_inner), self._facts
 
     def pack(self) -> bytes:
         (entry,) = self._entries
-        return code.pack_whole(entry, self._compilation.facts, self._read_libraries())
+        return code.pack_whole(entry, self._facts, self._read_libraries())
 
     def passes_done(self) -> Struct:
-        return self._compilation.passes.take()
+        return self._passes.take()
 
     def load(self, packed: bytes) -> tuple[Compiled, Facts]:
         return code.load_whole(packed, self._setup)
@@ -50,6 +53,7 @@ class WholeGraph(Sharing[tuple[Compiled, Facts]]):
 @contextlib.contextmanager
 def _catching_entries() -> Iterator[list[Any]]:
     """AOTAutograd makes an entry only for its own cache, whose key refuses graphs that the farm's can vouch for."""
+    from torch._functorch._aot_autograd import graph_compile
     from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
     from torch._functorch._aot_autograd.schemas import AOTAutogradCacheInfo
 
@@ -59,6 +63,7 @@ def _catching_entries() -> Iterator[list[Any]]:
     entries: list[Any] = []
     with (
         torch._functorch.config.patch(enable_autograd_cache=True),
+        mock.patch.object(graph_compile, "serialize_graph_module", code.BackwardGraph),
         mock.patch.object(AOTAutogradCache, "try_load", miss),
         mock.patch.object(AOTAutogradCache, "save", lambda _key, entry, remote: entries.append(entry)),
     ):

@@ -58,8 +58,8 @@ def _apply(rule: Rule, mode: Any, op: Any, types: Any, args: Sequence[Any], kwar
         with torch.utils._python_dispatch._pop_mode_temporarily(mode._mode_key):
             return mode.__torch_dispatch__(op, types, args, kwargs)
 
-    with mode:
-        return rule(usual, *args, **kwargs)
+    with mode:  # The rules follow the CPU's kernels.
+        return rule(usual, *args, **kwargs) if args[0].is_cpu else usual(*args, **kwargs)
 
 
 @contextlib.contextmanager

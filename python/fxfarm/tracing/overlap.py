@@ -98,7 +98,7 @@ class SharedMemory:
             return real
         like = self._gm.graph.find_nodes(op="placeholder")[index].meta["example_value"]
         with torch._guards.TracingContext.get().fake_mode, torch.enable_grad():
-            memory = torch.empty(like.storage_offset() + _span(like), dtype=like.dtype)
+            memory = torch.empty(like.storage_offset() + _span(like), dtype=like.dtype, device=like.device)
             if not real.is_leaf:
                 memory = memory.requires_grad_().clone()
             tensor = memory.as_strided(like.shape, like.stride(), like.storage_offset())

@@ -2,13 +2,18 @@
 
 import collections
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._ops import HigherOrderOperator
+from torch.fx import GraphModule
 
 from fxfarm.client.job import Job
+from fxfarm.errors import PassError
+from fxfarm.fallbacks.overlap import fresh_function
 from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.passes.running.unused_outputs import Flows, minding_unused_outputs
 from fxfarm.reporting import warn_once
@@ -53,9 +58,35 @@ def as_in_eager(run: Compiled, facts: Facts, job: Job, uncompiled: Callable[[], 
     return call
 
 
-def _compiler_of_backward_parts(job: Job) -> Callable[[Any], Compiled]:
+def _compiler_of_backward_parts(job: Job) -> Callable[[GraphModule], Compiled]:
     """The passes before `post_grad` have had their turn."""
     earlier = [each.name for each in job.all_passes if each.stage != "post_grad"]
     options = job.settings.given | {"skip_dynamo": False, "background": False}
     options["disable_passes"] = [*(job.settings["disable_passes"] or ()), *earlier]
-    return functools.partial(torch.compile, backend=job.backend, options=options, fullgraph=True)
+    function, backend, passes = job.function, job.backend, [each.name for each in job.passes_at("post_grad")]
+
+    def compile_part(part: GraphModule) -> Compiled:
+        ops = [node.target.name() for node in part.graph.nodes if isinstance(node.target, HigherOrderOperator)]
+        if not ops:
+            return _ending_recording(
+                torch.compile(fresh_function(part), backend=backend, options=options, fullgraph=True)
+            )
+        cause = f"a part of the backward graph of {function} has {ops[0]}, and its loss leaves outputs unused"
+        if passes:
+            raise PassError(f"the pass '{passes[0]}' cannot run, since {cause}. Name it in the option disable_passes")
+        warn_once(f"{cause}, so it runs op by op")
+        return _ending_recording(part)
+
+    return compile_part
+
+
+def _ending_recording(run: Compiled) -> Compiled:
+    """If the forward pass was a CUDA graph, Inductor waits for the backward pass of which this takes the place."""
+
+    def call(*args: Any) -> Any:
+        trees = sys.modules.get("torch._inductor.cudagraph_trees")
+        if trees and torch.cuda.is_initialized() and (manager := trees.get_manager(torch.cuda.current_device(), False)):
+            manager.set_to_running_backward()
+        return run(*args)
+
+    return call

@@ -1,5 +1,6 @@
 """A graph with tensor subclasses. AOTAutograd takes them apart, and the farm compiles what it traces of the parts."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
+from torch.utils.checkpoint import CheckpointPolicy
 
 from fxfarm import _runtime
 from fxfarm.capture.graph import Capture
@@ -16,6 +18,7 @@ from fxfarm.client.job import Job
 from fxfarm.errors import UnsupportedError, with_type
 from fxfarm.fallbacks.uncompiled import no_farm_for
 from fxfarm.passes.running.unused_outputs import Flows
+from fxfarm.tracing.graph import is_recomputed
 from fxfarm.wrapped.calls import Compiled, as_in_eager
 from fxfarm.wrapped.passes import PassRunner
 from fxfarm.wrapped.program import TracedProgram
@@ -64,6 +67,10 @@ class _Flattening:
 
     def _partition(self, joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
         self._passes.run(self._job.passes_at("joint"), joint, is_inference=False)
+        for node in joint.graph.nodes:  # As on the farm, a checkpoint saves its draws and does not repeat them.
+            if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and is_recomputed(node):
+                for each in (node, *(user for user in node.users if user.target is operator.getitem)):
+                    each.meta["recompute"] = CheckpointPolicy.MUST_SAVE
         return min_cut_rematerialization_partition(joint, inputs, **settings)
 
     def _inference(self, gm: GraphModule, _: Any) -> Compiled:

@@ -5,73 +5,105 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._C import _data_address
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fxfarm.ir.values import is_plain
 
 
 @dataclass(frozen=True)
 class Placement:
-    #: The positions of the plain tensors, if any of them is written.
-    tensors: tuple[int, ...]
+    #: The positions of the plain tensors if any input is written, and those of the subclasses if one of these is.
+    plain: tuple[int, ...]
+    subclasses: tuple[int, ...]
     written: frozenset[int]
     #: Those in whose storage `as_strided` names a place.
     addressed: tuple[int, ...]
 
     @classmethod
     def of(cls, inputs: Sequence[Any], written: Sequence[int], addressed: Sequence[int]) -> "Placement":
-        plain = tuple(index for index, value in enumerate(inputs) if is_plain(value))
-        return cls(() if set(written).isdisjoint(plain) else plain, frozenset(written), tuple(addressed))
+        plain, subclasses = (
+            tuple(index for index, value in enumerate(inputs) if is_such(value))
+            for is_such in (is_plain, is_traceable_wrapper_subclass)
+        )
+        subclasses = () if set(written).isdisjoint(subclasses) else subclasses
+        return cls(plain if written else (), subclasses, frozenset(written), tuple(addressed))
 
     @property
     def matters(self) -> bool:
-        return bool(self.tensors or self.addressed)
+        return bool(self.plain or self.subclasses or self.addressed)
 
     def misfit(self, inputs: Sequence[Any]) -> str | None:
         if any(inputs[index].storage_offset() for index in self.addressed):
             return "the graph gives as_strided an offset, in an input that has one of its own"
-        addresses = [*map(_data_address, map(inputs.__getitem__, self.tensors))]
+        positions, tensors = [*self.plain], [*map(inputs.__getitem__, self.plain)]
+        for index in self.subclasses:
+            parts = _numbers_of(inputs[index])
+            positions += [index] * len(parts)
+            tensors += parts
+        addresses = [*map(_data_address, tensors)]
         if len(set(addresses)) == len(addresses):
             return None
         sharers = collections.defaultdict(list)
-        for index, address in zip(self.tensors, addresses, strict=True):
-            sharers[address].append(index)
-        for group in sharers.values():
-            if len(group) > 1 and not self.written.isdisjoint(group) and self._has_overlap(group, inputs):
-                return "the graph writes to an input that overlaps another"
+        for index, tensor, address in zip(positions, tensors, addresses, strict=True):
+            sharers[address].append((index, tensor))
+        if any(self._has_overlap(group) for group in sharers.values() if len(group) > 1):
+            return "the graph writes to an input that overlaps another"
         return None
 
-    def _has_overlap(self, group: list[int], inputs: Sequence[Any]) -> bool:
-        extents = sorted((*_extent(inputs[index]), index) for index in group if inputs[index].numel())
-        for position, (_, end, one) in enumerate(extents):
-            for _, _, other in itertools.takewhile(lambda later, end=end: later[0] < end, extents[position + 1 :]):
-                if not self.written.isdisjoint((one, other)) and _may_meet(inputs[one], inputs[other]):
+    def _has_overlap(self, group: list[tuple[int, torch.Tensor]]) -> bool:
+        if self.written.isdisjoint(index for index, _ in group):
+            return False
+        extents = sorted((_Extent.of(*each) for each in group if each[1].numel()), key=lambda extent: extent.start)
+        for position, one in enumerate(extents):
+            for other in itertools.islice(extents, position + 1, None):
+                if other.start >= one.end:
+                    break
+                is_written = one.input != other.input and not self.written.isdisjoint((one.input, other.input))
+                if is_written and _may_meet(one.tensor, other.tensor):
                     return True
         return False
 
 
-def _extent(tensor: torch.Tensor) -> tuple[int, int]:
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.storage_offset() * tensor.itemsize, (tensor.storage_offset() + last + 1) * tensor.itemsize
+class _Extent(NamedTuple):
+    input: int
+    tensor: torch.Tensor
+    start: int
+    end: int
+
+    @classmethod
+    def of(cls, index: int, tensor: torch.Tensor) -> "_Extent":
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        first = tensor.storage_offset()
+        return cls(index, tensor, first * tensor.itemsize, (first + last + 1) * tensor.itemsize)
+
+
+def _numbers_of(value: Any) -> list[torch.Tensor]:
+    """Jagged tensors share their offsets, which nothing writes to."""
+    if not is_traceable_wrapper_subclass(value):
+        return [value] if is_plain(value) else []
+    parts = [value._values] if value.is_nested else (getattr(value, name) for name in value.__tensor_flatten__()[0])
+    return [each for part in parts for each in _numbers_of(part)]
 
 
 def _may_meet(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Views of one layout may interleave without a common element, as the keys and values of one cache do."""
-    if (one.dtype, one.shape, one.stride()) != (other.dtype, other.shape, other.stride()):
+    """Views with the same strides may interleave without a common element, as the keys and values of one cache do."""
+    if (one.dtype, one.stride()) != (other.dtype, other.stride()):
         return True
-    steps = sorted((step for step in zip(one.stride(), one.shape, strict=True) if step[0]), reverse=True)
-    return _can_span(other.storage_offset() - one.storage_offset(), tuple(steps))
+    steps = zip(one.stride(), (1 - size for size in other.shape), (size - 1 for size in one.shape), strict=True)
+    distance = other.storage_offset() - one.storage_offset()
+    return _can_span(distance, tuple(sorted((step for step in steps if step[0]), reverse=True)))
 
 
 @functools.lru_cache(maxsize=1024)
-def _can_span(distance: int, steps: tuple[tuple[int, int], ...]) -> bool:
-    """Whether two elements of a layout lie that far apart. `steps` are its strides, largest first, with their sizes."""
+def _can_span(distance: int, steps: tuple[tuple[int, int, int], ...]) -> bool:
+    """Whether it is a sum of multiples of the strides. Each comes with its least and greatest factor, largest first."""
     if not steps:
         return distance == 0
-    (stride, size), rest = steps[0], steps[1:]
-    reach = sum(each * (count - 1) for each, count in rest)
-    counts = range(max(1 - size, -((reach - distance) // stride)), min(size - 1, (distance + reach) // stride) + 1)
-    return any(_can_span(distance - count * stride, rest) for count in counts)
+    (stride, least, most), rest = steps[0], steps[1:]
+    back, forth = (sum(step[0] * step[end] for step in rest) for end in (1, 2))
+    factors = range(max(least, -((forth - distance) // stride)), min(most, (distance - back) // stride) + 1)
+    return any(_can_span(distance - factor * stride, rest) for factor in factors)

@@ -76,8 +76,6 @@ class Trace:
         written = [index for index, info in enumerate(state.fw_metadata.input_info) if info.mutates_data]
         refuse_lost_storage(self._original, written)
         self.facts.placement = Placement.of(self._real_inputs, written, addressed_inputs(self._original))
-        if misfit := self.facts.placement.misfit(self._real_inputs):
-            raise MistracedError(misfit)
         captured = self._corrected(capture, state, *args, **kwargs)
         refuse_writes_through_gaps(self.gm, captured.graph_module)
         if any(node.meta.get("custom") for node in nodes_of(self.gm)):

@@ -7,7 +7,6 @@ Sets of tangents are the bits of an integer.
 import functools
 import operator
 import threading
-import types
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -84,13 +83,14 @@ def _is_risky(node: Node, sources: dict[Node, int]) -> bool:
     return any(isinstance(each, torch.Tensor) and (each.is_floating_point() or each.is_complex()) for each in saved)
 
 
-def minding_unused_outputs(run: Compiled, flows: Flows, compile_part: Callable[[Any], Compiled]) -> Compiled:
+def minding_unused_outputs(run: Compiled, flows: Flows, compile_part: Callable[[GraphModule], Compiled]) -> Compiled:
     """Wraps what AOTAutograd returns. `compile_part` gets the part of the backward graph that some tangents reach."""
 
     def call(*args: Any) -> Any:
         first = torch.autograd._get_sequence_nr()
         results = run(*args)
-        if node := _node_of(results, first) or _node_of(args, first):
+        made = range(first, torch.autograd._get_sequence_nr())
+        if node := _node_of(results, made) or _node_of(args, made):
             function = node._forward_cls
             if "fxfarm_backward" not in vars(function):
                 function.fxfarm_backward = _Backward(function, flows, compile_part)
@@ -103,7 +103,7 @@ def minding_unused_outputs(run: Compiled, flows: Flows, compile_part: Callable[[
 
 
 def _maker_of_zeros(like: Any) -> Callable[[], Any]:
-    """Autograd's zeros are plain, and AOTAutograd refuses those for a subclass. It keeps none of the output's numbers."""
+    """Autograd's zeros are plain, and AOTAutograd refuses those for a subclass. It keeps no numbers of `like`."""
     if is_traceable_wrapper_subclass(like):
         kind, (names, context), layout = type(like), like.__tensor_flatten__(), (like.shape, like.stride())
         makers = {name: _maker_of_zeros(getattr(like, name)) for name in names}
@@ -113,22 +113,22 @@ def _maker_of_zeros(like: Any) -> Callable[[], Any]:
     return lambda: like
 
 
-def _node_of(values: Sequence[Any], first: int) -> Any:
+def _node_of(values: Sequence[Any], made: range) -> Any:
     """Views and copies may lie between the values and the graph's node."""
-    waiting = [each.grad_fn for each in values if isinstance(each, torch.Tensor)]
-    while waiting:
-        if (node := waiting.pop()) is None or node._sequence_nr() < first:
+    nearest_first = [each.grad_fn for each in values if isinstance(each, torch.Tensor)]
+    for node in nearest_first:
+        if node is None or node._sequence_nr() not in made:
             continue
         if hasattr(getattr(node, "_forward_cls", None), "_backward_impl"):
             return node
-        waiting += [earlier for earlier, _ in node.next_functions]
+        nearest_first += [earlier for earlier, _ in node.next_functions]
     return None
 
 
 class _Backward:
     """Takes over the backward pass of one of AOTAutograd's functions."""
 
-    def __init__(self, function: Any, flows: Flows, compile_part: Callable[[Any], Compiled]) -> None:
+    def __init__(self, function: Any, flows: Flows, compile_part: Callable[[GraphModule], Compiled]) -> None:
         self._function, self._flows, self._compile_part = function, flows, compile_part
         self._whole, self._whole_graph = function.backward, function._backward_impl
         function.backward, function._backward_impl = staticmethod(self._backward), staticmethod(self._run_graph)
@@ -177,14 +177,8 @@ class _Backward:
         if self._flows.can_take_zeros(given):
             return None
         lazy = self._function._lazy_backward_info
-        part = _reached_by(given, lazy.bw_module if hasattr(lazy, "bw_module") else lazy.bw_module_fn())
-
-        def backward(*args: Any) -> Any:
-            return part(*args)
-
-        # Dynamo keeps what it compiled by code object.
         return self._compile_part(
-            types.FunctionType(backward.__code__.replace(), globals(), closure=backward.__closure__)
+            _reached_by(given, lazy.bw_module if hasattr(lazy, "bw_module") else lazy.bw_module_fn())
         )
 
 
