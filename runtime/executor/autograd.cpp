@@ -191,7 +191,7 @@ History::History(const std::shared_ptr<const Executable>& executable, std::span<
     }
   }
 
-  call.keep_beside(results.subspan(convention.forward_results()));
+  call.keep_beside(results.subspan(convention.forward_results()), arguments);
   const auto higher_order = std::make_shared<HigherOrder>(executable, std::move(call));
   // A node must have its edges before another points to it.
   c10::SmallVector<ag::edge_list, 1> slots(parts.size());

@@ -4,8 +4,10 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty_strided.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <atomic>
+#include <unordered_set>
 
 namespace fxfarm::runtime {
 namespace {
@@ -15,8 +17,39 @@ namespace {
 constexpr std::int64_t small_bytes = 128 << 10;
 /// Larger inputs may add this fraction to the saved tensors, which lets a whole model keep its batch.
 constexpr std::int64_t saved_bytes_per_kept_byte = 8;
+/// How far to look into the history of the inputs, which an ordinary step may pay for on each call.
+constexpr std::size_t nodes_to_search = 128;
 
 std::atomic<bool> keeps_all_inputs = false;
+DataTest is_data = [](const at::Tensor&) { return false; };
+
+/// Ordinary training asks only for the gradients of parameters. A gradient penalty asks for that of its data.
+bool follow_from_data(std::span<const c10::IValue> arguments) {
+  if (at::SavedTensorDefaultHooks::get_hooks()) return false;
+  std::vector<const torch::autograd::Node*> pending;
+  for (const c10::IValue& argument : arguments) {
+    if (!argument.isTensor() || !argument.toTensor().requires_grad()) continue;
+    if (const auto& node = argument.toTensor().grad_fn()) {
+      pending.push_back(node.get());
+    } else if (is_data(argument.toTensor())) {
+      return true;
+    }
+  }
+  std::unordered_set<const torch::autograd::Node*> seen;
+  while (!pending.empty() && seen.size() < nodes_to_search) {
+    const torch::autograd::Node* node = pending.back();
+    pending.pop_back();
+    if (node->num_outputs() == 0) {
+      const auto* leaf = dynamic_cast<const torch::autograd::AccumulateGrad*>(node);
+      if (leaf != nullptr && is_data(leaf->variable)) return true;
+    } else if (seen.insert(node).second) {
+      for (const torch::autograd::Edge& edge : node->next_edges()) {
+        if (edge.is_valid()) pending.push_back(edge.function.get());
+      }
+    }
+  }
+  return false;
+}
 
 bool may_draw(const ir::Step& step) {
   if (std::ranges::any_of(step.regions, [](const ir::Plan& region) { return runtime::may_draw(region); })) return true;
@@ -33,6 +66,8 @@ bool may_draw(const ir::Step& step) {
 }  // namespace
 
 bool keep_all_inputs(bool keeps) { return keeps_all_inputs.exchange(keeps); }
+
+void tell_data_by(DataTest test) { is_data = test; }
 
 bool may_draw(const ir::Plan& plan) {
   return std::ranges::any_of(plan.steps, [](const ir::Step& step) { return may_draw(step); });
@@ -73,7 +108,7 @@ KeptCall::KeptCall(std::span<const c10::IValue> arguments, const ir::Convention&
     argument.is_leaf = tensor.is_leaf();
     if (argument.is_overwritten && is_plain_memory(tensor)) {
       const auto [first, last] = address_range(tensor);
-      if (keeps_all || last - first <= small_bytes) {
+      if (keeps_all || last - first <= small_bytes || (argument.requires_grad && follow_from_data(arguments))) {
         argument.is_overwritten = false;
         argument.refer_to(own_copy(tensor, device), /*keeps=*/true);
         continue;
@@ -91,7 +126,7 @@ KeptCall::KeptCall(std::span<const c10::IValue> arguments, const ir::Convention&
   }
 }
 
-void KeptCall::keep_beside(std::span<const c10::IValue> saved_values) {
+void KeptCall::keep_beside(std::span<const c10::IValue> saved_values, std::span<const c10::IValue> arguments) {
   // Hooks are there to take what is saved out of memory.
   if (!keeps_less_than_it_might_ || at::SavedTensorDefaultHooks::get_hooks()) return;
   std::int64_t room = 0;
@@ -109,6 +144,15 @@ void KeptCall::keep_beside(std::span<const c10::IValue> saved_values) {
       memory->kept = memory->storage.lock();
     }
   }
+
+  const auto may_get_lost = [&](const Argument& argument) {
+    if (!argument.memory || argument.memory->kept || (argument.is_leaf && argument.requires_grad)) return false;
+    return std::ranges::none_of(saved_values, [&](const c10::IValue& value) {
+      return value.isTensor() && value.toTensor().has_storage() &&
+             value.toTensor().storage().unsafeGetStorageImpl() == argument.memory->storage._unsafe_get_target();
+    });
+  };
+  if (std::ranges::any_of(arguments_, may_get_lost) && follow_from_data(arguments)) *this = pinned();
 }
 
 KeptCall KeptCall::pinned() const {

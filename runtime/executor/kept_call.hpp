@@ -10,6 +10,10 @@ namespace fxfarm::runtime {
 
 /// Whether calls keep all their inputs alive, whatever that costs. Returns the earlier setting.
 bool keep_all_inputs(bool keeps);
+/// Whether a leaf that requires a gradient is data, and no parameter. It is called without the GIL.
+using DataTest = bool (*)(const at::Tensor& leaf);
+/// Call it before any graph runs. Calls then keep all their inputs if one of those follows from data.
+void tell_data_by(DataTest test);
 /// Whether running the plan may advance the generator.
 bool may_draw(const ir::Plan& plan);
 
@@ -29,8 +33,8 @@ class KeptCall {
   KeptCall(std::span<const c10::IValue> arguments, const ir::Convention& convention, bool draws, bool keeps_all,
            const Device& device);
 
-  /// Keeps further arguments, as far as that adds little to what is saved anyway.
-  void keep_beside(std::span<const c10::IValue> saved_values);
+  /// Keeps further arguments, as far as that adds little to what is saved anyway, or a replay is likely.
+  void keep_beside(std::span<const c10::IValue> saved_values, std::span<const c10::IValue> arguments);
   /// A copy that keeps all that is still alive.
   KeptCall pinned() const;
 

@@ -87,6 +87,12 @@ std::vector<at::Tensor> ask(const py::object& function, const ir::Artifact& arti
   return gradients;
 }
 
+/// A tensor keeps its Python object alive.
+bool is_bare_tensor(const at::Tensor& tensor) {
+  PyObject* object = tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj();
+  return object != nullptr && reinterpret_cast<PyObject*>(Py_TYPE(object)) == THPVariableClass;
+}
+
 /// Autograd calls it, and may destroy it, without the GIL.
 Replayer replayer_of(py::object function) {
   if (function.is_none()) return {};
@@ -206,6 +212,7 @@ class CompiledGraph {
 }  // namespace
 
 void bind_executable(py::module_& module) {
+  tell_data_by(is_bare_tensor);
   const py::tuple bases = py::make_tuple(py::handle(PyExc_IndexError), py::handle(PyExc_RuntimeError));
   module.add_object("KernelIndexError", PyErr_NewException("fxfarm._runtime.KernelIndexError", bases.ptr(), nullptr));
 

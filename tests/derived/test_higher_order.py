@@ -253,7 +253,7 @@ def test_the_gradient_may_be_differentiated_before_the_result():
 
 
 def test_a_large_input_that_is_not_saved_is_freed_unless_it_is_asked_for():
-    x = leaf(LARGE)
+    x = nn.Parameter(leaf(LARGE))
 
     def first_gradient(function):
         storage = weakref.ref((given := x.sin()).untyped_storage())
@@ -282,6 +282,17 @@ def test_a_large_input_that_is_not_saved_is_freed_unless_it_is_asked_for():
         assert_close(grad(first_gradient(compile_afresh(lambda x: x.tanh()))[1].sum(), x), expected)
     finally:
         fxfarm.keep_inputs(earlier)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_large_inputs_that_follow_from_data_are_kept(in_place):
+    def program(function, x):
+        return second(lambda x: function(x.sin() + 1, torch.full_like(x, 0.5)), x)
+
+    def block(x, shift):
+        return (x.add_(shift) if in_place else x + shift).tanh()
+
+    assert like_eager(program, block, leaf(LARGE))
 
 
 def test_an_input_that_is_written_after_the_call_raises():
