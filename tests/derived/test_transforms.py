@@ -121,3 +121,10 @@ def test_a_graph_that_writes_to_an_input_does_not_pass_as_compiled(compilers):
     with pytest.warns(fxfarm.FxfarmWarning, match="writes to an input"):
         result = func.vmap(compile_afresh(function, fullgraph=False, options={"strict": False}))(x)
     assert (x.unique().tolist(), result.unique().tolist(), compilers()) == ([1], [2], {"eager"})
+
+
+def test_a_transform_inside_takes_a_slice_of_a_data_set():
+    per_sample = torch.vmap(torch.func.grad(lambda weight, x: (weight * x[1:]).sin().sum()), (None, 0))
+    compiled, weight, data = compile_afresh(per_sample), torch.randn(3), torch.randn(6, 4)
+    for batch in (data[2:4], data[4:], data[:2]):
+        torch.testing.assert_close(compiled(weight, batch), per_sample(weight, batch))

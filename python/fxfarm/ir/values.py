@@ -45,8 +45,11 @@ def is_plain(value: Any) -> bool:
 
 def storage_of(value: Any) -> int | None:
     """Equal for tensors that share a storage. None for anything but a strided tensor."""
-    is_strided = isinstance(value, torch.Tensor) and value.layout is torch.strided
-    return value.untyped_storage()._cdata if is_strided else None
+    if not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
+        return None
+    while torch._C._functorch.is_functorch_wrapped_tensor(value) and not torch._is_functional_tensor(value):
+        value = torch._C._functorch.get_unwrapped(value)
+    return int(value.untyped_storage()._cdata)
 
 
 def encode_type(value: Any, symbols: SymbolTable, root: Any = None) -> Struct:
