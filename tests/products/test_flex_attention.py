@@ -134,6 +134,20 @@ def test_one_compile_serves_every_length():
     assert tiling(report).changed
 
 
+def test_a_captured_float_may_be_symbolic():
+    def attend(q, k, v, cap):
+        return flex_attention(q, k, v, lambda score, *_: cap * torch.tanh(score / cap))
+
+    args, known = tensors(9, 9), len(fxfarm.reports())
+    expected = {cap: attend(*args, cap) for cap in (2.0, 0.5)}
+    for each in args:
+        torch._dynamo.mark_static(each)
+    compiled = compile_afresh(attend, dynamic=True)
+    torch.testing.assert_close({cap: compiled(*args, cap) for cap in expected}, expected)
+    (report,) = fxfarm.reports()[known:]
+    assert tiling(report).changed
+
+
 def test_gradients_of_captured_tensors():
     """PyTorch allows none for queries, keys and values on the CPU."""
     mask = create_block_mask(lambda b, h, query, key: query > key, None, None, 40, 40, "cpu", BLOCK_SIZE=16)

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.exc import exceptions_allowed_to_be_fallback
 from torch._guards import detect_fake_mode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from fxfarm.capture.fakes import faking
+from fxfarm.errors import UnsupportedError, with_type
 
 # The FX form of an `Origin`.
 _INHERITED = ("custom", "stack_trace", "partitioner_tag", "recompute")
@@ -25,7 +27,10 @@ def on_values_of(call: Node) -> Iterator[Any]:
     """What to trace under. Gives the fake mode."""
     fake_mode = detect_fake_mode([value_of(operand) for operand in call.all_input_nodes])
     with faking(fake_mode), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        yield fake_mode
+        try:
+            yield fake_mode
+        except exceptions_allowed_to_be_fallback as error:  # Dynamo would take it, and run the frame with no report.
+            raise UnsupportedError(f"PyTorch cannot trace a function of {call.target}: {with_type(error)}") from error
 
 
 def graph_of(

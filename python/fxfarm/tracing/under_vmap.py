@@ -3,10 +3,16 @@
 from typing import Any
 
 import torch
-from torch.fx import Interpreter
+from torch.fx import Interpreter, Node
 
 
 class UnderVmap(Interpreter):
+    def run_node(self, node: Node) -> Any:
+        # Dynamo passes a symbolic float in a tensor, and only the first trace knows its symbol.
+        if node.target is torch.ops.aten._local_scalar_dense.default and node.args[0].op == "placeholder":
+            self.env[node.args[0]].item_memo = node.meta["val"]
+        return super().run_node(node)
+
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         # A score function is traced on int32 positions and scores in the queries' dtype. Eager runs it on wider ones.
         if target is torch.ops.aten._assert_tensor_metadata.default:
