@@ -84,6 +84,23 @@ def test_the_module_of_a_program_is_cached():
     assert [each.cache for each in fxfarm.reports()[known:]] == ["miss", "hit"]
 
 
+def test_the_module_of_a_program_compiles_once_for_its_dynamic_sizes():
+    class Scaled(nn.Conv2d):
+        def forward(self, x, *, factors):
+            return super().forward(x) * factors["each"]
+
+    def arguments(batch, height):
+        return (torch.randn(batch, 2, height, 4),), {"factors": {"each": torch.randn(batch, 1, 1, 1)}}
+
+    model, sizes = Scaled(2, 2, 1), {"x": {0: Dim.DYNAMIC, 2: Dim.DYNAMIC}, "factors": {"each": {0: Dim.DYNAMIC}}}
+    module = export(model, *arguments(3, 5), dynamic_shapes=sizes).module()
+    run, known = torch.compile(module, backend="fxfarm", options=NATIVE, fullgraph=True), len(fxfarm.reports())
+    for args, keywords in (arguments(4, 4), arguments(20, 3)):
+        torch.testing.assert_close(run(*args, **keywords), model(*args, **keywords))
+        assert not vars(args[0])
+    assert len(fxfarm.reports()) == known + 1
+
+
 def test_sizes_outside_the_program_are_refused():
     model = nn.Linear(4, 2)
     run = fxfarm.compile_exported(export(model, (torch.randn(3, 4),), dynamic_shapes=[{0: Dim("rows", max=8)}]), NATIVE)

@@ -1,14 +1,53 @@
-"""Keeps Dynamo from two kinds of guards on symbolic sizes that the compiled code does not need."""
+"""Keeps Dynamo from guards on the dynamic sizes of an exported program that the compiled code does not need."""
 
+import contextlib
 import contextvars
 import functools
-from collections.abc import Callable
-from typing import Any
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeGuard
 
 import torch
+from torch.fx import GraphModule, _pytree
 from torch.fx.experimental import _config as shape_config
 
+# What `torch.export` makes of blocks under `no_grad` and `autocast`. Dynamo refuses these with symbolic sizes.
+_MODE_REGIONS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+# Dynamo starts with these sizes symbolic, and does not guard on the mark.
+_MARK = "_dynamo_propagated_dynamic_indices"
+
 _active = contextvars.ContextVar("fxfarm_free_sizes", default=False)
+
+
+@contextlib.contextmanager
+def as_exported(code: types.CodeType, names: Mapping[str, Any]) -> Iterator[None]:
+    """While Dynamo traces a frame. If it is the `forward` of an exported module, its dynamic sizes are symbolic."""
+    with contextlib.ExitStack() as stack:
+        if _has_dynamic_sizes(module := names.get("self"), code):
+            _wrap_choice_of_convolution()
+            stack.callback(_active.reset, _active.set(True))
+            inputs = zip(module.graph.find_nodes(op="placeholder"), _flat_arguments(module, code, names), strict=False)
+            for node, value in inputs:
+                if isinstance(value, torch.Tensor) and not hasattr(value, _MARK):
+                    sizes = enumerate(getattr(node.meta.get("val"), "shape", ()))
+                    setattr(value, _MARK, {dim for dim, size in sizes if isinstance(size, torch.SymInt)})
+                    stack.callback(delattr, value, _MARK)
+        yield
+
+
+def _has_dynamic_sizes(module: Any, code: types.CodeType) -> TypeGuard[GraphModule]:
+    if not (isinstance(module, GraphModule) and vars(module).get("range_constraints")):
+        return False
+    has_regions = any(getattr(node.target, "__name__", None) in _MODE_REGIONS for node in module.graph.nodes)
+    is_forward = code is getattr(type(module).forward, "__code__", None)
+    return is_forward and not has_regions and torch._dynamo.config.automatic_dynamic_shapes
+
+
+def _flat_arguments(module: GraphModule, code: types.CodeType, names: Mapping[str, Any]) -> list[Any]:
+    positional, named = module._in_spec.children()
+    values = [names[name] for name in code.co_varnames[1 : code.co_argcount]]
+    args, keywords = values[: positional.num_children], values[positional.num_children :]
+    return list(_pytree.tree_flatten_spec((args, dict(zip(named.context, keywords, strict=True))), module._in_spec))
 
 
 def with_free_sizes(compiled: Callable[..., Any]) -> Callable[..., Any]:

@@ -15,7 +15,7 @@ from torch._guards import CompileContext, compile_context
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.client.job import Job
 from fxfarm.client.options import Settings, resolve
-from fxfarm.dynamo import guards
+from fxfarm.dynamo import free_sizes, guards
 from fxfarm.dynamo.labels import label_of_frame
 from fxfarm.errors import Error
 from fxfarm.frames import key, late_imports
@@ -52,7 +52,8 @@ def install(backend: Callable[..., Any]) -> None:
         if use is None or given["export"] or given.get("package") or not given.get("frame"):
             with tracing(Tracing()):
                 return run_dynamo()
-        return _serve(backend, use, given, run_dynamo)
+        with free_sizes.as_exported(given["code"], given["locals"]):
+            return _serve(backend, use, given, run_dynamo)
 
     convert_frame._compile = compile_frame
     late_imports.install(lambda compiler: use_of(backend, compiler) is not None)
