@@ -1,5 +1,7 @@
 #include "runtime/executor/executable.hpp"
 
+#include <ATen/ops/empty.h>
+#include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "ir/error.hpp"
@@ -91,6 +93,14 @@ std::vector<at::Tensor> ask(const py::object& function, const ir::Artifact& arti
 bool is_bare_tensor(const at::Tensor& tensor) {
   PyObject* object = tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj();
   return object != nullptr && reinterpret_cast<PyObject*>(Py_TYPE(object)) == THPVariableClass;
+}
+
+py::object tensor_from_running_node() {
+  const at::Tensor tensor = at::empty({0}, at::TensorOptions(at::kFloat).device(at::kCPU));
+  if (auto node = torch::autograd::get_current_node()) {
+    torch::autograd::impl::set_gradient_edge(tensor, {std::move(node), 0});
+  }
+  return to_python(tensor);
 }
 
 /// Autograd calls it, and may destroy it, without the GIL.
@@ -232,6 +242,8 @@ void bind_executable(py::module_& module) {
       py::arg("artifact"), py::arg("on_overlap") = py::none(), py::arg("on_replay") = py::none(),
       "Checks and loads an encoded `Artifact`. A call whose inputs lie in memory in a way that the graph was not "
       "traced for is handed to `on_overlap`, and a gradient of higher order to `on_replay`.");
+  module.def("tensor_from_running_node", tensor_from_running_node,
+             "An empty tensor whose `grad_fn` is the node that autograd is running. No gradient may reach it.");
   module.def("keep_all_inputs", keep_all_inputs,
              "Sets whether calls keep all their inputs, and gives the old setting.");
   module.def(

@@ -6,6 +6,7 @@ import weakref
 import fxfarm
 import pytest
 import torch
+from fxfarm.fallbacks.double_backward import refusing_double_backward
 from support.eager import compile_afresh
 from torch import nn
 from torch.autograd import grad
@@ -301,3 +302,17 @@ def test_an_input_that_is_written_after_the_call_raises():
     shift.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         gradient.sum().backward()
+
+
+def test_a_graph_that_aotautograd_wraps_raises_in_place_of_leaving_terms_out():
+    def function(x):
+        return (x + 1).sin()
+
+    def backend(gm, inputs):
+        return refusing_double_backward(torch._dynamo.lookup_backend("aot_eager")(gm, inputs))
+
+    x = leaf(3)
+    (gradient,) = grad(torch.compile(function, backend=backend)(x).sum(), x, create_graph=True)
+    assert_close(gradient, (x + 1).cos())
+    with pytest.raises(RuntimeError, match="double backward"):
+        grad((gradient * x).sum(), x)

@@ -16,7 +16,8 @@ def keep_inputs(keep: bool = True) -> bool:
     """Makes each call of a compiled graph keep all its inputs until its backward pass. Returns the earlier setting.
 
     A gradient of higher order runs the graph again. By default a large input is kept for that only if it adds little to
-    the saved tensors, if it follows from a leaf that is no `Parameter`, or once `create_graph` has been used on the graph.
+    the saved tensors, if it follows from a leaf that is no `Parameter`, or once `create_graph` has been used on the
+    graph.
     """
     return _runtime.keep_all_inputs(keep)
 

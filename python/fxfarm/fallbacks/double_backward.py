@@ -1,0 +1,37 @@
+"""AOTAutograd refuses a double backward through a node that often has no edge to the graph's inputs. `autograd.grad`
+then passes over that node, and its result lacks terms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from fxfarm import _runtime
+from fxfarm.passes.running.unused_outputs import _node_of
+
+
+def refusing_double_backward(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps what AOTAutograd returns for a graph with gradients."""
+    is_connected = False
+
+    def call(*args: Any) -> Any:
+        nonlocal is_connected
+        if is_connected:
+            return run(*args)
+        first = torch.autograd._get_sequence_nr()
+        results = run(*args)
+        if node := _node_of(results, first) or _node_of(args, first):
+            _connect(node._forward_cls)
+            is_connected = True
+        return results
+
+    return call
+
+
+def _connect(function: Any) -> None:
+    refuse = function._double_backward
+
+    def refuse_with_edge(context: Any, compute: Any, args: list[Any]) -> Any:
+        return refuse(context, compute, [_runtime.tensor_from_running_node(), *args])
+
+    function._double_backward = staticmethod(refuse_with_edge)
