@@ -6,6 +6,7 @@ import weakref
 import fxfarm
 import pytest
 import torch
+from fxfarm.fallbacks.double_backward import refusing_double_backward
 from support.eager import compile_afresh
 from torch import nn
 from torch.autograd import grad
@@ -253,7 +254,7 @@ def test_the_gradient_may_be_differentiated_before_the_result():
 
 
 def test_a_large_input_that_is_not_saved_is_freed_unless_it_is_asked_for():
-    x = leaf(LARGE)
+    x = nn.Parameter(leaf(LARGE))
 
     def first_gradient(function):
         storage = weakref.ref((given := x.sin()).untyped_storage())
@@ -284,9 +285,34 @@ def test_a_large_input_that_is_not_saved_is_freed_unless_it_is_asked_for():
         fxfarm.keep_inputs(earlier)
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_large_inputs_that_follow_from_data_are_kept(in_place):
+    def program(function, x):
+        return second(lambda x: function(x.sin() + 1, torch.full_like(x, 0.5)), x)
+
+    def block(x, shift):
+        return (x.add_(shift) if in_place else x + shift).tanh()
+
+    assert like_eager(program, block, leaf(LARGE))
+
+
 def test_an_input_that_is_written_after_the_call_raises():
     x, shift = leaf(3), torch.ones(3, dtype=torch.float64)
     (gradient,) = grad(compile_afresh(lambda x, shift: (x + shift).exp().sum())(x, shift), x, create_graph=True)
     shift.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         gradient.sum().backward()
+
+
+def test_a_graph_that_aotautograd_wraps_raises_in_place_of_leaving_terms_out():
+    def function(x):
+        return (x + 1).sin()
+
+    def backend(gm, inputs):
+        return refusing_double_backward(torch._dynamo.lookup_backend("aot_eager")(gm, inputs))
+
+    x = leaf(3)
+    (gradient,) = grad(torch.compile(function, backend=backend)(x).sum(), x, create_graph=True)
+    assert_close(gradient, (x + 1).cos())
+    with pytest.raises(RuntimeError, match="double backward"):
+        grad((gradient * x).sum(), x)
