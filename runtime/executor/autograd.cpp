@@ -132,6 +132,8 @@ class Backward final : public ag::Node {
     for (at::Tensor& tangent : tangents) {
       // Every step of the part has a gradient from another slot, so this is only a missing term of a sum.
       if (!tangent.defined()) tangent = new_tensor(slot_layout(inputs.size() - saved_.size()), device).zero_();
+      // The result of a collective that is still running is a subclass, whose first real op waits and unwraps it.
+      if (tangent.key_set().has(c10::DispatchKey::Python)) tangent = tangent.clone();
       check_tangent(tangent);
       inputs.emplace_back(std::move(tangent));
     }

@@ -498,5 +498,3 @@ def test_a_forked_child_runs_and_compiles():
     process.kill()
     assert process.exitcode == 0
     assert torch.equal(compiled(x), expected)
-
-

@@ -282,6 +282,13 @@ def test_views_overlap_exactly_if_they_share_an_element():
         assert bool(Placement.of(pair, [0], []).misfit(pair)) == torch.isin(*map(torch.flatten, pair)).any()
 
 
+def test_double_backward_raises_and_drops_no_term():
+    x = X.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(by_inductor(lambda x: (x @ x) @ x)(x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="double backward"):
+        torch.autograd.grad((gradient * x).sum(), x)
+
+
 def test_the_graph_may_be_retained():
     w = X.clone().requires_grad_()
     loss = compile_afresh(lambda w: (X @ w) @ w, options={"compiler": "inductor"})(w).sum()

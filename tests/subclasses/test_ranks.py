@@ -62,6 +62,15 @@ def tensor_parallel(_, ranks):
     check_step(lambda model: compiled(split(model, dist.init_device_mesh("cpu", (ranks,))), fullgraph=True), 1, 0)
 
 
+def partly_compiled(_, ranks):
+    """The gradient that reaches the compiled block is the result of a collective that has not been waited for."""
+    torch.manual_seed(0)
+    first, second, x = Block(), nn.Sequential(Block()), torch.randn(4, 8)
+    want = torch.autograd.grad(second[0].up(first(x)).sum(), first.up.weight)
+    split(second, dist.init_device_mesh("cpu", (ranks,)))
+    assert_close(torch.autograd.grad(second[0].up(compiled(first)(x)).sum(), first.up.weight), want)
+
+
 def both(rank, ranks):
     mesh = dist.init_device_mesh("cpu", (2, ranks // 2), mesh_dim_names=("data", "tensor"))
     check_step(lambda model: shard(split(model, mesh["tensor"]), mesh["data"]), 2, rank // 2)
@@ -101,7 +110,7 @@ def run_rank(rank, ranks, folder, names):
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_ranks_match_eager_and_share_their_compiles(ranks, tmp_path):
     shared = ["data_parallel", "sharded", "tensor_parallel"]
-    names = [*shared, "own_groups_and_constants", *["both"] * (ranks == 4)]
+    names = [*shared, "own_groups_and_constants", "both" if ranks == 4 else "partly_compiled"]
     started = [processes.Process(run_rank, rank, ranks, tmp_path, names) for rank in range(ranks)]
     try:
         results = [each.result() for each in started]

@@ -4,10 +4,8 @@ then passes over that node, and its result lacks terms."""
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from fxfarm import _runtime
-from fxfarm.passes.running.unused_outputs import _node_of
+from fxfarm.passes.running.unused_outputs import results_and_node
 
 
 def refusing_double_backward(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -18,9 +16,8 @@ def refusing_double_backward(run: Callable[..., Any]) -> Callable[..., Any]:
         nonlocal is_connected
         if is_connected:
             return run(*args)
-        first = torch.autograd._get_sequence_nr()
-        results = run(*args)
-        if node := _node_of(results, first) or _node_of(args, first):
+        results, node = results_and_node(run, args)
+        if node:
             _connect(node._forward_cls)
             is_connected = True
         return results

@@ -108,7 +108,9 @@ class Uncompiled:
         return variant
 
     def _build(self, dynamo_graph: DynamoGraph) -> _Variant:
-        from fxfarm.passes.running import stages, traced  # Late, since a hit needs neither.
+        # Late, since a hit needs none of them.
+        from fxfarm.fallbacks.double_backward import refusing_double_backward
+        from fxfarm.passes.running import stages, traced
 
         if self._farm_passes:
             raise no_farm_for(self._farm_passes, self._function)
@@ -121,7 +123,9 @@ class Uncompiled:
         except traced.UntraceableError as error:
             raise self._refusal(str(error)) from error
         self.runs += result.runs
-        return _Variant(result.run, result.writes_inputs) if result.changed else _Variant(dynamo_graph.gm.forward)
+        if not result.changed:
+            return _Variant(dynamo_graph.gm.forward)
+        return _Variant(refusing_double_backward(result.run), result.writes_inputs)
 
     def _later_passes(self) -> list[Selected]:
         return [each for each in self._passes if each.stage != "pre_grad"]

@@ -12,8 +12,8 @@ from fxfarm import _runtime
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.client import pieces
 from fxfarm.client.job import Job
-from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.derived.replaying import replayer_for
+from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.frames.record import fx_graphs
 from fxfarm.frames.record.observations import Difference
 from fxfarm.frames.record.texts import digest

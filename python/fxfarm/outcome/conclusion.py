@@ -97,7 +97,9 @@ def _natively(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
         job.on_obstacle(str(error))
         return _finish(compile_flattened(job), {"tracer": "client", "declined": str(error)})
     with job.timing("load"):
-        compiled = _runtime.load(answer["artifact"], on_overlap=recompiler_for(job), on_replay=replayer_for(job, conclude))
+        compiled = _runtime.load(
+            answer["artifact"], on_overlap=recompiler_for(job), on_replay=replayer_for(job, conclude)
+        )
     for text in answer.get("warnings", ()):
         warn_once(text)
     job.answer_of_farm, job.minds_placement = answer, compiled.minds_placement
@@ -141,7 +143,7 @@ def _finish(result: "Result", fields: dict[str, Any]) -> Compiled:
         warn_once(text)
     job.minds_placement = result.facts.minds_placement
     answer.setdefault("key", _key_without_farm(job))
-    known = {"aten_calls": dict(result.aten_calls), "honoured_hints": result.facts.honoured_hints}
+    known: dict[str, Any] = {"aten_calls": dict(result.aten_calls), "honoured_hints": result.facts.honoured_hints}
     for each, own in result.answers if job.settings["request_dir"] and "tracer" in fields else ():
         saved.save_request(each, Path(job.settings["request_dir"]), own["key"])
     _publish(job, _report(job, **fields_of(job, answer) | known | fields), {})

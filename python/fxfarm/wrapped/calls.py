@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from torch.fx import GraphModule
 
 from fxfarm.client.job import Job
 from fxfarm.errors import PassError
+from fxfarm.fallbacks.double_backward import refusing_double_backward
 from fxfarm.fallbacks.overlap import fresh_function
 from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.passes.running.unused_outputs import Flows, minding_unused_outputs
@@ -41,13 +43,14 @@ class Facts:
 
 def as_in_eager(run: Compiled, facts: Facts, job: Job, uncompiled: Callable[[], Uncompiled] | None = None) -> Compiled:
     """`uncompiled` is needed if the job has no graph."""
+    if facts.needs_autograd:
+        run = refusing_double_backward(run)
     if facts.flows:
         run = minding_unused_outputs(run, facts.flows, _compiler_of_backward_parts(job))
     if not (facts.placement and facts.placement.matters):
         return run
     placement, function = facts.placement, job.function
-    own = None if uncompiled else Uncompiled(job)
-    stand_in = functools.cache(uncompiled or (lambda: own))
+    stand_in = functools.cache(uncompiled) if uncompiled else itertools.repeat(Uncompiled(job)).__next__
 
     def call(*args: Any) -> Any:
         if misfit := placement.misfit(args):

@@ -29,7 +29,7 @@ class PassRunner:
             name = run["stage"], run["name"]
             self._digests[name] = digest(self._digests[name].encode(), graph.encode())
             if (earlier := self._runs.setdefault(name, run)) is not run:
-                changes = collections.Counter(earlier["op_changes"])
+                changes = collections.Counter[str](earlier["op_changes"])
                 changes.update(run["op_changes"])
                 earlier["op_changes"] = {op: change for op, change in changes.items() if change}
                 earlier["seconds"] += run["seconds"]

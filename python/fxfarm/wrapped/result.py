@@ -41,7 +41,7 @@ class Result:
         seconds: collections.Counter[str] = collections.Counter()
         for answer in answers:
             seconds.update(answer.get("seconds", {}))
-        merged = {name: worst[name] for name in ("key", "cache", "reason") if name in worst}
+        merged: Struct = {name: worst[name] for name in ("key", "cache", "reason") if name in worst}
         for name in ("kernels_built", "kernels_reused"):
             merged[name] = sum(answer.get(name, 0) for answer in answers)
         return merged | {

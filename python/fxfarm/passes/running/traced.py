@@ -108,7 +108,7 @@ def _trace(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest
         hinting_bodies(gm),
     ):
         traced.run = backend(gm, dynamo_graph.inputs)
-    if any(flows):
+    if flows and flows[0]:
         traced.run = minding_unused_outputs(traced.run, flows[0], _with_own_memory)
     traced.writes_inputs = bool(metadata[0].mutated_inp_runtime_indices)
     has_merged_inputs = len(metadata[0].input_info) < len(dynamo_graph.inputs)

@@ -87,10 +87,8 @@ def minding_unused_outputs(run: Compiled, flows: Flows, compile_part: Callable[[
     """Wraps what AOTAutograd returns. `compile_part` gets the part of the backward graph that some tangents reach."""
 
     def call(*args: Any) -> Any:
-        first = torch.autograd._get_sequence_nr()
-        results = run(*args)
-        made = range(first, torch.autograd._get_sequence_nr())
-        if node := _node_of(results, made) or _node_of(args, made):
+        results, node = results_and_node(run, args)
+        if node:
             function = node._forward_cls
             if "fxfarm_backward" not in vars(function):
                 function.fxfarm_backward = _Backward(function, flows, compile_part)
@@ -100,6 +98,14 @@ def minding_unused_outputs(run: Compiled, flows: Flows, compile_part: Callable[[
         return results
 
     return call
+
+
+def results_and_node(run: Compiled, args: Sequence[Any]) -> tuple[Any, Any]:
+    """Calls what AOTAutograd returns. There is no node if nothing needs a gradient."""
+    first = torch.autograd._get_sequence_nr()
+    results = run(*args)
+    made = range(first, torch.autograd._get_sequence_nr())
+    return results, _node_of(results, made) or _node_of(args, made)
 
 
 def _maker_of_zeros(like: Any) -> Callable[[], Any]:
