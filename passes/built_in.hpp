@@ -56,7 +56,7 @@ bool select_products(ir::Graph& graph, const PassContext& context);
 /// Gathers the nodes that compute frozen constants in one `ir::prepared_op`. They stay ATen calls: a kernel that runs
 /// once is not worth compiling.
 bool gather_constants(ir::Graph& graph, const PassContext& context);
-/// Puts off the wait for each collective, and brings a product forward to run meanwhile. Collectives keep their order.
+/// Lets a product run between the start of each collective and the wait for it. Collectives keep their order.
 bool overlap_collectives(ir::Graph& graph, const PassContext& context);
 
 }  // namespace fxfarm::passes

@@ -1,6 +1,7 @@
 // A collective runs in the background from its call to its `wait_tensor`. Tracing leaves nothing between the two.
 #include <algorithm>
 #include <deque>
+#include <set>
 
 #include "ir/ops.hpp"
 #include "kernels/products/product_op.hpp"
@@ -31,7 +32,8 @@ class Scheduler {
       if (is_placed_[at]) continue;
       // Other effects may be meant to come after a collective, as a barrier or a print is.
       const bool needs_all = node.effect == ir::Effect::ordered && !is_collective(node);
-      while (!open_waits_.empty() && (needs_all || !has_operands(at))) end_oldest_wait(at);
+      while (!open_waits_.empty() && (needs_all || !needs_only(at, {}))) end_oldest_wait(at);
+      if (is_heavy(node)) start_collective_early(at);
       is_wait(node) ? open_waits_.push_back(at) : place(at);
     }
     while (!open_waits_.empty()) end_oldest_wait(static_cast<int>(graph_.nodes.size()));
@@ -47,7 +49,10 @@ class Scheduler {
     return lacking;
   }
 
-  bool has_operands(int at) const { return lacking_producers(at).empty(); }
+  /// Beside the nodes that are placed.
+  bool needs_only(int at, const std::set<int>& nodes) const {
+    return std::ranges::all_of(lacking_producers(at), [&](int producer) { return nodes.contains(producer); });
+  }
 
   void place(int at) {
     if (is_placed_[at]) return;
@@ -67,12 +72,28 @@ class Scheduler {
   /// The first heavy node that needs nothing with an effect, and so no open wait.
   void bring_work_forward(int next) {
     const int end = std::min(next + furthest_work, static_cast<int>(graph_.nodes.size()));
-    std::vector<bool> is_free(graph_.nodes.size());
+    std::set<int> free;
     for (int at = next; at < end; ++at) {
       const ir::Node& node = graph_.nodes[at];
-      if (is_placed_[at] || node.effect != ir::Effect::pure) continue;
-      is_free[at] = std::ranges::all_of(lacking_producers(at), [&](int producer) { return bool(is_free[producer]); });
-      if (is_free[at] && is_heavy(node)) return place(at);
+      if (is_placed_[at] || node.effect != ir::Effect::pure || !needs_only(at, free)) continue;
+      if (is_heavy(node)) return place(at);
+      free.insert(at);
+    }
+  }
+
+  /// The next collective, if it needs no heavy node from `next` on.
+  void start_collective_early(int next) {
+    const int end = std::min(next + furthest_work, static_cast<int>(graph_.nodes.size()));
+    std::set<int> light;
+    for (int at = next; at < end; ++at) {
+      const ir::Node& node = graph_.nodes[at];
+      if (is_placed_[at]) continue;
+      const bool is_ready = needs_only(at, light);
+      if (node.effect != ir::Effect::pure) {
+        if (is_ready && is_collective(node) && !is_wait(node)) place(at);
+        return;
+      }
+      if (is_ready && !is_heavy(node)) light.insert(at);
     }
   }
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from fxfarm.capture.memory import hint
-from fxfarm.errors import UnsupportedError
+from fxfarm.errors import MistracedError
 from fxfarm.ir import Struct
 from fxfarm.ir.values import storage_of
 from fxfarm.tracing.observed import run_graph
@@ -87,7 +87,7 @@ class SharedMemory:
         groups = self._written_groups(mutated)
         for group in groups if needs_autograd else ():
             if not _have_one_history([self._inputs[extent.input] for extent in group]):
-                raise UnsupportedError("the graph writes to an input that overlaps another with gradients of its own")
+                raise MistracedError("the graph writes to an input that overlaps another with gradients of its own")
         return _Overlaid(self._gm, groups, mutated)
 
     def _written_groups(self, mutated: Sequence[int]) -> list[list[_Extent]]:
@@ -127,7 +127,7 @@ class _Overlaid(torch.nn.Module):
     def _lay_out(group: list[_Extent], inputs: Sequence[Any]) -> dict[int, Any]:
         members = [inputs[extent.input] for extent in group]
         if len({member.dtype for member in members}) > 1:
-            raise UnsupportedError("the graph writes to an input that overlaps another of a different dtype")
+            raise MistracedError("the graph writes to an input that overlaps another of a different dtype")
         lowest = min(extent.start for extent in group)
         offsets = [(extent.start - lowest) // members[0].itemsize for extent in group]
         ends = [offset + _span(member) for offset, member in zip(offsets, members, strict=True)]
@@ -148,6 +148,6 @@ class _Overlaid(torch.nn.Module):
         for index, view in views.items():
             if isinstance(output, torch.Tensor) and torch._C._is_alias_of(output, view):
                 if output.requires_grad:
-                    raise UnsupportedError("the graph returns a differentiable view of inputs that overlap")
+                    raise MistracedError("the graph returns a differentiable view of inputs that overlap")
                 return inputs[index].detach()
         return output

@@ -38,6 +38,11 @@ TEST_CASE("a product that does not need a collective runs before the wait for it
               start("s", "x") + negation + product("b", "n") + wait_for("s") + product("a", "s") + product("c", "x"));
 }
 
+TEST_CASE("a collective starts before a product that it does not need") {
+  check_order(product("p", "x") + product("b", "w") + start("a", "p") + wait_for("a"),
+              product("p", "x") + start("a", "p") + product("b", "w") + wait_for("a"));
+}
+
 TEST_CASE("collectives start in their order, and run side by side") {
   check_order(start("a", "x") + wait_for("a") + start("b", "w") + wait_for("b"),
               start("a", "x") + start("b", "w") + wait_for("a") + wait_for("b"));
