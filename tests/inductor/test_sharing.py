@@ -64,6 +64,20 @@ def test_a_lost_piece_is_built_again_and_a_bundle_has_them_all(farm, tmp_path):
     assert len(list(records[0].parent.iterdir())) == 1  # The frame's record.
 
 
+def tune(folder):
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    a, b = torch.randn(2, 32, 16), torch.randn(2, 16, 32)
+    options = {"compiler": "inductor", "max_autotune": True, "max_autotune_gemm_backends": "CPP,ATEN"}
+    with torch.no_grad():
+        torch.testing.assert_close(torch.compile(torch.bmm, backend="fxfarm", options=options)(a, b), a @ b)
+    tunings = torch._dynamo.utils.counters["inductor"]["select_algorithm_autotune"]
+    return fxfarm.reports()[-1].cache, tunings, any(folder.rglob("*.cpp"))
+
+
+def test_a_hit_tunes_nothing(tmp_path):
+    assert [processes.run(tune, tmp_path / name) for name in "ab"] == [("miss", 1, True), ("hit", 0, False)]
+
+
 def multiply(gate, url, size, **options):
     """It needs no C++."""
     x = torch.randn(size, size)

@@ -21,13 +21,13 @@ def _intercepting(handle: Callable[[Any, str, Callable[[], Any]], Any]) -> Itera
     """`handle` takes Inductor's cache, the library's name, and the usual way to start its build."""
     usual = CppCodeCache.load_async.__func__
 
-    def load_async(cache: Any, source: str, device: str = "cpu", *args: Any, **kwargs: Any) -> Any:
+    def load_async(cache: Any, main_code: str, *args: Any, **kwargs: Any) -> Any:
         def start() -> Any:
-            return usual(cache, source, device, *args, **kwargs)
+            return usual(cache, main_code, *args, **kwargs)
 
         if not issubclass(cache, CppPythonBindingsCodeCache):  # A candidate that Inductor only times.
             return start()
-        parts = (cache.__name__, source, device, kwargs.get("optimized_code"), list(kwargs.get("extra_flags", ())))
+        parts = (cache.__name__, main_code, args[:1], kwargs.get("optimized_code"), list(kwargs.get("extra_flags", ())))
         return handle(cache, digest(repr(parts).encode()), start)
 
     with mock.patch.object(CppCodeCache, "load_async", classmethod(load_async)):
