@@ -185,6 +185,7 @@ std::vector<std::string> lines_of(std::span<const Difference> differences) {
 }
 
 std::string summary_of(const ir::Program& program) {
+  if (program.graph.outputs.empty() && program.graph.nodes.empty()) return "a graph that only its client has seen";
   std::vector<std::string_view> names;
   for (const ir::Node& node : program.graph.nodes) {
     const std::string_view name = short_name(node.op);

@@ -1,12 +1,13 @@
 """Processes with empty folders of their own share Inductor's work through a farm."""
 
 import functools
+import logging
 import os
 
 import fxfarm
 import pytest
 import torch
-from fxfarm.client import pieces
+from fxfarm.client import conversation, pieces
 from support import processes
 from support.eager import compare
 from support.farm import fxfarm as command
@@ -80,7 +81,8 @@ def test_a_hit_tunes_nothing(tmp_path):
 
 def multiply(gate, url, size, **options):
     """It needs no C++."""
-    x = torch.randn(size, size)
+    x, conversation.PATIENCE = torch.randn(size, size), 0.5
+    logging.getLogger("fxfarm").addHandler(logging.FileHandler(gate / f"{os.getpid()}.log"))
     with fxfarm.register_pass("post_grad", Gate(gate), uuid="1"):
         options |= {"compiler": "inductor", "url": url, "skip_dynamo": False}
         compare(torch.compile(torch.mm, backend="fxfarm", options=options), torch.mm, lambda: (x, x.t()))
@@ -94,7 +96,8 @@ def test_a_waiter_replaces_a_dead_holder_and_other_graphs_do_not_wait(farm, tmp_
     holder = processes.Process(multiply, tmp_path, coordinator.url, 3)
     wait_for(gate.holders)
     with processes.Process(multiply, tmp_path, coordinator.url, 3) as waiter:
-        wait_for(lambda: coordinator.status()["open_jobs"] == 2)
+        log = tmp_path / f"{waiter.pid}.log"
+        wait_for(lambda: log.exists() and "another client's Inductor" in log.read_text())
         other.directory.mkdir()
         other.open()
         assert processes.run(multiply, other.directory, coordinator.url, 4) == "miss"

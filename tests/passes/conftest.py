@@ -5,6 +5,13 @@ from support.farm import Farm
 from support.redis_server import RedisServer
 
 
+def pytest_itemcollected(item):
+    """Each of these starts several processes, and the two farms differ only in their store."""
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    if item.path.name == "test_pass_caching.py" and parameters.get("farm_variables") == "embedded":
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="module")
 def worker_arguments():
     """For the one worker of the farm on Redis. A module may give others."""

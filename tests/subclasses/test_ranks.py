@@ -62,6 +62,17 @@ def tensor_parallel(_, ranks):
     check_step(lambda model: compiled(split(model, dist.init_device_mesh("cpu", (ranks,))), fullgraph=True), 1, 0)
 
 
+def by_inductor(_, ranks):
+    """Products and collectives need no C++."""
+    torch.manual_seed(0)
+    model, x = nn.Sequential(Block()), torch.randn(4, 8)
+    want = model[0].down(model[0].up(x)) - model[0].down.bias
+    model[0].down.bias = None
+    block = split(model, dist.init_device_mesh("cpu", (ranks,)))[0]
+    with torch.no_grad():
+        assert_close(compiled(lambda x: block.down(block.up(x)), compiler="inductor")(x), want)
+
+
 def partly_compiled(_, ranks):
     """The gradient that reaches the compiled block is the result of a collective that has not been waited for."""
     torch.manual_seed(0)
@@ -110,7 +121,7 @@ def run_rank(rank, ranks, folder, names):
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_ranks_match_eager_and_share_their_compiles(ranks, tmp_path):
     shared = ["data_parallel", "sharded", "tensor_parallel"]
-    names = [*shared, "own_groups_and_constants", "both" if ranks == 4 else "partly_compiled"]
+    names = [*shared, "own_groups_and_constants", *(["both"] if ranks == 4 else ["partly_compiled", "by_inductor"])]
     started = [processes.Process(run_rank, rank, ranks, tmp_path, names) for rank in range(ranks)]
     try:
         results = [each.result() for each in started]
@@ -120,13 +131,13 @@ def test_ranks_match_eager_and_share_their_compiles(ranks, tmp_path):
     for name in names:
         reports = [report for result in results for report in result[name]]
         assert all(result[name] for result in results)
-        assert {report.compiled_by for report in reports} == {"embedded"}
+        assert {report.compiled_by for report in reports} == {"inductor" if name == "by_inductor" else "embedded"}
         keys, misses = {report.key for report in reports}, sum(report.cache == "miss" for report in reports)
         if name == "own_groups_and_constants":
             assert len(keys) == ranks
         elif name == "tensor_parallel":  # One rank may compile the forward graph, and another the backward graph.
             assert misses in (1, 2)
-        elif name in shared:
+        elif name in (*shared, "by_inductor"):
             assert misses == len(keys) == len({report.key for report in results[0][name]}), name
     runs = [run for result in results for run in result["tensor_parallel"][0].passes]
     assert any(run.name == "overlap_collectives" and run.changed for run in runs)

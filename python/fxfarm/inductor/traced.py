@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch._inductor.codecache import FxGraphCache
 from torch._inductor.compile_fx import compile_fx_inner, get_input_idxs_to_check
+from torch._library.fake_class_registry import FakeScriptObject
 from torch.fx import GraphModule
 
 from fxfarm.capture.graph import Capture, nodes_of
@@ -20,6 +21,8 @@ from fxfarm.ir.origins import encode_hints
 from fxfarm.ir.symbols import SYMBOLIC
 from fxfarm.wrapped.passes import PassRunner
 from fxfarm.wrapped.result import Result
+
+_NOT_IN_KEY = ("compile_region_name", "get_decomp_fn")
 
 
 def compile_by_traced_graphs(job: Job, setup: Setup) -> Result:
@@ -52,7 +55,7 @@ class _TracedGraph(Sharing[Any]):
         gm, inputs, symbols = self._gm, self._inputs, self.job.dynamo_graph.symbols
         settings = {name: value for name, value in self._settings.items() if name not in _NOT_IN_KEY}
         checked = get_input_idxs_to_check(inputs, settings.get("static_input_idxs", ()))
-        key, info = FxGraphCache.prepare_key(gm, inputs, settings, checked, remote=False)
+        key, info = FxGraphCache.prepare_key(gm, _as_keyed(gm, inputs), settings, checked, remote=False)
         if key is None:
             return f"Inductor has no key for it: {info['cache_bypass_reason']}"
         for number in _numbers_in(inputs):
@@ -79,7 +82,15 @@ class _TracedGraph(Sharing[Any]):
         return code.load_graph(packed, self._inputs, {"is_backward": False} | self._settings)
 
 
-_NOT_IN_KEY = ("compile_region_name", "get_decomp_fn")
+def _as_keyed(gm: GraphModule, inputs: Any) -> list[Any]:
+    """A mesh knows its rank. One that no op takes has no part in the code."""
+    pairs = zip(gm.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    return [
+        value.script_class_name
+        if isinstance(value, FakeScriptObject) and all(user.op == "output" for user in node.users)
+        else value
+        for node, value in pairs
+    ]
 
 
 def _numbers_in(inputs: Any) -> list[Any]:
