@@ -19,6 +19,7 @@ from torch.nn.modules import module as nn_module
 
 from fxfarm import hinting
 from fxfarm.frames.current import why_unchecked
+from fxfarm.frames.record.guard_tree import has_no_hooks_to_inline
 from fxfarm.frames.record.observations import Frame
 from fxfarm.frames.record.texts import Texts, code_text, storable
 from fxfarm.ir import Struct
@@ -57,7 +58,7 @@ def why_not_recorded(frame: Frame) -> str | None:
         return "a function mode or a transform of torch.func is active"
     if compiled_autograd.compiled_autograd_enabled or compiled_autograd.in_compiled_autograd_region:
         return "compiled autograd is on"
-    if _has_hooks_to_inline():
+    if not has_no_hooks_to_inline():
         return "saved-tensor hooks are traced with it"
     if any(isinstance(value, torch.Tensor) and not value.is_cpu for value in _arguments(frame)):
         return "it takes a tensor that is not on the CPU"
@@ -75,11 +76,6 @@ def state_that_changes_results() -> dict[str, Any]:
 
 def _is_tracing_logs() -> bool:
     return any(getattr(handler, "root_dir", None) for handler in trace_log.handlers)
-
-
-def _has_hooks_to_inline() -> bool:
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return bool(hooks) and all(isinstance(hook, torch.fx.GraphModule) for hook in hooks)
 
 
 def _arguments(frame: Frame) -> Iterator[Any]:

@@ -137,7 +137,7 @@ def _constant_subclass(_: GuardTree, manager: Any, name: str, value: Any, __: No
     manager.add_lambda_guard(lambda other: base(other) == content, [f"{name} == {content!r}"], None)
 
 
-def _has_no_hooks_to_inline(_: Any) -> bool:
+def has_no_hooks_to_inline(_: Any = None) -> bool:
     return not saved_tensors_hooks_are_inlineable(top_saved_tensors_hooks())
 
 
@@ -180,5 +180,5 @@ _LEAVES: dict[str, Callable[[GuardTree, Any, str, Any, Any], None]] = {
     "default_device": _leaf("add_default_device_guard", "the default device", _stored),
     "global_state": _leaf("add_global_state_guard", "the global state", lambda *_: [native.GlobalStateGuard()]),
     "torch_function_mode_stack": _leaf("add_torch_function_mode_stack_guard", "no function mode", lambda *_: [[]]),
-    "saved_tensors_hooks": _leaf("add_lambda_guard", "no saved-tensor hooks", lambda *_: [_has_no_hooks_to_inline]),
+    "saved_tensors_hooks": _leaf("add_lambda_guard", "no saved-tensor hooks", lambda *_: [has_no_hooks_to_inline]),
 }
