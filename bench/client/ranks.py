@@ -41,7 +41,8 @@ def main() -> None:
         subprocess.run(["fxfarm", "stop"], capture_output=True, check=False)
         print(f"Inductor through fxfarm {shared:7.1f} s, compiles: {compiles}", flush=True)
         alone = cpu_seconds(args.model, "inductor", args.ranks, folder)
-        print(f"Inductor alone          {alone:7.1f} s, which is {alone / shared:.1f} times as much")
+        print(f"Inductor alone          {alone:7.1f} s", flush=True)
+        print(f"No compiler             {cpu_seconds(args.model, 'none', args.ranks, folder):7.1f} s")
 
 
 if __name__ == "__main__":

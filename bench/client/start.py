@@ -56,6 +56,8 @@ def seconds_of_start(name: str, backend: str, action: str, file: str) -> float:
     if action == "load":
         with open(file, "rb") as saved:
             function = torch.compiler.load_compiled_function(saved)
+    elif backend == "none":
+        function = forward
     else:
         function = torch.compile(forward, backend=backend, fullgraph=True)
     if action == "save":
