@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +16,7 @@ from fxfarm.dynamo import guards, transforms
 from fxfarm.dynamo.labels import label_of
 from fxfarm.frames import current
 from fxfarm.outcome.conclusion import Compiled, conclude, with_weights
+from fxfarm.wrapped import cuda_graphs
 
 
 def backend(
@@ -56,13 +56,7 @@ def backend(
     return compiled
 
 
-def _reset() -> None:
-    """For `torch.compiler.reset`, which frees the memory of Inductor's CUDA graphs."""
-    if trees := sys.modules.get("torch._inductor.cudagraph_trees"):
-        trees.reset_cudagraph_trees()
-
-
-backend.reset = _reset  # type: ignore[attr-defined]
+backend.reset = cuda_graphs.reset  # type: ignore[attr-defined]
 
 
 def _install() -> None:

@@ -3,7 +3,6 @@
 import collections
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +18,7 @@ from fxfarm.fallbacks.overlap import fresh_function
 from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.passes.running.unused_outputs import Flows, minding_unused_outputs
 from fxfarm.reporting import warn_once
+from fxfarm.wrapped.cuda_graphs import in_place_of_backward
 from fxfarm.wrapped.placement import Placement
 
 Compiled = Callable[..., Any]
@@ -71,25 +71,13 @@ def _compiler_of_backward_parts(job: Job) -> Callable[[GraphModule], Compiled]:
     def compile_part(part: GraphModule) -> Compiled:
         ops = [node.target.name() for node in part.graph.nodes if isinstance(node.target, HigherOrderOperator)]
         if not ops:
-            return _ending_recording(
+            return in_place_of_backward(
                 torch.compile(fresh_function(part), backend=backend, options=options, fullgraph=True)
             )
         cause = f"a part of the backward graph of {function} has {ops[0]}, and its loss leaves outputs unused"
         if passes:
             raise PassError(f"the pass '{passes[0]}' cannot run, since {cause}. Name it in the option disable_passes")
         warn_once(f"{cause}, so it runs op by op")
-        return _ending_recording(part)
+        return in_place_of_backward(part)
 
     return compile_part
-
-
-def _ending_recording(run: Compiled) -> Compiled:
-    """If the forward pass was a CUDA graph, Inductor waits for the backward pass of which this takes the place."""
-
-    def call(*args: Any) -> Any:
-        trees = sys.modules.get("torch._inductor.cudagraph_trees")
-        if trees and torch.cuda.is_initialized() and (manager := trees.get_manager(torch.cuda.current_device(), False)):
-            manager.set_to_running_backward()
-        return run(*args)
-
-    return call
