@@ -1,9 +1,10 @@
-// Kernels that are no loop nests: float32 products and attention. Every expression is of the kernel's scalars.
+// Kernels that are no loop nests: products and attention. Every expression is of the kernel's scalars.
 #pragma once
 
 #include <optional>
 #include <vector>
 
+#include "ir/dtype.hpp"
 #include "ir/expr.hpp"
 
 namespace fxfarm::ir {
@@ -19,7 +20,19 @@ struct StridedRange {
 using ProductAxis = std::vector<StridedRange>;
 inline constexpr int most_ranges = 3;
 
-/// Where the elements of one side of a product lie. No extent is zero.
+/// A stored byte stands for `(byte - zero) * scale`, rounded to `dtype`. Each table is a dense [outer, depth / group].
+struct Quantisation {
+  DType dtype = DType::float32;
+  /// So many consecutive bytes share a scale and a zero. It divides the depth.
+  Expr group;
+  /// The buffers of the tables. Scales are of `dtype` or float32, and zeros of the bytes' dtype.
+  std::int32_t scales = 0;
+  std::optional<std::int32_t> zeros;
+  FXFARM_FIELDS(Quantisation, dtype, group, scales, zeros);
+};
+
+/// Where the elements of one side of a product lie. No extent is zero. They are widened to the dtype of the sums as
+/// they are read, for which a factor that is not packed must have a consecutive depth or a consecutive outer axis.
 struct Factor {
   std::int32_t buffer = 0;
   Expr offset;
@@ -27,7 +40,9 @@ struct Factor {
   /// The rows of the left factor, or the columns of a right one.
   ProductAxis outer;
   ProductAxis depth;
-  FXFARM_FIELDS(Factor, buffer, offset, batch, outer, depth);
+  /// Only for a factor that is not packed, with one batch and a consecutive depth.
+  std::optional<Quantisation> quantisation;
+  FXFARM_FIELDS(Factor, buffer, offset, batch, outer, depth, quantisation);
 };
 
 /// What the lanes of a vector run along.
@@ -40,7 +55,8 @@ FXFARM_ENUM(ProductForm,
 /// sum[batch, row, column] = the sum over depth of left[batch, row, depth] * right[batch, depth, column].
 ///
 /// Nest k of the kernel is the epilogue of right factor k. Its loops are batch, row and column, its first instruction
-/// stands for the sum, and it stores whatever is kept.
+/// stands for the sum, and it stores whatever is kept. Sums are float32 or int32. Those of int32 take bytes two at a
+/// time, so each depth is consecutive and even, and all other strides are even.
 struct Product {
   ProductForm form = ProductForm::columns;
   Factor left;

@@ -266,11 +266,17 @@ void Builder::store(const Value& pointer, const Value& value, const Value& mask)
       {stored.handle(), pointer.handle(), constant(alignment, DType::int32).handle(), active.handle()});
 }
 
+Value Builder::count_up(const Value& pointer) {
+  return {*this,
+          LLVMBuildAtomicRMW(state_->ir, LLVMAtomicRMWBinOpAdd, pointer.handle(), constant(1).handle(),
+                             LLVMAtomicOrderingMonotonic, 0),
+          {}};
+}
+
 void Builder::prefetch(const Value& pointer, Cache level) {
   const auto flag = [&](int value) { return constant(value, DType::int32).handle(); };
-  const int locality = level == Cache::first_level ? 3 : 2;
   state_->call_intrinsic("llvm.prefetch", {state_->pointer_type()},
-                         {pointer.handle(), /*write=*/flag(0), flag(locality), /*data=*/flag(1)});
+                         {pointer.handle(), /*write=*/flag(0), flag(static_cast<int>(level)), /*data=*/flag(1)});
 }
 
 Value Builder::stack(DType dtype, std::int64_t elements) {

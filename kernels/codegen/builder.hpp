@@ -12,7 +12,8 @@
 
 namespace fxfarm::kernels::codegen {
 
-enum class Cache { first_level, second_level };
+/// What is fetched for use `once` pushes little else out of the caches.
+enum class Cache { once = 0, second_level = 2, first_level = 3 };
 
 class Builder {
  public:
@@ -55,6 +56,8 @@ class Builder {
   /// lane.
   Value load(const Value& pointer, int lanes = 1, const Value& mask = {});
   void store(const Value& pointer, const Value& value, const Value& mask = {});
+  /// Adds one to an int64 that other threads count too, and returns what it held. It orders no other access.
+  Value count_up(const Value& pointer);
   /// Any address will do.
   void prefetch(const Value& pointer, Cache level = Cache::first_level);
   /// A pointer to a 64-byte aligned array in the frame of the current function.

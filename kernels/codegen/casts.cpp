@@ -79,6 +79,12 @@ DType integer_between(DType dtype) {
 
 }  // namespace
 
+Value round_to(const Value& value, DType dtype) {
+  if (dtype != DType::bfloat16) return cast(cast(value, dtype), DType::float32);
+  const Value rounded = shift_rounding(reinterpret(value, DType::uint32), 16) << 16;
+  return select(is_nan(value), value, reinterpret(rounded, DType::float32));
+}
+
 Value cast(const Value& value, DType dtype) {
   if (value.dtype() == dtype) return value;
   if (ir::is_half(value.dtype())) return cast(storage_of(value.dtype()).widen(value), dtype);

@@ -70,6 +70,17 @@ Value fold_each(Values vectors, const Combine& combine) {
   return vectors[0];
 }
 
+Value totals_of(Values sums) {
+  const int count = static_cast<int>(sums.size());
+  for (Value& sum : sums) {
+    while (sum.lanes() > count) {
+      const int half = sum.lanes() / 2;
+      sum = slice(sum, 0, half) + slice(sum, half, half);
+    }
+  }
+  return fold_each(sums, [](const Value& x, const Value& y) { return x + y; });
+}
+
 Values transpose(Values rows) {
   const int size = static_cast<int>(rows.size());
   const int block = block_lanes(rows[0]);

@@ -9,6 +9,9 @@ namespace fxfarm::kernels::codegen {
 /// `Tensor.to`: between any two dtypes that have kernels, the half types too.
 Value cast(const Value& value, DType dtype);
 
+/// A float32 after a `cast` to `dtype` and back.
+Value round_to(const Value& value, DType dtype);
+
 int operand_count(ir::Prim prim);
 
 /// Any `prim` but `cast`. Lanes where `mask` is false raise no failure.

@@ -7,6 +7,7 @@
 #include "kernels/cpu/routines/multiply.hpp"
 #include "kernels/cpu/routines/packing.hpp"
 #include "kernels/cpu/routines/product.hpp"
+#include "kernels/cpu/routines/widening.hpp"
 #include "kernels/cpu/tiles.hpp"
 
 namespace fxfarm::kernels::products {
@@ -24,8 +25,8 @@ std::string entry_of(ir::Target target) {
 template <class... Routines>
 std::string entries_of() {
   std::string entries;
-  for (const std::string_view target : ir::spellings_of<ir::Target>) {
-    ((entries += entry_of<Routines>(ir::parse_target(target))), ...);
+  for (const ir::TargetInfo& row : ir::target_table) {
+    if (ir::code_target(row.target) == row.target) ((entries += entry_of<Routines>(row.target)), ...);
   }
   return entries;
 }
@@ -33,8 +34,8 @@ std::string entries_of() {
 void write_source(const char* path) {
   // Each comes before those that it calls.
   const std::string entries =
-      entries_of<AttentionForward, FlexAttentionForward, AttentionBackward, BlockedProduct, DotProducts, Multiply,
-                 MultiplyPairs, CopyPanels, TransposePanels, codegen::TransposeSquare>();
+      entries_of<AttentionForward, FlexAttentionForward, AttentionBackward, FewQueries, BlockedProduct, DotProducts, Multiply,
+                 MultiplyPairs, MultiplyIntegers, WidenLines, CopyPanels, TransposePanels, codegen::TransposeSquare>();
   fmt::output_file(path).print(R"(#include "kernels/cpu/built_routines.hpp"
 namespace fxfarm::kernels::products {{
 std::span<const BuiltRoutine> built_routines() {{

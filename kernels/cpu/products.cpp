@@ -8,6 +8,7 @@
 #include "kernels/cpu/routines/attention.hpp"
 #include "kernels/cpu/routines/product.hpp"
 #include "kernels/cpu/score_function.hpp"
+#include "kernels/products/attention.hpp"
 #include "kernels/products/epilogue.hpp"
 
 namespace fxfarm::kernels::products {
@@ -26,9 +27,32 @@ Axis axis_of(Builder& b, const ir::ProductAxis& ranges) {
   return axis;
 }
 
-Side side_of(Builder& b, const ir::Factor& factor) {
-  return {b.buffer(factor.buffer, factor_dtype) + emit_expr(b, factor.offset), axis_of(b, factor.batch),
-          axis_of(b, factor.outer), axis_of(b, factor.depth)};
+Value start_of(Builder& b, const ir::Kernel& kernel, std::int32_t buffer) {
+  return b.buffer(buffer, kernel.buffers.at(buffer).dtype);
+}
+
+/// A side of bytes, counted in pairs of them.
+Side in_pairs(Builder& b, Side side, DType stored) {
+  side.elements = side.elements.as(stored == DType::int8 ? DType::int16 : DType::uint16);
+  for (Axis* axis : {&side.batch, &side.outer}) {
+    for (Value& stride : axis->strides) stride = b.constant(stride) >> 1;
+  }
+  side.depth = Axis::flat(b.constant(side.depth.run()) >> 1, 1);
+  return side;
+}
+
+Side side_of(Builder& b, const ir::Kernel& kernel, const ir::Factor& factor) {
+  const Value first = start_of(b, kernel, factor.buffer) + emit_expr(b, factor.offset);
+  const Side side{first, axis_of(b, factor.batch), axis_of(b, factor.outer), axis_of(b, factor.depth)};
+  return sums_of(kernel.nests.at(0)) == sum_dtype ? side : in_pairs(b, side, first.dtype());
+}
+
+Groups groups_of(Builder& b, const ir::Kernel& kernel, const ir::Factor& factor) {
+  if (!factor.quantisation) return {};
+  const auto& [dtype, group, scales, zeros] = *factor.quantisation;
+  const Value size = emit_expr(b, group);
+  return {size, emit_expr(b, size_of(factor.depth)) / size, static_cast<int>(dtype), start_of(b, kernel, scales),
+          zeros ? start_of(b, kernel, *zeros) : Value()};
 }
 
 /// Runs down the rows for each vector of columns, so that what depends on the column alone is computed once.
@@ -46,7 +70,7 @@ void emit_epilogue(Builder& b, const ir::Kernel& kernel, const ir::Nest& nest, c
     columns.advance(wanted);
     b.loop(0, block.rows, 1, [&](const Value& row) {
       codegen::Scope element = columns.at(row_loop, block.first_row + row);
-      element.give(0, b.load(block.sums + (row * block.pitch + column), lanes));
+      element.give(0, b.load(reinterpret(block.sums, sums_of(nest)) + (row * block.pitch + column), lanes));
       element.advance(wanted);
     });
   });
@@ -62,7 +86,7 @@ void emit_product(Builder& b, const ir::Kernel& kernel) {
   if (product.rights.size() != kernel.nests.size() || (!shares_left && product.rights.size() != 1)) {
     throw ir::Error(ir::ErrorKind::invalid, "a product has the wrong number of factors");
   }
-  const Side left = side_of(b, product.left);
+  const Side left = side_of(b, kernel, product.left);
   ProductJob job{.shared = left,
                  .packed = product.form == ir::ProductForm::packed_columns,
                  .transposed = shares_left,
@@ -70,12 +94,12 @@ void emit_product(Builder& b, const ir::Kernel& kernel) {
                  .threads = threads_of(b, kernel)};
   Values parts;
   for (std::size_t i = 0; i < product.rights.size(); ++i) {
-    const Side right = side_of(b, product.rights[i]);
+    const Side right = side_of(b, kernel, product.rights[i]);
     const Value epilogue =
         b.closure([&](const Value& words) { emit_epilogue(b, kernel, kernel.nests[i], from_words<Block>(b, words)); });
     if (!shares_left) job.shared = right;
     const std::optional<std::int32_t> beside = buffer_beside_sums(kernel.nests[i]);
-    const Part part{shares_left ? right : left, epilogue, beside ? b.buffer(*beside, sum_dtype) : Value()};
+    const Part part{shares_left ? right : left, groups_of(b, kernel, shares_left ? product.rights[i] : product.left), epilogue, beside ? b.buffer(*beside, sum_dtype) : Value()};
     parts.push_back(b.address(to_words(b, part)));
   }
   job.parts = b.words(parts);
@@ -99,13 +123,16 @@ void emit_attention(Builder& b, const ir::Kernel& kernel) {
                            &job.key_gradient, &job.value_gradient};
   for (const ir::AttentionOperand& operand : attention.operands) {
     *by_role.at(static_cast<std::size_t>(operand.role)) = {
-        b.buffer(operand.buffer, factor_dtype) + emit_expr(b, operand.offset), emit_expr(b, operand.strides.at(0)),
+        start_of(b, kernel, operand.buffer) + emit_expr(b, operand.offset), emit_expr(b, operand.strides.at(0)),
         emit_expr(b, operand.strides.at(1)), emit_expr(b, operand.strides.at(2))};
   }
   job.masked = !job.mask.elements.is_none();
   if (!kernel.nests.empty()) return run(b, with_score_function(b, kernel, job));
-  if (job.result_gradient.elements.is_none()) return run(b, AttentionForward{job});
-  run(b, AttentionBackward{job});
+  if (!job.result_gradient.elements.is_none()) return run(b, AttentionBackward{job});
+  if (has_few_queries(attention.queries, ir::floordiv(attention.heads, attention.key_heads))) {
+    return run(b, FewQueries{job, job.key.elements, job.value.elements});
+  }
+  run(b, AttentionForward{job});
 }
 
 }  // namespace fxfarm::kernels::products

@@ -115,7 +115,7 @@ class Merger {
     const auto is_sums = [&](ValueId operand) { return roots_[operand] == sums; };
     const ValueId read = *std::ranges::find_if(second->operands, is_sums);
     const ir::Type& type = draft_.plan.types[read];
-    if (std::ranges::count_if(second->operands, is_sums) != 1 || type.offset != 0 || type.dtype != sum_dtype) {
+    if (std::ranges::count_if(second->operands, is_sums) != 1 || type.offset != 0 || type.dtype != draft_.plan.types[sums].dtype) {
       return false;
     }
     ir::Step renamed = *second;
@@ -130,8 +130,9 @@ class Merger {
   }
 
   bool same_memory(ir::Factor a, const ir::Factor& b) const {
-    const bool same_start = roots_[a.buffer] == roots_[b.buffer] &&
-                            draft_.plan.types[a.buffer].offset == draft_.plan.types[b.buffer].offset;
+    const ir::Type &first = draft_.plan.types[a.buffer], &second = draft_.plan.types[b.buffer];
+    const bool same_start =
+        roots_[a.buffer] == roots_[b.buffer] && first.offset == second.offset && first.dtype == second.dtype;
     a.buffer = b.buffer;
     return same_start && a == b;
   }
@@ -139,6 +140,7 @@ class Merger {
   bool share_packing(Steps::iterator first, Steps::iterator second) {
     const std::optional<ir::Product>&earlier = drafted(*first).kernel.product, &later = drafted(*second).kernel.product;
     if (!later || later->form != earlier->form || earlier->rights.size() >= most_right_factors) return false;
+    if (sums_of(drafted(*first).kernel.nests[0]) != sums_of(drafted(*second).kernel.nests[0])) return false;
     if (later->form != ir::ProductForm::rows && later->form != ir::ProductForm::depth) return false;
     if (!touches(*first, second->operands[later->left.buffer]) || needs(*second, *first) || !can_wait(first, second)) {
       return false;

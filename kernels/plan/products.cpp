@@ -12,12 +12,13 @@
 namespace fxfarm::kernels::products {
 namespace {
 
-DraftKernel lower_product(const ir::Node& node, const ir::Step& step) {
-  ir::Product product = product_of(node);
-  ir::Factor& right = product.rights[0];
-  for (ir::Factor* factor : {&product.left, &right}) factor->buffer = step.args.at(factor->buffer).value();
+DraftKernel lower_product(const ir::Node& node, const ir::Step& step, const ir::Plan& plan) {
+  ir::Product product = product_of(step.args);
+  const ir::Factor& right = product.rights[0];
   const ir::Shape extents{size_of(right.batch), size_of(product.left.outer), size_of(right.outer)};
-  return {{.nests = {plain_epilogue(extents, step.results.at(0))}, .product = std::move(product)}, product_name(node)};
+  const ir::ValueId sums = step.results.at(0);
+  return {{.nests = {plain_epilogue(extents, sums, plan.types[sums].dtype)}, .product = std::move(product)},
+          product_name(node)};
 }
 
 DraftKernel lower_attention(const ir::Node& node, const ir::Step& step, const ir::Plan& plan) {
@@ -44,7 +45,7 @@ DraftKernel lower_flex_attention(ir::Node node, const ir::Step& step, const ir::
 std::optional<DraftKernel> lower(const ir::Node& node, ir::Step& step, const ir::Plan& plan, const Sizes& sizes) {
   DraftKernel drafted;
   if (node.op == product_op) {
-    drafted = lower_product(node, step);
+    drafted = lower_product(node, step, plan);
   } else if (node.op == attention_op || node.op == attention_backward_op) {
     drafted = lower_attention(node, step, plan);
   } else if (node.op == tiled_flex_op) {

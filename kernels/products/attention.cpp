@@ -10,6 +10,8 @@ namespace {
 using enum ir::AttentionRole;
 
 constexpr int rank = 4;
+/// One query alone costs about a seventh of a vector of eight.
+constexpr int most_single_queries = 6;
 
 std::map<ir::AttentionRole, ir::ValueId> tensors_of(const ir::Node& node) {
   static const std::map<std::string_view, ir::AttentionRole> operands = {
@@ -49,6 +51,10 @@ ir::Node plain_attention(const ir::Node& flex) {
           .origin = flex.origin};
 }
 
+bool has_few_queries(const ir::Expr& queries, const ir::Expr& group) {
+  return queries == 1 || (queries * group).constant().value_or(INT64_MAX) <= most_single_queries;
+}
+
 const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes, ir::Target target) {
   const ir::Type &keys = graph.type(node.arg("key")), &queries = graph.type(node.arg("query"));
   const auto exists = [&](const ir::Expr& size) { return sizes.at_most(1, size); };
@@ -56,7 +62,7 @@ const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, 
     const ir::Type& type = graph.type(tensor.second);
     return has_rows(tensor.first, type, keys) && std::ranges::all_of(type.sizes, exists);
   };
-  if (!ir::info(target).tuned) return "attention is not tuned for this target";
+  if (!ir::info(target).large_products) return "ATen's attention is quicker on this target";
   if (keys.rank() != rank || !std::ranges::all_of(tensors_of(node), fits))
     return "a tensor's features are not consecutive, or it may be empty";
   if (graph.type(node.arg("value")).sizes != keys.sizes || keys.sizes[0] != queries.sizes[0] ||

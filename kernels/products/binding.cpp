@@ -19,6 +19,11 @@ void edit(ir::Factor& factor, const ExprEdit& expr, const BufferEdit& buffer) {
   for (ir::ProductAxis* axis : {&factor.batch, &factor.outer, &factor.depth}) {
     for (ir::StridedRange& range : *axis) range = {expr(range.extent), expr(range.stride)};
   }
+  if (!factor.quantisation) return;
+  auto& [dtype, group, scales, zeros] = *factor.quantisation;
+  group = expr(group);
+  scales = buffer(scales, false);
+  if (zeros) zeros = buffer(*zeros, false);
 }
 
 void edit(ir::Attention& attention, const ExprEdit& expr, const BufferEdit& buffer) {

@@ -15,6 +15,7 @@ using ir::ProductForm;
 /// What moving a vector costs, in multiply-adds of one.
 constexpr double cost_of_a_copy = 4;
 constexpr double cost_of_a_transposition = 8;
+constexpr double cost_of_decoding = 2;
 /// Dot products load a vector for each multiply-add, and end in a sum across lanes.
 constexpr double cost_of_a_dot_step = 1.5;
 constexpr double cost_of_a_dot_total = 12;
@@ -27,7 +28,7 @@ constexpr double least_symbolic_size = 64;
 /// Below so many multiply-adds a matrix, starting on each matrix of a batch costs more than ATen's plain loop does.
 constexpr double least_batched_work = 512;
 /// Up to so many, the call of ATen costs more than the arithmetic, so a kernel wins on any processor.
-constexpr double most_untuned_work = 32 << 10;
+constexpr double most_small_work = 32 << 10;
 /// The depth is never cut among threads, so a few long sums are left to ATen.
 constexpr double few_sums = 64;
 constexpr double long_sum = 8 << 10;
@@ -56,8 +57,6 @@ Dimensions take_own(Dimensions& dimensions, int operand) {
   return own;
 }
 
-bool is_consecutive(const ir::ProductAxis& axis) { return axis.size() == 1 && axis[0].stride == 1; }
-
 bool is_too_deep(const ir::Factor& factor) {
   return std::max({factor.batch.size(), factor.outer.size(), factor.depth.size()}) > ir::most_ranges;
 }
@@ -79,9 +78,8 @@ class Chooser {
     const double depth = count(contraction_.summed);
     if (batches > 1 && sums * depth < least_batched_work) return "its many matrices are too small";
     if (batches * sums < few_sums && depth > long_sum) return "it has few results and a long sum";
-    return ir::info(target).tuned || batches * sums * depth <= most_untuned_work
-               ? nullptr
-               : "large products are not tuned for this target";
+    const bool is_small = batches * sums * depth <= most_small_work;
+    return is_small || ir::info(target).large_products ? nullptr : "ATen's large products are quicker on this target";
   }
 
   std::optional<ir::Product> best(std::optional<int> prepacked) const {
@@ -96,7 +94,8 @@ class Chooser {
          {ProductForm::depth, ProductForm::packed_columns, ProductForm::rows, ProductForm::columns}) {
       if (form == ProductForm::packed_columns && !may_prepack) continue;
       ir::Product product = arrange(form);
-      const double current = cost(product);
+      const ir::Factor& packed = &lines_of(product) == &product.left ? product.rights[0] : product.left;
+      const double current = packed.quantisation ? INFINITY : cost(product);
       if (current >= least) continue;
       least = current;
       best = std::move(product);
@@ -122,7 +121,7 @@ class Chooser {
     });
     const auto factor = [&](int operand, const Dimensions& outer) {
       return ir::Factor{operand, contraction_.offsets[operand], axis_of(batch_, operand), axis_of(outer, operand),
-                        axis_of(depth, operand)};
+                        axis_of(depth, operand), contraction_.quantisations[operand]};
     };
     return {form, factor(left, rows_), {factor(right_, columns_)}};
   }
@@ -136,7 +135,7 @@ class Chooser {
       case ProductForm::depth:
         if (count(rows_) > most_dot_rows || !is_consecutive(left.depth) || !is_consecutive(right.depth))
           return INFINITY;
-        return count(rows_) * count(columns_) * (vectors(depth) * cost_of_a_dot_step + cost_of_a_dot_total);
+        return count(rows_) * count(columns_) * (vectors(depth) * (cost_of_a_dot_step + decoding_cost(right)) + cost_of_a_dot_total);
       case ProductForm::packed_columns: return depth * step_cost(left, right) * least_gain_of_prepacking;
       case ProductForm::columns: return depth * (step_cost(left, right) + packing_cost(right));
       default:
@@ -152,8 +151,11 @@ class Chooser {
     const double lines = count(in_place.outer);
     const double least_lines = tiling_.tile_lines / 2.0;
     const double scattered = is_consecutive(in_place.depth) ? 0 : lines / tiling_.lanes * cost_of_a_transposition;
-    return std::ceil(lines / least_lines) * least_lines * vectors(count(packed.outer)) + scattered;
+    return std::ceil(lines / least_lines) * least_lines * vectors(count(packed.outer)) + scattered +
+           lines / tiling_.lanes * decoding_cost(in_place);
   }
+
+  static double decoding_cost(const ir::Factor& factor) { return factor.quantisation ? cost_of_decoding : 0; }
 
   double packing_cost(const ir::Factor& factor) const {
     if (is_consecutive(factor.outer)) return vectors(count(factor.outer)) * cost_of_a_copy;

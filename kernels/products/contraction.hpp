@@ -20,7 +20,17 @@ struct Contraction {
   std::vector<Dimension> kept;
   std::vector<Dimension> summed;
   std::array<ir::Expr, 2> offsets;
+  /// A quantised operand is never packed.
+  std::array<std::optional<ir::Quantisation>, 2> quantisations;
 };
+
+/// The factor that is read line by line, and not packed.
+inline ir::Factor& lines_of(ir::Product& product) {
+  const bool is_right = product.form == ir::ProductForm::rows || product.form == ir::ProductForm::depth;
+  return is_right ? product.rights.at(0) : product.left;
+}
+
+inline bool is_consecutive(const ir::ProductAxis& axis) { return axis.size() == 1 && axis[0].stride == 1; }
 
 struct Choice {
   std::optional<ir::Product> product;

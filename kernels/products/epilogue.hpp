@@ -13,7 +13,8 @@ enum EpilogueLoop : std::uint8_t { batch_loop, row_loop, column_loop };
 ir::Expr size_of(const ir::ProductAxis& axis);
 
 /// Stores the sums in `buffer`, densely. `extents` are those of the three loops.
-ir::Nest plain_epilogue(const ir::Shape& extents, std::int32_t buffer);
+ir::Nest plain_epilogue(const ir::Shape& extents, std::int32_t buffer, ir::DType dtype);
+inline ir::DType sums_of(const ir::Nest& epilogue) { return epilogue.body.at(0).dtype; }
 /// The buffer that a plain epilogue fills; none for any other.
 std::optional<std::int32_t> plain_result(const ir::Nest& epilogue);
 

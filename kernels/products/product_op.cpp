@@ -18,13 +18,21 @@ ir::ProductAxis decode_axis(const ir::Arg& arg) {
 }
 
 ir::Arg encode(const ir::Factor& factor) {
-  return ir::ArgList{factor.buffer, factor.offset, encode(factor.batch), encode(factor.outer), encode(factor.depth)};
+  ir::ArgList items{factor.buffer, factor.offset, encode(factor.batch), encode(factor.outer), encode(factor.depth)};
+  if (const auto& quantisation = factor.quantisation) {
+    items.insert(items.end(), {quantisation->dtype, quantisation->group, ir::Ref{quantisation->scales}});
+    if (quantisation->zeros) items.emplace_back(ir::Ref{*quantisation->zeros});
+  }
+  return items;
 }
 
-ir::Factor decode_factor(const ir::Arg& arg) {
+ir::Factor decode_factor(const ir::Arg& arg, const ir::ArgList& operands) {
   const ir::ArgList& items = arg.list();
-  return {static_cast<std::int32_t>(items.at(0).integer()), items.at(1).expr(), decode_axis(items.at(2)),
-          decode_axis(items.at(3)), decode_axis(items.at(4))};
+  ir::Factor factor{operands.at(items.at(0).integer()).value(), items.at(1).expr(), decode_axis(items.at(2)),
+                    decode_axis(items.at(3)), decode_axis(items.at(4))};
+  if (items.size() > 5) factor.quantisation = {items[5].dtype(), items.at(6).expr(), items.at(7).value()};
+  if (items.size() > 8) factor.quantisation->zeros = items[8].value();
+  return factor;
 }
 
 }  // namespace
@@ -35,10 +43,10 @@ ir::ArgList product_args(const std::array<ir::ValueId, 2>& operands, const std::
           encode(product.left), encode(product.rights.at(0))};
 }
 
-ir::Product product_of(const ir::Node& node) {
-  const auto form = ir::enum_named<ir::ProductForm>(node.args.at(3).text());
-  if (!form) throw ir::Error(ir::ErrorKind::invalid, "a product has the unknown form " + node.args[3].text());
-  return {*form, decode_factor(node.args.at(4)), {decode_factor(node.args.at(5))}};
+ir::Product product_of(const ir::ArgList& args) {
+  const auto form = ir::enum_named<ir::ProductForm>(args.at(3).text());
+  if (!form) throw ir::Error(ir::ErrorKind::invalid, "a product has the unknown form " + args[3].text());
+  return {*form, decode_factor(args.at(4), args), {decode_factor(args.at(5), args)}};
 }
 
 }  // namespace fxfarm::kernels::products

@@ -9,9 +9,11 @@
 
 namespace fxfarm::kernels::products {
 
-/// The one dtype that products and attention are generated for, and what their sums and packed panels hold.
-inline constexpr ir::DType factor_dtype = ir::DType::float32;
-inline constexpr ir::DType sum_dtype = ir::info(factor_dtype).accumulator;
+/// What sums and packed panels hold. A product of integers keeps an int32, or two int16, in the place of each.
+inline constexpr ir::DType sum_dtype = ir::DType::float32;
+constexpr bool is_byte(ir::DType dtype) { return ir::is_integer(dtype) && ir::byte_size(dtype) == 1; }
+/// Whether the dtype is that of sums, or a half type.
+constexpr bool is_summed_as_float(ir::DType dtype) { return ir::math_type(dtype) == sum_dtype; }
 /// Two vectors waste less on a narrow matrix than three or four do.
 inline constexpr int panel_vectors = 2;
 

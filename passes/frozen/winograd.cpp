@@ -65,7 +65,7 @@ class Winograd {
       const ir::ArgList rows{tap(0).arg(), ((ends + tap(1)) * 0.5).arg(), ((ends - tap(1)) * 0.5).arg(), tap(2).arg()};
       Shape sizes = filter.sizes();
       sizes[dim] = 4;
-      filter = emit(emitter_, "aten.cat.default", {rows, dim}, Type::contiguous(products::factor_dtype, sizes));
+      filter = emit(emitter_, "aten.cat.default", {rows, dim}, Type::contiguous(products::sum_dtype, sizes));
     }
     return filter;
   }
@@ -77,7 +77,7 @@ class Winograd {
                                              {across_, {inputs_, std::nullopt}},
                                              {outputs_, {std::nullopt, inputs_}}},
                                     .summed = {{inputs_, {1, 1}}}};
-    const Type type = Type::contiguous(products::factor_dtype, {16, images_ * down_, across_, outputs_});
+    const Type type = Type::contiguous(products::sum_dtype, {16, images_ * down_, across_, outputs_});
     const ir::ValueId sums = rewriter_.declare(type);
     rewriter_.define_product("conv_winograd", rewriter_.choose(sum, type, filter.arg()).value(),
                              {transform_image().arg().value(), filter.arg().value()}, sums);
@@ -91,7 +91,7 @@ class Winograd {
   Tensor transform_image() {
     const Type image = rewriter_.type(node_.arg("self"));
     const Shape padding = node_.arg("padding").shape();
-    const Type whole = channels_last(products::factor_dtype, {images_, inputs_, 2 * down_ + 2, 2 * across_ + 2});
+    const Type whole = channels_last(products::sum_dtype, {images_, inputs_, 2 * down_ + 2, 2 * across_ + 2});
     const Shape pads{padding.back(), whole.sizes[3] - image.sizes[3] - padding.back(), padding.front(),
                      whole.sizes[2] - image.sizes[2] - padding.front()};
     const Tensor padded = emit(emitter_, "aten.constant_pad_nd.default", {node_.arg("self"), pads, 0}, whole);
@@ -105,7 +105,7 @@ class Winograd {
       Shape reversed;
       if (!first_in_y) reversed.emplace_back(2);
       if (!first_in_x) reversed.emplace_back(4);
-      const Type flipped = Type::contiguous(products::factor_dtype, view.sizes());
+      const Type flipped = Type::contiguous(products::sum_dtype, view.sizes());
       return reversed.empty() ? view : emit(emitter_, "aten.flip.default", {view.arg(), reversed}, flipped);
     };
     const Tensor signs = constant({-1, 1, -1, -1});
@@ -137,7 +137,7 @@ class Winograd {
                           {down_ * strides[1], strides[1], 4 * strides[0], strides[2], strides[0], 1});
       });
     });
-    const Type image = channels_last(products::factor_dtype, {images_, outputs_, 2 * down_, 2 * across_});
+    const Type image = channels_last(products::sum_dtype, {images_, outputs_, 2 * down_, 2 * across_});
     return strided(tiles, result_.sizes, image.strides);
   }
 
@@ -145,7 +145,7 @@ class Winograd {
     const ir::Bytes bytes{
         std::string(reinterpret_cast<const char*>(std::data(numbers)), sizeof(float) * numbers.size())};
     return emit(emitter_, std::string(ir::constant_op).c_str(), ir::ArgList(1, bytes),
-                Type::contiguous(products::factor_dtype, {std::ssize(numbers)}));
+                Type::contiguous(products::sum_dtype, {std::ssize(numbers)}));
   }
 
   Tensor operand(std::string_view name) const { return {emitter_, node_.arg(name)}; }
@@ -173,13 +173,13 @@ bool is_plain_three_by_three(const ir::Graph& graph, const ir::Node& node) {
 }  // namespace
 
 bool use_winograd(ir::Graph& graph, const PassContext& context) {
-  if (!context.options.frozen || !ir::info(context.target).tuned) return false;
+  if (!context.options.frozen || !ir::info(context.target).large_products) return false;
   Selector rewriter(graph, context);
   Constants& constants = rewriter.constants();
   return rewriter.redefine([&](const ir::Node& node) {
     if (node.op != "aten.convolution.default" || !constants.contains(node.arg("weight").value()) ||
         constants.contains(node.results[0]) || obstacle_to_product(graph, node, rewriter.sizes()) ||
-        !is_plain_three_by_three(graph, node)) {
+        graph.type(node.results[0]).dtype != products::sum_dtype || !is_plain_three_by_three(graph, node)) {
       return false;
     }
     Winograd winograd(rewriter, node);

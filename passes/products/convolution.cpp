@@ -284,11 +284,13 @@ bool replace_convolution(Selector& rewriter, const ir::Node& node) {
   const Bordered bordered(rewriter, image, window->padding);
   const auto product = rewriter.choose(forward(bordered.strides(), rewriter.type(weight), type, *window), type, weight);
   if (!product) return false;
-  const ir::ValueId sums = bias.is_none() ? node.results[0] : rewriter.declare(type);
-  rewriter.define_product("conv", *product, {bordered.add(), weight.value()}, sums);
-  if (!bias.is_none())
-    rewriter.define("aten.add.Tensor", {ir::Ref{sums}, by_channel(rewriter.tensor(bias), type.rank() - 2).arg(), 1},
-                    node.results);
+  rewriter.round_once(node.results[0], [&](ir::ValueId wide) {
+    const ir::ValueId sums = bias.is_none() ? wide : rewriter.declare(rewriter.type(wide));
+    rewriter.define_product("conv", *product, {bordered.add(), weight.value()}, sums);
+    if (bias.is_none()) return;
+    const Tensor addend = by_channel(rewriter.widened(bias), type.rank() - 2);
+    rewriter.define("aten.add.Tensor", {ir::Ref{sums}, addend.arg(), 1}, {wide});
+  });
   return true;
 }
 

@@ -18,7 +18,7 @@ const char* obstacle_to_product(const ir::Graph& graph, const ir::Node& node, co
       const ir::Type& type = graph.type(value);
       if (type.kind == ir::TypeKind::none) continue;
       if (!type.is_tensor() || type.exotic) return "an operand is no plain tensor";
-      if (type.dtype != factor_dtype) return "it is not in float32";
+      if (!is_summed_as_float(type.dtype) && !node.takes("bytes")) return "it is neither in float32 nor in a half type";
       if (sizes.data_dependent(type)) return "a size depends on data";
     }
   }
@@ -32,10 +32,24 @@ bool Selector::decline(const char* reason) {
 
 std::optional<ir::Product> Selector::choose(const Contraction& contraction, const ir::Type& result,
                                             const ir::Arg& second) {
-  auto [product, reason] = choose_product(contraction, result, sizes_, target_,
-                                          constants_.contains(second.value()) ? std::optional(1) : std::nullopt);
+  // Packed panels are float32, and no widened copy of a weight is kept.
+  const bool may_prepack = constants_.contains(second.value()) && type(second.value()).dtype == sum_dtype;
+  auto [product, reason] =
+      choose_product(contraction, result, sizes_, target_, may_prepack ? std::optional(1) : std::nullopt);
   if (!product) decline(reason);
+  // ATen would need a widened copy of a weight that is narrower than the result.
+  const ir::DType stored = type(second.value()).dtype;
+  const bool is_plain = stored == result.dtype || ir::is_integer(result.dtype);
+  if (product && product->form != ir::ProductForm::depth && is_plain && has_library_for(stored)) {
+    decline(has_library);
+    return std::nullopt;
+  }
   return std::move(product);
+}
+
+bool Selector::has_library_for(ir::DType dtype) const {
+  const ir::TargetInfo& row = ir::info(target_);
+  return (is_byte(dtype) && row.library_bytes) || (dtype == ir::DType::bfloat16 && row.library_bfloat16);
 }
 
 void Selector::define_product(const std::string& name, ir::Product product, std::array<ir::ValueId, 2> operands,
@@ -44,7 +58,33 @@ void Selector::define_product(const std::string& name, ir::Product product, std:
     ir::ValueId& right = operands.at(product.rights[0].buffer);
     right = prepack(right, product.rights[0]);
   }
-  define(std::string(product_op), product_args(operands, name, product), {result});
+  // Such as the windows of a convolution, which would be widened many times over.
+  if (const ir::Factor& lines = lines_of(product); !is_consecutive(lines.depth) && !is_consecutive(lines.outer)) {
+    operands.at(lines.buffer) = widened(ir::Ref{operands.at(lines.buffer)}).arg().value();
+  }
+  round_once(result,
+             [&](ir::ValueId sums) { define(std::string(product_op), product_args(operands, name, product), {sums}); });
+}
+
+void Selector::round_once(ir::ValueId result, const std::function<void(ir::ValueId)>& define_wide) {
+  const ir::Type narrow = type(result);
+  if (!ir::is_half(narrow.dtype)) return define_wide(result);
+  const ir::ValueId wide = declare(with_dtype(narrow, sum_dtype));
+  define_wide(wide);
+  define("aten._to_copy.default", {ir::Ref{wide}, narrow.dtype, {}, {}, {}, false, {}}, {result});
+}
+
+Tensor Selector::widened(const ir::Arg& value) {
+  const ir::Type narrow = type(value);
+  if (narrow.dtype == sum_dtype) return tensor(value);
+  if (const auto known = widened_.find(value.value()); known != widened_.end()) return {emitter_, known->second};
+  const bool is_dense = ir::is_dense(narrow);
+  const Tensor whole = is_dense ? tensor(value) : as_strided(tensor(value), {narrow.span()}, {1});
+  Tensor wide = passes::emit(emitter_, "aten._to_copy.default", {whole.arg(), sum_dtype, {}, {}, {}, false, {}},
+                     {.dtype = sum_dtype, .sizes = whole.sizes(), .strides = whole.type().strides});
+  if (!is_dense) wide = as_strided(wide, narrow.sizes, narrow.strides);
+  widened_[value.value()] = wide.arg().value();
+  return wide;
 }
 
 ir::ValueId Selector::prepack(ir::ValueId right, ir::Factor& factor) {

@@ -1,6 +1,7 @@
 // Puts products into a graph, and keeps the reason where it does not.
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "kernels/products/contraction.hpp"
@@ -10,9 +11,11 @@
 
 namespace fxfarm::passes {
 
-/// Null if all tensors of `node` are plain, have the dtype of products and sizes that are known on entry, and no hint
-/// asks for ATen's bits.
+/// Null if all tensors of `node` are plain, have dtypes that products take and sizes that are known on entry, and no
+/// hint asks for ATen's bits.
 const char* obstacle_to_product(const ir::Graph& graph, const ir::Node& node, const kernels::Sizes& sizes);
+
+inline constexpr const char* has_library = "ATen has instructions for its dtype on this target";
 
 class Selector : public Rewriter {
  public:
@@ -30,8 +33,15 @@ class Selector : public Rewriter {
   /// A product that has been chosen and is yet to be added, or a decline. `second` is its second operand.
   std::optional<ir::Product> choose(const kernels::products::Contraction& contraction, const ir::Type& result,
                                     const ir::Arg& second);
+  /// Its operands may be narrower than the sums, and so may `result`.
   void define_product(const std::string& name, ir::Product product, std::array<ir::ValueId, 2> operands,
                       ir::ValueId result);
+  /// Has `define_wide` define a value in the dtype of sums, and rounds that to `result`.
+  void round_once(ir::ValueId result, const std::function<void(ir::ValueId wide)>& define_wide);
+  /// A tensor with the same strides, in the dtype of sums.
+  Tensor widened(const ir::Arg& value);
+  /// Whether ATen is quicker than the blocked routines for factors of this dtype.
+  bool has_library_for(ir::DType dtype) const;
 
   /// Says why work is left to ATen, and returns false.
   bool decline(const char* reason);
@@ -46,10 +56,21 @@ class Selector : public Rewriter {
   kernels::Sizes sizes_;
   ir::Target target_;
   Constants constants_;
+  /// A mask serves many layers.
+  std::map<ir::ValueId, ir::ValueId> widened_;
   const char* reason_ = nullptr;
 };
 
-/// Each returns false, and adds nothing, if it leaves the whole node to ATen.
+inline ir::Type with_dtype(ir::Type type, ir::DType dtype) {
+  type.dtype = dtype;
+  return type;
+}
+
+/// Each returns false, and adds nothing that is used, if it leaves the whole node to ATen.
+bool replace_plain_product(Selector& rewriter, const ir::Node& node);
+bool replace_product_with_addend(Selector& rewriter, const ir::Node& node);
+bool replace_integer_product(Selector& rewriter, const ir::Node& node);
+bool replace_product_with_scales(Selector& rewriter, const ir::Node& node);
 bool replace_convolution(Selector& rewriter, const ir::Node& node);
 bool replace_convolution_backward(Selector& rewriter, const ir::Node& node);
 

@@ -5,8 +5,8 @@
 
 #include "kernels/codegen/math.hpp"
 #include "kernels/cpu/routines/packing.hpp"
-#include "kernels/cpu/routines/product.hpp"
 #include "kernels/cpu/routines/query_panel.hpp"
+#include "kernels/cpu/routines/threads.hpp"
 
 namespace fxfarm::kernels::products {
 namespace {
@@ -267,6 +267,19 @@ void each_panel(Builder& b, const Value& words, const std::function<void(Forward
 }
 
 }  // namespace
+
+Value keys_let_through(Builder& b, const Value& mask_row, const Value& keys) {
+  const auto drop = [&](const Value& from, int lanes) {
+    const auto ends_hidden = [&](const Values& count) {
+      return b.branch(
+          count[0] >= lanes,
+          [&] { return Values{~any(ne(b.load(mask_row + (count[0] - lanes), lanes), minus_infinity))}; },
+          [&] { return Values{b.constant(false, DType::bool_)}; })[0];
+    };
+    return b.repeat({from}, ends_hidden, [&](const Values& count) { return Values{count[0] - lanes}; })[0];
+  };
+  return drop(drop(keys, b.lanes(sum_dtype)), 1);
+}
 
 void AttentionForward::define(Builder& b, const Value& words) {
   each_panel(b, words, [](Forward forward) { forward.emit(); });

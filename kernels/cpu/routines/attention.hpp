@@ -2,6 +2,7 @@
 // stands, and keys and values are read where they lie.
 #pragma once
 
+#include "kernels/cpu/routines/elements.hpp"
 #include "kernels/cpu/routines/indexing.hpp"
 
 namespace fxfarm::kernels::products {
@@ -17,7 +18,16 @@ struct Heads {
     record.floats(elements);
     record.integers(batch, head, position);
   }
+
+  /// `number` counts the heads of keys through all batches.
+  Value offset_of(const Value& number, const Value& key_heads) const {
+    return number / key_heads * batch + number % key_heads * head;
+  }
 };
+
+/// The number of keys up to the last one that a row of a mask lets through. Those behind it are never read, so the
+/// empty part of a cache costs nothing.
+Value keys_let_through(Builder& b, const Value& mask_row, const Value& keys);
 
 /// No size is zero.
 struct AttentionJob {
@@ -47,6 +57,20 @@ struct AttentionJob {
 struct AttentionForward : AttentionJob {
   static constexpr const char* symbol = "fxfarm_attention_forward";
   static void define(Builder& b, const Value& words);
+};
+
+/// The forward pass for so few queries that they would not fill the lanes, as in decoding. Vectors run along the
+/// features, so keys and values are widened as they are read.
+struct FewQueries {
+  static constexpr const char* symbol = "fxfarm_few_queries";
+  static void define(Builder& b, const Value& words);
+
+  /// It gives only the strides of keys and values.
+  AttentionJob job;
+  Elements keys;
+  Elements values;
+
+  void fields(Record& record) { record.records(job, keys, values); }
 };
 
 /// Some consecutive queries of one head, and some keys of one block.

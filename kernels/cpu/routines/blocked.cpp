@@ -51,8 +51,7 @@ class Task {
         line_offsets_(b.stack(DType::int64, most_block_lines)) {
     const Value panel_floats = select(job.packed, 0, blocking_.lanes / tiling_.panel_width() * panel_pitch_);
     const Value sum_floats = select(keeps_sums_, blocking_.units * tiling_.line_unit(), blocking_.lines) * sums_pitch_;
-    panels_ =
-        b.scratch(0, sum_dtype, panel_floats + sum_floats + blocking_.lines * max(blocking_.depth, blocking_.lanes));
+    panels_ = b.scratch(0, sum_dtype, panel_floats + sum_floats + blocking_.lines * max(widened_pitch(), blocking_.lanes));
     sums_ = panels_ + panel_floats;
     spare_ = sums_ + sum_floats;
   }
@@ -66,6 +65,9 @@ class Task {
   }
 
  private:
+  /// The extra cache line keeps lines out of each other's sets.
+  Value widened_pitch() const { return blocking_.depth + cache_line_floats; }
+
   void each_piece(const Span& whole, const Value& size, const std::function<void(const Span&)>& body) {
     b_.loop(whole.first, whole.end(), size, [&](const Value& at) { body(whole.piece(at, size)); });
   }
@@ -84,10 +86,10 @@ class Task {
     b_.when(blocking_.paired, [&] { interleave_rows(b_, panels_, depth.count); });
     list_offsets(b_, job_.part(b_, 0).lines.depth, depth.first, depth.count, depth_offsets_);
     const Region next = block_after(lanes, depth);
-    const Packed block{lanes, depth, select(job_.packed, packed_at(lanes, depth), panels_), next,
+    const Packed block{lanes, depth, select(job_.packed, packed_at(lanes, depth).as(sum_dtype), panels_), next,
                        ceil_div(next.runs, units.count)};
     const auto multiply_share = [&](const Part& part, const Value& first, const Value& last, const Value& unit) {
-      const Value source = part.lines.elements + part.lines.batch.offset_at(batch_);
+      const Elements source = part.lines.elements + part.lines.batch.offset_at(batch_);
       each_piece({first, last - first}, blocking_.lines, [&](const Span& lines) {
         const Value lines_before = (unit - units.first) * tiling_.line_unit() + lines.first - first;
         const Region later_lines =
@@ -101,10 +103,9 @@ class Task {
     job_.each_share(b_, units.first, units.end(), multiply_share);
   }
 
-  void multiply_lines(const Packed& block, const Part& part, const Value& source, const Span& lines, const Value& sums,
+  void multiply_lines(const Packed& block, const Part& part, const Elements& source, const Span& lines, const Value& sums,
                       const Region& next) {
-    Multiply call{.source = source,
-                  .line_offsets = line_offsets_,
+    Multiply call{.line_offsets = line_offsets_,
                   .lines = lines.count,
                   .depth_offsets = depth_offsets_,
                   .depth = block.depth.count,
@@ -115,8 +116,11 @@ class Task {
                   .sums_pitch = sums_pitch_,
                   .accumulate = block.depth.first > 0,
                   .next = next};
-    locate_lines(call, part.lines.outer, lines);
-    b_.when(blocking_.paired, [&] { run(b_, MultiplyPairs{call}); }, [&] { run(b_, call); });
+    locate_lines(call, part, source, lines, block.depth);
+    const auto multiply_floats = [&] {
+      b_.when(blocking_.paired, [&] { run(b_, MultiplyPairs{call}); }, [&] { run(b_, call); });
+    };
+    b_.when(shared_.are_pairs(), [&] { run(b_, MultiplyIntegers{call}); }, multiply_floats);
     b_.when(eq(block.depth.end(), depth_.count), [&] { finish(part, lines, block.lanes, sums); });
   }
 
@@ -130,15 +134,15 @@ class Task {
   /// What the epilogue of these lines and lanes will touch.
   Region destination_of(const Part& part, const Span& lines, const Span& lanes) const {
     const auto block = [&](const Span& rows, const Value& all_rows, const Span& columns, const Value& all_columns) {
-      return Region{part.destination + ((batch_ * all_rows + rows.first) * all_columns + columns.first),
-                    select(eq(b_.address(part.destination), 0), 0, rows.count), columns.count, all_columns};
+      return Region::of(part.destination + ((batch_ * all_rows + rows.first) * all_columns + columns.first),
+                    select(eq(b_.address(part.destination), 0), 0, rows.count), columns.count, all_columns);
     };
     const Value all_lines = part.lines.outer.size(), all_lanes = job_.shared.outer.size();
     return choose(job_.transposed, block(lanes, all_lanes, lines, all_lines),
                   block(lines, all_lines, lanes, all_lanes));
   }
 
-  Value packed_at(const Span& lanes, const Span& depth) const {
+  Elements packed_at(const Span& lanes, const Span& depth) const {
     return shared_ + (lanes.first * depth_.count + depth.first * tiling_.panel_width());
   }
 
@@ -165,21 +169,26 @@ class Task {
         });
   }
 
-  /// Fills in the table of lines, and redirects `call` to a copy of them where that is quicker.
-  void locate_lines(Multiply& call, const Axis& axis, const Span& lines) {
-    const Values place = b_.branch(
-        blocking_.copy_lines,
-        [&] {
-          run(b_, CopyPanels{{call.source + lines.first, depth_offsets_, call.depth, lines.count, spare_,
-                              blocking_.lines, tiling_.panel_width()}});
-          list_offsets(b_, Axis::flat(lines.count, 1), 0, lines.count, line_offsets_);
-          list_offsets(b_, Axis::flat(call.depth, blocking_.lines), 0, call.depth, offsets_);
-          return Values{spare_, offsets_};
-        },
-        [&] {
-          list_offsets(b_, axis, lines.first, lines.count, line_offsets_);
-          return Values{call.source, depth_offsets_};
-        });
+  /// Gives `call` its lines: where they lie, or a copy if they are narrow or if that is quicker.
+  void locate_lines(Multiply& call, const Part& part, const Elements& source, const Span& lines, const Span& depth) {
+    const auto copied = [&] {
+      run(b_, CopyPanels{{source + lines.first, depth_offsets_, call.depth, lines.count, spare_, blocking_.lines,
+                          tiling_.panel_width()}});
+      list_offsets(b_, Axis::flat(lines.count, 1), 0, lines.count, line_offsets_);
+      list_offsets(b_, Axis::flat(call.depth, blocking_.lines), 0, call.depth, offsets_);
+      return Values{spare_, offsets_};
+    };
+    const auto widened = [&] {
+      run(b_, WidenLines{source, part.groups, line_offsets_, lines.first, lines.count, depth.first, depth.count, spare_,
+                         widened_pitch()});
+      list_offsets(b_, Axis::flat(lines.count, widened_pitch()), 0, lines.count, line_offsets_);
+      return Values{spare_ - depth.first, depth_offsets_};
+    };
+    const Value is_narrow = ~source.is(sum_dtype);
+    const Values place = b_.branch(blocking_.copy_lines | (is_narrow & ~part.lines.depth.is_consecutive()), copied, [&] {
+      list_offsets(b_, part.lines.outer, lines.first, lines.count, line_offsets_);
+      return b_.branch(is_narrow, widened, [&] { return Values{source.as(sum_dtype), depth_offsets_}; });
+    });
     call.source = place[0];
     call.depth_offsets = place[1];
   }
@@ -202,16 +211,16 @@ class Task {
 
   /// The memory of a block of a side, near enough for prefetching. It is empty for the windows of a convolution,
   /// whose elements are used several times over.
-  static Region region_of(const Side& side, const Value& elements, const Span& outer, const Span& depth) {
-    const Value start = elements + (side.outer.offset_at(outer.first) + side.depth.offset_at(depth.first));
+  static Region region_of(const Side& side, const Elements& elements, const Span& outer, const Span& depth) {
+    const Elements start = elements + (side.outer.offset_at(outer.first) + side.depth.offset_at(depth.first));
     const Value along_depth = side.depth.is_consecutive();
     const Value interleaved = eq(side.outer.step(), side.depth.run()) & eq(side.depth.step(), 1);
-    Region region{start, select(eq(side.outer.step(), 1), depth.count, 0), outer.count, side.depth.step()};
+    Region region = Region::of(start, select(eq(side.outer.step(), 1), depth.count, 0), outer.count, side.depth.step());
     region =
         choose(interleaved,
-               {start, ceil_div(depth.count, side.depth.run()), outer.count * side.outer.step(), side.depth.strides[1]},
+               Region::of(start, ceil_div(depth.count, side.depth.run()), outer.count * side.outer.step(), side.depth.strides[1]),
                region);
-    region = choose(along_depth, {start, outer.count, depth.count, side.outer.step()}, region);
+    region = choose(along_depth, Region::of(start, outer.count, depth.count, side.outer.step()), region);
     region.runs = select(outer.count > 0, region.runs, 0);
     return region;
   }
@@ -222,8 +231,8 @@ class Task {
     const Value deeper = depth.end() < depth_.count;
     const Span next_lanes = lanes_.piece(select(deeper, lanes.first, lanes.end()), blocking_.lanes);
     const Span next_depth = depth_.piece(select(deeper, depth.end(), 0), blocking_.depth);
-    const Region packed{packed_at(next_lanes, next_depth), ceil_div(next_lanes.count, width) * next_depth.count, width,
-                        width};
+    const Region packed = Region::of(packed_at(next_lanes, next_depth), ceil_div(next_lanes.count, width) * next_depth.count, width,
+                        width);
     return choose(job_.packed, packed, region_of(job_.shared, shared_, next_lanes, next_depth));
   }
 
@@ -235,7 +244,7 @@ class Task {
   Span lanes_;
   Span depth_;
   Blocking blocking_;
-  Value shared_;
+  Elements shared_;
   /// Whether there are several blocks of depth.
   Value keeps_sums_;
   Value sums_pitch_;

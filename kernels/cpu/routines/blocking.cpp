@@ -1,5 +1,6 @@
 #include "kernels/cpu/routines/blocking.hpp"
 
+#include "kernels/cpu/routines/threads.hpp"
 #include "kernels/products/tiling.hpp"
 
 namespace fxfarm::kernels::products {
@@ -76,7 +77,7 @@ Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
   Blocking blocking;
   blocking.lines_are_few = (lines <= few_lines) & (lines < lanes);
   blocking.sums_are_largest = depth < min(lines, lanes);
-  blocking.paired = ~job.packed & (lanes <= tiling.lanes) & eq(depth & 1, 0) & first_lines.depth.is_consecutive();
+  blocking.paired = ~job.packed & ~job.shared.elements.are_pairs() & (lanes <= tiling.lanes) & eq(depth & 1, 0) & first_lines.depth.is_consecutive();
   blocking.copy_lines = eq(job.part_count, 1) & first_lines.outer.is_consecutive() & (first_lines.depth.step() > unit);
 
   const Value floats = select(blocking.lines_are_few, b.constant(floats_beside_few_lines), tiling.cached_floats);

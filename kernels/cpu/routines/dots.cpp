@@ -1,72 +1,153 @@
 // Matrix times vector, for each of a few vectors. Its speed is that of the memory that holds the matrix.
 #include "kernels/codegen/lanes.hpp"
 #include "kernels/cpu/routines/product.hpp"
+#include "kernels/cpu/routines/threads.hpp"
 #include "kernels/products/tiling.hpp"
 
 namespace fxfarm::kernels::products {
 namespace {
 
-/// As many independent sums as the FMA units have in flight.
-constexpr int most_lines_at_once = 8;
+/// Lines that are read at once lie far apart, so that each is a stream of its own to the memory. Eight streams got
+/// 29 GB/s from two Zen 3 cores, where neighbouring lines got 20 however they were prefetched.
+constexpr int plain_streams = 8;
+/// The registers also hold a scale and a zero for each.
+constexpr int quantised_streams = 4;
+constexpr int usual_group = 32;
+/// Shorter streams are slower, and longer ones leave less to take for a thread that is early.
+constexpr int bytes_an_item = plain_streams * (16 << 10);
+constexpr int most_units_an_item = 8;
+constexpr int bytes_ahead = 512;
 /// A vector of the matrix takes about as long to arrive from memory as this many multiply-adds take.
 constexpr int cost_of_a_load = 8;
 
-/// Lane k of the result is the sum of all lanes of `sums[k]`.
-Value totals_of(Values sums) {
-  const int count = static_cast<int>(sums.size());
-  for (Value& sum : sums) {
-    while (sum.lanes() > count) {
-      const int half = sum.lanes() / 2;
-      sum = slice(sum, 0, half) + slice(sum, half, half);
-    }
+int most_lines(const Builder& b) { return most_units_an_item * tiling_for(b.target()).line_unit(); }
+
+/// Some consecutive lines of a part, times one vector.
+class Share {
+ public:
+  Share(Builder& b, const Part& part, const Value& first, const Value& count)
+      : b_(b),
+        part_(part),
+        first_(first),
+        count_(count),
+        depth_(part.lines.depth.run()),
+        lanes_(b.lanes(sum_dtype)),
+        offsets_(b.stack(DType::int64, most_lines(b))) {
+    list_offsets(b, part.lines.outer, first, count, offsets_);
   }
-  return codegen::fold_each(sums, [](const Value& x, const Value& y) { return x + y; });
-}
 
-/// The product of `vector` with each of `lines`. What lies `ahead` of them is fetched meanwhile.
-Value dots(Builder& b, const Value& vector, const Values& lines, const Value& depth, const Value& ahead) {
-  const int lanes = b.lanes(sum_dtype);
-  const auto step = [&](const Value& k, const Value& mask, Values sums) {
-    const Value factor = b.load(vector + k, lanes, mask);
-    const Value later = k + ahead;
-    for (std::size_t line = 0; line < lines.size(); ++line) {
-      if (mask.is_none()) b.prefetch(lines[line] + later, codegen::Cache::second_level);
-      sums[line] = fma(b.load(lines[line] + k, lanes, mask), factor, sums[line]);
-    }
-    return sums;
-  };
-  const Value whole = depth & -lanes;
-  const Values zeros(lines.size(), b.constant(0, sum_dtype, lanes));
-  const Values sums = b.loop(0, whole, lanes, zeros, [&](const Value& k, const Values& at) { return step(k, {}, at); });
-  return totals_of(b.branch(
-      whole < depth, [&] { return step(whole, b.first_lanes(depth - whole, lanes), sums); },
-      [&] { return Values(sums); }));
-}
-
-void run_share(Builder& b, const ProductJob& job, const Value& batch, const Part& part, const Value& first,
-               const Value& last) {
-  const Tiling tiling = tiling_for(b.target());
-  const int unit = tiling.line_unit();
-  const int at_once = std::min(most_lines_at_once, tiling.lanes);
-  const Value offsets = b.stack(DType::int64, unit);
-  const Value sums = b.stack(sum_dtype, unit);
-  const Value vectors = job.shared.elements + job.shared.batch.offset_at(batch);
-  const Value matrix = part.lines.elements + part.lines.batch.offset_at(batch);
-  b.loop(first, last, unit, [&](const Value& column) {
-    const Value columns = min(last - column, unit);
-    list_offsets(b, part.lines.outer, column, columns, offsets);
-    const Value ahead = select(column + unit < last, part.lines.outer.step() * unit, 0);
-    b.loop(0, job.shared.outer.size(), 1, [&](const Value& row) {
-      const Value vector = vectors + job.shared.outer.offset_at(row);
-      b.loop(0, columns, at_once, [&](const Value& line) {
-        Values lines;
-        for (int i = 0; i < at_once; ++i) lines.push_back(matrix + b.load(offsets + min(line + i, columns - 1)));
-        b.store(sums + line, dots(b, vector, lines, job.shared.depth.run(), ahead));
+  void multiply(const Elements& matrix, const Value& vector, const Value& integers, const Value& sums) {
+    const auto plain = [&](std::span<const DType> dtypes, DType dtype) {
+      matrix.visit(dtypes, [&](const Value& pointer) {
+        each_few(pointer, std::min(plain_streams, lanes_), reinterpret(sums, dtype), [&](const Lines& lines, const Values& zeros) {
+          return sweep(lines, vector, 0, depth_, ir::cache_line, zeros,
+                       [](int, const Value& place, const Value& mask) { return load_wide(place, mask); });
+        });
       });
-      b.invoke(part.epilogue, to_words(b, Block{batch, row, 1, column, columns, sums, unit}));
+    };
+    const auto quantised = [&](const Value& pointer, DType rounded) {
+      each_few(pointer, quantised_streams, sums,
+               [&](const Lines& lines, const Values& zeros) { return sweep_groups(lines, vector, zeros, rounded); });
+    };
+    b_.when(
+        part_.groups.exist(), [&] { Decoder::visit(matrix, part_.groups, quantised); },
+        [&] { b_.when(integers, [&] { plain(pair_dtypes, DType::int32); }, [&] { plain(single_dtypes, sum_dtype); }); });
+  }
+
+ private:
+  struct Lines {
+    Values numbers;
+    Values starts;
+  };
+  using Load = std::function<Value(int line, const Value& place, const Value& mask)>;
+
+  void each_few(const Value& matrix, int streams, const Value& sums,
+                const std::function<Values(const Lines&, const Values&)>& dots) {
+    const Value length = ceil_div(count_, streams);
+    b_.loop(0, length, 1, [&](const Value& turn) {
+      Values places;
+      Lines lines;
+      for (int stream = 0; stream < streams; ++stream) {
+        places.push_back(min(stream * length + turn, count_ - 1));
+        lines.numbers.push_back(first_ + places.back());
+        lines.starts.push_back(matrix + b_.load(offsets_ + places.back()));
+      }
+      const Value totals = codegen::totals_of(dots(lines, Values(streams, b_.constant(0, sums.dtype(), lanes_))));
+      for (int stream = 0; stream < streams; ++stream) b_.store(sums + places[stream], extract(totals, stream));
     });
-  });
-}
+  }
+
+  Values sweep_groups(const Lines& lines, const Value& vector, const Values& zeros, DType rounded) {
+    const Groups& groups = part_.groups;
+    return b_.loop(0, groups.per_line, 1, zeros, [&](const Value& group, const Values& sums) {
+      Values indices;
+      for (const Value& number : lines.numbers) indices.push_back(number * groups.per_line + group);
+      const std::vector<Decoder> decoders = Decoder::of(groups, indices, lines.starts[0].dtype(), rounded);
+      return sweep(lines, vector, group * groups.size, groups.size, usual_group, sums,
+                   [&](int line, const Value& place, const Value& mask) { return decoders[line].load(place, mask); });
+    });
+  }
+
+  /// Adds the products of `count` steps of depth to `sums`. Each turn takes `turn_bytes` of every line.
+  Values sweep(const Lines& lines, const Value& vector, const Value& first, const Value& count, int turn_bytes,
+               const Values& sums, const Load& load) {
+    const auto step = [&](const Value& k, const Value& mask, Values before) {
+      const Value factor = load_wide(vector + k, mask);
+      for (int line = 0; line < std::ssize(before); ++line) {
+        before[line] = multiply_add(load(line, lines.starts[line] + k, mask), factor, before[line]);
+      }
+      return before;
+    };
+    const int size = ir::byte_size(lines.starts[0].dtype());
+    const int turn = std::max(turn_bytes / size, lanes_);
+    const Value rest = count & (turn - 1);
+    const Value whole = first + (count - rest);
+    const Values turned = b_.loop(first, whole, turn, sums, [&](const Value& k, Values carried) {
+      for (const Value& start : lines.starts) b_.prefetch(start + k + bytes_ahead / size, codegen::Cache::once);
+      for (int lane = 0; lane < turn; lane += lanes_) carried = step(k + lane, {}, carried);
+      return carried;
+    });
+    return b_.unless_rare(rest > 0, turned, [&] { return fold_vectors(b_, whole, rest, turned, step); });
+  }
+
+  Builder& b_;
+  const Part& part_;
+  Value first_;
+  Value count_;
+  Value depth_;
+  int lanes_;
+  Value offsets_;
+};
+
+/// The shared side of one batch, widened, in this thread's scratch memory.
+class Vectors {
+ public:
+  Vectors(Builder& b, const Side& side)
+      : b_(b),
+        side_(side),
+        pitch_(round_up(side.depth.run(), cache_line_floats) + cache_line_floats),
+        memory_(b.scratch(0, sum_dtype, side.outer.size() * pitch_)),
+        batch_(b.words({-1})) {}
+
+  void turn_to(const Value& batch) {
+    b_.when(ne(b_.load(batch_), batch), [&] {
+      b_.store(batch_, batch);
+      b_.loop(0, side_.outer.size(), 1, [&](const Value& row) {
+        const Value offset = b_.words({side_.batch.offset_at(batch) + side_.outer.offset_at(row)});
+        run(b_, WidenLines{side_.elements, {}, offset, 0, 1, 0, side_.depth.run(), at(row), pitch_});
+      });
+    });
+  }
+
+  Value at(const Value& row) const { return memory_ + row * pitch_; }
+
+ private:
+  Builder& b_;
+  const Side& side_;
+  Value pitch_;
+  Value memory_;
+  Value batch_;
+};
 
 }  // namespace
 
@@ -74,16 +155,29 @@ void DotProducts::define(Builder& b, const Value& words) {
   const Tiling tiling = tiling_for(b.target());
   const auto sizes = from_words<ProductJob>(b, words);
   const Value units = sizes.units(b);
-  const Value count = sizes.shared.batch.size() * units;
-  const Value loads = count * tiling.line_unit() * ceil_div(sizes.shared.depth.run(), tiling.lanes);
+  const Value batches = sizes.shared.batch.size();
+  const Value unit_elements = sizes.shared.depth.run() * tiling.line_unit();
+  const Value loads = batches * units * ceil_div(unit_elements, tiling.lanes);
   const Value threads = threads_for(loads * (sizes.shared.outer.size() + cost_of_a_load), sizes.threads);
-  b.parallel_for(count, ceil_div(count, threads), [&](const Value& begin, const Value& end) {
+  const Value longest_item =
+      clamp(bytes_an_item / (unit_elements * sizes.part(b, 0).lines.elements.size), 1, most_units_an_item);
+  const Value items = min(round_up(ceil_div(units, longest_item), ceil_div(threads, batches)), units);
+  share_items(b, batches * items, threads, [&](const EachItem& each_item) {
     const auto job = from_words<ProductJob>(b, words);
-    b.loop(begin / units, ceil_div(end, units), 1, [&](const Value& batch) {
-      job.each_share(b, begin - batch * units, end - batch * units,
-                     [&](const Part& part, const Value& first, const Value& last, const Value&) {
-                       run_share(b, job, batch, part, first, last);
-                     });
+    const Value sums = b.stack(sum_dtype, most_lines(b) + tiling.lanes);
+    Vectors vectors(b, job.shared);
+    each_item([&](const Value& item) {
+      const Value batch = item / items, number = item % items;
+      vectors.turn_to(batch);
+      const auto multiply = [&](const Part& part, const Value& first, const Value& last, const Value&) {
+        Share share(b, part, first, last - first);
+        const Elements matrix = part.lines.elements + part.lines.batch.offset_at(batch);
+        b.loop(0, job.shared.outer.size(), 1, [&](const Value& row) {
+          share.multiply(matrix, vectors.at(row), job.shared.elements.are_pairs(), sums);
+          b.invoke(part.epilogue, to_words(b, Block{batch, row, 1, first, last - first, sums, 0}));
+        });
+      };
+      job.each_share(b, number * units / items, (number + 1) * units / items, multiply);
     });
   });
 }

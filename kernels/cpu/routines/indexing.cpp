@@ -34,6 +34,22 @@ void each_vector(Builder& b, const Value& count, const std::function<void(const 
   b.when(whole < count, [&] { body(whole, b.first_lanes(count - whole, lanes)); });
 }
 
+Values fold_vectors(Builder& b, const Value& first, const Value& count, const Values& carried,
+                    const std::function<Values(const Value&, const Value&, const Values&)>& body) {
+  const int lanes = b.lanes(sum_dtype);
+  const Value rest = count & (lanes - 1);
+  const Value whole = first + (count - rest);
+  const Values folded =
+      b.loop(first, whole, lanes, carried, [&](const Value& at, const Values& before) { return body(at, {}, before); });
+  return b.unless_rare(rest > 0, folded, [&] { return body(whole, b.first_lanes(rest, lanes), folded); });
+}
+
+void copy_floats(Builder& b, const Value& from, const Value& to, const Value& count) {
+  each_vector(b, count, [&](const Value& at, const Value& mask) {
+    b.store(to + at, b.load(from + at, b.lanes(sum_dtype), mask), mask);
+  });
+}
+
 Value Axis::offset_at(const Value& index) const {
   const Value runs = index / run();
   return runs / extents[1] * strides[0] + runs % extents[1] * strides[1] + index % run() * step();

@@ -15,6 +15,12 @@ inline Value clamp(const Value& a, const Value& least, const Value& most) { retu
 /// Emits `body` for each vector of [0, count). The mask is none where all lanes exist.
 void each_vector(Builder& b, const Value& count, const std::function<void(const Value& at, const Value& mask)>& body);
 
+/// The same for [first, first + count), with values that are carried from one vector to the next.
+Values fold_vectors(Builder& b, const Value& first, const Value& count, const Values& carried,
+                    const std::function<Values(const Value& at, const Value& mask, const Values& carried)>& body);
+
+void copy_floats(Builder& b, const Value& from, const Value& to, const Value& count);
+
 /// Nested extents that count as one index, outermost first, and the stride of each.
 struct Axis {
   static constexpr int levels = ir::most_ranges;

@@ -22,7 +22,7 @@ struct Column {
 };
 using Columns = std::vector<Column>;
 
-/// A place in `Multiply::next`: the start of a run, the floats into it, and the cache lines that are left.
+/// A place in `Multiply::next`: the start of a run, the bytes into it, and the cache lines that are left.
 using Cursor = Values;
 constexpr int cursor_values = 3;
 
@@ -35,13 +35,14 @@ Value count_wide_tiles(const Value& vectors) {
 class Tiles {
  public:
   /// A step takes `grain` of the depth: one, or a pair.
-  Tiles(Builder& b, const Multiply& job, int grain)
+  Tiles(Builder& b, const Multiply& job, int grain, DType dtype)
       : b_(b),
         job_(job),
         tiling_(tiling_for(b.target())),
         grain_(grain),
+        dtype_(dtype),
         steps_(job.depth / grain),
-        cache_lines_(job.next.runs * ceil_div(job.next.length, cache_line_floats)),
+        cache_lines_(job.next.runs * ceil_div(job.next.length, ir::cache_line)),
         vectors_(ceil_div(job.lanes, tiling_.lanes)),
         wide_tiles_(may_be_wide() ? count_wide_tiles(vectors_) : b.constant(0)),
         whole_panels_((vectors_ - wide_tiles_) / panel_vectors) {
@@ -67,7 +68,7 @@ class Tiles {
     for (int line = 0; line < height; ++line) {
       lines.push_back(job_.source + b_.load(job_.line_offsets + min(first + line, job_.lines - 1)));
     }
-    const Value sums = job_.sums + first * job_.sums_pitch;
+    const Value sums = reinterpret(job_.sums, dtype_) + first * job_.sums_pitch;
     if (grain_ == 2) return tile(lines, columns_of(0, panel_vectors), sums, start);
     const Value first_single = whole_panels_ * panel_vectors;
     Cursor cursor = b_.loop(0, wide_tiles_, 1, start, [&](const Value& panel, const Cursor& at) {
@@ -96,7 +97,7 @@ class Tiles {
   }
 
   Cursor tile(const Values& lines, const Columns& columns, const Value& strip_sums, const Cursor& cursor) {
-    Values state(lines.size() * columns.size(), b_.constant(0, sum_dtype, tiling_.lanes));
+    Values state(lines.size() * columns.size(), b_.constant(0, dtype_, tiling_.lanes));
     state.insert(state.end(), cursor.begin(), cursor.end());
     state = b_.loop(0, steps_, steps_a_turn, state, [&](const Value& first, const Values& carried) {
       const Cursor moved = prefetch({carried.end() - cursor_values, carried.end()});
@@ -136,7 +137,7 @@ class Tiles {
     for (std::size_t line = 0; line < lines.size(); ++line) {
       const Value word = reinterpret(b_.load(lines[line] + offset, grain_), grain_ == 2 ? DType::float64 : sum_dtype);
       const Value element = reinterpret(broadcast(word, tiling_.lanes / grain_), sum_dtype);
-      for (int v = 0; v < vectors; ++v) sums[line * vectors + v] = fma(element, factors[v], sums[line * vectors + v]);
+      for (int v = 0; v < vectors; ++v) sums[line * vectors + v] = multiply_add(element, factors[v], sums[line * vectors + v]);
     }
     return sums;
   }
@@ -156,7 +157,7 @@ class Tiles {
     const Value count = min(cursor[2], pace_);
     const Values moved = b_.loop(0, count, 1, {cursor[0], cursor[1]}, [&](const Value&, const Values& at) {
       b_.prefetch(at[0] + at[1], codegen::Cache::second_level);
-      const Value further = at[1] + cache_line_floats;
+      const Value further = at[1] + ir::cache_line;
       const Value ended = further >= job_.next.length;
       return Values{select(ended, at[0] + job_.next.stride, at[0]), select(ended, 0, further)};
     });
@@ -181,6 +182,7 @@ class Tiles {
   const Multiply& job_;
   Tiling tiling_;
   int grain_;
+  DType dtype_;
   Value steps_;
   Value cache_lines_;
   Value vectors_;
@@ -195,12 +197,17 @@ class Tiles {
 
 void Multiply::define(Builder& b, const Value& words) {
   const auto job = from_words<Multiply>(b, words);
-  Tiles(b, job, 1).emit();
+  Tiles(b, job, 1, sum_dtype).emit();
 }
 
 void MultiplyPairs::define(Builder& b, const Value& words) {
   const auto job = from_words<Multiply>(b, words);
-  Tiles(b, job, 2).emit();
+  Tiles(b, job, 2, sum_dtype).emit();
+}
+
+void MultiplyIntegers::define(Builder& b, const Value& words) {
+  const auto job = from_words<Multiply>(b, words);
+  Tiles(b, job, 1, DType::int32).emit();
 }
 
 void interleave_rows(Builder& b, const Value& panel, const Value& depth) {

@@ -1,19 +1,24 @@
 // The innermost routine: lines times panels, in register tiles.
 #pragma once
 
-#include "kernels/cpu/routines/record.hpp"
+#include "kernels/cpu/routines/elements.hpp"
 
 namespace fxfarm::kernels::products {
 
-/// `runs` ranges of `length` floats, `stride` apart. They need not exist.
+/// `runs` ranges of `length` bytes, `stride` apart. They need not exist.
 struct Region {
   Value start;
   Value runs = 0;
   Value length = 0;
   Value stride = 0;
 
+  /// The same, counted in elements.
+  static Region of(const Elements& first, const Value& runs, const Value& length, const Value& stride) {
+    return {first.start, runs, length * first.size, stride * first.size};
+  }
+
   void fields(Record& record) {
-    record.floats(start);
+    record.bytes(start);
     record.integers(runs, length, stride);
   }
 };
@@ -54,6 +59,12 @@ struct Multiply {
 /// waits for its loads, so this one broadcasts two steps of depth at once: 193 against 153 GFLOP/s on a Zen 5.
 struct MultiplyPairs : Multiply {
   static constexpr const char* symbol = "fxfarm_paired_multiply";
+  static void define(Builder& b, const Value& words);
+};
+
+/// The same for int32 sums. Each word of the lines and panels holds two int16, so a step does twice the work.
+struct MultiplyIntegers : Multiply {
+  static constexpr const char* symbol = "fxfarm_integer_multiply";
   static void define(Builder& b, const Value& words);
 };
 

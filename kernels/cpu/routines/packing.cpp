@@ -17,34 +17,30 @@ Value place_of_lane(const Packing& job, const Value& lane, const Tiling& tiling)
   return job.destination + ((lane >> std::countr_zero<unsigned>(width)) * job.panel_pitch + (lane & (width - 1)));
 }
 
-}  // namespace
-
-void CopyPanels::define(Builder& b, const Value& words) {
-  const auto job = from_words<Packing>(b, words);
+void copy(Builder& b, const Packing& job, const Value& source) {
   const Tiling tiling = tiling_for(b.target());
   b.loop(0, job.depth, 1, [&](const Value& k) {
-    const Value row = job.source + b.load(job.offsets + k);
-    const Value later_row = job.source + b.load(job.offsets + min(k + rows_ahead, job.depth - 1));
+    const Value row = source + b.load(job.offsets + k);
+    const Value later_row = source + b.load(job.offsets + min(k + rows_ahead, job.depth - 1));
     const Value row_start = k * job.row_pitch;
     each_vector(b, job.lanes, [&](const Value& lane, const Value& mask) {
       b.prefetch(later_row + lane);
-      b.store(place_of_lane(job, lane, tiling) + row_start, b.load(row + lane, tiling.lanes, mask));
+      b.store(place_of_lane(job, lane, tiling) + row_start, load_wide(row + lane, mask));
     });
   });
 }
 
-void TransposePanels::define(Builder& b, const Value& words) {
-  const auto job = from_words<Packing>(b, words);
+void transpose(Builder& b, const Packing& job, const Value& source) {
   const Tiling tiling = tiling_for(b.target());
   b.loop(0, job.lanes, tiling.lanes, [&](const Value& first) {
     Values starts;
     for (int lane = 0; lane < tiling.lanes; ++lane) {
-      starts.push_back(job.source + b.load(job.offsets + min(first + lane, job.lanes - 1)));
+      starts.push_back(source + b.load(job.offsets + min(first + lane, job.lanes - 1)));
     }
     const Value column = place_of_lane(job, first, tiling);
     each_vector(b, job.depth, [&](const Value& k, const Value& mask) {
       Values square;
-      for (const Value& start : starts) square.push_back(b.load(start + k, tiling.lanes, mask));
+      for (const Value& start : starts) square.push_back(load_wide(start + k, mask));
       Value row = column + k * job.row_pitch;
       for (const Value& vector : codegen::transpose(square)) {
         b.store(row, vector);
@@ -52,6 +48,18 @@ void TransposePanels::define(Builder& b, const Value& words) {
       }
     });
   });
+}
+
+}  // namespace
+
+void CopyPanels::define(Builder& b, const Value& words) {
+  const auto job = from_words<Packing>(b, words);
+  job.source.visit(all_dtypes, [&](const Value& source) { copy(b, job, source); });
+}
+
+void TransposePanels::define(Builder& b, const Value& words) {
+  const auto job = from_words<Packing>(b, words);
+  job.source.visit(all_dtypes, [&](const Value& source) { transpose(b, job, source); });
 }
 
 }  // namespace fxfarm::kernels::products

@@ -1,14 +1,14 @@
 // The routines that pack a matrix into panels.
 #pragma once
 
-#include "kernels/cpu/routines/record.hpp"
+#include "kernels/cpu/routines/elements.hpp"
 
 namespace fxfarm::kernels::products {
 
 /// Element [k, lane] goes to `destination + lane / panel_width * panel_pitch + k * row_pitch + lane % panel_width`,
-/// so a `panel_pitch` of `panel_width` gives a plain matrix. Lanes are written in whole vectors.
+/// so a `panel_pitch` of `panel_width` gives a plain matrix. Lanes are widened, and written in whole vectors.
 struct Packing {
-  Value source;
+  Elements source;
   Value offsets;
   Value depth;
   Value lanes;
@@ -17,7 +17,8 @@ struct Packing {
   Value panel_pitch;
 
   void fields(Record& record) {
-    record.floats(source, destination);
+    record.records(source);
+    record.floats(destination);
     record.tables(offsets);
     record.integers(depth, lanes, row_pitch, panel_pitch);
   }

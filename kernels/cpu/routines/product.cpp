@@ -3,12 +3,6 @@
 #include "kernels/products/tiling.hpp"
 
 namespace fxfarm::kernels::products {
-namespace {
-
-/// About 4 microseconds of work, which is twice what it costs to wake a thread.
-constexpr std::int64_t least_vector_products_a_thread = 1 << 15;
-
-}  // namespace
 
 Part ProductJob::part(Builder& b, const Value& index) const {
   return from_words<Part>(b, b.pointer(b.load(parts + index), DType::int64));
@@ -33,10 +27,6 @@ void ProductJob::each_share(
     b.when(first < last, [&] { body(current, first, last, start); });
     return Values{units_before[0] + ceil_div(lines, unit)};
   });
-}
-
-Value threads_for(const Value& vector_products, const Value& threads) {
-  return clamp(vector_products / least_vector_products_a_thread, 1, threads);
 }
 
 }  // namespace fxfarm::kernels::products

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/routines/indexing.hpp"
+#include "kernels/cpu/routines/widening.hpp"
 
 namespace fxfarm::kernels::products {
 
@@ -22,26 +23,24 @@ struct Block {
 };
 
 struct Side {
-  Value elements;
+  Elements elements;
   Axis batch;
   Axis outer;
   Axis depth;
 
-  void fields(Record& record) {
-    record.floats(elements);
-    record.records(batch, outer, depth);
-  }
+  void fields(Record& record) { record.records(elements, batch, outer, depth); }
 };
 
 /// A side that is read in place, and the closure that takes the `Block`s of its product.
 struct Part {
   Side lines;
+  Groups groups;
   Value epilogue;
   /// Memory to prefetch for the epilogue, laid out as the sums are; or none.
   Value destination;
 
   void fields(Record& record) {
-    record.records(lines);
+    record.records(lines, groups);
     record.integers(epilogue);
     record.floats(destination);
   }
@@ -88,8 +87,5 @@ struct DotProducts : ProductJob {
   static constexpr const char* symbol = "fxfarm_dot_products";
   static void define(Builder& b, const Value& words);
 };
-
-/// How many of `threads` pay for so many multiply-adds of whole vectors.
-Value threads_for(const Value& vector_products, const Value& threads);
 
 }  // namespace fxfarm::kernels::products

@@ -21,12 +21,21 @@ QueryPanel::QueryPanel(Builder& b, const AttentionJob& job, const Value& head, c
       positions_(b.stack(DType::int64, tiling_.panel_width())),
       key_offsets_(b.stack(DType::int64, block_keys)),
       feature_offsets_(b.stack(DType::int64, most_attention_features)) {
+  const Value causal_keys = select(job.causal, min(first % job.queries + count_, job.queries), job.keys);
+  const Value unmasked_keys = b.branch(job.masked, [&] { return Values{keys_in_mask()}; }, [&] { return Values{job.keys}; })[0];
   // In whole tiles, since the backward adds a tile's sums to those of each of its keys.
-  const Value causal_keys = round_up(min(first % job.queries + count_, job.queries), tiling_.tile_lines);
-  visible_ = select(job.causal, min(causal_keys, job.keys), job.keys);
+  visible_ = min(round_up(min(causal_keys, unmasked_keys), tiling_.tile_lines), job.keys);
   list_offsets(b, queries_axis(0, 1), first, tiling_.panel_width(), positions_);
   list_offsets(b, Axis::flat(job.features, 1), 0, job.features, feature_offsets_);
   read_sheet(job.query, queries_);
+}
+
+Value QueryPanel::keys_in_mask() {
+  const Value mask = locate(job_.mask);
+  // At least one, whose block starts the totals.
+  return b_.loop(0, count_, 1, {1}, [&](const Value& query, const Values& most) {
+    return Values{max(most[0], keys_let_through(b_, mask + b_.load(offsets_ + query), job_.keys))};
+  })[0];
 }
 
 Value QueryPanel::sheet_floats(const Builder& b, const AttentionJob& job) {
@@ -36,7 +45,7 @@ Value QueryPanel::sheet_floats(const Builder& b, const AttentionJob& job) {
 }
 
 Value QueryPanel::head_of(const AttentionJob& job, const Heads& tensor, const Value& head) {
-  return tensor.elements + (head / job.key_heads * tensor.batch + head % job.key_heads * tensor.head);
+  return tensor.elements + tensor.offset_of(head, job.key_heads);
 }
 
 void QueryPanel::each_block(const std::function<void(const KeyBlock&)>& body) {
@@ -116,8 +125,8 @@ void QueryPanel::contract_keys(const Heads& tensor, const KeyBlock& keys, const 
 }
 
 Region QueryPanel::region_of(const Heads& tensor, const Value& first_key) const {
-  return {head_of(job_, tensor, head_) + first_key * tensor.position, clamp(visible_ - first_key, 0, block_keys),
-          job_.features, tensor.position};
+  return Region::of(head_of(job_, tensor, head_) + first_key * tensor.position, clamp(visible_ - first_key, 0, block_keys),
+          job_.features, tensor.position);
 }
 
 Value QueryPanel::locate(const Heads& tensor) {
@@ -148,12 +157,6 @@ Axis QueryPanel::queries_axis(const Value& head_stride, const Value& position_st
 Value QueryPanel::key_offsets(const Heads& tensor, const KeyBlock& keys) {
   list_offsets(b_, Axis::flat(job_.keys, tensor.position), keys.first, keys.count, key_offsets_);
   return key_offsets_;
-}
-
-void copy_floats(Builder& b, const Value& from, const Value& to, const Value& count) {
-  each_vector(b, count, [&](const Value& at, const Value& mask) {
-    b.store(to + at, b.load(from + at, b.lanes(sum_dtype), mask), mask);
-  });
 }
 
 }  // namespace fxfarm::kernels::products

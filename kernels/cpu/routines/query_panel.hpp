@@ -60,6 +60,7 @@ class QueryPanel {
   void write_sheet(const Value& sheet, const Heads& tensor);
 
  private:
+  Value keys_in_mask();
   Axis queries_axis(const Value& head_stride, const Value& position_stride) const;
   /// Invokes `closure` on a `ScoreTile` for each head that has queries in the panel.
   void invoke_by_head(const Value& closure, const KeyBlock& keys, const Value& kinds);
@@ -81,8 +82,5 @@ class QueryPanel {
   Value key_offsets_;
   Value feature_offsets_;
 };
-
-/// Copies `count` floats.
-void copy_floats(Builder& b, const Value& from, const Value& to, const Value& count);
 
 }  // namespace fxfarm::kernels::products

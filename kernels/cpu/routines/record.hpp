@@ -21,6 +21,8 @@ class Record {
   void flags(std::same_as<Value> auto&... values) { (flag(values), ...); }
   /// Pointers to `sum_dtype`.
   void floats(std::same_as<Value> auto&... values) { (pointer(values, sum_dtype), ...); }
+  /// Pointers to uint8.
+  void bytes(std::same_as<Value> auto&... values) { (pointer(values, DType::uint8), ...); }
   /// Pointers to int64.
   void tables(std::same_as<Value> auto&... values) { (pointer(values, DType::int64), ...); }
   void records(auto&... members) { (members.fields(*this), ...); }

@@ -100,7 +100,7 @@ ir::Kernel kernel_for(ir::Product product, std::vector<std::int64_t>& scalars) {
   for (ir::Factor& right : product.rights) {
     add_factor(right);
     const ir::Shape extents{size_of(right.batch), size_of(product.left.outer), size_of(right.outer)};
-    kernel.nests.push_back(kernels::products::plain_epilogue(extents, right.buffer + 1));
+    kernel.nests.push_back(kernels::products::plain_epilogue(extents, right.buffer + 1, DType::float32));
     kernel.buffers.push_back({DType::float32, true, ir::product(extents)});
   }
   kernel.product = product;

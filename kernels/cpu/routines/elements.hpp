@@ -1,0 +1,52 @@
+// Operands whose dtype a routine learns at run time. It widens them as it loads them.
+#pragma once
+
+#include <span>
+
+#include "kernels/cpu/routines/record.hpp"
+
+namespace fxfarm::kernels::products {
+
+inline constexpr std::array float_dtypes{DType::float32, DType::bfloat16, DType::float16};
+inline constexpr std::array byte_dtypes{DType::int8, DType::uint8};
+/// Each of these stands for two bytes of its signedness, in a product of integers.
+inline constexpr std::array pair_dtypes{DType::int16, DType::uint16};
+inline constexpr std::array single_dtypes{DType::float32, DType::bfloat16, DType::float16, DType::int8, DType::uint8};
+inline constexpr std::array all_dtypes{DType::float32, DType::bfloat16, DType::float16, DType::int8,
+                                       DType::uint8,   DType::int16,    DType::uint16};
+
+/// Emits `body` for each of `dtypes`, and runs the one that `dtype` names.
+Values for_dtype(Builder& b, const Value& dtype, std::span<const DType> dtypes,
+                 const std::function<Values(DType)>& body);
+
+struct Elements {
+  Elements() = default;
+  // NOLINTNEXTLINE(google-explicit-constructor): a typed pointer says all that this does
+  Elements(const Value& pointer);
+
+  /// A pointer to bytes, or none.
+  Value start;
+  Value dtype = 0;
+  /// Of one element, in bytes.
+  Value size = 0;
+
+  void fields(Record& record) {
+    record.bytes(start);
+    record.integers(dtype, size);
+  }
+
+  Elements operator+(const Value& count) const;
+  Value as(DType known) const { return reinterpret(start, known); }
+  Value is(DType asked) const { return eq(dtype, static_cast<int>(asked)); }
+  Value are_pairs() const { return is(pair_dtypes[0]) | is(pair_dtypes[1]); }
+  /// Emits `body` for each of `dtypes`, with a pointer of that type.
+  void visit(std::span<const DType> dtypes, const std::function<void(const Value& pointer)>& body) const;
+};
+
+/// One vector of `sum_dtype`. The lane of a pair holds the bits of two int16.
+Value load_wide(const Value& pointer, const Value& mask = {});
+
+/// `sums` plus the products of two vectors of `load_wide`. If `sums` is int32, those hold pairs.
+Value multiply_add(const Value& x, const Value& y, const Value& sums);
+
+}  // namespace fxfarm::kernels::products

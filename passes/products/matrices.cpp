@@ -1,0 +1,139 @@
+// ATen's products of matrices and vectors.
+#include "passes/products/stored_weights.hpp"
+
+namespace fxfarm::passes {
+
+using namespace kernels;
+using namespace kernels::products;
+
+namespace {
+
+/// `a @ b`, where `b` may be a vector, and both may have one batch dimension.
+Contraction matrix_product(const ir::Type& a, const ir::Type& b) {
+  Contraction contraction;
+  const int batch = a.rank() - 2;
+  if (batch > 0) contraction.kept.push_back({a.sizes[0], {a.strides[0], b.strides[0]}});
+  contraction.kept.push_back({a.sizes[batch], {a.strides[batch], std::nullopt}});
+  if (b.rank() > 1) contraction.kept.push_back({b.sizes.back(), {std::nullopt, b.strides.back()}});
+  contraction.summed.push_back({a.sizes.back(), {a.strides.back(), b.strides[batch]}});
+  return contraction;
+}
+
+/// A product that has been chosen. It defines the value that it is given.
+using Chosen = std::function<void(ir::ValueId sums)>;
+
+Chosen choose(Selector& rewriter, Contraction contraction, const std::array<Stored, 2>& stored, const ir::Type& type) {
+  contraction.offsets = {stored[0].offset, stored[1].offset};
+  contraction.quantisations = {stored[0].quantisation, stored[1].quantisation};
+  const auto product = rewriter.choose(contraction, type, ir::Ref{stored[1].value});
+  if (!product) return nullptr;
+  return [&rewriter, product, stored, name = type.rank() == 3 ? "bmm" : "mm"](ir::ValueId sums) {
+    rewriter.define_product(name, *product, {stored[0].value, stored[1].value}, sums);
+  };
+}
+
+/// It reads weights as they are stored, where the routines can.
+Chosen choose_floats(Selector& rewriter, const ir::Arg& a, const ir::Arg& b, const ir::Type& type) {
+  const Contraction contraction = matrix_product(rewriter.type(a), rewriter.type(b));
+  const std::array plain{before_cast(rewriter, a.value()), before_cast(rewriter, b.value())};
+  std::array quantised = plain;
+  if (const auto second = before_dequantisation(rewriter, b.value(), 0)) {
+    quantised[1] = *second;
+  } else if (const auto first = before_dequantisation(rewriter, a.value(), 1);
+             first && rewriter.producer(rewriter.root(first->value)) == nullptr) {
+    quantised[0] = *first;
+  }
+  if (Chosen chosen = choose(rewriter, contraction, quantised, type)) return chosen;
+  if (!quantised[0].quantisation && !quantised[1].quantisation) return nullptr;
+  rewriter.take_reason();
+  return choose(rewriter, contraction, plain, type);
+}
+
+/// A matrix of bytes whose rows are consecutive, and whose length and pitch are even.
+Tensor in_pairs(const Tensor& matrix) {
+  const ir::Type type = matrix.type();
+  const auto is_even = [](const ir::Expr& size) { return ir::mod(size, 2) == 0; };
+  if (is_even(type.sizes[1]) && type.strides[1] == 1 && (type.sizes[0] == 1 || is_even(type.strides[0]))) return matrix;
+  const ir::Expr depth = 2 * ir::ceil_div(type.sizes[1], 2);
+  return emit(matrix.emitter(), "aten.constant_pad_nd.default", {matrix.arg(), ir::Shape{0, depth - type.sizes[1]}, 0},
+              ir::Type::contiguous(type.dtype, {type.sizes[0], depth}));
+}
+
+/// Whether `lines` is a matrix of bytes with a row for each column of `rows @ lines.T`, which has the type `result`.
+bool multiplies_bytes(const Tensor& rows, const Tensor& lines, const ir::Type& result) {
+  return rows.rank() == 2 && lines.rank() == 2 && is_byte(lines.dtype()) && rows.size(1) == lines.size(1) &&
+         result.sizes == ir::Shape{rows.size(0), lines.size(0)};
+}
+
+constexpr const char* misfit = "its operands do not fit each other";
+
+}  // namespace
+
+bool replace_plain_product(Selector& rewriter, const ir::Node& node) {
+  const Chosen product =
+      choose_floats(rewriter, node.arg("mat1"), node.arg("mat2"), rewriter.type(ir::Ref{node.results[0]}));
+  if (product) product(node.results[0]);
+  return product != nullptr;
+}
+
+/// The sum is a node of its own, which fuses like any other.
+bool replace_product_with_addend(Selector& rewriter, const ir::Node& node) {
+  const ir::Arg &beta = node.arg("beta"), &alpha = node.arg("alpha");
+  if (beta.get<ir::Expr>() != nullptr || alpha.get<ir::Expr>() != nullptr)
+    return rewriter.decline("a factor is symbolic");
+  // Whether a NaN in the product counts under a factor of zero depends on the library and the sizes, so ATen decides.
+  const auto vanishes = [](const ir::Arg& factor) { return static_cast<float>(factor.real()) == 0; };
+  if (vanishes(alpha) || (vanishes(beta) && beta.real() != 0)) return rewriter.decline("a factor is zero");
+  const Chosen product =
+      choose_floats(rewriter, node.arg("mat1"), node.arg("mat2"), rewriter.type(ir::Ref{node.results[0]}));
+  if (!product) return false;
+  rewriter.round_once(node.results[0], [&](ir::ValueId result) {
+    const ir::Type type = rewriter.type(result);
+    ir::Ref sums{rewriter.declare(type)};
+    product(sums.id);
+    // With no factor, not even a NaN in the addend counts.
+    if (beta.real() == 0) return rewriter.define("aten.mul.Tensor", {sums, alpha}, {result});
+    if (alpha.real() != 1) sums = rewriter.add("aten.mul.Tensor", {sums, alpha}, type);
+    const Tensor addend = cast(rewriter.tensor(node.arg("self")), sum_dtype);
+    rewriter.define("aten.add.Tensor", {sums, (beta.real() == 1 ? addend : addend * beta.real()).arg(), 1}, {result});
+  });
+  return true;
+}
+
+bool replace_integer_product(Selector& rewriter, const ir::Node& node) {
+  const ir::Type type = rewriter.type(node.results[0]);
+  const Tensor first = rewriter.tensor(node.arg("self")), second = rewriter.tensor(node.arg("bytes"));
+  if (second.rank() != 2 || !is_byte(first.dtype()) || type.dtype != ir::DType::int32) return rewriter.decline(misfit);
+  const Tensor lines = arranged(second, {1, 0});
+  if (!multiplies_bytes(first, lines, type)) return rewriter.decline(misfit);
+  const Tensor a = in_pairs(first), b = arranged(in_pairs(lines), {1, 0});
+  const Chosen product =
+      choose(rewriter, matrix_product(a.type(), b.type()), {Stored{a.arg().value()}, Stored{b.arg().value()}}, type);
+  if (product) product(node.results[0]);
+  return product != nullptr;
+}
+
+/// `self @ bytes.T * scales`, rounded once.
+bool replace_product_with_scales(Selector& rewriter, const ir::Node& node) {
+  const ir::Type type = rewriter.type(node.results[0]);
+  const Tensor a = rewriter.tensor(node.arg("self")), lines = rewriter.tensor(node.arg("bytes"));
+  const Tensor scales = rewriter.tensor(node.arg("scales"));
+  // Eager raises unless both matrices have consecutive rows.
+  if (!multiplies_bytes(a, lines, type) || !is_summed_as_float(type.dtype) || a.dtype() != type.dtype ||
+      lines.dtype() != ir::DType::int8 || scales.dtype() != type.dtype || scales.sizes() != ir::Shape{lines.size(0)} ||
+      a.type().strides[1] != 1 || !ir::is_contiguous(lines.type()) || !ir::is_contiguous(scales.type())) {
+    return rewriter.decline(misfit);
+  }
+  const Tensor b = arranged(lines, {1, 0});
+  const Chosen product =
+      choose(rewriter, matrix_product(a.type(), b.type()), {Stored{a.arg().value()}, Stored{b.arg().value()}}, type);
+  if (!product) return false;
+  rewriter.round_once(node.results[0], [&](ir::ValueId result) {
+    const ir::Ref sums{rewriter.declare(rewriter.type(result))};
+    product(sums.id);
+    rewriter.define("aten.mul.Tensor", {sums, cast(scales, sum_dtype).arg()}, {result});
+  });
+  return true;
+}
+
+}  // namespace fxfarm::passes
