@@ -13,8 +13,8 @@ namespace {
 
 /// These change how ATen runs an op, but not which ops a call consists of.
 constexpr std::array harmless_settings{
-    "autocast_cache", "deterministic_warn_only", "fill_uninitialized_memory", "inference_mode",
-    "mkldnn",         "mkldnn_conv_precision",   "mkldnn_matmul_precision"};
+    "autocast_cache",        "deterministic_warn_only", "fill_uninitialized_memory", "inference_mode",         "mkldnn",
+    "mkldnn_conv_precision", "mkldnn_matmul_precision", ir::byte_instructions,       ir::bfloat16_instructions};
 
 void check_state(const ir::Graph& graph, const ir::CallState& state) {
   decline_if(state.inputs.size() != graph.inputs.size(), "the call's state does not describe each input");

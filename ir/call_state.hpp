@@ -24,6 +24,11 @@ struct InputState {
   FXFARM_FIELDS(InputState, requires_grad, is_leaf, is_parameter, shares_storage_with, byte_distance, traits);
 };
 
+/// Settings that say that ATen multiplies matrices of that dtype with instructions made for them: VNNI, AVX512-BF16,
+/// AMX.
+inline constexpr const char* byte_instructions = "mkldnn_byte_instructions";
+inline constexpr const char* bfloat16_instructions = "mkldnn_bfloat16_instructions";
+
 struct CallState {
   /// One for each input of the Dynamo graph.
   std::vector<InputState> inputs;

@@ -32,11 +32,9 @@ Target best_x86_target() {
            x86_cpu_MOVBE)) {
     return Target::x86_64_v2;
   }
-  if (!has(x86_cpu_AVX512F, x86_cpu_AVX512BW, x86_cpu_AVX512CD, x86_cpu_AVX512DQ, x86_cpu_AVX512VL)) {
-    return Target::x86_64_v3;
-  }
-  if (!has(x86_cpu_AVX512_VNNI)) return Target::x86_64_v4;
-  return has(x86_cpu_AVX512_BF16) ? Target::x86_64_v4_bf16 : Target::x86_64_v4_vnni;
+  return has(x86_cpu_AVX512F, x86_cpu_AVX512BW, x86_cpu_AVX512CD, x86_cpu_AVX512DQ, x86_cpu_AVX512VL)
+             ? Target::x86_64_v4
+             : Target::x86_64_v3;
 }
 #endif
 
@@ -65,7 +63,6 @@ Target host_target() {
   const char* variable = std::getenv("ATEN_CPU_CAPABILITY");
   const std::string_view capability = variable != nullptr ? variable : "";
   if (capability == "default") return Target::x86_64_v2;
-  if (capability == "avx512") return code_target(best);
   return capability == "avx2" && runs_on(Target::x86_64_v3, best) ? Target::x86_64_v3 : best;
 #endif
 }

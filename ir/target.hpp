@@ -9,7 +9,7 @@
 
 namespace fxfarm::ir {
 
-FXFARM_ENUM(Target, x86_64_v2, x86_64_v3, x86_64_v4, aarch64, x86_64_v4_vnni, x86_64_v4_bf16);
+FXFARM_ENUM(Target, x86_64_v2, x86_64_v3, x86_64_v4, aarch64);
 /// Each has a back end in kernels/, and a part of the runtime.
 enum class Device : std::uint8_t { cpu };
 
@@ -41,11 +41,8 @@ struct TargetInfo {
   /// The LLVM intrinsic that multiplies int16 lanes and adds neighbours into int32 lanes, or null.
   const char* pair_products = nullptr;
 
-  /// Whether large products and attention are generated. Without fused multiply-adds they lose to ATen's.
+  /// Whether large products and attention are generated. Without fused multiply-adds they are left to ATen.
   bool large_products = false;
-  /// Whether ATen has instructions for large products of bytes, and of bfloat16, that kernels do not use.
-  bool library_bytes = false;
-  bool library_bfloat16 = false;
   /// The lines of a product's register tile: see kernels/products/tiling.hpp.
   int tile_lines = 6;
   /// Whether the registers hold a third vector of sums for each line. A tile then takes one from another panel, and
@@ -58,54 +55,43 @@ struct TargetInfo {
   constexpr bool masks(DType dtype) const { return masked_bits != 0 && info(dtype).bits >= masked_bits; }
 };
 
-inline constexpr auto target_table = [] {
-  const TargetInfo v2{
-      .target = Target::x86_64_v2, .processor = "x86-64-v2", .pair_products = "llvm.x86.sse2.pmadd.wd"};
-  const TargetInfo v3{.target = Target::x86_64_v3,
-                      .extends = Target::x86_64_v2,
-                      .processor = "x86-64-v3",
-                      .vector_bytes = 32,
-                      .fma = true,
-                      .convert_float16 = true,
-                      .masked_bits = 32,
-                      .pair_products = "llvm.x86.avx2.pmadd.wd",
-                      .large_products = true,
-                      .cached_panel_kib = 224};
-  const TargetInfo v4{.target = Target::x86_64_v4,
-                      .extends = Target::x86_64_v3,
-                      .processor = "x86-64-v4",
-                      .vector_bytes = 64,
-                      .fma = true,
-                      .convert_float16 = true,
-                      .scale_by_exponent = true,
-                      .masked_bits = 8,
-                      .free_masks = true,
-                      .pair_products = "llvm.x86.avx512.pmaddw.d.512",
-                      .large_products = true,
-                      .tile_lines = 8,
-                      .wide_tiles = true,
-                      .cached_panel_kib = 512};
-  const TargetInfo aarch64{.target = Target::aarch64,
-                           .triple = "aarch64-unknown-linux-gnu",
-                           .processor = "generic",
-                           .features = "+neon",
-                           .elf_machine = 183,
-                           .fma = true,
-                           .convert_float16 = true,
-                           .large_products = true,
-                           .tile_lines = 12,
-                           .cached_panel_kib = 384};
-  // These two have the machine code of x86-64-v4. Only their plans differ.
-  TargetInfo vnni = v4;
-  vnni.target = Target::x86_64_v4_vnni;
-  vnni.extends = v4.target;
-  vnni.library_bytes = true;
-  TargetInfo bf16 = vnni;
-  bf16.target = Target::x86_64_v4_bf16;
-  bf16.extends = vnni.target;
-  bf16.library_bfloat16 = true;
-  return std::array{v2, v3, v4, aarch64, vnni, bf16};
-}();
+inline constexpr auto target_table = std::to_array<TargetInfo>({
+    {.target = Target::x86_64_v2, .processor = "x86-64-v2", .pair_products = "llvm.x86.sse2.pmadd.wd"},
+    {.target = Target::x86_64_v3,
+     .extends = Target::x86_64_v2,
+     .processor = "x86-64-v3",
+     .vector_bytes = 32,
+     .fma = true,
+     .convert_float16 = true,
+     .masked_bits = 32,
+     .pair_products = "llvm.x86.avx2.pmadd.wd",
+     .large_products = true,
+     .cached_panel_kib = 224},
+    {.target = Target::x86_64_v4,
+     .extends = Target::x86_64_v3,
+     .processor = "x86-64-v4",
+     .vector_bytes = 64,
+     .fma = true,
+     .convert_float16 = true,
+     .scale_by_exponent = true,
+     .masked_bits = 8,
+     .free_masks = true,
+     .pair_products = "llvm.x86.avx512.pmaddw.d.512",
+     .large_products = true,
+     .tile_lines = 8,
+     .wide_tiles = true,
+     .cached_panel_kib = 512},
+    {.target = Target::aarch64,
+     .triple = "aarch64-unknown-linux-gnu",
+     .processor = "generic",
+     .features = "+neon",
+     .elf_machine = 183,
+     .fma = true,
+     .convert_float16 = true,
+     .large_products = true,
+     .tile_lines = 12,
+     .cached_panel_kib = 384},
+});
 static_assert(has_a_row_each(target_table, &TargetInfo::target));
 
 constexpr const TargetInfo& info(Target target) { return target_table[static_cast<std::size_t>(target)]; }
@@ -113,12 +99,6 @@ constexpr const TargetInfo& info(Target target) { return target_table[static_cas
 /// Whether code for `target` runs on `host`.
 constexpr bool runs_on(Target target, Target host) {
   return target == host || (info(host).extends && runs_on(target, *info(host).extends));
-}
-
-/// The first target that has the same machine code.
-constexpr Target code_target(Target target) {
-  const std::optional<Target> base = info(target).extends;
-  return base && std::string_view(info(*base).processor) == info(target).processor ? code_target(*base) : target;
 }
 
 /// As people write it: "x86-64-v3".

@@ -55,8 +55,10 @@ FXFARM_ENUM(ProductForm,
 /// sum[batch, row, column] = the sum over depth of left[batch, row, depth] * right[batch, depth, column].
 ///
 /// Nest k of the kernel is the epilogue of right factor k. Its loops are batch, row and column, its first instruction
-/// stands for the sum, and it stores whatever is kept. Sums are float32 or int32. Those of int32 take bytes two at a
-/// time, so each depth is consecutive and even, and all other strides are even.
+/// stands for the sum, and it stores whatever is kept.
+///
+/// Sums are float32, or int32 if both factors are bytes. An int16 factor goes with a quantised one, and each group is
+/// then summed in integers. Integers are taken in pairs: their depth is consecutive and even, as all other strides are.
 struct Product {
   ProductForm form = ProductForm::columns;
   Factor left;

@@ -26,7 +26,7 @@ template <class... Routines>
 std::string entries_of() {
   std::string entries;
   for (const ir::TargetInfo& row : ir::target_table) {
-    if (ir::code_target(row.target) == row.target) ((entries += entry_of<Routines>(row.target)), ...);
+    ((entries += entry_of<Routines>(row.target)), ...);
   }
   return entries;
 }
@@ -34,8 +34,9 @@ std::string entries_of() {
 void write_source(const char* path) {
   // Each comes before those that it calls.
   const std::string entries =
-      entries_of<AttentionForward, FlexAttentionForward, AttentionBackward, FewQueries, BlockedProduct, DotProducts, Multiply,
-                 MultiplyPairs, MultiplyIntegers, WidenLines, CopyPanels, TransposePanels, codegen::TransposeSquare>();
+      entries_of<AttentionForward, FlexAttentionForward, AttentionBackward, FewQueries, BlockedProduct, DotProducts,
+                 Multiply, MultiplyPairs, MultiplyIntegers, MultiplyGroups, WidenLines, CopyPanels, TransposePanels,
+                 codegen::TransposeSquare>();
   fmt::output_file(path).print(R"(#include "kernels/cpu/built_routines.hpp"
 namespace fxfarm::kernels::products {{
 std::span<const BuiltRoutine> built_routines() {{

@@ -31,9 +31,20 @@ Value start_of(Builder& b, const ir::Kernel& kernel, std::int32_t buffer) {
   return b.buffer(buffer, kernel.buffers.at(buffer).dtype);
 }
 
-/// A side of bytes, counted in pairs of them.
-Side in_pairs(Builder& b, Side side, DType stored) {
-  side.elements = side.elements.as(stored == DType::int8 ? DType::int16 : DType::uint16);
+bool takes_pairs(const ir::Kernel& kernel) {
+  const auto has_int16 = [&](const ir::Factor& factor) {
+    return kernel.buffers.at(factor.buffer).dtype == DType::int16;
+  };
+  return sums_of(kernel.nests.at(0)) != sum_dtype || has_int16(kernel.product->left) ||
+         has_int16(kernel.product->rights.at(0));
+}
+
+Side side_of(Builder& b, const ir::Kernel& kernel, const ir::Factor& factor) {
+  const Value first = start_of(b, kernel, factor.buffer) + emit_expr(b, factor.offset);
+  Side side{first, axis_of(b, factor.batch), axis_of(b, factor.outer), axis_of(b, factor.depth)};
+  if (!takes_pairs(kernel)) return side;
+  const DType bytes = first.dtype() == DType::int8 ? DType::int16 : DType::uint16;
+  side.elements = reinterpret(first, is_byte(first.dtype()) ? bytes : DType::int32);
   for (Axis* axis : {&side.batch, &side.outer}) {
     for (Value& stride : axis->strides) stride = b.constant(stride) >> 1;
   }
@@ -41,18 +52,12 @@ Side in_pairs(Builder& b, Side side, DType stored) {
   return side;
 }
 
-Side side_of(Builder& b, const ir::Kernel& kernel, const ir::Factor& factor) {
-  const Value first = start_of(b, kernel, factor.buffer) + emit_expr(b, factor.offset);
-  const Side side{first, axis_of(b, factor.batch), axis_of(b, factor.outer), axis_of(b, factor.depth)};
-  return sums_of(kernel.nests.at(0)) == sum_dtype ? side : in_pairs(b, side, first.dtype());
-}
-
 Groups groups_of(Builder& b, const ir::Kernel& kernel, const ir::Factor& factor) {
   if (!factor.quantisation) return {};
   const auto& [dtype, group, scales, zeros] = *factor.quantisation;
-  const Value size = emit_expr(b, group);
-  return {size, emit_expr(b, size_of(factor.depth)) / size, static_cast<int>(dtype), start_of(b, kernel, scales),
-          zeros ? start_of(b, kernel, *zeros) : Value()};
+  const Value size = b.constant(emit_expr(b, group));
+  return {takes_pairs(kernel) ? size >> 1 : size, emit_expr(b, size_of(factor.depth)) / size, static_cast<int>(dtype),
+          start_of(b, kernel, scales), zeros ? start_of(b, kernel, *zeros) : Value()};
 }
 
 /// Runs down the rows for each vector of columns, so that what depends on the column alone is computed once.
@@ -99,7 +104,8 @@ void emit_product(Builder& b, const ir::Kernel& kernel) {
         b.closure([&](const Value& words) { emit_epilogue(b, kernel, kernel.nests[i], from_words<Block>(b, words)); });
     if (!shares_left) job.shared = right;
     const std::optional<std::int32_t> beside = buffer_beside_sums(kernel.nests[i]);
-    const Part part{shares_left ? right : left, groups_of(b, kernel, shares_left ? product.rights[i] : product.left), epilogue, beside ? b.buffer(*beside, sum_dtype) : Value()};
+    const Part part{shares_left ? right : left, groups_of(b, kernel, shares_left ? product.rights[i] : product.left),
+                    epilogue, beside ? b.buffer(*beside, sum_dtype) : Value()};
     parts.push_back(b.address(to_words(b, part)));
   }
   job.parts = b.words(parts);

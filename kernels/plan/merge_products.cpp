@@ -115,7 +115,8 @@ class Merger {
     const auto is_sums = [&](ValueId operand) { return roots_[operand] == sums; };
     const ValueId read = *std::ranges::find_if(second->operands, is_sums);
     const ir::Type& type = draft_.plan.types[read];
-    if (std::ranges::count_if(second->operands, is_sums) != 1 || type.offset != 0 || type.dtype != draft_.plan.types[sums].dtype) {
+    if (std::ranges::count_if(second->operands, is_sums) != 1 || type.offset != 0 ||
+        type.dtype != draft_.plan.types[sums].dtype) {
       return false;
     }
     ir::Step renamed = *second;

@@ -65,7 +65,10 @@ const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, 
   if (!ir::info(target).large_products) return "ATen's attention is quicker on this target";
   if (keys.rank() != rank || !std::ranges::all_of(tensors_of(node), fits))
     return "a tensor's features are not consecutive, or it may be empty";
-  if (graph.type(node.arg("value")).sizes != keys.sizes || keys.sizes[0] != queries.sizes[0] ||
+  // The keys and values of a growing cache have a symbol each. The forward pass takes the lesser length.
+  ir::Shape values = graph.type(node.arg("value")).sizes;
+  if (!node.takes("grad") && !values[2].is_constant()) values[2] = keys.sizes[2];
+  if (values != keys.sizes || keys.sizes[0] != queries.sizes[0] ||
       (keys.sizes[1] != queries.sizes[1] && ir::mod(queries.sizes[1], keys.sizes[1]) != 0)) {
     return "the sizes of its queries, keys and values differ";
   }
@@ -82,8 +85,14 @@ ir::Attention describe_attention(const ir::Node& node, std::span<const ir::Type>
       node.arg("scale").is_none()
           ? Expr::apply(ir::Fn::truediv, {1, Expr::apply(ir::Fn::sqrt, {Expr::apply(ir::Fn::to_real, {keys[3]})})})
           : Expr::apply(ir::Fn::to_real, {node.arg("scale").expr()});
-  ir::Attention attention{queries[0], queries[1], keys[1], queries[2],
-                          keys[2],    keys[3],    scale,   node.arg("is_causal").boolean()};
+  ir::Attention attention{queries[0],
+                          queries[1],
+                          keys[1],
+                          queries[2],
+                          ir::min(keys[2], types[tensors.at(value)].sizes[2]),
+                          keys[3],
+                          scale,
+                          node.arg("is_causal").boolean()};
   for (const auto& [role, tensor] : tensors) {
     attention.operands.push_back({.role = role, .buffer = tensor, .strides = strides_of(role, types[tensor])});
   }

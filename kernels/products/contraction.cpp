@@ -120,8 +120,12 @@ class Chooser {
       return std::abs(sizes_.estimate(dimension.strides[leading].value_or(0)));
     });
     const auto factor = [&](int operand, const Dimensions& outer) {
-      return ir::Factor{operand, contraction_.offsets[operand], axis_of(batch_, operand), axis_of(outer, operand),
-                        axis_of(depth, operand), contraction_.quantisations[operand]};
+      return ir::Factor{operand,
+                        contraction_.offsets[operand],
+                        axis_of(batch_, operand),
+                        axis_of(outer, operand),
+                        axis_of(depth, operand),
+                        contraction_.quantisations[operand]};
     };
     return {form, factor(left, rows_), {factor(right_, columns_)}};
   }
@@ -135,7 +139,8 @@ class Chooser {
       case ProductForm::depth:
         if (count(rows_) > most_dot_rows || !is_consecutive(left.depth) || !is_consecutive(right.depth))
           return INFINITY;
-        return count(rows_) * count(columns_) * (vectors(depth) * (cost_of_a_dot_step + decoding_cost(right)) + cost_of_a_dot_total);
+        return count(rows_) * count(columns_) *
+               (vectors(depth) * (cost_of_a_dot_step + decoding_cost(right)) + cost_of_a_dot_total);
       case ProductForm::packed_columns: return depth * step_cost(left, right) * least_gain_of_prepacking;
       case ProductForm::columns: return depth * (step_cost(left, right) + packing_cost(right));
       default:

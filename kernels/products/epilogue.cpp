@@ -63,15 +63,17 @@ ir::Nest plain_epilogue(const ir::Shape& extents, std::int32_t buffer, ir::DType
   for (const Expr& extent : extents) nest.loops.push_back({extent});
   // The index only says that the sum varies with every loop.
   const Expr everywhere = Expr::loop(batch_loop) + Expr::loop(row_loop) + Expr::loop(column_loop);
-  nest.body = {{.kind = InstrKind::value, .dtype = dtype, .index = everywhere},
-               {.kind = InstrKind::store, .dtype = dtype, .operands = {0}, .buffer = buffer, .index = dense_index(nest.loops)}};
+  nest.body = {
+      {.kind = InstrKind::value, .dtype = dtype, .index = everywhere},
+      {.kind = InstrKind::store, .dtype = dtype, .operands = {0}, .buffer = buffer, .index = dense_index(nest.loops)}};
   return nest;
 }
 
 std::optional<std::int32_t> plain_result(const ir::Nest& epilogue) {
   if (epilogue.body.size() != plain_instructions) return std::nullopt;
   const std::int32_t buffer = epilogue.body.back().buffer;
-  return epilogue == plain_epilogue(extents_of(epilogue), buffer, sums_of(epilogue)) ? std::optional(buffer) : std::nullopt;
+  return epilogue == plain_epilogue(extents_of(epilogue), buffer, sums_of(epilogue)) ? std::optional(buffer)
+                                                                                     : std::nullopt;
 }
 
 ir::Nest with_extents(ir::Nest epilogue, const ir::Shape& extents) {

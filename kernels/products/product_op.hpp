@@ -11,8 +11,8 @@ namespace fxfarm::kernels::products {
 /// (first, second, name, form, left, right) -> a dense tensor that holds the sums in the order batch, row, column.
 inline constexpr std::string_view product_op = "fxfarm.product";
 
-/// `product` has one right factor, and its factors' buffers number `operands`. The tables of a quantised one are values.
-/// `name` is for people, such as "mm".
+/// `product` has one right factor, and its factors' buffers number `operands`. The tables of a quantised one are
+/// values. `name` is for people, such as "mm".
 ir::ArgList product_args(const std::array<ir::ValueId, 2>& operands, const std::string& name,
                          const ir::Product& product);
 /// All its buffers are values.

@@ -18,6 +18,9 @@ constexpr bool is_summed_as_float(ir::DType dtype) { return ir::math_type(dtype)
 inline constexpr int panel_vectors = 2;
 
 inline constexpr int cache_line_floats = ir::cache_line / ir::byte_size(sum_dtype);
+/// The size of a group that is summed in integers is a power of two between these. Its sum is exact in a float32.
+inline constexpr int least_integer_group = 32;
+inline constexpr int most_integer_group = 256;
 /// The routines keep a table of a head's features on the stack.
 inline constexpr int most_attention_features = 512;
 

@@ -32,21 +32,52 @@ Chosen choose(Selector& rewriter, Contraction contraction, const std::array<Stor
   };
 }
 
+/// Whether each group can be summed in integers. Rounding each element to a half type would rule that out.
+bool has_integer_groups(const Stored& rows, const Stored& lines, const ir::Expr& depth) {
+  const std::int64_t group = lines.quantisation->group.constant().value_or(0);
+  return rows.quantisation->group == depth && rows.quantisation->dtype == sum_dtype &&
+         lines.quantisation->dtype == sum_dtype && group >= least_integer_group && most_integer_group % group == 0;
+}
+
+/// `a` is quantised row by row, as `rows` says. Its scales are applied to the sums.
+Chosen choose_integer_groups(Selector& rewriter, const ir::Arg& a, const Stored& rows, const ir::Type& b,
+                             const Stored& lines, const ir::Type& type) {
+  const ir::Shape sizes = rewriter.type(a).sizes, by_row{sizes[0], 1};
+  const auto table = [&](ir::ValueId value, const ir::Shape& shape) {
+    return view(rewriter.tensor(ir::Ref{value}), shape);
+  };
+  const Tensor steps = rewriter.converted(a, ir::DType::int16, [&] {
+    const Tensor bytes = cast(table(rows.value, sizes), ir::DType::int16);
+    const auto& zeros = rows.quantisation->zeros;
+    return zeros ? bytes - cast(table(*zeros, by_row), ir::DType::int16) : bytes;
+  });
+  const Chosen product = choose(rewriter, matrix_product(steps.type(), b), {Stored{steps.arg().value()}, lines}, type);
+  if (!product) return nullptr;
+  return [&rewriter, product, scales = table(rows.quantisation->scales, by_row).arg()](ir::ValueId result) {
+    rewriter.round_once(result, [&](ir::ValueId wide) {
+      const ir::Ref sums{rewriter.declare(rewriter.type(wide))};
+      product(sums.id);
+      rewriter.define("aten.mul.Tensor", {sums, scales}, {wide});
+    });
+  };
+}
+
 /// It reads weights as they are stored, where the routines can.
 Chosen choose_floats(Selector& rewriter, const ir::Arg& a, const ir::Arg& b, const ir::Type& type) {
   const Contraction contraction = matrix_product(rewriter.type(a), rewriter.type(b));
   const std::array plain{before_cast(rewriter, a.value()), before_cast(rewriter, b.value())};
-  std::array quantised = plain;
-  if (const auto second = before_dequantisation(rewriter, b.value(), 0)) {
-    quantised[1] = *second;
-  } else if (const auto first = before_dequantisation(rewriter, a.value(), 1);
-             first && rewriter.producer(rewriter.root(first->value)) == nullptr) {
-    quantised[0] = *first;
+  const auto first = before_dequantisation(rewriter, a.value(), 1),
+             second = before_dequantisation(rewriter, b.value(), 0);
+  Chosen chosen;
+  if (first && second && has_integer_groups(*first, *second, contraction.summed[0].extent)) {
+    chosen = choose_integer_groups(rewriter, a, *first, rewriter.type(b), *second, type);
+  } else if (second) {
+    chosen = choose(rewriter, contraction, {plain[0], *second}, type);
+  } else if (first && rewriter.producer(rewriter.root(first->value)) == nullptr) {
+    chosen = choose(rewriter, contraction, {*first, plain[1]}, type);
   }
-  if (Chosen chosen = choose(rewriter, contraction, quantised, type)) return chosen;
-  if (!quantised[0].quantisation && !quantised[1].quantisation) return nullptr;
   rewriter.take_reason();
-  return choose(rewriter, contraction, plain, type);
+  return chosen ? chosen : choose(rewriter, contraction, plain, type);
 }
 
 /// A matrix of bytes whose rows are consecutive, and whose length and pitch are even.

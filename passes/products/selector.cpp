@@ -18,7 +18,7 @@ const char* obstacle_to_product(const ir::Graph& graph, const ir::Node& node, co
       const ir::Type& type = graph.type(value);
       if (type.kind == ir::TypeKind::none) continue;
       if (!type.is_tensor() || type.exotic) return "an operand is no plain tensor";
-      if (!is_summed_as_float(type.dtype) && !node.takes("bytes")) return "it is neither in float32 nor in a half type";
+      if (!is_summed_as_float(type.dtype) && !node.takes("bytes")) return "it is not in float32 or a half type";
       if (sizes.data_dependent(type)) return "a size depends on data";
     }
   }
@@ -48,8 +48,8 @@ std::optional<ir::Product> Selector::choose(const Contraction& contraction, cons
 }
 
 bool Selector::has_library_for(ir::DType dtype) const {
-  const ir::TargetInfo& row = ir::info(target_);
-  return (is_byte(dtype) && row.library_bytes) || (dtype == ir::DType::bfloat16 && row.library_bfloat16);
+  return (is_byte(dtype) && state_.settings.contains(ir::byte_instructions)) ||
+         (dtype == ir::DType::bfloat16 && state_.settings.contains(ir::bfloat16_instructions));
 }
 
 void Selector::define_product(const std::string& name, ir::Product product, std::array<ir::ValueId, 2> operands,
@@ -74,17 +74,22 @@ void Selector::round_once(ir::ValueId result, const std::function<void(ir::Value
   define("aten._to_copy.default", {ir::Ref{wide}, narrow.dtype, {}, {}, {}, false, {}}, {result});
 }
 
+Tensor Selector::converted(const ir::Arg& value, ir::DType dtype, const std::function<Tensor()>& convert) {
+  const std::pair key(value.value(), dtype);
+  if (!converted_.contains(key)) converted_[key] = convert().arg().value();
+  return {emitter_, converted_[key]};
+}
+
 Tensor Selector::widened(const ir::Arg& value) {
   const ir::Type narrow = type(value);
   if (narrow.dtype == sum_dtype) return tensor(value);
-  if (const auto known = widened_.find(value.value()); known != widened_.end()) return {emitter_, known->second};
-  const bool is_dense = ir::is_dense(narrow);
-  const Tensor whole = is_dense ? tensor(value) : as_strided(tensor(value), {narrow.span()}, {1});
-  Tensor wide = passes::emit(emitter_, "aten._to_copy.default", {whole.arg(), sum_dtype, {}, {}, {}, false, {}},
-                     {.dtype = sum_dtype, .sizes = whole.sizes(), .strides = whole.type().strides});
-  if (!is_dense) wide = as_strided(wide, narrow.sizes, narrow.strides);
-  widened_[value.value()] = wide.arg().value();
-  return wide;
+  return converted(value, sum_dtype, [&] {
+    const bool is_dense = ir::is_dense(narrow);
+    const Tensor whole = is_dense ? tensor(value) : as_strided(tensor(value), {narrow.span()}, {1});
+    const Tensor wide = passes::emit(emitter_, "aten._to_copy.default", {whole.arg(), sum_dtype, {}, {}, {}, false, {}},
+                                     {.dtype = sum_dtype, .sizes = whole.sizes(), .strides = whole.type().strides});
+    return is_dense ? wide : as_strided(wide, narrow.sizes, narrow.strides);
+  });
 }
 
 ir::ValueId Selector::prepack(ir::ValueId right, ir::Factor& factor) {

@@ -15,7 +15,7 @@ namespace fxfarm::passes {
 /// hint asks for ATen's bits.
 const char* obstacle_to_product(const ir::Graph& graph, const ir::Node& node, const kernels::Sizes& sizes);
 
-inline constexpr const char* has_library = "ATen has instructions for its dtype on this target";
+inline constexpr const char* has_library = "ATen has instructions for its dtype on this processor";
 
 class Selector : public Rewriter {
  public:
@@ -23,6 +23,7 @@ class Selector : public Rewriter {
       : Rewriter(graph),
         sizes_(context.program.symbols),
         target_(context.target),
+        state_(context.state),
         constants_(constants_of(graph, context)) {}
 
   const kernels::Sizes& sizes() const { return sizes_; }
@@ -38,6 +39,8 @@ class Selector : public Rewriter {
                       ir::ValueId result);
   /// Has `define_wide` define a value in the dtype of sums, and rounds that to `result`.
   void round_once(ir::ValueId result, const std::function<void(ir::ValueId wide)>& define_wide);
+  /// What `convert` gives, which runs once for a value and a dtype. Products of one input then still share it.
+  Tensor converted(const ir::Arg& value, ir::DType dtype, const std::function<Tensor()>& convert);
   /// A tensor with the same strides, in the dtype of sums.
   Tensor widened(const ir::Arg& value);
   /// Whether ATen is quicker than the blocked routines for factors of this dtype.
@@ -55,9 +58,9 @@ class Selector : public Rewriter {
   Emitter emitter_{*this};
   kernels::Sizes sizes_;
   ir::Target target_;
+  const ir::CallState& state_;
   Constants constants_;
-  /// A mask serves many layers.
-  std::map<ir::ValueId, ir::ValueId> widened_;
+  std::map<std::pair<ir::ValueId, ir::DType>, ir::ValueId> converted_;
   const char* reason_ = nullptr;
 };
 

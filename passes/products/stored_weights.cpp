@@ -31,8 +31,8 @@ class Matcher {
     const ir::ValueId root = rewriter_.root(value);
     const ir::Type &part = rewriter_.type(value), &whole = rewriter_.type(root);
     const ir::Node* node = rewriter_.producer(root);
-    const bool is_whole = ir::is_dense(part) && ir::is_contiguous(whole) && part.dtype == whole.dtype &&
-                          !part.exotic && part.numel() == whole.numel();
+    const bool is_whole = ir::is_dense(part) && ir::is_contiguous(whole) && part.dtype == whole.dtype && !part.exotic &&
+                          part.numel() == whole.numel();
     return is_whole && node != nullptr && may_fuse(*node) ? node : nullptr;
   }
 

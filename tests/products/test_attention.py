@@ -66,3 +66,25 @@ def test_a_nan_query_spoils_only_its_own_row():
     result = torch.compile(lambda *qkv: F.scaled_dot_product_attention(*qkv), backend="fxfarm")(q, k, v)
     assert torch.equal(result.isnan().all(-1), q.isnan().any(-1))
     assert result.isnan().sum() == 16
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+def test_the_empty_part_of_a_cache_is_not_read(queries):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    q, (k, v) = torch.randn(1, 6, queries, 16), torch.randn(2, 1, 2, 300, 16)
+    mask = (torch.arange(300) < 41).expand(queries, 300)
+    expected = attend(q, k, v, mask)
+    k[:, :, 48:], v[:, :, 48:] = torch.nan, torch.nan
+    torch.testing.assert_close(torch.compile(attend, backend="fxfarm")(q, k, v, mask), expected)
+
+
+def test_a_growing_cache_with_a_symbol_for_keys_and_one_for_values():
+    def attend(q, k, v, new):
+        return F.scaled_dot_product_attention(q, torch.cat([k, new], 2), torch.cat([v, new], 2), enable_gqa=True)
+
+    compiled = torch.compile(attend, backend="fxfarm")
+    for length in (7, 12, 70):
+        inputs = [torch.randn(1, count, size, 16) for count, size in [(6, 1), (2, length), (2, length), (2, 1)]]
+        assert "attention" not in check(attend, *inputs, compiled=compiled)

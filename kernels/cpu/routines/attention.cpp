@@ -18,9 +18,9 @@ constexpr int cost_of_a_score = 4;
 /// A query that sees no key has no greatest score. Eager gives it zeros, as this does.
 Value finite_peak(const Value& peak) { return select(eq(peak, minus_infinity), 0, peak); }
 
-Value grain_for(const Builder& b, const AttentionJob& job, const Value& tasks) {
+Value threads_of(const Builder& b, const AttentionJob& job) {
   const Value vectors = job.batches * job.key_heads * ceil_div(job.group * job.queries, b.lanes(sum_dtype));
-  return ceil_div(tasks, threads_for(vectors * job.keys * job.features * cost_of_a_score, job.threads));
+  return threads_for(vectors * job.keys * job.features * cost_of_a_score, job.threads);
 }
 
 /// Softmax in one sweep over the blocks of keys: what was summed is scaled down when a greater score turns up.
@@ -252,11 +252,11 @@ void each_panel(Builder& b, const Value& words, const std::function<void(Forward
   const auto sizes = from_words<AttentionJob>(b, words);
   const Value panels = ceil_div(sizes.group * sizes.queries, width);
   const Value tasks = sizes.batches * sizes.key_heads * panels;
-  b.parallel_for(tasks, grain_for(b, sizes, tasks), [&](const Value& begin, const Value& end) {
+  share_items(b, tasks, threads_of(b, sizes), [&](const EachItem& each_item) {
     const auto job = from_words<AttentionJob>(b, words);
     const Value sheet = QueryPanel::sheet_floats(b, job);
     const Value totals = b.scratch(0, sum_dtype, sheet * (1 + QueryPanel::sheets_needed));
-    b.loop(begin, end, 1, [&](const Value& task) {
+    each_item([&](const Value& task) {
       // Late queries see more keys than early ones, so they take turns: threads that share a head get equal work.
       const Value turn = task % panels;
       const Value index = select(eq(turn & 1, 0), turn / 2, panels - 1 - turn / 2);
@@ -292,10 +292,10 @@ void FlexAttentionForward::define(Builder& b, const Value& words) {
 void AttentionBackward::define(Builder& b, const Value& words) {
   const auto sizes = from_words<AttentionJob>(b, words);
   const Value heads = sizes.batches * sizes.key_heads;
-  b.parallel_for(heads, grain_for(b, sizes, heads), [&](const Value& begin, const Value& end) {
+  share_items(b, heads, threads_of(b, sizes), [&](const EachItem& each_item) {
     const auto job = from_words<AttentionJob>(b, words);
     Backward backward(b, job);
-    b.loop(begin, end, 1, [&](const Value& head) { backward.emit(head); });
+    each_item([&](const Value& head) { backward.emit(head); });
   });
 }
 

@@ -2,6 +2,7 @@
 #include "kernels/cpu/routines/blocking.hpp"
 #include "kernels/cpu/routines/multiply.hpp"
 #include "kernels/cpu/routines/packing.hpp"
+#include "kernels/cpu/routines/threads.hpp"
 #include "kernels/products/tiling.hpp"
 
 namespace fxfarm::kernels::products {
@@ -15,6 +16,7 @@ struct Span {
   Value end() const { return first + count; }
   /// The piece of at most `size` that starts `at`.
   Span piece(const Value& at, const Value& size) const { return {at, min(end() - at, size)}; }
+  Span piece_number(const Value& number, const Value& size) const { return piece(first + number * size, size); }
 };
 
 /// Cut number `index` of `cuts` through `count` things of `size` each, of which the last ends at `limit`.
@@ -23,21 +25,21 @@ Span cut_of(const Value& index, const Value& cuts, const Value& count, int size,
   return {first, min((index + 1) * count / cuts * size, limit) - first};
 }
 
+static_assert(most_block_depth / (least_integer_group / 2) + cache_line_floats <= MultiplyGroups::scales_pitch);
+
 Region choose(const Value& condition, const Region& then, const Region& otherwise) {
   return {select(condition, then.start, otherwise.start), select(condition, then.runs, otherwise.runs),
           select(condition, then.length, otherwise.length), select(condition, then.stride, otherwise.stride)};
 }
 
-/// Some units of lines times some lanes, in one batch.
-class Task {
+/// Some of a task's `lanes` times some units of lines, in one batch.
+class Item {
  public:
-  Task(Builder& b, const ProductJob& job, const Blocking& blocking, const Value& batch, const Span& units,
-       const Span& lanes)
+  Item(Builder& b, const ProductJob& job, const Blocking& blocking, const Value& batch, const Span& lanes)
       : b_(b),
         job_(job),
         tiling_(tiling_for(b.target())),
         batch_(batch),
-        units_(units),
         lanes_(lanes),
         depth_{b.constant(0), job.shared.depth.size()},
         blocking_(blocking),
@@ -49,18 +51,28 @@ class Task {
         offsets_(b.stack(DType::int64, most_block_depth)),
         depth_offsets_(b.stack(DType::int64, most_block_depth)),
         line_offsets_(b.stack(DType::int64, most_block_lines)) {
-    const Value panel_floats = select(job.packed, 0, blocking_.lanes / tiling_.panel_width() * panel_pitch_);
+    block_floats_ = select(job.packed, 0, blocking_.lanes / tiling_.panel_width() * panel_pitch_);
+    const Value panel_floats =
+        block_floats_ * select(blocking_.keeps_panels, ceil_div(depth_.count, blocking_.depth), 1);
     const Value sum_floats = select(keeps_sums_, blocking_.units * tiling_.line_unit(), blocking_.lines) * sums_pitch_;
-    panels_ = b.scratch(0, sum_dtype, panel_floats + sum_floats + blocking_.lines * max(widened_pitch(), blocking_.lanes));
+    panels_ =
+        b.scratch(0, sum_dtype, panel_floats + sum_floats + blocking_.lines * max(widened_pitch(), blocking_.lanes));
     sums_ = panels_ + panel_floats;
     spare_ = sums_ + sum_floats;
   }
 
-  void emit() {
-    each_piece(lanes_, blocking_.lanes, [&](const Span& lanes) {
-      each_piece(units_, blocking_.units, [&](const Span& units) {
-        each_piece(depth_, blocking_.depth, [&](const Span& depth) { multiply_block(lanes, units, depth); });
+  /// `kept` holds the batch and the first lane of the panels that this thread has.
+  void emit(const Span& lanes, const Span& units, const Value& kept) {
+    const Value is_kept = blocking_.keeps_panels & eq(b_.load(kept), batch_) & eq(b_.load(kept + 1), lanes.first);
+    b_.store(kept, batch_);
+    b_.store(kept + 1, lanes.first);
+    each_piece(depth_, blocking_.depth, [&](const Span& depth) {
+      const Value panels = panels_ + select(blocking_.keeps_panels, depth.first / blocking_.depth * block_floats_, 0);
+      b_.when(~job_.packed & ~is_kept, [&] {
+        pack(lanes, depth, panels);
+        b_.when(blocking_.paired, [&] { interleave_rows(b_, panels, depth.count); });
       });
+      multiply_block(lanes, units, depth, panels);
     });
   }
 
@@ -81,19 +93,16 @@ class Task {
     Value next_runs_a_unit;
   };
 
-  void multiply_block(const Span& lanes, const Span& units, const Span& depth) {
-    b_.when(~job_.packed, [&] { pack(lanes, depth); });
-    b_.when(blocking_.paired, [&] { interleave_rows(b_, panels_, depth.count); });
+  void multiply_block(const Span& lanes, const Span& units, const Span& depth, const Value& panels) {
     list_offsets(b_, job_.part(b_, 0).lines.depth, depth.first, depth.count, depth_offsets_);
     const Region next = block_after(lanes, depth);
-    const Packed block{lanes, depth, select(job_.packed, packed_at(lanes, depth).as(sum_dtype), panels_), next,
+    const Packed block{lanes, depth, select(job_.packed, packed_at(lanes, depth).as(sum_dtype), panels), next,
                        ceil_div(next.runs, units.count)};
     const auto multiply_share = [&](const Part& part, const Value& first, const Value& last, const Value& unit) {
       const Elements source = part.lines.elements + part.lines.batch.offset_at(batch_);
       each_piece({first, last - first}, blocking_.lines, [&](const Span& lines) {
         const Value lines_before = (unit - units.first) * tiling_.line_unit() + lines.first - first;
-        const Region later_lines =
-            region_of(part.lines, source, {lines.end(), min(last - lines.end(), blocking_.lines)}, depth);
+        const Region later_lines = lines_after(part.lines, source, {first, last - first}, lines, depth);
         const Region factors =
             choose(blocking_.lines_are_few, share_of_next(block, lines_before, lines.count), later_lines);
         multiply_lines(block, part, source, lines, sums_ + select(keeps_sums_, lines_before, 0) * sums_pitch_,
@@ -103,8 +112,8 @@ class Task {
     job_.each_share(b_, units.first, units.end(), multiply_share);
   }
 
-  void multiply_lines(const Packed& block, const Part& part, const Elements& source, const Span& lines, const Value& sums,
-                      const Region& next) {
+  void multiply_lines(const Packed& block, const Part& part, const Elements& source, const Span& lines,
+                      const Value& sums, const Region& next) {
     Multiply call{.line_offsets = line_offsets_,
                   .lines = lines.count,
                   .depth_offsets = depth_offsets_,
@@ -120,8 +129,28 @@ class Task {
     const auto multiply_floats = [&] {
       b_.when(blocking_.paired, [&] { run(b_, MultiplyPairs{call}); }, [&] { run(b_, call); });
     };
-    b_.when(shared_.are_pairs(), [&] { run(b_, MultiplyIntegers{call}); }, multiply_floats);
+    const auto multiply_integers = [&] {
+      b_.when(
+          part.groups.exist(), [&] { multiply_groups(call, part.groups, lines, block.depth); },
+          [&] { run(b_, MultiplyIntegers{call}); });
+    };
+    b_.when(shared_.are_pairs(), multiply_integers, multiply_floats);
     b_.when(eq(block.depth.end(), depth_.count), [&] { finish(part, lines, block.lanes, sums); });
+  }
+
+  void multiply_groups(const Multiply& call, const Groups& groups, const Span& lines, const Span& depth) {
+    const Value scales = b_.stack(sum_dtype, std::int64_t{most_block_lines} * MultiplyGroups::scales_pitch);
+    list_offsets(b_, Axis::flat(lines.end(), groups.per_line), lines.first, lines.count, offsets_);
+    run(b_, WidenLines{groups.scales,
+                       {},
+                       offsets_,
+                       0,
+                       lines.count,
+                       depth.first / groups.size,
+                       depth.count / groups.size,
+                       scales,
+                       MultiplyGroups::scales_pitch});
+    run(b_, MultiplyGroups{call, groups.size, scales});
   }
 
   Region share_of_next(const Packed& block, const Value& lines_before, const Value& lines) const {
@@ -135,7 +164,7 @@ class Task {
   Region destination_of(const Part& part, const Span& lines, const Span& lanes) const {
     const auto block = [&](const Span& rows, const Value& all_rows, const Span& columns, const Value& all_columns) {
       return Region::of(part.destination + ((batch_ * all_rows + rows.first) * all_columns + columns.first),
-                    select(eq(b_.address(part.destination), 0), 0, rows.count), columns.count, all_columns);
+                        select(eq(b_.address(part.destination), 0), 0, rows.count), columns.count, all_columns);
     };
     const Value all_lines = part.lines.outer.size(), all_lanes = job_.shared.outer.size();
     return choose(job_.transposed, block(lanes, all_lanes, lines, all_lines),
@@ -146,15 +175,14 @@ class Task {
     return shared_ + (lanes.first * depth_.count + depth.first * tiling_.panel_width());
   }
 
-  void pack(const Span& lanes, const Span& depth) {
+  void pack(const Span& lanes, const Span& depth, const Value& panels) {
     const Side& side = job_.shared;
     const int width = tiling_.panel_width();
     b_.when(
         side.outer.is_consecutive(),
         [&] {
           list_offsets(b_, side.depth, depth.first, depth.count, offsets_);
-          run(b_,
-              CopyPanels{{shared_ + lanes.first, offsets_, depth.count, lanes.count, panels_, width, panel_pitch_}});
+          run(b_, CopyPanels{{shared_ + lanes.first, offsets_, depth.count, lanes.count, panels, width, panel_pitch_}});
         },
         [&] {
           list_offsets(b_, side.outer, lanes.first, lanes.count, offsets_);
@@ -163,7 +191,7 @@ class Task {
               [&](const Values& k) {
                 const Span range = depth.piece(k[0], side.depth.run() - k[0] % side.depth.run());
                 run(b_, TransposePanels{{shared_ + side.depth.offset_at(k[0]), offsets_, range.count, lanes.count,
-                                         panels_ + (k[0] - depth.first) * width, width, panel_pitch_}});
+                                         panels + (k[0] - depth.first) * width, width, panel_pitch_}});
                 return Values{range.end()};
               });
         });
@@ -185,10 +213,11 @@ class Task {
       return Values{spare_ - depth.first, depth_offsets_};
     };
     const Value is_narrow = ~source.is(sum_dtype);
-    const Values place = b_.branch(blocking_.copy_lines | (is_narrow & ~part.lines.depth.is_consecutive()), copied, [&] {
-      list_offsets(b_, part.lines.outer, lines.first, lines.count, line_offsets_);
-      return b_.branch(is_narrow, widened, [&] { return Values{source.as(sum_dtype), depth_offsets_}; });
-    });
+    const Values place =
+        b_.branch(blocking_.copy_lines | (is_narrow & ~part.lines.depth.is_consecutive()), copied, [&] {
+          list_offsets(b_, part.lines.outer, lines.first, lines.count, line_offsets_);
+          return b_.branch(is_narrow, widened, [&] { return Values{source.as(sum_dtype), depth_offsets_}; });
+        });
     call.source = place[0];
     call.depth_offsets = place[1];
   }
@@ -216,13 +245,23 @@ class Task {
     const Value along_depth = side.depth.is_consecutive();
     const Value interleaved = eq(side.outer.step(), side.depth.run()) & eq(side.depth.step(), 1);
     Region region = Region::of(start, select(eq(side.outer.step(), 1), depth.count, 0), outer.count, side.depth.step());
-    region =
-        choose(interleaved,
-               Region::of(start, ceil_div(depth.count, side.depth.run()), outer.count * side.outer.step(), side.depth.strides[1]),
-               region);
+    region = choose(interleaved,
+                    Region::of(start, ceil_div(depth.count, side.depth.run()), outer.count * side.outer.step(),
+                               side.depth.strides[1]),
+                    region);
     region = choose(along_depth, Region::of(start, outer.count, depth.count, side.outer.step()), region);
     region.runs = select(outer.count > 0, region.runs, 0);
     return region;
+  }
+
+  /// The lines that are read next: more of this `share`, or those at the next depth, or the first of the next item.
+  Region lines_after(const Side& side, const Elements& source, const Span& share, const Span& lines,
+                     const Span& depth) const {
+    const Value is_last = lines.end() >= share.end();
+    const Value deeper = depth.end() < depth_.count;
+    const Span all{0, side.outer.size()};
+    return region_of(side, source, all.piece(select(is_last & deeper, share.first, lines.end()), blocking_.lines),
+                     depth_.piece(select(is_last, select(deeper, depth.end(), 0), depth.first), blocking_.depth));
   }
 
   /// The source of the next block that is packed.
@@ -231,8 +270,8 @@ class Task {
     const Value deeper = depth.end() < depth_.count;
     const Span next_lanes = lanes_.piece(select(deeper, lanes.first, lanes.end()), blocking_.lanes);
     const Span next_depth = depth_.piece(select(deeper, depth.end(), 0), blocking_.depth);
-    const Region packed = Region::of(packed_at(next_lanes, next_depth), ceil_div(next_lanes.count, width) * next_depth.count, width,
-                        width);
+    const Region packed = Region::of(packed_at(next_lanes, next_depth),
+                                     ceil_div(next_lanes.count, width) * next_depth.count, width, width);
     return choose(job_.packed, packed, region_of(job_.shared, shared_, next_lanes, next_depth));
   }
 
@@ -240,7 +279,6 @@ class Task {
   const ProductJob& job_;
   Tiling tiling_;
   Value batch_;
-  Span units_;
   Span lanes_;
   Span depth_;
   Blocking blocking_;
@@ -249,6 +287,8 @@ class Task {
   Value keeps_sums_;
   Value sums_pitch_;
   Value panel_pitch_;
+  /// The panels of one block of depth.
+  Value block_floats_;
   /// For whichever routine is called next.
   Value offsets_;
   Value depth_offsets_;
@@ -265,14 +305,20 @@ void BlockedProduct::define(Builder& b, const Value& words) {
   const auto sizes = from_words<ProductJob>(b, words);
   const Grid grid = choose_grid(b, sizes);
   const Blocking blocking = choose_blocking(b, sizes, grid);
-  b.parallel_for(grid.tasks, grid.tasks_a_thread, [&](const Value& begin, const Value& end) {
+  const Value items = blocking.lane_items * blocking.unit_items;
+  share_items(b, grid.tasks * items, grid.threads, [&](const EachItem& each_item) {
     const auto job = from_words<ProductJob>(b, words);
-    b.loop(begin, end, 1, [&](const Value& task) {
+    const Value kept = b.words({-1, -1});
+    each_item([&](const Value& item) {
+      const Value task = item / items;
       const Value stripe = task / grid.panel_cuts;
-      const Span units = cut_of(stripe % grid.unit_cuts, grid.unit_cuts, grid.units, 1, grid.units);
-      const Span lanes = cut_of(task % grid.panel_cuts, grid.panel_cuts, grid.panels,
-                                tiling_for(b.target()).panel_width(), job.shared.outer.size());
-      Task(b, job, blocking, stripe / grid.unit_cuts, units, lanes).emit();
+      const Span task_units = cut_of(stripe % grid.unit_cuts, grid.unit_cuts, grid.units, 1, grid.units);
+      const Span task_lanes = cut_of(task % grid.panel_cuts, grid.panel_cuts, grid.panels,
+                                     tiling_for(b.target()).panel_width(), job.shared.outer.size());
+      const Span lanes = task_lanes.piece_number(item % items / blocking.unit_items, blocking.lanes);
+      const Span units = task_units.piece_number(item % blocking.unit_items, blocking.units);
+      b.when((lanes.count > 0) & (units.count > 0),
+             [&] { Item(b, job, blocking, stripe / grid.unit_cuts, task_lanes).emit(lanes, units, kept); });
     });
   });
 }

@@ -24,11 +24,16 @@ constexpr int most_strided_depth = 256;
 constexpr int strided_depth_a_line = 4;
 /// Sums that an epilogue finds in the first-level cache.
 constexpr int finished_floats = 4 << 10;
-/// Bounds the scratch memory for partial sums; panels are packed again for each such range of lines.
+/// Bound the scratch memory for partial sums, and for the panels of a whole depth.
 constexpr int partial_floats = 256 << 10;
+constexpr int kept_floats = 1 << 20;
+/// Cores that share a host run at speeds a third apart. With so many items the quick one waits for little at the end.
+constexpr int items_a_task = 16;
+/// An item reads kept panels from the third-level cache once, which so many lines hide.
+constexpr int least_lines_of_deep_item = 48;
 
 /// The least multiple of `unit` that cuts `size` into as few pieces as `most`, itself such a multiple, does.
-Value even_piece(const Value& size, const Value& most, int unit) {
+Value even_piece(const Value& size, const Value& most, const Value& unit) {
   return round_up(ceil_div(size, ceil_div(size, most)), unit);
 }
 
@@ -60,7 +65,7 @@ Grid choose_grid(Builder& b, const ProductJob& job) {
   grid.panel_cuts = best[1];
   grid.unit_cuts = min(cuts / grid.panel_cuts, grid.units);
   grid.tasks = batches * grid.unit_cuts * grid.panel_cuts;
-  grid.tasks_a_thread = ceil_div(grid.tasks, threads);
+  grid.threads = threads;
   return grid;
 }
 
@@ -77,7 +82,8 @@ Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
   Blocking blocking;
   blocking.lines_are_few = (lines <= few_lines) & (lines < lanes);
   blocking.sums_are_largest = depth < min(lines, lanes);
-  blocking.paired = ~job.packed & ~job.shared.elements.are_pairs() & (lanes <= tiling.lanes) & eq(depth & 1, 0) & first_lines.depth.is_consecutive();
+  blocking.paired = ~job.packed & ~job.shared.elements.are_pairs() & (lanes <= tiling.lanes) & eq(depth & 1, 0) &
+                    first_lines.depth.is_consecutive();
   blocking.copy_lines = eq(job.part_count, 1) & first_lines.outer.is_consecutive() & (first_lines.depth.step() > unit);
 
   const Value floats = select(blocking.lines_are_few, b.constant(floats_beside_few_lines), tiling.cached_floats);
@@ -88,7 +94,9 @@ Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
   most_depth =
       select(strided, clamp(lines * strided_depth_a_line, least_strided_depth, most_strided_depth), most_depth);
   most_depth = select(blocking.copy_lines, min(most_depth, most_strided_depth), most_depth);
-  blocking.depth = even_piece(depth, most_depth & -tiling.lanes, tiling.lanes);
+  // A block holds whole groups, if those are summed in integers.
+  const Value grain = select(job.shared.elements.is(DType::int32), b.constant(most_integer_group / 2), tiling.lanes);
+  blocking.depth = min(even_piece(depth, max(most_depth & -grain, grain), grain), round_up(depth, tiling.lanes));
   // Large results are written in long rows, which are the lines' direction if they are transposed.
   const Value by_lines = job.transposed & blocking.sums_are_largest;
   const Value most_lanes = select(by_lines, b.constant(2 * width), most_block_lanes);
@@ -103,7 +111,17 @@ Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
   // Lines that come from memory are prefetched a block ahead, and the first block not at all, so theirs are small.
   const Value finished_units = clamp(finished_floats / (blocking.lanes * unit), 1, most_block_lines / unit);
   blocking.lines = select(job.transposed & ~by_lines, 1, finished_units) * unit;
-  blocking.units = select(blocking.depth < depth, min(partial_floats / (blocking.lanes * unit), units), units);
+  const Value is_deep = blocking.depth < depth;
+  blocking.lane_items = ceil_div(task_lanes, blocking.lanes);
+  const Value even_units = round_up(ceil_div(units * blocking.lane_items, items_a_task), blocking.lines / unit);
+  const Value small_units =
+      max(even_units, select(is_deep, b.constant((least_lines_of_deep_item + unit - 1) / unit), 1));
+  const Value may_keep = job.packed | (blocking.lanes * depth <= kept_floats);
+  const Value is_cut = may_keep & ~blocking.lines_are_few & (grid.threads > 1);
+  const Value most_units = select(is_deep, min(partial_floats / (blocking.lanes * unit), units), units);
+  blocking.units = select(is_cut, min(small_units, most_units), most_units);
+  blocking.unit_items = ceil_div(units, blocking.units);
+  blocking.keeps_panels = may_keep & (blocking.unit_items > 1);
   return blocking;
 }
 

@@ -12,7 +12,7 @@ struct Grid {
   Value unit_cuts;
   Value panel_cuts;
   Value tasks;
-  Value tasks_a_thread;
+  Value threads;
 };
 
 Grid choose_grid(Builder& b, const ProductJob& job);
@@ -27,8 +27,14 @@ struct Blocking {
   Value depth;
   Value lanes;
   Value lines;
-  /// The units of lines whose partial sums are kept from one block of depth to the next.
+  /// So many units of lines, times `lanes`, are one item of work. Their partial sums are kept from one block of depth
+  /// to the next.
   Value units;
+  /// The items of a task, along its lanes and along its units.
+  Value lane_items;
+  Value unit_items;
+  /// Whether a thread keeps all blocks of depth that it has packed, for its next items.
+  Value keeps_panels;
   /// Only the largest matrix is prefetched: the sums, or else the packed side, or else the lines.
   Value sums_are_largest;
   Value lines_are_few;

@@ -12,6 +12,7 @@ namespace {
 constexpr int plain_streams = 8;
 /// The registers also hold a scale and a zero for each.
 constexpr int quantised_streams = 4;
+/// Groups of so many bytes get a loop of their own, with no loop inside.
 constexpr int usual_group = 32;
 /// Shorter streams are slower, and longer ones leave less to take for a thread that is early.
 constexpr int bytes_an_item = plain_streams * (16 << 10);
@@ -39,10 +40,11 @@ class Share {
   void multiply(const Elements& matrix, const Value& vector, const Value& integers, const Value& sums) {
     const auto plain = [&](std::span<const DType> dtypes, DType dtype) {
       matrix.visit(dtypes, [&](const Value& pointer) {
-        each_few(pointer, std::min(plain_streams, lanes_), reinterpret(sums, dtype), [&](const Lines& lines, const Values& zeros) {
-          return sweep(lines, vector, 0, depth_, ir::cache_line, zeros,
-                       [](int, const Value& place, const Value& mask) { return load_wide(place, mask); });
-        });
+        each_few(pointer, std::min(plain_streams, lanes_), reinterpret(sums, dtype),
+                 [&](const Lines& lines, const Values& zeros) {
+                   return sweep(lines.starts, vector, depth_, ir::cache_line, zeros,
+                                [](int, const Value& place, const Value& mask) { return load_wide(place, mask); });
+                 });
       });
     };
     const auto quantised = [&](const Value& pointer, DType rounded) {
@@ -51,7 +53,9 @@ class Share {
     };
     b_.when(
         part_.groups.exist(), [&] { Decoder::visit(matrix, part_.groups, quantised); },
-        [&] { b_.when(integers, [&] { plain(pair_dtypes, DType::int32); }, [&] { plain(single_dtypes, sum_dtype); }); });
+        [&] {
+          b_.when(integers, [&] { plain(pair_dtypes, DType::int32); }, [&] { plain(single_dtypes, sum_dtype); });
+        });
   }
 
  private:
@@ -79,31 +83,45 @@ class Share {
 
   Values sweep_groups(const Lines& lines, const Value& vector, const Values& zeros, DType rounded) {
     const Groups& groups = part_.groups;
-    return b_.loop(0, groups.per_line, 1, zeros, [&](const Value& group, const Values& sums) {
-      Values indices;
-      for (const Value& number : lines.numbers) indices.push_back(number * groups.per_line + group);
-      const std::vector<Decoder> decoders = Decoder::of(groups, indices, lines.starts[0].dtype(), rounded);
-      return sweep(lines, vector, group * groups.size, groups.size, usual_group, sums,
-                   [&](int line, const Value& place, const Value& mask) { return decoders[line].load(place, mask); });
-    });
+    const DType stored = lines.starts[0].dtype();
+    const auto with_size = [&](const Value& size) {
+      return b_.loop(0, groups.per_line, 1, zeros, [&](const Value& group, Values sums) {
+        Values indices, starts;
+        for (const Value& number : lines.numbers) indices.push_back(number * groups.per_line + group);
+        for (const Value& start : lines.starts) starts.push_back(start + group * size);
+        const std::vector<Decoder> decoders = Decoder::of(groups, indices, stored, rounded);
+        const auto add_to = [&](const Values& before) {
+          return sweep(
+              starts, vector + group * size, size, usual_group, before,
+              [&](int line, const Value& place, const Value& mask) { return decoders[line].load(place, mask); });
+        };
+        if (!is_pair(stored)) return add_to(sums);
+        const Values integers = add_to(Values(sums.size(), b_.constant(0, DType::int32, lanes_)));
+        for (std::size_t k = 0; k < sums.size(); ++k)
+          sums[k] = fma(convert(integers[k], sum_dtype), decoders[k].scale, sums[k]);
+        return sums;
+      });
+    };
+    const Value usual = b_.constant(usual_group / ir::byte_size(stored));
+    return b_.branch(eq(groups.size, usual), [&] { return with_size(usual); }, [&] { return with_size(groups.size); });
   }
 
   /// Adds the products of `count` steps of depth to `sums`. Each turn takes `turn_bytes` of every line.
-  Values sweep(const Lines& lines, const Value& vector, const Value& first, const Value& count, int turn_bytes,
-               const Values& sums, const Load& load) {
+  Values sweep(const Values& starts, const Value& vector, const Value& count, int turn_bytes, const Values& sums,
+               const Load& load) {
     const auto step = [&](const Value& k, const Value& mask, Values before) {
       const Value factor = load_wide(vector + k, mask);
       for (int line = 0; line < std::ssize(before); ++line) {
-        before[line] = multiply_add(load(line, lines.starts[line] + k, mask), factor, before[line]);
+        before[line] = multiply_add(load(line, starts[line] + k, mask), factor, before[line]);
       }
       return before;
     };
-    const int size = ir::byte_size(lines.starts[0].dtype());
+    const int size = ir::byte_size(starts[0].dtype());
     const int turn = std::max(turn_bytes / size, lanes_);
     const Value rest = count & (turn - 1);
-    const Value whole = first + (count - rest);
-    const Values turned = b_.loop(first, whole, turn, sums, [&](const Value& k, Values carried) {
-      for (const Value& start : lines.starts) b_.prefetch(start + k + bytes_ahead / size, codegen::Cache::once);
+    const Value whole = count - rest;
+    const Values turned = b_.loop(0, whole, turn, sums, [&](const Value& k, Values carried) {
+      for (const Value& start : starts) b_.prefetch(start + k + bytes_ahead / size, codegen::Cache::once);
       for (int lane = 0; lane < turn; lane += lanes_) carried = step(k + lane, {}, carried);
       return carried;
     });

@@ -1,7 +1,5 @@
 #include "kernels/cpu/routines/elements.hpp"
 
-#include <algorithm>
-
 #include "kernels/codegen/prims.hpp"
 
 namespace fxfarm::kernels::products {
@@ -37,12 +35,13 @@ Value load_wide(const Value& pointer, const Value& mask) {
   const int lanes = b.lanes(sum_dtype);
   // Masked loads that go lane by lane are long, so each dtype has just one.
   const auto load_masked = [&](const Values& given) { return Values{b.load(given[0], lanes, given[1])}; };
-  const Value stored = mask.is_none() || b.can().masks(pointer.dtype())
-                           ? b.load(pointer, lanes, mask)
-                           : b.call("load_" + std::string(ir::name_of(pointer.dtype())), {pointer, mask}, load_masked)[0];
-  if (std::ranges::count(pair_dtypes, stored.dtype()) > 0) {
-    const Value bytes = reinterpret(stored, stored.dtype() == DType::int16 ? DType::int8 : DType::uint8);
-    return reinterpret(convert(bytes, DType::int16), sum_dtype);
+  const Value stored =
+      mask.is_none() || b.can().masks(pointer.dtype())
+          ? b.load(pointer, lanes, mask)
+          : b.call("load_" + std::string(ir::name_of(pointer.dtype())), {pointer, mask}, load_masked)[0];
+  if (stored.dtype() == DType::int32) return reinterpret(stored, sum_dtype);
+  if (is_pair(stored.dtype())) {
+    return reinterpret(convert(reinterpret(stored, byte_in(stored.dtype())), DType::int16), sum_dtype);
   }
   return codegen::cast(is_byte(stored.dtype()) ? convert(stored, DType::int32) : stored, sum_dtype);
 }

@@ -9,11 +9,17 @@ namespace fxfarm::kernels::products {
 
 inline constexpr std::array float_dtypes{DType::float32, DType::bfloat16, DType::float16};
 inline constexpr std::array byte_dtypes{DType::int8, DType::uint8};
-/// Each of these stands for two bytes of its signedness, in a product of integers.
+/// In a product of integers, each of these stands for two bytes of its signedness, and an int32 for two int16.
 inline constexpr std::array pair_dtypes{DType::int16, DType::uint16};
 inline constexpr std::array single_dtypes{DType::float32, DType::bfloat16, DType::float16, DType::int8, DType::uint8};
 inline constexpr std::array all_dtypes{DType::float32, DType::bfloat16, DType::float16, DType::int8,
-                                       DType::uint8,   DType::int16,    DType::uint16};
+                                       DType::uint8,   DType::int16,    DType::uint16,  DType::int32};
+
+constexpr bool is_pair(DType dtype) { return dtype == pair_dtypes[0] || dtype == pair_dtypes[1]; }
+/// The dtype of one of the bytes in a pair, or of a byte.
+constexpr DType byte_in(DType dtype) {
+  return dtype == DType::int8 || dtype == DType::int16 ? DType::int8 : DType::uint8;
+}
 
 /// Emits `body` for each of `dtypes`, and runs the one that `dtype` names.
 Values for_dtype(Builder& b, const Value& dtype, std::span<const DType> dtypes,
@@ -38,7 +44,7 @@ struct Elements {
   Elements operator+(const Value& count) const;
   Value as(DType known) const { return reinterpret(start, known); }
   Value is(DType asked) const { return eq(dtype, static_cast<int>(asked)); }
-  Value are_pairs() const { return is(pair_dtypes[0]) | is(pair_dtypes[1]); }
+  Value are_pairs() const { return is(pair_dtypes[0]) | is(pair_dtypes[1]) | is(DType::int32); }
   /// Emits `body` for each of `dtypes`, with a pointer of that type.
   void visit(std::span<const DType> dtypes, const std::function<void(const Value& pointer)>& body) const;
 };

@@ -42,7 +42,8 @@ class Rows {
       return Values{max(most[0], seen)};
     })[0];
     keys_.visit(float_dtypes, [&](const Value& keys) {
-      each_block(most_seen, [&](const Value& row, const Value& first, const Value& end) { score(keys, row, first, end); });
+      each_block(most_seen,
+                 [&](const Value& row, const Value& first, const Value& end) { score(keys, row, first, end); });
     });
     b_.loop(0, count_, 1, [&](const Value& row) { softmax(row); });
     values_.visit(float_dtypes, [&](const Value& values) {
@@ -57,7 +58,8 @@ class Rows {
  private:
   Value locate(const Heads& tensor, const Value& row) const {
     const Value head = head_ % job_.key_heads * job_.group + (first_ + row) / job_.queries;
-    return tensor.elements + (head_ / job_.key_heads * tensor.batch + head * tensor.head + position(row) * tensor.position);
+    return tensor.elements +
+           (head_ / job_.key_heads * tensor.batch + head * tensor.head + position(row) * tensor.position);
   }
 
   Value position(const Value& row) const { return (first_ + row) % job_.queries; }
@@ -71,7 +73,8 @@ class Rows {
 
   void each_block(const Value& keys, const std::function<void(const Value& row, const Value&, const Value&)>& body) {
     b_.loop(0, keys, keys_a_block, [&](const Value& first) {
-      b_.loop(0, count_, 1, [&](const Value& row) { body(row, first, min(first + keys_a_block, b_.load(seen_ + row))); });
+      b_.loop(0, count_, 1,
+              [&](const Value& row) { body(row, first, min(first + keys_a_block, b_.load(seen_ + row))); });
     });
   }
 
@@ -86,11 +89,12 @@ class Rows {
     b_.loop(first, end, keys_at_once, [&](const Value& key) {
       Values lines;
       for (int k = 0; k < keys_at_once; ++k) lines.push_back(keys + min(key + k, end - 1) * job_.key.position);
-      const Values sums = fold_vectors(b_, 0, job_.features, zeros, [&](const Value& at, const Value& mask, Values sum) {
-        const Value factor = load_wide(query + at, mask);
-        for (int k = 0; k < keys_at_once; ++k) sum[k] = fma(load_wide(lines[k] + at, mask), factor, sum[k]);
-        return sum;
-      });
+      const Values sums =
+          fold_vectors(b_, 0, job_.features, zeros, [&](const Value& at, const Value& mask, Values sum) {
+            const Value factor = load_wide(query + at, mask);
+            for (int k = 0; k < keys_at_once; ++k) sum[k] = fma(load_wide(lines[k] + at, mask), factor, sum[k]);
+            return sum;
+          });
       b_.store(scores_ + (row * score_pitch_ + key), codegen::totals_of(sums));
     });
   }
@@ -128,7 +132,8 @@ class Rows {
       return select(exist, masked[0], minus_infinity);
     });
     const Value base = select(eq(peak, minus_infinity), 0, peak);
-    const Value sum = sweep(0, std::plus(), [&](const Value& score, const Value&) { return codegen::math::exp(score - base); });
+    const Value sum =
+        sweep(0, std::plus(), [&](const Value& score, const Value&) { return codegen::math::exp(score - base); });
     const Value weight = select(eq(sum, 0), 1, sum);
     const Value share = 1 / weight;
     b_.loop(0, seen, lanes_, [&](const Value& key) { b_.store(scores + key, b_.load(scores + key, lanes_) * share); });

@@ -35,19 +35,21 @@ Value count_wide_tiles(const Value& vectors) {
 class Tiles {
  public:
   /// A step takes `grain` of the depth: one, or a pair.
-  Tiles(Builder& b, const Multiply& job, int grain, DType dtype)
+  Tiles(Builder& b, const Multiply& job, int grain, DType dtype, const MultiplyGroups* groups = nullptr)
       : b_(b),
         job_(job),
         tiling_(tiling_for(b.target())),
         grain_(grain),
         dtype_(dtype),
+        groups_(groups),
         steps_(job.depth / grain),
+        turn_steps_(groups != nullptr ? groups->group : steps_a_turn),
         cache_lines_(job.next.runs * ceil_div(job.next.length, ir::cache_line)),
         vectors_(ceil_div(job.lanes, tiling_.lanes)),
         wide_tiles_(may_be_wide() ? count_wide_tiles(vectors_) : b.constant(0)),
         whole_panels_((vectors_ - wide_tiles_) / panel_vectors) {
     const Value tiles = ceil_div(job.lines, tiling_.tile_lines) * max(whole_panels_, 1);
-    pace_ = min(ceil_div(cache_lines_, tiles * ceil_div(steps_, steps_a_turn)), most_prefetches_a_turn);
+    pace_ = min(ceil_div(cache_lines_, tiles * ceil_div(steps_, turn_steps_)), most_prefetches_a_turn);
   }
 
   /// The last few lines get a tile of half the height.
@@ -68,20 +70,21 @@ class Tiles {
     for (int line = 0; line < height; ++line) {
       lines.push_back(job_.source + b_.load(job_.line_offsets + min(first + line, job_.lines - 1)));
     }
-    const Value sums = reinterpret(job_.sums, dtype_) + first * job_.sums_pitch;
-    if (grain_ == 2) return tile(lines, columns_of(0, panel_vectors), sums, start);
+    const auto tile = [&](const Columns& columns, const Cursor& at) {
+      return groups_ != nullptr ? tile_in_groups(lines, columns, first, at) : whole_tile(lines, columns, first, at);
+    };
+    if (grain_ == 2) return tile(columns_of(0, panel_vectors), start);
     const Value first_single = whole_panels_ * panel_vectors;
     Cursor cursor = b_.loop(0, wide_tiles_, 1, start, [&](const Value& panel, const Cursor& at) {
       Columns columns = columns_of(panel, panel_vectors);
       const Value single = first_single + panel;
       columns.push_back(column_of(single >> 1, single & 1));
-      return tile(lines, columns, sums, at);
+      return tile(columns, at);
     });
-    cursor = b_.loop(wide_tiles_, whole_panels_, 1, cursor, [&](const Value& panel, const Cursor& at) {
-      return tile(lines, columns_of(panel, panel_vectors), sums, at);
-    });
+    cursor = b_.loop(wide_tiles_, whole_panels_, 1, cursor,
+                     [&](const Value& panel, const Cursor& at) { return tile(columns_of(panel, panel_vectors), at); });
     return b_.branch(
-        first_single + wide_tiles_ < vectors_, [&] { return tile(lines, columns_of(whole_panels_, 1), sums, cursor); },
+        first_single + wide_tiles_ < vectors_, [&] { return tile(columns_of(whole_panels_, 1), cursor); },
         [&] { return cursor; });
   }
 
@@ -96,7 +99,21 @@ class Tiles {
     return columns;
   }
 
-  Cursor tile(const Values& lines, const Columns& columns, const Value& strip_sums, const Cursor& cursor) {
+  Cursor tile_in_groups(const Values& lines, const Columns& columns, const Value& first_line, Cursor cursor) {
+    const Values zeros(lines.size() * columns.size(), b_.constant(0, dtype_, tiling_.lanes));
+    cursor.push_back(groups_->scales + first_line * MultiplyGroups::scales_pitch);
+    cursor = b_.loop(0, steps_, turn_steps_, cursor, [&](const Value& first, const Values& carried) {
+      Values moved = prefetch(carried);
+      const Values sums = turn(lines, columns, first, zeros);
+      store(sums, columns, job_.sums + first_line * job_.sums_pitch, job_.accumulate | (first > 0), carried.back());
+      moved.push_back(carried.back() + 1);
+      return moved;
+    });
+    cursor.pop_back();
+    return cursor;
+  }
+
+  Cursor whole_tile(const Values& lines, const Columns& columns, const Value& first_line, const Cursor& cursor) {
     Values state(lines.size() * columns.size(), b_.constant(0, dtype_, tiling_.lanes));
     state.insert(state.end(), cursor.begin(), cursor.end());
     state = b_.loop(0, steps_, steps_a_turn, state, [&](const Value& first, const Values& carried) {
@@ -107,7 +124,8 @@ class Tiles {
     });
     Cursor moved(state.end() - cursor_values, state.end());
     state.resize(state.size() - cursor_values);
-    store(grain_ == 2 ? add_pairs(state) : state, std::span(columns).first(columns.size() / grain_), strip_sums);
+    store(grain_ == 2 ? add_pairs(state) : state, std::span(columns).first(columns.size() / grain_),
+          reinterpret(job_.sums, dtype_) + first_line * job_.sums_pitch, job_.accumulate);
     return moved;
   }
 
@@ -115,7 +133,7 @@ class Tiles {
   Values turn(const Values& lines, const Columns& columns, const Value& first, Values state) {
     const auto entry = [&](const Value& k) { return b_.address(job_.depth_offsets + k * grain_); };
     state.push_back(job_.panels + (columns[0].packed + first * tiling_.panel_width()));
-    state = b_.loop(entry(first), entry(min(first + steps_a_turn, steps_)), grain_ * ir::byte_size(DType::int64), state,
+    state = b_.loop(entry(first), entry(min(first + turn_steps_, steps_)), grain_ * ir::byte_size(DType::int64), state,
                     [&](const Value& at, const Values& before) {
                       const Value offset = b_.load(b_.pointer(at, DType::int64));
                       Values after = step(lines, offset, columns, before.back(), {before.begin(), before.end() - 1});
@@ -137,7 +155,8 @@ class Tiles {
     for (std::size_t line = 0; line < lines.size(); ++line) {
       const Value word = reinterpret(b_.load(lines[line] + offset, grain_), grain_ == 2 ? DType::float64 : sum_dtype);
       const Value element = reinterpret(broadcast(word, tiling_.lanes / grain_), sum_dtype);
-      for (int v = 0; v < vectors; ++v) sums[line * vectors + v] = multiply_add(element, factors[v], sums[line * vectors + v]);
+      for (int v = 0; v < vectors; ++v)
+        sums[line * vectors + v] = multiply_add(element, factors[v], sums[line * vectors + v]);
     }
     return sums;
   }
@@ -165,17 +184,25 @@ class Tiles {
   }
 
   /// Earlier sums are added last, so that rounding errors grow with the block of depth and not with the whole.
-  void store(const Values& sums, std::span<const Column> columns, const Value& corner) {
-    const auto each_sum = [&](const std::function<Value(const Value& sum, const Value& place)>& total) {
+  void store(const Values& sums, std::span<const Column> columns, const Value& corner, const Value& accumulate,
+             const Value& scales = {}) {
+    const auto each_sum = [&](bool adds) {
       Value row = corner;
-      for (auto sum = sums.begin(); sum != sums.end(); row = row + job_.sums_pitch) {
-        for (const Column& column : columns) b_.store(row + column.lane, total(*sum++, row + column.lane));
+      auto sum = sums.begin();
+      for (int line = 0; sum != sums.end(); ++line, row = row + job_.sums_pitch) {
+        for (const Column& column : columns) {
+          const Value place = row + column.lane;
+          const Value before = adds ? b_.load(place, tiling_.lanes) : Value(0);
+          if (scales.is_none()) {
+            b_.store(place, adds ? *sum++ + before : *sum++);
+          } else {
+            b_.store(place,
+                     fma(convert(*sum++, sum_dtype), b_.load(scales + line * MultiplyGroups::scales_pitch), before));
+          }
+        }
       }
     };
-    b_.when(
-        job_.accumulate,
-        [&] { each_sum([&](const Value& sum, const Value& place) { return sum + b_.load(place, tiling_.lanes); }); },
-        [&] { each_sum([](const Value& sum, const Value&) { return sum; }); });
+    b_.when(accumulate, [&] { each_sum(true); }, [&] { each_sum(false); });
   }
 
   Builder& b_;
@@ -183,7 +210,9 @@ class Tiles {
   Tiling tiling_;
   int grain_;
   DType dtype_;
+  const MultiplyGroups* groups_;
   Value steps_;
+  Value turn_steps_;
   Value cache_lines_;
   Value vectors_;
   /// The first of the whole panels are in wide tiles, whose third vectors lie behind all whole panels.
@@ -208,6 +237,11 @@ void MultiplyPairs::define(Builder& b, const Value& words) {
 void MultiplyIntegers::define(Builder& b, const Value& words) {
   const auto job = from_words<Multiply>(b, words);
   Tiles(b, job, 1, DType::int32).emit();
+}
+
+void MultiplyGroups::define(Builder& b, const Value& words) {
+  const auto groups = from_words<MultiplyGroups>(b, words);
+  Tiles(b, groups.job, 1, DType::int32, &groups).emit();
 }
 
 void interleave_rows(Builder& b, const Value& panel, const Value& depth) {

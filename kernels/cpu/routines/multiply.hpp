@@ -68,6 +68,24 @@ struct MultiplyIntegers : Multiply {
   static void define(Builder& b, const Value& words);
 };
 
+/// Sums each `group` of steps in integers, and adds that times the line's scale to float sums.
+struct MultiplyGroups {
+  static constexpr const char* symbol = "fxfarm_group_multiply";
+  static constexpr int scales_pitch = 80;
+  static void define(Builder& b, const Value& words);
+
+  Multiply job;
+  Value group;
+  /// A row for each line of whole tiles, with a scale for each group.
+  Value scales;
+
+  void fields(Record& record) {
+    record.records(job);
+    record.integers(group);
+    record.floats(scales);
+  }
+};
+
 /// Turns a panel into one for `MultiplyPairs`, in place: each row then holds two, lane by lane.
 void interleave_rows(Builder& b, const Value& panel, const Value& depth);
 

@@ -22,7 +22,8 @@ QueryPanel::QueryPanel(Builder& b, const AttentionJob& job, const Value& head, c
       key_offsets_(b.stack(DType::int64, block_keys)),
       feature_offsets_(b.stack(DType::int64, most_attention_features)) {
   const Value causal_keys = select(job.causal, min(first % job.queries + count_, job.queries), job.keys);
-  const Value unmasked_keys = b.branch(job.masked, [&] { return Values{keys_in_mask()}; }, [&] { return Values{job.keys}; })[0];
+  const Value unmasked_keys =
+      b.branch(job.masked, [&] { return Values{keys_in_mask()}; }, [&] { return Values{job.keys}; })[0];
   // In whole tiles, since the backward adds a tile's sums to those of each of its keys.
   visible_ = min(round_up(min(causal_keys, unmasked_keys), tiling_.tile_lines), job.keys);
   list_offsets(b, queries_axis(0, 1), first, tiling_.panel_width(), positions_);
@@ -125,8 +126,8 @@ void QueryPanel::contract_keys(const Heads& tensor, const KeyBlock& keys, const 
 }
 
 Region QueryPanel::region_of(const Heads& tensor, const Value& first_key) const {
-  return Region::of(head_of(job_, tensor, head_) + first_key * tensor.position, clamp(visible_ - first_key, 0, block_keys),
-          job_.features, tensor.position);
+  return Region::of(head_of(job_, tensor, head_) + first_key * tensor.position,
+                    clamp(visible_ - first_key, 0, block_keys), job_.features, tensor.position);
 }
 
 Value QueryPanel::locate(const Heads& tensor) {

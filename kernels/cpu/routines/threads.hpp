@@ -13,6 +13,7 @@ using EachItem = std::function<void(const std::function<void(const Value& item)>
 
 /// Runs `body` on each of `threads`, which together take every item of [0, count) once. Each has a range of its own,
 /// which it can fetch ahead in. When that is used up, it takes what its neighbours have not reached.
-void share_items(Builder& b, const Value& count, const Value& threads, const std::function<void(const EachItem&)>& body);
+void share_items(Builder& b, const Value& count, const Value& threads,
+                 const std::function<void(const EachItem&)>& body);
 
 }  // namespace fxfarm::kernels::products

@@ -29,8 +29,9 @@ void widen_groups(Builder& b, const WidenLines& job, const Value& source, DType 
       const Decoder decoder = Decoder::of(groups, {row + group}, source.dtype(), rounded)[0];
       const Value first = max(group * groups.size, job.first_depth);
       const Value group_from = from + first, group_to = to + first;
-      each_vector(b, min((group + 1) * groups.size, end) - first,
-                  [&](const Value& k, const Value& mask) { b.store(group_to + k, decoder.load(group_from + k, mask)); });
+      each_vector(b, min((group + 1) * groups.size, end) - first, [&](const Value& k, const Value& mask) {
+        b.store(group_to + k, decoder.load(group_from + k, mask));
+      });
     });
   });
 }
@@ -50,15 +51,17 @@ std::vector<Decoder> Decoder::of(const Groups& groups, const Values& indices, DT
         }
         return loaded;
       });
+  const DType steps = is_pair(stored) ? DType::int16 : DType::int32;
+  const DType unsigned_steps = is_pair(stored) ? DType::uint16 : DType::uint32;
   const Values zeros = b.branch(
-      eq(b.address(groups.zeros), 0), [&] { return Values(indices.size(), b.constant(0, DType::int32, lanes)); },
+      eq(b.address(groups.zeros), 0), [&] { return Values(indices.size(), b.constant(0, steps, b.lanes(steps))); },
       [&] {
         Values loaded;
         for (const Value& index : indices) {
           // Broadcasting a byte from memory, and shifting it, spares the way through a general register.
-          const Value bytes = broadcast(b.load(reinterpret(groups.zeros, stored) + index), 4 * lanes);
-          const Value words = reinterpret(bytes, stored == DType::int8 ? DType::int32 : DType::uint32);
-          loaded.push_back(reinterpret(words >> 24, DType::int32));
+          const Value bytes = broadcast(b.load(groups.zeros + index), b.can().vector_bytes);
+          const Value words = reinterpret(bytes, byte_in(stored) == DType::int8 ? steps : unsigned_steps);
+          loaded.push_back(reinterpret(words >> (ir::info(steps).bits - 8), steps));
         }
         return loaded;
       });
@@ -69,15 +72,22 @@ std::vector<Decoder> Decoder::of(const Groups& groups, const Values& indices, DT
 
 void Decoder::visit(const Elements& elements, const Groups& groups,
                     const std::function<void(const Value&, DType)>& body) {
-  elements.visit(byte_dtypes, [&](const Value& pointer) {
-    for_dtype(pointer.builder(), groups.dtype, float_dtypes, [&](DType dtype) {
+  Builder& b = elements.start.builder();
+  const auto each_rounding = [&](const Value& pointer) {
+    for_dtype(b, groups.dtype, float_dtypes, [&](DType dtype) {
       body(pointer, dtype);
       return Values{};
     });
-  });
+  };
+  b.when(
+      elements.are_pairs(),
+      [&] { elements.visit(pair_dtypes, [&](const Value& pointer) { body(pointer, sum_dtype); }); },
+      [&] { elements.visit(byte_dtypes, each_rounding); });
 }
 
 Value Decoder::load(const Value& pointer, const Value& mask) const {
+  if (is_pair(pointer.dtype()))
+    return reinterpret(reinterpret(load_wide(pointer, mask), DType::int16) - zero, sum_dtype);
   const Value steps = convert(pointer.builder().load(pointer, scale.lanes(), mask), DType::int32) - zero;
   const Value element = codegen::round_to(convert(steps, sum_dtype) * scale, rounded);
   return mask.is_none() ? element : select(mask, element, 0);

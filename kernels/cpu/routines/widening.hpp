@@ -22,7 +22,8 @@ struct Groups {
   Value exist() const { return size > 0; }
 };
 
-/// Turns the bytes of one group into the very floats that eager computes from them.
+/// Turns the bytes of one group into the very floats that eager computes from them. From pairs it only takes the zero,
+/// and leaves the scale to the caller.
 class Decoder {
  public:
   /// One for each of `indices` in the tables.

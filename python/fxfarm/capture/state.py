@@ -36,6 +36,11 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Any]] = {
     "mkldnn_conv_precision": (lambda: torch._C._get_fp32_precision_getter("mkldnn", "conv"), "none"),
     "mkldnn_matmul_precision": (lambda: torch._C._get_fp32_precision_getter("mkldnn", "matmul"), "none"),
 }
+# With these, ATen's large products of a dtype are quicker than generated ones.
+_INSTRUCTIONS = {
+    "mkldnn_byte_instructions": ("avx512_vnni", torch.int8),
+    "mkldnn_bfloat16_instructions": ("avx512_bf16", torch.bfloat16),
+}
 # Every entry of AOTAutograd's configuration counts, but for those about its own cache and its diagnostics.
 _FUNCTORCH_ENTRIES = {
     name: entry
@@ -62,7 +67,25 @@ def encode_state(placeholders: Sequence[Node], inputs: Sequence[Any], capture: C
                 if counts_offsets and _start(value):
                     state["traits"].append(f"storage offset {_start(value) // value.itemsize}")
         states.append(state)
-    return {"inputs": states} | ambient_state(capture)
+    return with_instructions({"inputs": states} | ambient_state(capture), inputs)
+
+
+def with_instructions(state: Struct, inputs: Sequence[Any]) -> Struct:
+    """Adds what this processor has for the graph's narrow dtypes. Other graphs keep one key on all of a target."""
+    if not (torch._C._get_mkldnn_enabled() and torch.backends.cpu.get_cpu_capability() == "AVX512"):
+        return state
+    dtypes = {each.dtype for each in inputs if isinstance(each, torch.Tensor) and each.is_cpu}
+    if state["autocast"]:
+        dtypes.add(torch.get_autocast_dtype("cpu"))
+    has = torch.cpu.get_capabilities()
+    used = {name: "True" for name, (feature, dtype) in _INSTRUCTIONS.items() if has[feature] and dtype in dtypes}
+    return state | {"settings": state["settings"] | used}
+
+
+def is_ambient(state: Struct, capture: Capture) -> bool:
+    """Whether PyTorch's settings are now as `state` has them."""
+    settings = {name: value for name, value in state["settings"].items() if name not in _INSTRUCTIONS}
+    return ambient_state(capture).items() <= (state | {"settings": settings}).items()
 
 
 def thaw_unwatched(state: Struct, inputs: Sequence[Any]) -> None:

@@ -19,7 +19,7 @@ from torch._guards import TracingContext, tracing
 
 from fxfarm import _runtime
 from fxfarm.capture.graph import example_value
-from fxfarm.capture.state import ambient_state
+from fxfarm.capture.state import is_ambient
 from fxfarm.client.job import Job, guards_of
 from fxfarm.errors import Error, PassError, UnsupportedError, with_type
 from fxfarm.fallbacks.uncompiled import Uncompiled
@@ -162,7 +162,7 @@ def _fits_its_key(job: Job) -> bool:
     """Whether what is traced now, or passes make now, is what the earlier call asked for."""
     passes = selection.select(job.settings.given)
     same_passes = selection.digest_of(passes) == selection.digest_of(job.all_passes)
-    return same_passes and ambient_state(job.dynamo_graph.capture).items() <= job.request["state"].items()
+    return same_passes and is_ambient(job.request["state"], job.dynamo_graph.capture)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from fxfarm import _runtime
 from fxfarm.capture.graph import Capture
-from fxfarm.capture.state import ambient_state
+from fxfarm.capture.state import ambient_state, with_instructions
 from fxfarm.client.job import Job
 from fxfarm.errors import UnsupportedError, with_type
 from fxfarm.fallbacks.uncompiled import no_farm_for
@@ -89,9 +89,9 @@ class _Flattening:
         job = self._job.for_traced_graph(passes=[])
         symbols = job.dynamo_graph.symbols
         program = TracedProgram(gm, symbols, parameters)
-        job.request = job.request_for(
-            program.encoded, ambient_state(Capture(symbols)) | {"inputs": program.input_states}
-        )
+        state = ambient_state(Capture(symbols)) | {"inputs": program.input_states}
+        inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
+        job.request = job.request_for(program.encoded, with_instructions(state, inputs))
         answer = job.run_and_guard()
         with job.timing("load"):
             compiled = _runtime.load(answer["artifact"])

@@ -62,6 +62,8 @@ TEST_CASE("a product that is left to ATen says why") {
     return reasons.empty() ? "" : reasons.begin()->first;
   };
   CHECK(declined("float32", ir::Target::x86_64_v3).empty());
-  CHECK(declined("float64", ir::Target::x86_64_v3) == "aten.mm.default: it is not in float32");
-  CHECK(declined("float32", ir::Target::aarch64) == "aten.mm.default: large products are not tuned for this target");
+  CHECK(declined("float64", ir::Target::x86_64_v3) == "aten.mm.default: it is not in float32 or a half type");
+  CHECK(declined("bfloat16", ir::Target::aarch64).empty());
+  CHECK(declined("float32", ir::Target::x86_64_v2) ==
+        "aten.mm.default: ATen's large products are quicker on this target");
 }

@@ -19,6 +19,8 @@ constexpr double scale = 0.3;
 struct Case {
   int key_heads, group, queries, keys, features;
   bool causal, masked;
+  /// Of keys and values in the forward pass.
+  ir::DType stored = ir::DType::float32;
 };
 
 /// Laid out as [batch, position, head, feature], as models have them.
@@ -30,7 +32,7 @@ struct Tensor {
     return &elements[static_cast<std::size_t>((batch * positions + position) * heads + head) * features];
   }
   ir::Shape strides() const { return {positions * heads * features, heads == 1 ? 0 : features, heads * features, 1}; }
-  Array array() const { return Array::of(ir::DType::float32, {elements.begin(), elements.end()}); }
+  Array array(ir::DType dtype = ir::DType::float32) const { return Array::of(dtype, {elements.begin(), elements.end()}); }
 };
 
 class Problem {
@@ -51,6 +53,9 @@ class Problem {
       for (double& element : tensors_[mask].elements)
         element = random() % 3 == 0 ? -INFINITY : static_cast<double>(random() % 4);
       std::fill_n(tensors_[mask].row(1, 0, 0), sizes.keys, -INFINITY);
+      // As in a cache that is not full.
+      for (int row = 0; row < sizes.queries; ++row)
+        std::fill_n(tensors_[mask].row(0, 0, row) + sizes.keys / 2, sizes.keys - sizes.keys / 2, -INFINITY);
     }
     for (int row = 0; row < batches * heads * sizes.queries; ++row) {
       solve(row / sizes.queries / heads, row / sizes.queries % heads, row % sizes.queries);
@@ -67,8 +72,10 @@ class Problem {
       for (const Role role : writes ? written : read) {
         const Tensor& tensor = tensors_[role];
         kernel.attention->operands.push_back({role, static_cast<std::int32_t>(start.size()), 0, tensor.strides()});
-        kernel.buffers.push_back({ir::DType::float32, writes, std::ssize(tensor.elements)});
-        start.push_back(writes ? Array(ir::DType::float32, std::ssize(tensor.elements)) : tensor.array());
+        const bool is_narrow = (role == key || role == value) && written[0] == result;
+        const ir::DType dtype = is_narrow ? sizes_.stored : ir::DType::float32;
+        kernel.buffers.push_back({dtype, writes, std::ssize(tensor.elements)});
+        start.push_back(writes ? Array(dtype, std::ssize(tensor.elements)) : tensor.array(dtype));
       }
     }
     for (const ir::Target target : runnable_targets()) {
@@ -120,7 +127,8 @@ TEST_CASE("attention and its backward follow their formulas") {
   const Case sizes = GENERATE(Case{1, 1, 1, 1, 1, false, false}, Case{2, 1, 37, 37, 17, true, false},
                               Case{2, 3, 1, 150, 24, false, true}, Case{1, 2, 21, 9, 8, true, true},
                               Case{1, 1, 161, 161, 5, true, false}, Case{1, 1, 19, 300, 3, false, true},
-                              Case{1, 2, 5, 11, 170, false, false});
+                              Case{1, 2, 5, 11, 170, false, false}, Case{3, 3, 1, 301, 64, false, true, ir::DType::bfloat16},
+                              Case{1, 2, 3, 7, 43, true, true, ir::DType::float16}, Case{2, 1, 4, 70, 5, false, false});
   CAPTURE(sizes.key_heads, sizes.group, sizes.queries, sizes.keys, sizes.features);
   Problem problem(sizes);
   problem.check({query, key, value}, {result, log_sum});

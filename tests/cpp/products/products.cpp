@@ -1,6 +1,6 @@
 // Products against plain loops. The elements are small integers, so every order of summing gives the same bits.
 #include <catch2/catch.hpp>
-#include <map>
+#include <list>
 #include <random>
 
 #include "harness/runner.hpp"
@@ -29,28 +29,69 @@ Offsets offsets_of(const ProductAxis& axis) {
   return offsets;
 }
 
-/// A factor with constant sizes, in a buffer that ends with its last element.
-struct Matrix {
-  explicit Matrix(const ir::Factor& factor)
-      : batch(offsets_of(factor.batch)), outer(offsets_of(factor.outer)), depth(offsets_of(factor.depth)) {
-    for (std::int64_t& offset : batch) offset += factor.offset.value();
-    elements.resize(std::ranges::max(batch) + std::ranges::max(outer) + std::ranges::max(depth) + 1);
-    std::minstd_rand random(elements.size());
-    for (float& element : elements) element = static_cast<float>(random() % 7) - 3;
-  }
+/// How the two sides of a product are stored.
+struct Storage {
+  DType left = DType::float32;
+  DType right = DType::float32;
+  /// Of a quantised right side.
+  int group = 0;
+  DType scales = DType::float32;
+  DType rounded = DType::float32;
+  bool has_zeros = false;
 
-  Offsets batch, outer, depth;
-  std::vector<float> elements;
+  DType sums() const { return ir::is_integer(left) && group == 0 ? DType::int32 : DType::float32; }
 };
 
-Array array_of(const std::vector<float>& elements) {
-  Array array(DType::float32, std::ssize(elements));
+Array array_of(const std::vector<float>& elements, DType dtype = DType::float32) {
+  if (dtype != DType::float32) return Array::of(dtype, {elements.begin(), elements.end()});
+  Array array(dtype, std::ssize(elements));
   array.bytes.assign(reinterpret_cast<const char*>(elements.data()), array.bytes.size());
   return array;
 }
 
-std::vector<float> multiply(const Matrix& left, const Matrix& right) {
-  std::vector<float> sums;
+/// Bytes take their whole range.
+std::vector<float> random_integers(std::size_t count, DType dtype) {
+  const int range = kernels::products::is_byte(dtype) ? 256 : 7;
+  std::vector<float> elements(count);
+  std::minstd_rand random(count);
+  const int least = dtype == DType::uint8 ? 0 : -(range / 2);
+  for (float& element : elements) element = static_cast<float>(static_cast<int>(random() % range) + least);
+  return elements;
+}
+
+/// A factor with constant sizes, in a buffer that ends with its last element.
+struct Matrix {
+  Matrix(const ir::Factor& factor, DType dtype)
+      : batch(offsets_of(factor.batch)), outer(offsets_of(factor.outer)), depth(offsets_of(factor.depth)) {
+    for (std::int64_t& offset : batch) offset += factor.offset.value();
+    elements = random_integers(std::ranges::max(batch) + std::ranges::max(outer) + std::ranges::max(depth) + 1, dtype);
+    stored.push_back(array_of(elements, dtype));
+  }
+
+  /// Adds the tables, and makes `elements` what they stand for. A scale of 3 has products that a half type rounds.
+  void dequantise(const Storage& storage) {
+    const std::size_t groups = depth.size() / storage.group;
+    std::vector<float> scales = random_integers(outer.size() * groups, DType::float32);
+    const std::vector<float> zeros = random_integers(scales.size(), storage.right);
+    stored.push_back(array_of(scales, storage.scales));
+    stored.push_back(array_of(zeros, storage.right));
+    for (std::size_t line = 0; line < outer.size(); ++line) {
+      for (std::size_t k = 0; k < depth.size(); ++k) {
+        const std::size_t group = line * groups + k / storage.group;
+        float& element = elements[outer[line] + depth[k]];
+        const double exact = (element - (storage.has_zeros ? zeros[group] : 0)) * scales[group];
+        element = static_cast<float>(as_real(converted(exact, storage.rounded)));
+      }
+    }
+  }
+
+  Offsets batch, outer, depth;
+  std::vector<float> elements;
+  std::vector<Array> stored;
+};
+
+Array multiply(const Matrix& left, const Matrix& right, DType dtype) {
+  std::vector<ir::Number> sums;
   const std::size_t depth = left.depth.size();
   const std::int64_t *left_depth = left.depth.data(), *right_depth = right.depth.data();
   for (std::size_t batch = 0; batch < left.batch.size(); ++batch) {
@@ -58,13 +99,13 @@ std::vector<float> multiply(const Matrix& left, const Matrix& right) {
       for (const std::int64_t column : right.outer) {
         const float* x = &left.elements[left.batch[batch] + row];
         const float* y = &right.elements[right.batch[batch] + column];
-        float sum = 0;
+        double sum = 0;
         for (std::size_t k = 0; k < depth; ++k) sum += x[left_depth[k]] * y[right_depth[k]];
-        sums.push_back(sum);
+        sums.emplace_back(sum);
       }
     }
   }
-  return sums;
+  return Array::of(dtype, sums);
 }
 
 std::vector<float> panels_of(const Matrix& right, int width) {
@@ -79,56 +120,74 @@ std::vector<float> panels_of(const Matrix& right, int width) {
   return panels;
 }
 
-/// The kernel that takes all sizes of `product` as `scalars`. Its buffers are the left factor, then each right one and
-/// its sums.
-ir::Kernel kernel_for(ir::Product product, std::vector<std::int64_t>& scalars) {
+/// The kernel that takes all sizes of `product` as `scalars`. Its buffers are the left factor, then each right one, its
+/// tables and its sums.
+ir::Kernel kernel_for(ir::Product product, const Storage& storage, std::vector<std::int64_t>& scalars) {
   const auto scalar = [&](const Expr& size) {
     scalars.push_back(size.value());
     return Expr::symbol(std::ssize(scalars) - 1);
   };
   ir::Kernel kernel;
-  const auto add_factor = [&](ir::Factor& factor) {
-    factor.buffer = static_cast<std::int32_t>(kernel.buffers.size());
-    kernel.buffers.push_back({DType::float32, false, INT32_MAX});
+  const auto add_buffer = [&](DType dtype, bool written = false) {
+    kernel.buffers.push_back({dtype, written, INT32_MAX});
+    return static_cast<std::int32_t>(kernel.buffers.size()) - 1;
+  };
+  const auto add_factor = [&](ir::Factor& factor, DType dtype) {
+    factor.buffer = add_buffer(dtype);
     factor.offset = scalar(factor.offset);
     for (ProductAxis* axis : {&factor.batch, &factor.outer, &factor.depth}) {
       axis->insert(axis->begin(), ir::most_ranges - axis->size(), {1, 0});
       for (ir::StridedRange& range : *axis) range = {scalar(range.extent), scalar(range.stride)};
     }
   };
-  add_factor(product.left);
+  add_factor(product.left, storage.left);
   for (ir::Factor& right : product.rights) {
-    add_factor(right);
+    add_factor(right, storage.right);
+    if (storage.group > 0) {
+      right.quantisation = {storage.rounded, scalar(storage.group), add_buffer(storage.scales), add_buffer(storage.right)};
+      if (!storage.has_zeros) right.quantisation->zeros.reset();
+    }
     const ir::Shape extents{size_of(right.batch), size_of(product.left.outer), size_of(right.outer)};
-    kernel.nests.push_back(kernels::products::plain_epilogue(extents, right.buffer + 1, DType::float32));
-    kernel.buffers.push_back({DType::float32, true, ir::product(extents)});
+    kernel.nests.push_back(kernels::products::plain_epilogue(extents, add_buffer(storage.sums(), true), storage.sums()));
   }
   kernel.product = product;
   kernel.scalars = static_cast<std::int32_t>(scalars.size());
   return kernel;
 }
 
-void check(const ir::Product& product) {
-  static std::map<std::tuple<ProductForm, std::size_t, ir::Target>, Runner> runners;
+const Runner& runner_for(const ir::Kernel& kernel, ir::Target target) {
+  static std::list<std::tuple<ir::Kernel, ir::Target, std::unique_ptr<Runner>>> runners;
+  for (const auto& [known, its_target, runner] : runners) {
+    if (its_target == target && known == kernel) return *runner;
+  }
+  return *std::get<2>(runners.emplace_back(kernel, target, std::make_unique<Runner>(kernel, target)));
+}
+
+void check(const ir::Product& product, const Storage& storage = {}) {
   std::vector<std::int64_t> scalars;
-  const ir::Kernel kernel = kernel_for(product, scalars);
-  const Matrix left(product.left);
-  const std::vector<Matrix> rights(product.rights.begin(), product.rights.end());
+  const ir::Kernel kernel = kernel_for(product, storage, scalars);
+  const Matrix left(product.left, storage.left);
+  std::vector<Matrix> rights;
   std::vector<Array> expected;
-  for (const Matrix& right : rights) expected.push_back(array_of(multiply(left, right)));
+  for (const ir::Factor& factor : product.rights) {
+    Matrix& right = rights.emplace_back(factor, storage.right);
+    if (storage.group > 0) right.dequantise(storage);
+    expected.push_back(multiply(left, right, storage.sums()));
+  }
   for (const ir::Target target : runnable_targets()) {
-    CAPTURE(ir::name_of(target), ir::name_of(product.form));
+    CAPTURE(ir::name_of(target), ir::name_of(product.form), ir::name_of(storage.left), ir::name_of(storage.right));
     const int width = kernels::products::tiling_for(target).panel_width();
-    std::vector<Array> buffers{array_of(left.elements)};
-    for (std::size_t k = 0; k < rights.size(); ++k) {
-      buffers.push_back(
-          array_of(product.form == ProductForm::packed_columns ? panels_of(rights[k], width) : rights[k].elements));
-      buffers.emplace_back(DType::float32, expected[k].size());
+    std::vector<Array> buffers = left.stored;
+    std::vector<std::size_t> results;
+    for (const Matrix& right : rights) {
+      std::ranges::copy(right.stored, std::back_inserter(buffers));
+      if (product.form == ProductForm::packed_columns) buffers.back() = array_of(panels_of(right, width));
+      buffers.emplace_back(storage.sums(), expected[results.size()].size());
+      results.push_back(buffers.size() - 1);
     }
-    const Runner& runner = runners.try_emplace({product.form, rights.size(), target}, kernel, target).first->second;
-    REQUIRE(runner.run(buffers, scalars) == 0);
+    REQUIRE(runner_for(kernel, target).run(buffers, scalars) == 0);
     for (std::size_t k = 0; k < rights.size(); ++k) {
-      CHECK(difference(buffers[2 * k + 2], expected[k], {.absolute = 0.5}).empty());
+      CHECK(difference(buffers[results[k]], expected[k], {.absolute = 0.5}).empty());
     }
   }
 }
@@ -137,7 +196,7 @@ enum Major : std::uint8_t { by_outer, by_depth };
 
 /// With a gap after each line, so that no stride equals an extent.
 ir::Factor matrix(int outer, int depth, Major major, int batches = 1) {
-  const int pitch = (major == by_outer ? depth : outer) + 3;
+  const int pitch = (major == by_outer ? depth : outer) + 6;
   return {.batch = {{batches, pitch * (major == by_outer ? outer : depth)}},
           .outer = {{outer, major == by_outer ? pitch : 1}},
           .depth = {{depth, major == by_outer ? 1 : pitch}}};
@@ -187,6 +246,49 @@ TEST_CASE("several right factors share the left one") {
   const int depth = GENERATE(19, 1040);
   const auto right = [&](int columns) { return matrix(columns, depth, by_outer); };
   check({form, matrix(form == ProductForm::rows ? 21 : 3, depth, by_outer), {right(53), right(7), right(24)}});
+}
+
+TEST_CASE("threads that take many items keep their panels") {
+  const int depth = GENERATE(90, 1100);
+  check({ProductForm::rows, matrix(70, depth, by_outer), {matrix(410, depth, by_outer)}});
+  check({ProductForm::depth, matrix(1, depth, by_outer), {matrix(900, depth, by_outer)}});
+}
+
+TEST_CASE("narrow factors are widened in every form") {
+  const Storage storage = GENERATE(Storage{DType::bfloat16, DType::bfloat16}, Storage{DType::float16, DType::int8},
+                                   Storage{DType::float32, DType::float16}, Storage{DType::bfloat16, DType::uint8});
+  const auto [rows, columns, depth] = GENERATE(Size{1, 1, 1}, Size{5, 29, 38}, Size{37, 21, 1101});
+  CAPTURE(rows, columns, depth);
+  for (const Major major : {by_outer, by_depth}) {
+    for (const ProductForm form : {ProductForm::columns, ProductForm::rows}) {
+      check({form, matrix(rows, depth, major), {matrix(columns, depth, major)}}, storage);
+    }
+  }
+  check({ProductForm::depth, matrix(rows, depth, by_outer), {matrix(columns, depth, by_outer)}}, storage);
+}
+
+TEST_CASE("bytes are multiplied exactly") {
+  const Storage storage = GENERATE(Storage{DType::int8, DType::int8}, Storage{DType::uint8, DType::int8});
+  const auto [rows, columns, depth] = GENERATE(Size{1, 1, 2}, Size{3, 29, 38}, Size{37, 53, 2210});
+  CAPTURE(rows, columns, depth);
+  for (const ProductForm form : {ProductForm::columns, ProductForm::rows, ProductForm::depth}) {
+    check({form, matrix(rows, depth, by_outer), {matrix(columns, depth, by_outer)}}, storage);
+  }
+}
+
+TEST_CASE("quantised lines are decoded group by group") {
+  using enum DType;
+  const Storage storage =
+      GENERATE(Storage{float32, int8, 32, float32, float32, true}, Storage{float32, uint8, 20, float32, float32, true},
+               Storage{bfloat16, int8, 32, bfloat16, bfloat16, true}, Storage{bfloat16, uint8, 75, float32, bfloat16},
+               Storage{float16, int8, 64, float16, float16}, Storage{int16, int8, 32, float32, float32, true},
+               Storage{int16, uint8, 256, float32, float32, true}, Storage{int16, int8, 64});
+  const int groups = GENERATE(1, 3, 0);
+  const int depth = storage.group * (groups > 0 ? groups : 2300 / storage.group);
+  CAPTURE(storage.group, depth);
+  const auto right = [&](int columns) { return matrix(columns, depth, by_outer); };
+  check({ProductForm::rows, matrix(37, depth, by_outer), {right(53), right(2)}}, storage);
+  check({ProductForm::depth, matrix(2, depth, by_outer), {right(53), right(2)}}, storage);
 }
 
 TEST_CASE("nested axes give a convolution and its gradients") {
