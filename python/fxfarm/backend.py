@@ -15,7 +15,8 @@ from fxfarm.client.options import resolve
 from fxfarm.dynamo import guards, transforms
 from fxfarm.dynamo.labels import label_of
 from fxfarm.frames import current
-from fxfarm.outcome.conclusion import Compiled, conclude, with_weights
+from fxfarm.ir import Compiled
+from fxfarm.outcome.conclusion import conclude, with_weights
 from fxfarm.wrapped import cuda_graphs
 
 

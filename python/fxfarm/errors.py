@@ -60,8 +60,19 @@ class FxfarmWarning(UserWarning):
     """A compile fell back, or could not use the cache."""
 
 
+#: The protocol has one kind for all verdicts, and stores only that and the message.
+_MISTRACED = "tracing would differ from eager: "
+
+
+def failure_of(error: Error) -> dict[str, str]:
+    """The `Failed` message for an exception."""
+    return {"kind": error.kind, "message": f"{_MISTRACED if isinstance(error, MistracedError) else ''}{error}"}
+
+
 def error_of_kind(kind: str, message: str) -> Error:
     """The exception for a `Failed` message."""
+    if kind == MistracedError.kind and message.startswith(_MISTRACED):
+        return MistracedError(message.removeprefix(_MISTRACED))
     error = next((subclass for subclass in Error.__subclasses__() if subclass.kind == kind), Error)(message)
     error.kind = kind
     return error

@@ -9,8 +9,10 @@ import weakref
 import fxfarm
 import pytest
 import torch
+from fxfarm.inductor.whole import WholeGraph
 from fxfarm.wrapped.placement import Placement
 from support import custom_passes
+from support.conformance.programs import Reverse
 from support.custom_passes import STAGES, Spy, fresh_tag, is_call, last_report
 from support.eager import compare, compile_afresh
 from support.farm import fxfarm as command
@@ -181,16 +183,6 @@ def test_what_the_farm_does_not_compile_goes_to_inductor():
         run()
 
 
-class Reverse(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return -gradient
-
-
 def test_what_tracing_gets_wrong_does_not_go_to_inductor():
     def function(x):
         return Reverse.apply(x)
@@ -199,6 +191,43 @@ def test_what_tracing_gets_wrong_does_not_go_to_inductor():
         warnings.simplefilter("ignore", fxfarm.FxfarmWarning)
         compare(by_inductor(function, strict=False), function, lambda: (X.clone().requires_grad_(),))
     assert (last_report().compiled_by, "custom function" in last_report().reason) == ("eager", True)
+
+
+def test_a_stored_verdict_keeps_a_mistraced_graph_from_inductor():
+    def function(a, b):
+        a.copy_(b.t() @ b)
+        return a @ a
+
+    tag, found = fresh_tag(), []
+    for _ in range(2):
+        torch.compiler.reset()
+        whole = torch.randn(6, 4, requires_grad=True).clone()
+        with warnings.catch_warnings(action="ignore"):
+            custom_passes.compiled(function, strict=False, cache_tag=tag)(whole[:4], whole.detach()[2:])
+        found.append((last_report().compiled_by, last_report().reason))
+    assert found == [("eager", "the graph writes to an input that overlaps another with gradients of its own")] * 2
+
+
+@pytest.mark.parametrize("options", [{}, {"cache": "read-only"}, {"audit": True}], ids=["writer", "reader", "audit"])
+def test_a_client_that_can_neither_load_nor_build_spoils_nothing(options, monkeypatch):
+    def run(**options):
+        with warnings.catch_warnings(action="ignore"):
+            assert_close(by_inductor(product, cache_tag=tag, skip_dynamo=False, strict=False, **options)(X), X @ X)
+        return last_report().compiled_by, last_report().cache
+
+    def run_broken():
+        with monkeypatch.context() as patch:
+            for name in ("load", "build"):
+                patch.setattr(WholeGraph, name, lambda *_: 1 / 0)
+            assert run(**options) == ("eager", "bypass")
+            assert "ZeroDivisionError" in last_report().reason
+
+    tag = fresh_tag()
+    with fxfarm.register_pass("post_grad", Spy(), uuid="1"):
+        run_broken()
+        assert [run(cache="read-only"), run()] == [("inductor", "miss")] * 2
+        run_broken()
+        assert run(cache="read-only") == ("inductor", "hit")
 
 
 def test_a_call_whose_inputs_overlap_runs_eagerly():

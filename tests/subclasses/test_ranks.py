@@ -103,6 +103,42 @@ def own_groups_and_constants(rank, ranks):
     assert gathered.tolist() == [each for each in pair for _ in range(2)]
 
 
+def own_constants_by_inductor(rank, _):
+    x = torch.randn(4, 4)
+    run = compiled(lambda x: torch.addmm(x, x, x, alpha=dist.get_rank() + 2), compiler="inductor", fullgraph=True)
+    assert_close(run(x), x + (rank + 2) * x @ x)
+
+
+def own_place_in_a_bucket(rank, ranks):
+    """Inductor writes the rank into the code that joins two gathers, although the graph lacks it."""
+    from torch.distributed._functional_collectives import all_gather_single
+
+    def function(*parts):
+        return [all_gather_single(each, 0, dist.group.WORLD) for each in parts]
+
+    run = compiled(function, compiler="inductor", fullgraph=True, bucket_all_gathers_fx="all")
+    gathered = run(torch.full((1,), rank + 1.0), torch.full((1,), rank + 11.0))
+    assert [each.tolist() for each in gathered] == [[start + each for each in range(ranks)] for start in (1, 11)]
+
+
+def sharded_with_loss_and_logits(_, ranks):
+    """FSDP hooks both results."""
+    from torch.distributed.fsdp import fully_shard
+
+    class Model(nn.Linear):
+        def forward(self, x):
+            logits = x @ self.weight
+            return logits @ x, logits
+
+    torch.manual_seed(0)
+    whole, x = Model(4, 4, bias=False), torch.randn(4, 4)
+    model = copy.deepcopy(whole)
+    model.forward = compiled(model.forward, compiler="inductor", fullgraph=True)
+    for each in (whole, fully_shard(model, mesh=dist.init_device_mesh("cpu", (ranks,)))):
+        each(x)[0].sum().backward()
+    assert_close(model.weight.grad.full_tensor(), whole.weight.grad)
+
+
 def run_rank(rank, ranks, folder, names):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
@@ -121,7 +157,9 @@ def run_rank(rank, ranks, folder, names):
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_ranks_match_eager_and_share_their_compiles(ranks, tmp_path):
     shared = ["data_parallel", "sharded", "tensor_parallel"]
-    names = [*shared, "own_groups_and_constants", *(["both"] if ranks == 4 else ["partly_compiled", "by_inductor"])]
+    apart = ["own_groups_and_constants", "own_constants_by_inductor", "own_place_in_a_bucket"]
+    inductors = ["by_inductor", "sharded_with_loss_and_logits", *apart[1:]]
+    names = [*shared, apart[0], *(["both"] if ranks == 4 else ["partly_compiled", *inductors])]
     started = [processes.Process(run_rank, rank, ranks, tmp_path, names) for rank in range(ranks)]
     try:
         results = [each.result() for each in started]
@@ -131,13 +169,13 @@ def test_ranks_match_eager_and_share_their_compiles(ranks, tmp_path):
     for name in names:
         reports = [report for result in results for report in result[name]]
         assert all(result[name] for result in results)
-        assert {report.compiled_by for report in reports} == {"inductor" if name == "by_inductor" else "embedded"}
+        assert {report.compiled_by for report in reports} == {"inductor" if name in inductors else "embedded"}
         keys, misses = {report.key for report in reports}, sum(report.cache == "miss" for report in reports)
-        if name == "own_groups_and_constants":
-            assert len(keys) == ranks
+        if name in apart:
+            assert len(keys) == misses == ranks, name
         elif name == "tensor_parallel":  # One rank may compile the forward graph, and another the backward graph.
             assert misses in (1, 2)
-        elif name in (*shared, "by_inductor"):
+        elif name in (*shared, *inductors):
             assert misses == len(keys) == len({report.key for report in results[0][name]}), name
     runs = [run for result in results for run in result["tensor_parallel"][0].passes]
     assert any(run.name == "overlap_collectives" and run.changed for run in runs)

@@ -32,6 +32,8 @@ class DynamoGraph:
     original: GraphModule | None = None
     #: As in `Capture`.
     takes_any_device: bool = False
+    #: Whether `refuse_if_mistraced` has passed `gm` since a pass last edited it.
+    is_checked: bool = False
     #: Of the latest `encode`.
     capture: Capture = field(init=False)
 
@@ -63,13 +65,18 @@ class DynamoGraph:
             node.meta["example_value"] = self.fake_mode.from_tensor(value, static_shapes=True) if is_real else value
         run_on_fakes(self.gm, self.fake_mode)
 
+    def refuse_if_mistraced(self) -> None:
+        self.is_checked = False
+        refuse_mistraced_writes(self.gm)
+        drawn_floats.refuse_if_too_narrow(self.gm)
+        self.is_checked = True
+
     def encode(self, is_covered: Callable[[Any], bool] | None = None) -> tuple[Struct, Struct]:
         """The `Program` at Dynamo's level, and the `CallState`."""
         self.capture = Capture(self.symbols, is_covered, self.takes_any_device)
         if hasattr(self.gm, "saved_tensors_hooks_pack_0"):
             self.capture.note_opaque("saved-tensor hooks")
-        refuse_mistraced_writes(self.gm)
-        drawn_floats.refuse_if_too_narrow(self.gm)
+        self.refuse_if_mistraced()
         graph = encode_graph(self.gm, self.capture)
         state = encode_state(self.gm.graph.find_nodes(op="placeholder"), self.inputs, self.capture)
         guards = self.symbols.export_guards()

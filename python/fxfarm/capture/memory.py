@@ -1,4 +1,4 @@
-"""Where fake tensors lie in their storage. What is found of symbolic sizes holds for later calls too, by guards."""
+"""Where tensors lie in their storage. What is found of symbolic sizes holds for later calls too, by guards."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -30,6 +30,24 @@ def is_plain(value: Any) -> bool:
     return not value._has_symbolic_sizes_strides or None not in map(
         hint, (*value.shape, *value.stride(), value.storage_offset())
     )
+
+
+def span(tensor: torch.Tensor) -> Any:
+    """The number of elements of its storage from its first to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+class Extent(NamedTuple):
+    """The bytes of its storage that a real input spans."""
+
+    start: int
+    end: int
+    input: int
+
+    @classmethod
+    def of(cls, index: int, tensor: torch.Tensor) -> "Extent":
+        start = tensor.storage_offset() * tensor.itemsize
+        return cls(start, start + span(tensor) * tensor.itemsize, index)
 
 
 class Place(NamedTuple):

@@ -19,7 +19,7 @@ from fxfarm.capture.prepare import inline_constants
 from fxfarm.capture.state import ambient_state, thaw_unwatched
 from fxfarm.client.conversation import Conversation, client_name
 from fxfarm.client.options import Settings
-from fxfarm.errors import Error, PassError, UnsupportedError, error_of_kind
+from fxfarm.errors import Error, PassError, UnsupportedError, error_of_kind, failure_of
 from fxfarm.ir import Struct, pack
 from fxfarm.ir.symbols import SymbolTable
 from fxfarm.passes.reads.manifest import Manifest
@@ -221,7 +221,7 @@ class Job:
                 try:
                     reply_name, reply = answer(name, message)
                 except Error as error:
-                    self.own_failure = {"kind": error.kind, "message": str(error)}
+                    self.own_failure = failure_of(error)
                     channel.send("Failed", pack(self.own_failure))
                     raise
                 channel.send(reply_name, pack(reply))

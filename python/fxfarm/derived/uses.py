@@ -6,6 +6,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from fxfarm.ir.operators import draws
 from fxfarm.ir.values import storage_of
 
 aten = torch.ops.aten
@@ -27,7 +28,7 @@ def inputs_that_matter(gm: GraphModule) -> set[int]:
         if getattr(node.target, "overloadpacket", None) in _READ_ONLY_LAYOUT:
             continue
         read = set[int]().union(*(sources.get(memory, ()) for each in node.all_input_nodes for memory in _memory(each)))
-        if node.op == "output" or torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+        if node.op == "output" or draws(node.target):
             found |= read
         for memory in (memory for each in (node, *_written(node)) for memory in _memory(each)):
             sources[memory] = read.union(sources.get(memory, ()))

@@ -110,6 +110,7 @@ class Uncompiled:
     def _build(self, dynamo_graph: DynamoGraph) -> _Variant:
         # Late, since a hit needs none of them.
         from fxfarm.fallbacks.double_backward import refusing_double_backward
+        from fxfarm.fallbacks.intermediates import minding_intermediates
         from fxfarm.passes.running import stages, traced
 
         if self._farm_passes:
@@ -125,7 +126,8 @@ class Uncompiled:
         self.runs += result.runs
         if not result.changed:
             return _Variant(dynamo_graph.gm.forward)
-        return _Variant(refusing_double_backward(result.run), result.writes_inputs)
+        run = minding_intermediates(refusing_double_backward(result.run), result.dependents, self._function)
+        return _Variant(run, result.writes_inputs)
 
     def _later_passes(self) -> list[Selected]:
         return [each for each in self._passes if each.stage != "pre_grad"]

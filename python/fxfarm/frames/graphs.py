@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgpack
+from torch.fx import GraphModule
 
 from fxfarm import _runtime
 from fxfarm.capture.dynamo_graph import DynamoGraph
@@ -17,8 +18,8 @@ from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.frames.record import fx_graphs
 from fxfarm.frames.record.observations import Difference
 from fxfarm.frames.record.texts import digest
-from fxfarm.ir import Struct
-from fxfarm.outcome.conclusion import Compiled, conclude, fields_of, recompiler_for, with_weights
+from fxfarm.ir import Compiled, Struct
+from fxfarm.outcome.conclusion import conclude, fields_of, recompiler_for, with_weights
 from fxfarm.reporting import Report, warn_once
 
 
@@ -26,13 +27,13 @@ def load(answer: Struct, stored: Struct, values: Sequence[Any], job: Job) -> tup
     """`answer` is the farm's `Compiled`, and `stored` the graph's part of the record. The job has no graph."""
     start = time.perf_counter()
     fields: dict[str, Any] = {"level": 0, "reason": job.conversation.moved_because}
+    graph = functools.cache(lambda: fx_graphs.decode(msgpack.unpackb(stored["fx"])))  # Few calls need it.
     if stored["inductor"]:
-        compiled, own = _load_inductors(answer, stored, job)
+        compiled, own = _load_inductors(answer, stored, job, _when_called(Uncompiled, job, graph))
         fields = fields_of(job, answer) | fields | own
     else:
-        packed = stored["fx"]
-        replayer = packed and replayer_for(job, conclude, lambda: fx_graphs.decode(msgpack.unpackb(packed)))
-        compiled = _runtime.load(answer["artifact"], on_overlap=packed and _recompiler(packed, job), on_replay=replayer)
+        helpers = (_when_called(recompiler_for, job, graph), replayer_for(job, conclude, graph)) if stored["fx"] else ()
+        compiled = _runtime.load(answer["artifact"], *helpers)
         fields = fields_of(job, answer, compiled) | fields
     report = Report(**fields, seconds={"load": time.perf_counter() - start}, function=job.function)
     return with_weights(compiled, [values[place] for place in stored["weights"]]), report
@@ -54,7 +55,7 @@ def difference_for_inductor(record: Struct, job: Job) -> Difference | None:
     return Difference(words, digest(repr(setup.fields)), position) if words else None
 
 
-def _load_inductors(answer: Struct, stored: Struct, job: Job) -> tuple[Compiled, dict[str, Any]]:
+def _load_inductors(answer: Struct, stored: Struct, job: Job, op_by_op: Compiled) -> tuple[Compiled, dict[str, Any]]:
     """With the fields of its report that the answer lacks."""
     from fxfarm.inductor.code import load_whole
     from fxfarm.inductor.settings import Setup
@@ -66,16 +67,10 @@ def _load_inductors(answer: Struct, stored: Struct, job: Job) -> tuple[Compiled,
     if cause := stored["inductor"][1]:
         warn_once(f"a graph of {job.function} goes to Inductor: {cause}", topic=cause)
         fields["reason"] = cause
-    return as_in_eager(run, facts, job, lambda: Uncompiled(_with_graph(job, stored["fx"]))), fields
+    return as_in_eager(run, facts, job, op_by_op), fields
 
 
-def _with_graph(job: Job, packed: bytes) -> Job:
-    return dataclasses.replace(job, dynamo_graph=DynamoGraph.without_values(fx_graphs.decode(msgpack.unpackb(packed))))
-
-
-def _recompiler(packed: bytes, job: Job) -> Callable[..., Any]:
-    @functools.cache
-    def recompiler() -> Callable[..., Any]:
-        return recompiler_for(_with_graph(job, packed))
-
-    return lambda *args, placed: recompiler()(*args, placed=placed)
+def _when_called(make: Callable[[Job], Compiled], job: Job, graph: Callable[[], GraphModule]) -> Compiled:
+    """What `make` gives for the job with its graph."""
+    made = functools.cache(lambda: make(dataclasses.replace(job, dynamo_graph=DynamoGraph.without_values(graph()))))
+    return lambda *args, **kwargs: made()(*args, **kwargs)

@@ -23,7 +23,7 @@ from fxfarm.frames.record.observations import GLOBALS, LACKING, Difference, Fram
 from fxfarm.frames.record.size_guards import SizeGuards
 from fxfarm.frames.record.steps import STEPS
 from fxfarm.frames.record.texts import digest
-from fxfarm.outcome.conclusion import Compiled
+from fxfarm.ir import Compiled
 from fxfarm.passes.reads.manifest import Manifest, Read
 
 

@@ -3,7 +3,6 @@
 import copy
 import pickle
 from typing import Any
-from unittest import mock
 
 import torch
 import torch._inductor.debug  # Each call of the code reads it.
@@ -23,7 +22,9 @@ from fxfarm.inductor import libraries
 from fxfarm.inductor.imports import without_compiler
 from fxfarm.inductor.libraries import Libraries
 from fxfarm.inductor.settings import Setup
-from fxfarm.wrapped.calls import Compiled, Facts
+from fxfarm.ir import Compiled
+from fxfarm.patching import replaced
+from fxfarm.wrapped.calls import Facts
 
 #: They are for PyTorch's logs, and have the paths of the process that compiled.
 _TEXTS_OF_GRAPH = ("runnable_graph_str", "inductor_post_grad_graph_str")
@@ -74,7 +75,7 @@ def load_whole(code: bytes, setup: Setup, is_logged: bool = True) -> tuple[Compi
         torch._inductor.config.patch(setup.patches),
         tracing(context),
         libraries.serving(built),
-        mock.patch.object(FxGraphCache, "cache_hit_post_compile", finish),
+        replaced(FxGraphCache, "cache_hit_post_compile", finish),
     ):
         cudagraphs = BoxedBool(torch._inductor.config.triton.cudagraphs)
         settings = {"cudagraphs": cudagraphs, "boxed_forward_device_index": BoxedDeviceIndex(None)}

@@ -14,11 +14,11 @@ from torch.fx import Graph, GraphModule
 from fxfarm.client.job import Job
 from fxfarm.errors import PassError
 from fxfarm.inductor.settings import Setup
+from fxfarm.ir import Compiled
 from fxfarm.passes import inductor
 from fxfarm.passes.running.unused_outputs import Flows
 from fxfarm.passes.selection import Selected
 from fxfarm.wrapped import hints
-from fxfarm.wrapped.calls import Compiled
 from fxfarm.wrapped.passes import PassRunner
 from fxfarm.wrapped.tracing import Trace
 

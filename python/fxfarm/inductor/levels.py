@@ -3,7 +3,7 @@
 from fxfarm.capture.graph import devices_of
 from fxfarm.client.job import Job
 from fxfarm.errors import MistracedError, UnsupportedError
-from fxfarm.fallbacks.uncompiled import no_farm_for
+from fxfarm.fallbacks.uncompiled import Uncompiled, no_farm_for
 from fxfarm.inductor.settings import Setup
 from fxfarm.inductor.whole import WholeGraph
 from fxfarm.wrapped.calls import as_in_eager
@@ -17,25 +17,24 @@ def compile_with_inductor(job: Job, is_too_large: bool = False) -> Result:
     setup = Setup(job.settings, devices_of(job.dynamo_graph.gm))
     if setup.devices != ["cpu"]:
         job.on_obstacle("its graph is not on the CPU")
-    result = None if is_too_large else _at_first_level(job, setup)
-    if result is None:
+    result = "its graph is past a limit of the farm" if is_too_large else _at_first_level(job, setup)
+    if isinstance(result, str):
         from fxfarm.inductor.traced import compile_by_traced_graphs  # Late, since a hit at level 1 does not need it.
 
-        job.on_obstacle("its graph is cached at level 2")
+        job.on_obstacle(result)
         result = compile_by_traced_graphs(job, setup)
-    result.run = as_in_eager(result.run, result.facts, job)
+    result.run = as_in_eager(result.run, result.facts, job, Uncompiled(job))
     return result
 
 
-def _at_first_level(job: Job, setup: Setup) -> Result | None:
+def _at_first_level(job: Job, setup: Setup) -> Result | str:
+    """Or what stands in the way."""
     if obstacle := setup.why_unshared() or _what_hides_behaviour(job, setup):
-        job.on_obstacle(obstacle)
-        return None
+        return obstacle
     job.ask_for_inductor(setup.fields)
     code, answer = WholeGraph(job, setup).obtain()
     if code is None:
-        job.on_obstacle(answer["declined"])
-        return None
+        return str(answer["declined"])
     result = Result(job, code[1], level=1)
     result.run = code[0]
     result.add(job, answer)

@@ -5,12 +5,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from torch._inductor.codecache import CppCodeCache, CppPythonBindingsCodeCache, PyCodeCache
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 from fxfarm.capture.identity import digest
+from fxfarm.patching import replaced
 
 #: By a digest of what Inductor asks for.
 Libraries = dict[str, bytes]
@@ -30,7 +30,7 @@ def _intercepting(handle: Callable[[Any, str, Callable[[], Any]], Any]) -> Itera
         parts = (cache.__name__, main_code, args[:1], kwargs.get("optimized_code"), list(kwargs.get("extra_flags", ())))
         return handle(cache, digest(repr(parts).encode()), start)
 
-    with mock.patch.object(CppCodeCache, "load_async", classmethod(load_async)):
+    with replaced(CppCodeCache, "load_async", classmethod(load_async)):
         yield
 
 
@@ -41,7 +41,7 @@ def collecting() -> Iterator[Callable[[], Libraries]]:
     with (
         _intercepting(lambda _, name, start: loaders.setdefault(name, start())),
         # A module that this process has loaded before would ask for no library.
-        mock.patch.object(PyCodeCache, "modules_no_attr", {}),
+        replaced(PyCodeCache, "modules_no_attr", {}),
     ):
         yield lambda: {name: Path(load().__file__).read_bytes() for name, load in loaders.items()}
 

@@ -18,7 +18,7 @@ class Sharing(Generic[Code]):
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._built: list[Code] = []
+        self._built: Code | None = None
         self._failure: Exception | None = None
 
     def build(self) -> Code:
@@ -47,14 +47,14 @@ class Sharing(Generic[Code]):
             except (PassError, UsageError):
                 raise
             except Error as error:
-                if job.settings["strict"]:
+                if job.settings["strict"] and not self._failure:
                     raise
                 reason = f"the farm cannot share it: {error}"
                 break
             if self._failure:
                 raise self._failure
-            if self._built or answer.get("declined"):
-                return (self._built[0] if self._built else None), answer
+            if self._built is not None or answer.get("declined"):
+                return self._built, answer
             try:
                 with job.timing("load"):
                     code = self.load(pieces.fetch(job.conversation, answer["artifact"]))
@@ -68,22 +68,29 @@ class Sharing(Generic[Code]):
         return self.unshared(reason)
 
     def unshared(self, reason: str) -> tuple[Code, Struct]:
+        with self.job.timing("inductor"):
+            code = self._build_once()
+        return code, {"cache": "bypass", "reason": reason, "passes": self.passes_done()["runs"]}
+
+    def _build_once(self) -> Code:
         if self._failure:
             raise self._failure
-        with self.job.timing("inductor"):
-            code = self._built[0] if self._built else self.build()
-        return code, {"cache": "bypass", "reason": reason, "passes": self.passes_done()["runs"]}
+        if self._built is None:
+            self._built = self.build()
+        return self._built
 
     def _answer(self, name: str, message: Struct) -> tuple[str, Struct]:
         if name != "Build":
             return self.job.answer(name, message)
         try:
-            self._built = self._built or [self.build()]
+            self._build_once()
         except (PassError, UsageError):
             raise
         except Exception as error:
-            # It may be this machine's fault, so it is no verdict. The waiters try side by side, and not in turn.
-            self._failure = error
+            self._failure = error  # It may be this machine's fault, so it is no verdict.
+            if "unusable" in self.job.request or self.job.settings["audit"]:
+                raise Error("Inductor failed") from None  # An answer would replace code that others may still load.
+            # The waiters then try side by side, and not in turn.
             return "Built", {"passes": {"manifest": {"incomplete": "Inductor failed"}}}
         done = self.passes_done()
         if not message.get("is_kept") or done["manifest"]["incomplete"]:

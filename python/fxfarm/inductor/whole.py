@@ -5,7 +5,6 @@ import dataclasses
 import time
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -13,8 +12,9 @@ from fxfarm.client.job import Job
 from fxfarm.inductor import code, libraries
 from fxfarm.inductor.settings import Setup
 from fxfarm.inductor.sharing import Sharing
-from fxfarm.ir import Struct
-from fxfarm.wrapped.calls import Compiled, Facts
+from fxfarm.ir import Compiled, Struct
+from fxfarm.patching import replaced
+from fxfarm.wrapped.calls import Facts
 
 
 class WholeGraph(Sharing[tuple[Compiled, Facts]]):
@@ -63,8 +63,8 @@ def _catching_entries() -> Iterator[list[Any]]:
     entries: list[Any] = []
     with (
         torch._functorch.config.patch(enable_autograd_cache=True),
-        mock.patch.object(graph_compile, "serialize_graph_module", code.BackwardGraph),
-        mock.patch.object(AOTAutogradCache, "try_load", miss),
-        mock.patch.object(AOTAutogradCache, "save", lambda _key, entry, remote: entries.append(entry)),
+        replaced(graph_compile, "serialize_graph_module", code.BackwardGraph),
+        replaced(AOTAutogradCache, "try_load", miss),
+        replaced(AOTAutogradCache, "save", lambda _key, entry, remote: entries.append(entry)),
     ):
         yield entries

@@ -1,5 +1,6 @@
 """The IR as Python holds it: the plain data that msgpack packs. docs/internals/protocol.md gives the encoding."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import msgpack
@@ -10,6 +11,8 @@ Struct: TypeAlias = dict[str, Any]
 Expr: TypeAlias = int | list[Any]
 #: None, a bool, number, string, bytes or list, or a dict with one key.
 Arg: TypeAlias = Any
+#: What runs a graph. It takes the graph's inputs.
+Compiled: TypeAlias = Callable[..., Any]
 
 
 def pack(message: Struct | list[Struct]) -> bytes:

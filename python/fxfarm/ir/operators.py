@@ -1,4 +1,4 @@
-"""Ops that plans call where ATen has no pure one."""
+"""Ops that plans call where ATen has no pure one, and what is asked of any op."""
 
 import torch
 
@@ -17,3 +17,8 @@ def _normal_singly(like: torch.Tensor, mean: float, std: float) -> torch.Tensor:
 _library.impl("normal_singly", _normal_singly, "CompositeExplicitAutograd")
 # `register_fake` would look through all modules for this file, which takes as long as the rest of fxfarm's import.
 _library.impl("normal_singly", lambda like, mean, std: torch.empty_like(like), "Meta")
+
+
+def draws(target: object) -> bool:
+    """Whether the target of a node may draw random numbers."""
+    return torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())

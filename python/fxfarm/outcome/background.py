@@ -23,9 +23,9 @@ from fxfarm.capture.state import ambient_state
 from fxfarm.client.job import Job, guards_of
 from fxfarm.errors import Error, PassError, UnsupportedError, with_type
 from fxfarm.fallbacks.uncompiled import Uncompiled
-from fxfarm.ir import Struct, pack
+from fxfarm.ir import Compiled, Struct, pack
 from fxfarm.ir.symbols import fold
-from fxfarm.outcome.conclusion import Compiled, conclude
+from fxfarm.outcome.conclusion import conclude
 from fxfarm.passes import selection
 from fxfarm.reporting import log, warn_once
 

@@ -28,14 +28,13 @@ from fxfarm.errors import (
 )
 from fxfarm.fallbacks.overlap import Recompiler
 from fxfarm.fallbacks.uncompiled import Uncompiled
-from fxfarm.ir import Struct
+from fxfarm.ir import Compiled, Struct
 from fxfarm.outcome import saved
 from fxfarm.reporting import PassRun, Report, log, record, warn_once
 
 if TYPE_CHECKING:
     from fxfarm.wrapped.result import Result
 
-Compiled = Callable[..., Any]
 
 # Dynamo answers the last kind with another trace.
 _NEVER_HIDDEN = (UsageError, PassError, RestartAnalysis)
@@ -95,7 +94,10 @@ def _natively(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
         from fxfarm.wrapped.native import compile_flattened
 
         job.on_obstacle(str(error))
-        return _finish(compile_flattened(job), {"tracer": "client", "declined": str(error)})
+        result = compile_flattened(job)
+        for each, own in result.answers if job.settings["request_dir"] else ():
+            saved.save_request(each, Path(job.settings["request_dir"]), own["key"])
+        return _finish(result, {"tracer": "client", "declined": str(error)})
     with job.timing("load"):
         compiled = _runtime.load(
             answer["artifact"], on_overlap=recompiler_for(job), on_replay=replayer_for(job, conclude)
@@ -142,10 +144,8 @@ def _finish(result: "Result", fields: dict[str, Any]) -> Compiled:
     for text in answer["warnings"]:
         warn_once(text)
     job.minds_placement = result.facts.minds_placement
-    answer.setdefault("key", _key_without_farm(job))
+    answer["key"] = answer.get("key") or _key_without_farm(job)
     known: dict[str, Any] = {"aten_calls": dict(result.aten_calls), "honoured_hints": result.facts.honoured_hints}
-    for each, own in result.answers if job.settings["request_dir"] and "tracer" in fields else ():
-        saved.save_request(each, Path(job.settings["request_dir"]), own["key"])
     _publish(job, _report(job, **fields_of(job, answer) | known | fields), {})
     return result.run
 

@@ -5,7 +5,6 @@ import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._higher_order_ops import partitioner
@@ -14,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from fxfarm.capture.graph import attribute, graph_modules
 from fxfarm.ir.origins import hints_of
+from fxfarm.patching import replaced
 from fxfarm.tracing.graph import is_backward
 
 #: In `meta["custom"]` of a backward op in a branch or a loop. AOTAutograd overwrites the keys that forward ops have.
@@ -95,8 +95,8 @@ def _keeping_metadata_in_scans() -> Iterator[None]:
         return halves
 
     with (
-        mock.patch.object(partitioner, "materialize_as_graph", lambda *args, **kw: interpreted(trace(*args, **kw))),
-        mock.patch.object(partitioner.HopJointGraph, "partition", halves_of),
+        replaced(partitioner, "materialize_as_graph", lambda *args, **kw: interpreted(trace(*args, **kw))),
+        replaced(partitioner.HopJointGraph, "partition", halves_of),
     ):
         yield
 
@@ -119,7 +119,7 @@ def _run_body(body: GraphModule, *args: Any) -> Any:
             yield
         note(enclosing)
 
-    with mock.patch.object(traceback, "set_current_meta", noting):
+    with replaced(traceback, "set_current_meta", noting):
         results = torch.fx.Interpreter(body).run(*args)
     waiting, seen = [result.grad_fn for result in tree_leaves(results) if isinstance(result, torch.Tensor)], {None}
     while waiting:

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch._dynamo.exc import exceptions_allowed_to_be_fallback
-from torch._functorch._aot_autograd.schemas import OutputType
 from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from fxfarm.capture.outputs import FRESH
 from fxfarm.errors import SubclassError, UnsupportedError, with_type
 from fxfarm.ir.symbols import SYMBOLIC
 from fxfarm.tracing import stale
@@ -18,9 +18,6 @@ from fxfarm.tracing.backward_hints import hinting_bodies
 from fxfarm.tracing.corrections import corrections
 from fxfarm.tracing.observed import Observed
 from fxfarm.tracing.parts import Parts
-
-#: The kinds of output that the graph gives itself. The runtime takes the others from their bases.
-FRESH = (OutputType.non_alias, OutputType.unsafe_view_alias, OutputType.custom_function_view)
 
 
 @dataclass

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch._functorch._aot_autograd.schemas import OutputType
 
+from fxfarm.capture.outputs import FRESH
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Struct
 from fxfarm.ir.symbols import SymbolTable
 from fxfarm.ir.values import encode_type
-from fxfarm.tracing.capture import FRESH, Joint
+from fxfarm.tracing.capture import Joint
 
 #: Eager updates running statistics behind the version counter's back.
 _BATCH_NORMS = (

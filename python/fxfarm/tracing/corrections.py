@@ -5,7 +5,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._guards import detect_fake_mode
@@ -19,6 +18,7 @@ from fxfarm import _runtime
 from fxfarm.capture.graph import nodes_of
 from fxfarm.capture.writes import written_by
 from fxfarm.errors import MistracedError
+from fxfarm.patching import replaced
 from fxfarm.tracing.draws import drawing_as_eager
 from fxfarm.tracing.graph import is_backward
 
@@ -142,7 +142,7 @@ def corrections(module: Any) -> Iterator[None]:
         )
         if calls_of(module, "scan"):
             check = functools.partial(_check_body, higher_order._check_alias_and_mutation)
-            stack.enter_context(mock.patch.object(higher_order, "_check_alias_and_mutation", check))
+            stack.enter_context(replaced(higher_order, "_check_alias_and_mutation", check))
         # These stay in the graph though their results are unused.
         kept = torch.fx.node._side_effectful_functions
         stack.callback(kept.difference_update, _kept_ops() - kept)

@@ -2,34 +2,20 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from fxfarm.capture.memory import hint
+from fxfarm.capture.memory import Extent, hint, span
 from fxfarm.errors import MistracedError
 from fxfarm.ir import Struct
 from fxfarm.ir.values import storage_of
 from fxfarm.tracing.observed import run_graph
 
 
-@dataclass(frozen=True, order=True)
-class _Extent:
-    """The bytes of its storage that an input spans."""
-
-    start: int
-    end: int
-    input: int
-
-
-def _span(tensor: Any) -> Any:
-    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-
-
-def _intersecting(extents: list[_Extent]) -> list[list[_Extent]]:
+def _intersecting(extents: list[Extent]) -> list[list[Extent]]:
     """The groups of two or more extents that a chain of intersections connects, each in the order of the inputs."""
-    groups: list[list[_Extent]] = []
+    groups: list[list[Extent]] = []
     end = -1
     for extent in sorted(extents):
         if extent.start >= end:
@@ -61,12 +47,10 @@ class SharedMemory:
 
     def __init__(self, gm: Any, inputs: Sequence[Any]) -> None:
         self._gm, self._inputs = gm, inputs
-        by_storage: dict[int | None, list[_Extent]] = {}
+        by_storage: dict[int | None, list[Extent]] = {}
         for index, tensor in enumerate(inputs):
             if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided and tensor.numel():
-                start = tensor.storage_offset() * tensor.itemsize
-                extent = _Extent(start, start + _span(tensor) * tensor.itemsize, index)
-                by_storage.setdefault(storage_of(tensor), []).append(extent)
+                by_storage.setdefault(storage_of(tensor), []).append(Extent.of(index, tensor))
         self._groups = [group for extents in by_storage.values() for group in _intersecting(extents)]
         #: What to trace with.
         self.separate_inputs = list(inputs)
@@ -90,7 +74,7 @@ class SharedMemory:
                 raise MistracedError("the graph writes to an input that overlaps another with gradients of its own")
         return _Overlaid(self._gm, groups, mutated)
 
-    def _written_groups(self, mutated: Sequence[int]) -> list[list[_Extent]]:
+    def _written_groups(self, mutated: Sequence[int]) -> list[list[Extent]]:
         return [group for group in self._groups if any(extent.input in mutated for extent in group)]
 
     def _stand_in(self, index: int, real: Any) -> Any:
@@ -98,7 +82,7 @@ class SharedMemory:
             return real
         like = self._gm.graph.find_nodes(op="placeholder")[index].meta["example_value"]
         with torch._guards.TracingContext.get().fake_mode, torch.enable_grad():
-            memory = torch.empty(like.storage_offset() + _span(like), dtype=like.dtype, device=like.device)
+            memory = torch.empty(like.storage_offset() + span(like), dtype=like.dtype, device=like.device)
             if not real.is_leaf:
                 memory = memory.requires_grad_().clone()
             tensor = memory.as_strided(like.shape, like.stride(), like.storage_offset())
@@ -106,7 +90,7 @@ class SharedMemory:
 
 
 class _Overlaid(torch.nn.Module):
-    def __init__(self, gm: Any, groups: list[list[_Extent]], mutated: Sequence[int]) -> None:
+    def __init__(self, gm: Any, groups: list[list[Extent]], mutated: Sequence[int]) -> None:
         super().__init__()
         self.gm, self.groups, self.mutated = gm, groups, mutated
 
@@ -124,13 +108,13 @@ class _Overlaid(torch.nn.Module):
         return tuple(self._in_terms_of_inputs(output, views, inputs) for output in outputs)
 
     @staticmethod
-    def _lay_out(group: list[_Extent], inputs: Sequence[Any]) -> dict[int, Any]:
+    def _lay_out(group: list[Extent], inputs: Sequence[Any]) -> dict[int, Any]:
         members = [inputs[extent.input] for extent in group]
         if len({member.dtype for member in members}) > 1:
             raise MistracedError("the graph writes to an input that overlaps another of a different dtype")
         lowest = min(extent.start for extent in group)
         offsets = [(extent.start - lowest) // members[0].itemsize for extent in group]
-        ends = [offset + _span(member) for offset, member in zip(offsets, members, strict=True)]
+        ends = [offset + span(member) for offset, member in zip(offsets, members, strict=True)]
         buffer = torch.zeros(functools.reduce(torch.sym_max, ends), dtype=members[0].dtype)
         views = {}
         for extent, member, offset in zip(group, members, offsets, strict=True):

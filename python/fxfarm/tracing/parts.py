@@ -8,12 +8,12 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 
 from fxfarm.errors import MistracedError
 from fxfarm.ir.junctions import CALLER, JUNCTION
+from fxfarm.patching import replaced
 from fxfarm.tracing.observed import Observed
 
 #: A step of autograd's graph, and the number of one of the gradients that it takes.
@@ -23,16 +23,16 @@ Slot = tuple[Any, int]
 _FILLS_IN_ZEROS = re.compile("Split|Unbind|Rnn|Lstm|CppNode|CppFunction")
 
 
-def _edges(step: Any) -> list[Slot]:
+def edges_of(step: Any) -> list[Slot]:
     return [edge for edge in step.next_functions if edge[0] is not None]
 
 
-def _downstream_first(roots: Sequence[Slot]) -> list[Any]:
+def downstream_first(roots: Sequence[Slot]) -> list[Any]:
     earlier: dict[Any, list[Any]] = {}
     waiting = [step for step, _ in roots]
     while waiting:
         if (step := waiting.pop()) not in earlier:
-            earlier[step] = [other for other, _ in _edges(step)]
+            earlier[step] = [other for other, _ in edges_of(step)]
             waiting += earlier[step]
     return [*graphlib.TopologicalSorter(earlier).static_order()][::-1]
 
@@ -71,8 +71,8 @@ class Parts:
             step.fxfarm_sees_missing = not materializes
 
         with (
-            mock.patch.object(torch.autograd, "grad", intercept),
-            mock.patch.object(torch.autograd.function.FunctionCtx, "set_materialize_grads", note),
+            replaced(torch.autograd, "grad", intercept),
+            replaced(torch.autograd.function.FunctionCtx, "set_materialize_grads", note),
         ):
             yield
 
@@ -94,7 +94,7 @@ class Parts:
         senders: dict[Any, dict[int, set[frozenset[Slot]]]] = {}
         for step, index in roots:
             senders.setdefault(step, {})[index] = {frozenset([(step, index)])}
-        for step in _downstream_first(roots):
+        for step in downstream_first(roots):
             reaches = {index: frozenset().union(*each) for index, each in senders[step].items()}
             if getattr(step, "fxfarm_sees_missing", False) and len(set(reaches.values())) > 1:
                 raise MistracedError("a custom op's gradient depends on which of its results a loss uses")
@@ -105,7 +105,7 @@ class Parts:
                 is_final_sum = not step.next_functions and len(senders[step][index]) > 1
                 part = next(further_numbers) if is_final_sum else numbers.setdefault(reach, len(numbers))
                 self._of_slots[step, index] = part
-            for other, index in _edges(step):
+            for other, index in edges_of(step):
                 senders.setdefault(other, {}).setdefault(index, set()).update(reaches.values())
             parts = {index: self._of_slots[step, index] for index in reaches}
             step.register_hook(functools.partial(self._hand_over, step, parts))

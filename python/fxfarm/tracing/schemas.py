@@ -10,6 +10,7 @@ from torch._higher_order_ops.effects import has_effects
 
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir.junctions import JUNCTION
+from fxfarm.ir.operators import draws
 
 aten = torch.ops.aten
 
@@ -65,7 +66,7 @@ class Schema:
             or op is JUNCTION
             or not (self.returns or self.mutates)
         )
-        self._is_random = torch.Tag.nondeterministic_seeded in op.tags
+        self._is_random = draws(op)
 
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """A value for each parameter, in order."""

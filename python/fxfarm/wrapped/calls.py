@@ -1,8 +1,6 @@
 """What stands around AOTAutograd's callable, so that each call behaves as in eager. A hit needs no more than this."""
 
 import collections
-import functools
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,14 +12,13 @@ from torch.fx import GraphModule
 from fxfarm.client.job import Job
 from fxfarm.errors import PassError
 from fxfarm.fallbacks.double_backward import refusing_double_backward
+from fxfarm.fallbacks.intermediates import minding_intermediates
 from fxfarm.fallbacks.overlap import fresh_function
-from fxfarm.fallbacks.uncompiled import Uncompiled
+from fxfarm.ir import Compiled
 from fxfarm.passes.running.unused_outputs import Flows, minding_unused_outputs
 from fxfarm.reporting import warn_once
 from fxfarm.wrapped.cuda_graphs import in_place_of_backward
 from fxfarm.wrapped.placement import Placement
-
-Compiled = Callable[..., Any]
 
 
 @dataclass
@@ -31,6 +28,8 @@ class Facts:
     needs_autograd: bool = False
     placement: Placement | None = None
     flows: Flows | None = None
+    #: As in fallbacks/intermediates.py.
+    dependents: dict[int, frozenset[int]] = field(default_factory=dict)
     honoured_hints: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -41,21 +40,22 @@ class Facts:
         self.honoured_hints = dict(collections.Counter(self.honoured_hints) + collections.Counter(counts))
 
 
-def as_in_eager(run: Compiled, facts: Facts, job: Job, uncompiled: Callable[[], Uncompiled] | None = None) -> Compiled:
-    """`uncompiled` is needed if the job has no graph."""
+def as_in_eager(run: Compiled, facts: Facts, job: Job, op_by_op: Compiled) -> Compiled:
+    """`op_by_op` takes the calls whose inputs overlap."""
     if facts.needs_autograd:
-        run = refusing_double_backward(run)
+        run = minding_intermediates(refusing_double_backward(run), facts.dependents, job.function)
     if facts.flows:
         run = minding_unused_outputs(run, facts.flows, _compiler_of_backward_parts(job))
-    if not (facts.placement and facts.placement.matters):
-        return run
-    placement, function = facts.placement, job.function
-    stand_in = functools.cache(uncompiled) if uncompiled else itertools.repeat(Uncompiled(job)).__next__
+    if facts.placement and facts.placement.matters:
+        run = _minding_placement(run, facts.placement, op_by_op, job.function)
+    return run
 
+
+def _minding_placement(run: Compiled, placement: Placement, op_by_op: Compiled, function: str) -> Compiled:
     def call(*args: Any) -> Any:
         if misfit := placement.misfit(args):
             warn_once(f"a call of {function} runs eagerly: {misfit}")
-            return stand_in()(*args)
+            return op_by_op(*args)
         return run(*args)
 
     return call

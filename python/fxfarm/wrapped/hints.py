@@ -6,6 +6,7 @@ import torch
 from torch.fx import GraphModule
 from torch.utils.checkpoint import CheckpointPolicy
 
+from fxfarm.ir.operators import draws
 from fxfarm.tracing.graph import is_backward
 
 
@@ -16,8 +17,7 @@ def steer_partitioner(joint: GraphModule) -> dict[str, int]:
         return {}
     for node in joint.graph.nodes:
         wanted = node.meta.get("custom", {}).get("recompute")
-        draws = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        if wanted is not None and node.op == "call_function" and not is_backward(node) and not draws:
+        if wanted is not None and node.op == "call_function" and not is_backward(node) and not draws(node.target):
             node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE if wanted else CheckpointPolicy.MUST_SAVE
             node.meta.setdefault("ac_graph_id", 0)
             honoured[f"recompute={str(wanted).lower()}"] += 1

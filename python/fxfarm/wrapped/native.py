@@ -16,10 +16,12 @@ from fxfarm.capture.graph import Capture
 from fxfarm.capture.state import ambient_state
 from fxfarm.client.job import Job
 from fxfarm.errors import UnsupportedError, with_type
-from fxfarm.fallbacks.uncompiled import no_farm_for
+from fxfarm.fallbacks.uncompiled import Uncompiled, no_farm_for
+from fxfarm.ir import Compiled
+from fxfarm.ir.operators import draws
 from fxfarm.passes.running.unused_outputs import Flows
 from fxfarm.tracing.graph import is_recomputed
-from fxfarm.wrapped.calls import Compiled, as_in_eager
+from fxfarm.wrapped.calls import as_in_eager
 from fxfarm.wrapped.passes import PassRunner
 from fxfarm.wrapped.program import TracedProgram
 from fxfarm.wrapped.result import Result
@@ -60,7 +62,7 @@ class _Flattening:
             raise UnsupportedError(f"PyTorch cannot trace the graph: {with_type(error)}") from error
         finally:
             del self._trace  # AOTAutograd keeps these methods, and the trace has the call's tensors.
-        result.run = as_in_eager(run, trace.facts, self._job)
+        result.run = as_in_eager(run, trace.facts, self._job, Uncompiled(self._job))
         result.runs += self._passes.take()["runs"]
         del self._job, self._passes, self._result
         return result
@@ -68,7 +70,7 @@ class _Flattening:
     def _partition(self, joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
         self._passes.run(self._job.passes_at("joint"), joint, is_inference=False)
         for node in joint.graph.nodes:  # As on the farm, a checkpoint saves its draws and does not repeat them.
-            if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and is_recomputed(node):
+            if draws(node.target) and is_recomputed(node):
                 for each in (node, *(user for user in node.users if user.target is operator.getitem)):
                     each.meta["recompute"] = CheckpointPolicy.MUST_SAVE
         return min_cut_rematerialization_partition(joint, inputs, **settings)

@@ -5,12 +5,13 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._C import _data_address
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from fxfarm.capture.memory import Extent
 from fxfarm.ir.values import is_plain
 
 
@@ -57,28 +58,16 @@ class Placement:
     def _has_overlap(self, group: list[tuple[int, torch.Tensor]]) -> bool:
         if self.written.isdisjoint(index for index, _ in group):
             return False
-        extents = sorted((_Extent.of(*each) for each in group if each[1].numel()), key=lambda extent: extent.start)
-        for position, one in enumerate(extents):
-            for other in itertools.islice(extents, position + 1, None):
+        extents = [(Extent.of(index, tensor), tensor) for index, tensor in group if tensor.numel()]
+        extents.sort(key=lambda pair: pair[0])
+        for position, (one, tensor) in enumerate(extents):
+            for other, other_tensor in itertools.islice(extents, position + 1, None):
                 if other.start >= one.end:
                     break
                 is_written = one.input != other.input and not self.written.isdisjoint((one.input, other.input))
-                if is_written and _may_meet(one.tensor, other.tensor):
+                if is_written and _may_meet(tensor, other_tensor):
                     return True
         return False
-
-
-class _Extent(NamedTuple):
-    input: int
-    tensor: torch.Tensor
-    start: int
-    end: int
-
-    @classmethod
-    def of(cls, index: int, tensor: torch.Tensor) -> "_Extent":
-        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-        first = tensor.storage_offset()
-        return cls(index, tensor, first * tensor.itemsize, (first + last + 1) * tensor.itemsize)
 
 
 def _numbers_of(value: Any) -> list[torch.Tensor]:

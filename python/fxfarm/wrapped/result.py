@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fxfarm.client.job import Job
-from fxfarm.ir import Struct
-from fxfarm.wrapped.calls import Compiled, Facts
+from fxfarm.ir import Compiled, Struct
+from fxfarm.wrapped.calls import Facts
 
 #: The first of these that any job has had is that of the whole.
 _WORST_FIRST = ("bypass", "miss", "joined", "hit")

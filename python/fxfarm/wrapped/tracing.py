@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._dynamo.utils import counters
@@ -12,16 +11,17 @@ from torch._functorch import aot_autograd
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
-from fxfarm.capture import drawn_floats
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.capture.graph import example_value, nodes_of
 from fxfarm.capture.prepare import copy_of, inline_constants, nested_modules
-from fxfarm.capture.writes import refuse_mistraced_writes, written_by
+from fxfarm.capture.writes import written_by
 from fxfarm.errors import MistracedError
 from fxfarm.ir.values import storage_of
 from fxfarm.passes.running.traced import refuse_a_wrong_trace, settle_backward_hints
+from fxfarm.patching import replaced
 from fxfarm.tracing.backward_hints import hinting_bodies
 from fxfarm.tracing.corrections import calls_of, corrections, refuse_writes_through_gaps
+from fxfarm.tracing.intermediates import finding_intermediates
 from fxfarm.tracing.offsets import addressed_inputs, refuse_lost_storage
 from fxfarm.tracing.overlap import SharedMemory
 from fxfarm.tracing.stale import with_checked_functions
@@ -58,8 +58,9 @@ class Trace:
         describe, capture = aot_autograd.create_aot_state, aot_autograd.aot_stage1_graph_capture
         with (
             torch._functorch.config.patch(_SETTINGS),
-            mock.patch.object(aot_autograd, "create_aot_state", functools.partial(self._corrected, describe)),
-            mock.patch.object(aot_autograd, "aot_stage1_graph_capture", functools.partial(self._capture, capture)),
+            replaced(aot_autograd, "create_aot_state", functools.partial(self._corrected, describe)),
+            replaced(aot_autograd, "aot_stage1_graph_capture", functools.partial(self._capture, capture)),
+            finding_intermediates(self.facts.dependents),
             _unseen_by_ddp(),
         ):
             yield
@@ -87,9 +88,9 @@ class Trace:
 @contextlib.contextmanager
 def _unseen_by_ddp() -> Iterator[None]:
     """DistributedDataParallel would call the code on fake tensors. After a hit it cannot, and ranks must not differ."""
-    context, calls = TracingContext.try_get() or mock.Mock(), counters["aot_autograd"]["total"]
+    context, calls = TracingContext.try_get(), counters["aot_autograd"]["total"]
     try:
-        with mock.patch.object(context, "fakify_first_call", False):
+        with replaced(context, "fakify_first_call", False) if context else contextlib.nullcontext():
             yield
     finally:
         counters["aot_autograd"]["total"] = calls
@@ -97,8 +98,8 @@ def _unseen_by_ddp() -> Iterator[None]:
 
 def _refuse_before_tracing(dynamo_graph: DynamoGraph) -> None:
     gm = dynamo_graph.gm
-    refuse_mistraced_writes(gm)
-    drawn_floats.refuse_if_too_narrow(gm)
+    if not dynamo_graph.is_checked:
+        dynamo_graph.refuse_if_mistraced()
     if calls_of(gm, "autograd_function_apply", "register_hook"):
         _refuse_lost_function(gm)
         if any(written_by(node) is not None for nested in nested_modules(gm) for node in nodes_of(nested)):

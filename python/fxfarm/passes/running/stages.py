@@ -60,7 +60,7 @@ def run_pre_grad(
     passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest, for_farm: bool = True, late: bool = False
 ) -> Struct:
     """Edits Dynamo's graph, and returns `PassesDone`. A graph that will run eagerly need not fit the IR."""
-    dynamo_graph.original = copy_of(dynamo_graph.gm)
+    dynamo_graph.original, dynamo_graph.is_checked = copy_of(dynamo_graph.gm), False
     for gm in _with_nested(dynamo_graph.gm):
         for node in gm.graph.nodes:
             if "example_value" in node.meta:

@@ -16,9 +16,11 @@ from torch.fx import GraphModule
 
 from fxfarm import tracing
 from fxfarm.capture.dynamo_graph import DynamoGraph
+from fxfarm.capture.outputs import FRESH
 from fxfarm.capture.prepare import inline_constants
 from fxfarm.errors import MistracedError, PassError, with_type
 from fxfarm.ir import Struct
+from fxfarm.ir.operators import draws
 from fxfarm.ir.origins import hints_of
 from fxfarm.ir.values import storage_of
 from fxfarm.passes.reads.manifest import Manifest
@@ -27,9 +29,9 @@ from fxfarm.passes.running.unused_outputs import Flows, minding_unused_outputs
 from fxfarm.passes.selection import Selected
 from fxfarm.reporting import log
 from fxfarm.tracing.backward_hints import complete_backward_hints, hinting_bodies
-from fxfarm.tracing.capture import FRESH
 from fxfarm.tracing.corrections import calls_of, corrections
 from fxfarm.tracing.graph import is_backward, is_recomputed
+from fxfarm.tracing.intermediates import finding_intermediates
 from fxfarm.tracing.stale import with_checked_functions
 
 _OF_INPUTS = (OutputType.alias_of_input, OutputType.is_input)
@@ -45,6 +47,8 @@ class Traced:
     run: Callable[..., Any] = field(init=False)
     runs: list[Struct] = field(default_factory=list)
     writes_inputs: bool = False
+    #: As in fallbacks/intermediates.py.
+    dependents: dict[int, frozenset[int]] = field(default_factory=dict)
 
     @property
     def changed(self) -> bool:
@@ -106,6 +110,7 @@ def _trace(passes: list[Selected], dynamo_graph: DynamoGraph, manifest: Manifest
         torch._functorch.config.patch(backward_pass_autocast="off"),
         corrections(gm),
         hinting_bodies(gm),
+        finding_intermediates(traced.dependents),
     ):
         traced.run = backend(gm, dynamo_graph.inputs)
     if flows and flows[0]:
@@ -133,7 +138,7 @@ def _pin_draws(joint: GraphModule) -> None:
     for node in reversed(joint.graph.nodes):
         if node.op == "call_function" and node.meta.get("partitioner_tag") in ("is_forward", "must_be_in_forward"):
             tag = "must_be_in_forward"
-        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and not is_recomputed(node):
+        if draws(node.target) and not is_recomputed(node):
             node.meta["partitioner_tag"] = tag
             if isinstance(node.meta["val"], tuple) and not node.users:  # It knows a tuple only by the users.
                 with joint.graph.inserting_after(node):

@@ -12,15 +12,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.schemas import OutputType
 from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-Compiled = Callable[..., Any]
+from fxfarm.capture.outputs import FRESH
+from fxfarm.ir import Compiled
 
-#: The kinds of output that may have a tangent.
-_FRESH = (OutputType.non_alias, OutputType.unsafe_view_alias, OutputType.custom_function_view)
 #: These give zeros for a tangent of zeros, whatever their other operands hold.
 _MOVING = ("add", "sub", "cat", "stack", "where", "masked_fill", "copy", "index_put", "scatter_add", "index_add")
 
@@ -38,10 +36,10 @@ class Flows:
     @classmethod
     def of(cls, backward: GraphModule) -> "Flows | None":
         """None if there is only one tangent, which is then always given."""
-        sources = _sources_in(backward.graph)
         tangents = len(_tangents_of(backward.graph))
         if tangents < 2:
             return None
+        sources = _sources_in(backward.graph)
         risks: dict[Node, frozenset[int]] = {}
         for node, own in sources.items():
             earlier = frozenset[int]().union(*(risks.get(each, ()) for each in node.all_input_nodes))
@@ -197,7 +195,7 @@ def _outputs_with_tangents(metadata: Any) -> list[int]:
     written = (metadata.input_info[index] for index in metadata.mutated_inp_runtime_indices)
     has_tangent = [
         *(info.mutates_data and info.requires_grad for info in written),
-        *(info.output_type in _FRESH and info.requires_grad_for_backward for info in metadata.output_info),
+        *(info.output_type in FRESH and info.requires_grad_for_backward for info in metadata.output_info),
         *[True] * metadata.num_intermediate_bases,
     ]
     return [index for index, has in enumerate(has_tangent) if has]
