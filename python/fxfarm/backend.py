@@ -64,12 +64,13 @@ def _install() -> None:
     """Another release may lack what level 0 builds on. Files from `aot_compile` are then made if they can be."""
     is_checked = current.why_unchecked() is None
     with contextlib.suppress(*() if is_checked else (ImportError, AttributeError)):
-        from fxfarm.dynamo import custom_functions
+        from fxfarm.dynamo import custom_functions, flex_floats
         from fxfarm.frames import ahead_of_time, hook
 
         ahead_of_time.install(backend)
         custom_functions.install(functools.partial(hook.use_of, backend))
         if is_checked:
+            flex_floats.install(functools.partial(hook.use_of, backend))
             hook.install(backend)
             transforms.install(functools.partial(hook.use_of, backend))
 

@@ -9,6 +9,8 @@ import torch
 from fxfarm.fallbacks.double_backward import refusing_double_backward
 from support.eager import compile_afresh
 from torch import nn
+from torch._higher_order_ops import map as map_over_rows
+from torch._higher_order_ops import scan
 from torch.autograd import grad
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -148,6 +150,49 @@ class Exp(torch.autograd.Function):
 
 def test_a_custom_function_and_a_checkpoint():
     assert like_eager(second, lambda x: checkpoint(torch.tanh, Exp.apply(x.sin()), use_reentrant=False), leaf(3))
+
+
+def test_a_scan_and_a_map():
+    """The expected values are of plain loops, since PyTorch's own `scan` gives wrong ones."""
+
+    def step(state, item):
+        state = (state * item + weight).sin()
+        return state, state.square()
+
+    def function(x):
+        last, states = scan(step, x[0].cos(), x, reverse=True)
+        return last + map_over_rows(lambda row: row.tanh() * weight, states)
+
+    def plain(x):
+        state, states = x[0].cos(), []
+        for item in x.flip(0):
+            state, output = step(state, item)
+            states.insert(0, output)
+        return state + torch.stack(states).tanh() * weight
+
+    x, weight, known = leaf(3, 2), leaf(2), len(fxfarm.reports())
+    for _ in range(2):
+        torch.compiler.reset()
+        compiled = torch.compile(function, backend="fxfarm", fullgraph=True)
+        assert_close(*(second(lambda x, _, it=it: it(x), x, weight) for it in (compiled, plain)))
+    assert [each.compiled_by for each in derived_reports(known)] == ["embedded"] * 2
+
+
+def test_a_branch_that_depends_on_data_runs_eagerly_and_says_so():
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda x: x.exp() * x, lambda x: x.cos() + 1, (x,))
+
+    def plain(x):
+        return x.exp() * x if x.sum() > 0 else x.cos() + 1
+
+    x, known = torch.tensor([0.3, 0.5], dtype=torch.float64, requires_grad=True), len(fxfarm.reports())
+    with pytest.raises(fxfarm.UnsupportedError, match="cannot compile the gradient of order 2"):
+        second(compile_afresh(function), x)
+    compiled = compile_afresh(function, options={"strict": False})
+    with pytest.warns(fxfarm.FxfarmWarning, match="gradient of order 2 .* runs eagerly"):
+        assert_close(second(compiled, x), second(plain, x))
+    assert_close(second(compiled, -x), second(plain, -x))
+    assert [each.compiled_by for each in derived_reports(known)] == ["eager"]
 
 
 class Detached(Exp):

@@ -44,6 +44,16 @@ def test_around(name, compilers):
     assert compilers() == {"embedded"}
 
 
+def test_a_batch_of_hessians_and_its_gradient(compilers):
+    def run(function):
+        hessians = func.vmap(func.hessian(function))(x)
+        return hessians, torch.autograd.grad(hessians.square().sum(), x)
+
+    x = torch.randn(2, 3, dtype=torch.float64, requires_grad=True)
+    assert_close(run(compile_afresh(total(wave))), run(total(wave)))
+    assert compilers() == {"embedded"}
+
+
 def test_inside_and_from_the_cache():
     def all_of_them(x):
         return [transform(wave, x) for transform in TRANSFORMS.values()]

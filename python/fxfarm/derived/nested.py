@@ -5,11 +5,19 @@ from torch.fx import GraphModule, Node
 
 from fxfarm.capture.graph import attribute, graph_modules, nodes_of
 from fxfarm.capture.prepare import copy_of
+from fxfarm.derived import control_flow
 from fxfarm.derived.running import name_of
 from fxfarm.errors import UnsupportedError
 
 _CUSTOM = "autograd_function_apply"
-_TRANSPARENT = (_CUSTOM, "register_hook", "tag_activation_checkpoint", "wrap", "wrap_with_autocast")
+_TRANSPARENT = (
+    _CUSTOM,
+    "register_hook",
+    "tag_activation_checkpoint",
+    "wrap",
+    "wrap_with_autocast",
+    *control_flow.BY_NAME,
+)
 
 
 def with_differentiable_gradients(gm: GraphModule) -> GraphModule:

@@ -8,8 +8,11 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import no_python_dispatcher
+from torch._ops import HigherOrderOperator
 from torch.fx import GraphModule, Interpreter, Node
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from fxfarm.derived import control_flow
 
 # PyTorch's Python rules for these draw otherwise than eager's kernels.
 _DRAWS_IN_CPP = re.compile("dropout|lstm|gru|rnn_")
@@ -64,6 +67,9 @@ class _Runner(Interpreter):
         if name == "tag_activation_checkpoint":
             (body, *operands), _ = self.fetch_args_kwargs_from_env(node)
             return _Runner(body, self._level_shift).run(*operands)
+        if isinstance(node.target, HigherOrderOperator) and name in control_flow.BY_NAME:
+            args, _ = self.fetch_args_kwargs_from_env(node)
+            return control_flow.BY_NAME[name](*map(self._callable, args))
         if name == "register_hook":
             (tensor, hook, *operands), _ = self.fetch_args_kwargs_from_env(node)
             tensor.register_hook(lambda gradient: None if gradient is None else hook(gradient, *operands))
@@ -73,6 +79,9 @@ class _Runner(Interpreter):
             return node.target(*args[:position], args[position] + self._level_shift, *args[position + 1 :], **kwargs)
         with no_python_dispatcher() if _DRAWS_IN_CPP.search(name) else contextlib.nullcontext():
             return super().run_node(node)
+
+    def _callable(self, value: Any) -> Any:
+        return (lambda *args: _Runner(value, self._level_shift).run(*args)) if isinstance(value, GraphModule) else value
 
 
 @contextlib.contextmanager

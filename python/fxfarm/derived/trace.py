@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo import compiled_autograd
 from torch._dynamo.source import LocalSource
-from torch._guards import TracingContext, tracing
+from torch._guards import TracingContext, active_fake_mode, tracing
+from torch._prims_common import infer_size
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -18,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, Stateles
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir.symbols import SYMBOLIC
 from fxfarm.ir.values import storage_of
+from fxfarm.patching import replaced
 
 Function = Callable[..., Sequence[Any]]
 #: The position of an argument, and a dimension. That of a number is 0.
@@ -57,6 +60,22 @@ def apart_from_program() -> Iterator[None]:
         if compiled_autograd.compiled_autograd_enabled:
             stack.enter_context(compiled_autograd._disable())
         yield
+
+
+@contextlib.contextmanager
+def keeping_zeros_fake() -> Iterator[None]:
+    """Forward mode has tensors that are known to be zero. ATen's view of a fake one would lie on the meta device."""
+    if active_fake_mode() is None:
+        yield
+        return
+    view = torch.ops.aten.view.default
+    kernels = view.py_kernels | {DispatchKey.ZeroTensor: _view_of_zeros}
+    with replaced(view, "py_kernels", kernels), replaced(view, "_dispatch_cache", {}), enable_python_dispatcher():
+        yield
+
+
+def _view_of_zeros(zeros: Any, sizes: Sequence[Any]) -> Any:
+    return torch._efficientzerotensor(infer_size(sizes, zeros.numel()), dtype=zeros.dtype, device=zeros.device)
 
 
 def trace(function: Function, args: Sequence[Any], symbolic: Collection[Extent] = ()) -> Trace:

@@ -19,11 +19,11 @@ from torch.fx import GraphModule
 
 from fxfarm.capture.graph import nodes_of
 from fxfarm.client.job import Job
-from fxfarm.derived import running
+from fxfarm.derived import control_flow, running
 from fxfarm.derived.nested import with_differentiable_gradients
 from fxfarm.derived.source import Conclude, Source
 from fxfarm.derived.steps import Jvp, Step, Tracked, Vjp, Vmap
-from fxfarm.derived.trace import apart_from_program, trace
+from fxfarm.derived.trace import apart_from_program, keeping_zeros_fake, trace
 from fxfarm.derived.uses import writes_to_inputs
 from fxfarm.derived.variants import Variants
 from fxfarm.errors import Error, UnsupportedError, with_type
@@ -31,6 +31,7 @@ from fxfarm.errors import Error, UnsupportedError, with_type
 # What these do would not survive a trace at another level, or outside the call.
 _REFUSED_CALLS = {
     "register_hook": "it registers a hook",
+    "|".join(control_flow.BY_NAME): "it has cond, scan or map",
     "_make_dual|_enter_dual_level": "it uses forward-mode differentiation itself",
     r"as_strided.*|storage_offset": "it depends on where its inputs lie in memory",
     "set_autocast.*|_set_deterministic.*|_set_sdp.*|set_default_dtype": "it changes PyTorch's settings",
@@ -103,6 +104,8 @@ class _Transformed:
             function: Callable[..., Any] = graph
             for step in steps:
                 function = functools.partial(step, function)
+            if any(isinstance(step, Jvp) for step in steps):
+                function = keeping_zeros_fake()(function)
             names = [type(step).__name__.lower() for step in reversed(steps) if not isinstance(step, Tracked)]
             self._variants[graph, steps] = Variants(
                 self._source, function, "the " + " of the ".join(names or ["value"])
