@@ -1,6 +1,7 @@
 """A file from `aot_compile` holds a real model, loads without a farm, and is refused once it is stale."""
 
 import pytest
+import torch
 from support import processes, programs
 
 MODEL = """
@@ -15,8 +16,6 @@ AS_ARGUMENT = MODEL + "    def f(net, x): return finish(net(x)[0])\n    ARGS = (
 
 
 def save(text, folder):
-    import torch
-
     (folder / "saver").mkdir()
     program = programs.load(text, folder / "saver")
     saved = torch.compile(program.f, backend="fxfarm", fullgraph=True).aot_compile((program.ARGS, {}))
@@ -25,8 +24,6 @@ def save(text, folder):
 
 
 def load(text, folder):
-    import torch
-
     program = programs.load(text, folder)
     with open(folder / "saved.bin", "rb") as file:
         loaded = torch.compiler.load_compiled_function(file)
@@ -53,8 +50,6 @@ def test_a_model_is_saved_and_a_stale_file_is_refused(text, tmp_path):
 
 
 def load_with(text, folder, argument):
-    import torch
-
     program = programs.load(text, folder)
     with open(folder / "saved.bin", "rb") as file:
         return torch.compiler.load_compiled_function(file)(program.X, getattr(program, argument))
@@ -64,3 +59,40 @@ def test_a_server_that_lacks_a_global_still_checks_the_arguments(tmp_path):
     processes.run(save, "def act(x): return x * 2\ndef f(x, last): return last(act(x))\nARGS = (X, act)", tmp_path)
     with pytest.raises(RuntimeError, match="compile it again"):
         processes.run(load_with, "def other(x): return x * 100", tmp_path, "other")
+
+
+table, shift, last, factor = torch.ones(2), torch.ones(2), torch.ones(2), 2
+
+
+def served(x):
+    global last
+    last = x + shift
+    return (last + table) * factor
+
+
+def test_a_server_that_lacks_a_saved_global_still_follows_its_own(tmp_path):
+    def load_into(scope):
+        with open(tmp_path / "saved.bin", "rb") as file:
+            return torch.compiler.load_compiled_function(file, f_globals=scope)
+
+    x = torch.zeros(2)
+    saved = torch.compile(served, backend="fxfarm", fullgraph=True).aot_compile(((x,), {}))
+    saved.save_compiled_function(str(tmp_path / "saved.bin"))
+
+    scope = {"shift": x + 0, "factor": 2}
+    loaded = load_into(scope)
+    assert loaded(x).tolist() == [2, 2]
+    scope["shift"] = x + 2
+    assert (loaded(x).tolist(), scope["last"].tolist(), "table" in scope) == ([6, 6], [2, 2], False)
+    scope["table"] = x + 0
+    assert loaded(x).tolist() == [4, 4]
+    scope["factor"] = 3
+    with pytest.raises(RuntimeError, match="factor: 2 -> 3"):
+        loaded(x)
+
+    scope = {"shift": x + 0, "table": x + 0}
+    loaded = load_into(scope)
+    assert loaded(x + 1).tolist() == [2, 2]
+    scope["factor"] = 3
+    with pytest.raises(RuntimeError, match="factor: 2 -> 3"):
+        loaded(x)

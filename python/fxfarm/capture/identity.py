@@ -1,9 +1,10 @@
 """The identities of PyTorch and of this package, for keys and for saved code."""
 
 import functools
+import glob
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
@@ -37,22 +38,30 @@ def hash_files(*paths: str | os.PathLike[str]) -> str:
 
 
 def _hash_path(path: Path) -> str:
-    if not path.is_dir():
-        return _hash_named(path.parent, [path])
-    files: list[Path] = []
-    for folder, folders, names in os.walk(path, followlinks=True):
+    return _hash_named(path, _names_below(path)) if path.is_dir() else _hash_named(path.parent, [path.name])
+
+
+# These take strings and not paths, which would cost each process's first call several milliseconds.
+
+
+def _names_below(root: Path) -> Iterator[str]:
+    start = len(os.path.join(root, ""))
+    for folder, folders, names in os.walk(root, followlinks=True):
         folders[:] = [name for name in folders if name not in ("__pycache__", ".git")]
-        files += [Path(folder, name) for name in names]
-    return _hash_named(path, files)
+        yield from (os.path.join(folder, name)[start:] for name in names)
 
 
-def _hash_named(root: Path, files: Iterable[Path]) -> str:
-    named = sorted((os.fsencode(file.relative_to(root)), file) for file in files)
-    return digest(*(part for name, file in named for part in (name, file.read_bytes())))
+def _hash_named(root: Path, names: Iterable[str]) -> str:
+    parts: list[bytes] = []
+    prefix = os.fsencode(os.path.join(root, ""))
+    for name in sorted(map(os.fsencode, names)):
+        with open(prefix + name, "rb", buffering=0) as file:
+            parts += name, file.readall()
+    return digest(*parts)
 
 
 def hash_sources(root: Path, patterns: Iterable[str]) -> str:
-    return _hash_named(root, (file for pattern in patterns for file in root.glob(pattern)))
+    return _hash_named(root, (name for pattern in patterns for name in glob.glob(pattern, root_dir=root)))
 
 
 @functools.cache
@@ -65,7 +74,8 @@ def torch_build() -> str:
 def client_build() -> str:
     """Of what decides a request and a trace. Clients that were built apart from one source must share entries."""
     root = Path(__file__).parent.parent
-    return short_digest(" ".join([_hash_named(root, root.rglob("*.py")), *_runtime.raising_ops()]))
+    sources = _hash_named(root, (name for name in _names_below(root) if name.endswith(".py")))
+    return short_digest(" ".join([sources, *_runtime.raising_ops()]))
 
 
 @functools.cache

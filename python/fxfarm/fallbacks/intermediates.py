@@ -120,7 +120,6 @@ def _check_each_backward_pass() -> None:
     """No node can find out which gradients the engine has been asked for."""
     run_engine, check = torch.autograd._engine_run_backward, torch._dynamo.disable(_check)
 
-    @functools.wraps(run_engine)
     def check_and_run(
         outputs: Any, tangents: Any, retains: Any, creates: Any, inputs: Any, *args: Any, **kwargs: Any
     ) -> Any:

@@ -1,12 +1,13 @@
 """`torch.compile(...).aot_compile(...)`: a frame's record in a file, which loads without a farm and without Dynamo."""
 
 import contextlib
+import dis
 import functools
 import importlib
 import inspect
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgpack
@@ -101,10 +102,13 @@ def _compile(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backend:
     return aot_compile.AOTCompiledFunction(artifacts, _extra_globals=frame.globals)
 
 
+def _globals_read(record: Struct) -> list[str]:
+    return [name for parent, step, name, *_ in record["places"] if (parent, step) == (GLOBALS, "item")]
+
+
 def _globals_to_save(record: Struct, frame: Frame) -> dict[str, Any]:
     """For a server that lacks the function's module. A model is never among them."""
-    names = [name for parent, step, name, *_ in record["places"] if (parent, step) == (GLOBALS, "item")]
-    values = {name: frame.globals[name] for name in names}
+    values = {name: frame.globals[name] for name in _globals_read(record)}
     return {name: value for name, value in values.items() if isinstance(value, types.ModuleType) or _is_tensors(value)}
 
 
@@ -126,6 +130,37 @@ def _function_named(name: str, scope: dict[str, Any]) -> Any:
     return found
 
 
+class _Globals:
+    """The server's, and the saved ones that it lacks. Those must not get into its module, where another file would find
+    them. The function then runs on a copy, which is kept in step."""
+
+    def __init__(self, own: dict[str, Any], saved: dict[str, Any]) -> None:
+        self._own, self._saved = own, saved
+        self._scope = own if saved.keys() <= own.keys() else {}
+        self._lacking: frozenset[str] = frozenset()
+        self._read: Sequence[str] = ()
+        self._written: Sequence[str] = ()
+
+    def all_refreshed(self) -> dict[str, Any]:
+        if self._scope is not self._own:
+            self._scope.update(self._saved | self._own)
+        return self._scope
+
+    def follow(self, read: Sequence[str], code: types.CodeType) -> None:
+        self._lacking = frozenset(read).difference(self._scope)
+        if self._scope is not self._own:
+            self._read = read
+            self._written = [each.argval for each in dis.get_instructions(code) if each.opname == "STORE_GLOBAL"]
+
+    def refresh(self) -> bool:
+        """False once the server has a global that it lacked, which no guard covers."""
+        self._scope.update((name, self._own[name]) for name in self._read if name in self._own)
+        return self._own.keys().isdisjoint(self._lacking)
+
+    def write_back(self) -> None:
+        self._own.update((name, self._scope[name]) for name in self._written)
+
+
 class _Loaded:
     """Stands for both the function and its guards in PyTorch's `AOTCompiledFunction`."""
 
@@ -134,7 +169,9 @@ class _Loaded:
         self._contents = contents = function._artifacts.compiled_fn.contents
         self._locals_of = function.prepare_f_locals
         self._code = environment.bytecode
-        self._scope = self._find_scope(function._extra_globals, contents["module"])
+        self._globals = _Globals(
+            self._find_scope(function._extra_globals, contents["module"]), environment.used_globals
+        )
         self._graphs = [_runtime.load(artifact) for artifact in contents["artifacts"]]
         self._guards: Any = None
         self._run: Callable[..., Any] | None = None
@@ -152,12 +189,12 @@ class _Loaded:
                 f"the code or a default argument of {name} has changed since it was saved: compile it again"
             )
         if scope is None or (given is None and not defined and "<" not in name and module == "__main__"):
-            scope = {}  # It is another script.
-        saved = {name: value for name, value in self._environment.used_globals.items() if name not in scope}
-        return scope | saved if saved else scope
+            return {}  # It is another script.
+        return scope
 
     def check(self, variables: dict[str, Any]) -> bool:
-        return (self._guards is not None and self._guards.check(variables)) or self._bind(variables)
+        has_no_more = self._globals.refresh()
+        return (has_no_more and self._guards is not None and self._guards.check(variables)) or self._bind(variables)
 
     def check_verbose(self, _: dict[str, Any]) -> str:
         return f"{self._refusal}. {self._code.co_qualname} was saved for something else: compile it again"
@@ -165,7 +202,9 @@ class _Loaded:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._run is None and not self._bind(self._locals_of(*args, **kwargs)):
             raise UsageError(self.check_verbose({}))
-        return self._run(*args, **kwargs)  # type: ignore[misc]
+        results = self._run(*args, **kwargs)  # type: ignore[misc]
+        self._globals.write_back()
+        return results
 
     def _bind(self, variables: dict[str, Any]) -> bool:
         """To the objects of this call, if they are as the trace found its own."""
@@ -177,7 +216,8 @@ class _Loaded:
         if changed := [name for name in state if state[name] != self._contents["state"].get(name)]:
             self._refusal = f"PyTorch's setting {changed[0]} has changed"
             return False
-        stored = StoredFrame(self._contents["record"], Frame(self._code, self._scope, variables), may_lack_globals=True)
+        scope = self._globals.all_refreshed()
+        stored = StoredFrame(self._contents["record"], Frame(self._code, scope, variables), may_lack_globals=True)
         if difference := stored.first_difference():
             self._refusal = difference.words
             return False
@@ -185,8 +225,9 @@ class _Loaded:
             raise UsageError(f"{self._code.co_qualname} needs the global {lacking}: pass it in f_globals")
         weights = ([stored.values[place] for place in graph["weights"]] for graph in stored.data["graphs"])
         code = stored.install(list(map(with_weights, self._graphs, weights)))
-        run = types.FunctionType(code, self._scope, None, environment.argdefs, environment.closure)
+        run = types.FunctionType(code, scope, None, environment.argdefs, environment.closure)
         run.__kwdefaults__ = environment.kwdefaults
+        self._globals.follow(_globals_read(stored.data), code)
         # In this order, since a thread whose guards pass goes on without the lock.
         self._run, self._guards = run, stored.guards().finish((), None)
         return True
