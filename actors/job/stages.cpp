@@ -121,6 +121,7 @@ Future<void> Stages::run_on_workers(Stage last) {
   messages::StageTask task{next_, last, *program_, {}, job_.request.options, job_.request.target};
   const bool traces = next_ <= Stage::frontend && last >= Stage::frontend;
   if (traces || task.options.frozen) task.state = job_.request.state;
+  task.state.settings = job_.request.state.settings;
   job_.ports.tell(messages::Heartbeat{fmt::format("a worker, at the {} stage", ir::name_of(next_))});
   messages::StageResult result = co_await job_.ports.ask(std::move(task));
 

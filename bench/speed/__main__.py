@@ -1,4 +1,7 @@
-"""Models and kernels beside eager, Inductor, and ONNX Runtime and OpenVINO where installed. Use a quiet machine."""
+"""Models and kernels beside eager, Inductor, and ONNX Runtime, OpenVINO and llama.cpp where installed.
+
+Use a quiet machine.
+"""
 
 import argparse
 import multiprocessing
@@ -8,15 +11,17 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import models
 import optimizers
 import single_kernels
+import tokens
 from display import Figures, draw_chart, print_table, with_mean
 from peers import COMPILERS
 from workloads import TRAINABLE, WORKLOADS
 
-PARTS = ("inference", "training", "kernels")
+PARTS = ("inference", "training", "kernels", "tokens")
 
 
 def use_caches(folder: Path) -> None:
@@ -27,12 +32,12 @@ def stop_farm() -> None:
     subprocess.run(["fxfarm", "stop"], capture_output=True, check=False)
 
 
-def measure_apart(name: str, train: bool, compilers: list[str], caches: Path) -> dict[str, models.Result]:
+def measure_apart(caches: Path, measure: Callable[..., Any], *args: Any) -> Any:
     """In a process and on caches of its own."""
-    use_caches(caches / f"{name} {train}".replace(" ", "-"))
+    use_caches(caches / f"{args[0]} {args[1]}".replace(" ", "-"))
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(models.measure, name, train, compilers).result()
+            return process.submit(measure, *args).result()
     finally:
         stop_farm()
 
@@ -41,7 +46,9 @@ def run_models(part: str, args: argparse.Namespace, caches: Path) -> Figures:
     train = part == "training"
     compilers = [name for name in args.compilers if not (train and "frozen" in name)]
     results = {
-        name: measure_apart(name, train, compilers, caches) for name in args.models if not train or name in TRAINABLE
+        name: measure_apart(caches, models.measure, name, train, compilers)
+        for name in args.models
+        if not train or name in TRAINABLE
     }
 
     def figures(read: Callable[[models.Result], float], peers: list[str]) -> Figures:
@@ -70,19 +77,30 @@ def run_kernels(caches: Path) -> None:
         stop_farm()
 
 
+def run_tokens(args: argparse.Namespace, caches: Path) -> None:
+    for size in args.sizes:
+        results = {form: measure_apart(caches, tokens.measure, size, form) for form in args.formats}
+        for job in ("decode", "prompt"):
+            print_table(f"{size} {job}, tokens/s", {form: each[job] for form, each in results.items()}, "{:.1f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/speed", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--compilers", nargs="+", choices=COMPILERS, default=list(COMPILERS))
+    parser.add_argument("--sizes", nargs="+", choices=tokens.SIZES, default=["135m"], help="of the part tokens")
+    parser.add_argument("--formats", nargs="+", choices=tokens.FORMATS, default=list(tokens.FORMATS))
     parser.add_argument("--chart", type=Path, default=Path("build/speed.svg"), help="default: %(default)s")
     parser.add_argument("--caches", type=Path, help="keep the caches here, so that no later compile is cold")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         caches = (args.caches or Path(temporary)).absolute()
-        speed_ups = {part: run_models(part, args, caches) for part in args.parts if part != "kernels"}
+        speed_ups = {part: run_models(part, args, caches) for part in args.parts if part in PARTS[:2]}
         if "kernels" in args.parts:
             run_kernels(caches)
+        if "tokens" in args.parts:
+            run_tokens(args, caches)
     if speed_ups:
         args.chart.parent.mkdir(parents=True, exist_ok=True)
         draw_chart(speed_ups, args.chart)

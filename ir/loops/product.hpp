@@ -31,6 +31,22 @@ struct Quantisation {
   FXFARM_FIELDS(Quantisation, dtype, group, scales, zeros);
 };
 
+/// Elements of four bits, as `_convert_weight_to_int4pack_for_cpu` packs them. Each stands for
+/// `(nibble - 8) * scale + zero`. Their order depends on the processor that runs ATen, which need not be the target.
+struct Nibbles {
+  /// So many steps of depth share a scale and a zero. It divides the depth.
+  Expr group;
+  /// The buffer of a dense [depth / group, outer, scale and zero].
+  std::int32_t table = 0;
+  /// The buffer of what ATen makes of `probe_element`s, which shows that order.
+  std::int32_t probe = 0;
+  FXFARM_FIELDS(Nibbles, group, table, probe);
+
+  static constexpr int probe_lines = 64;
+  static constexpr int probe_depth = 2;
+  static constexpr int probe_element(int line, int k) { return 8 * k + line % 2; }
+};
+
 /// Where the elements of one side of a product lie. No extent is zero. They are widened to the dtype of the sums as
 /// they are read, for which a factor that is not packed must have a consecutive depth or a consecutive outer axis.
 struct Factor {
@@ -42,7 +58,9 @@ struct Factor {
   ProductAxis depth;
   /// Only for a factor that is not packed, with one batch and a consecutive depth.
   std::optional<Quantisation> quantisation;
-  FXFARM_FIELDS(Factor, buffer, offset, batch, outer, depth, quantisation);
+  /// Only for a right factor in the form `columns`, with one batch. Its strides then say nothing.
+  std::optional<Nibbles> nibbles;
+  FXFARM_FIELDS(Factor, buffer, offset, batch, outer, depth, quantisation, nibbles);
 };
 
 /// What the lanes of a vector run along.

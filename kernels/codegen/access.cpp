@@ -3,15 +3,10 @@
 #include <bit>
 
 #include "kernels/codegen/index.hpp"
+#include "kernels/codegen/lanes.hpp"
 
 namespace fxfarm::kernels::codegen {
 namespace {
-
-Value pick(const Value& vector, int lanes, const std::function<int(int lane)>& source) {
-  std::vector<int> picks;
-  for (int lane = 0; lane < lanes; ++lane) picks.push_back(source(lane));
-  return permute(vector, vector, picks);
-}
 
 Value reversed(const Value& value) {
   const int lanes = value.lanes();

@@ -36,6 +36,12 @@ int block_lanes(const Value& vector) { return std::min(vector.lanes(), block_byt
 
 }  // namespace
 
+Value pick(const Value& vector, int lanes, const std::function<int(int lane)>& source) {
+  std::vector<int> picks;
+  for (int lane = 0; lane < lanes; ++lane) picks.push_back(source(lane));
+  return permute(vector, vector, picks);
+}
+
 Value concatenate(Values pieces) {
   while (pieces.size() > 1) {
     std::vector<int> picks(2 * static_cast<std::size_t>(pieces[0].lanes()));

@@ -9,6 +9,9 @@ namespace fxfarm::kernels::codegen {
 
 using Combine = std::function<Value(const Value&, const Value&)>;
 
+/// A vector of `lanes`, each of which is the lane of `vector` that `source` names.
+Value pick(const Value& vector, int lanes, const std::function<int(int lane)>& source);
+
 /// The lanes of all `pieces`, which have one type, in order.
 Value concatenate(Values pieces);
 

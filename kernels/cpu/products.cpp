@@ -109,6 +109,11 @@ void emit_product(Builder& b, const ir::Kernel& kernel) {
     parts.push_back(b.address(to_words(b, part)));
   }
   job.parts = b.words(parts);
+  if (const auto& nibbles = product.rights[0].nibbles) {
+    job.nibbles = {job.shared.elements.start, emit_expr(b, nibbles->group), start_of(b, kernel, nibbles->table),
+                   start_of(b, kernel, nibbles->probe)};
+    job.shared.elements.size = 0;  // Nothing is fetched by its strides.
+  }
   if (product.form == ir::ProductForm::depth) return run(b, DotProducts{job});
   run(b, BlockedProduct{job});
 }

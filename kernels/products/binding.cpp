@@ -19,6 +19,9 @@ void edit(ir::Factor& factor, const ExprEdit& expr, const BufferEdit& buffer) {
   for (ir::ProductAxis* axis : {&factor.batch, &factor.outer, &factor.depth}) {
     for (ir::StridedRange& range : *axis) range = {expr(range.extent), expr(range.stride)};
   }
+  if (auto& nibbles = factor.nibbles) {
+    nibbles = {expr(nibbles->group), buffer(nibbles->table, false), buffer(nibbles->probe, false)};
+  }
   if (!factor.quantisation) return;
   auto& [dtype, group, scales, zeros] = *factor.quantisation;
   group = expr(group);

@@ -19,9 +19,11 @@ ir::ProductAxis decode_axis(const ir::Arg& arg) {
 
 ir::Arg encode(const ir::Factor& factor) {
   ir::ArgList items{factor.buffer, factor.offset, encode(factor.batch), encode(factor.outer), encode(factor.depth)};
-  if (const auto& quantisation = factor.quantisation) {
-    items.insert(items.end(), {quantisation->dtype, quantisation->group, ir::Ref{quantisation->scales}});
-    if (quantisation->zeros) items.emplace_back(ir::Ref{*quantisation->zeros});
+  if (const auto& bytes = factor.quantisation) {
+    const ir::Arg zeros = bytes->zeros ? ir::Arg(ir::Ref{*bytes->zeros}) : ir::Arg();
+    items.emplace_back(ir::ArgList{"bytes", bytes->dtype, bytes->group, ir::Ref{bytes->scales}, zeros});
+  } else if (const auto& nibbles = factor.nibbles) {
+    items.emplace_back(ir::ArgList{"nibbles", nibbles->group, ir::Ref{nibbles->table}, ir::Ref{nibbles->probe}});
   }
   return items;
 }
@@ -30,8 +32,14 @@ ir::Factor decode_factor(const ir::Arg& arg, const ir::ArgList& operands) {
   const ir::ArgList& items = arg.list();
   ir::Factor factor{operands.at(items.at(0).integer()).value(), items.at(1).expr(), decode_axis(items.at(2)),
                     decode_axis(items.at(3)), decode_axis(items.at(4))};
-  if (items.size() > 5) factor.quantisation = {items[5].dtype(), items.at(6).expr(), items.at(7).value()};
-  if (items.size() > 8) factor.quantisation->zeros = items[8].value();
+  if (items.size() == 5) return factor;
+  const ir::ArgList& format = items[5].list();
+  if (format.at(0).text() == "nibbles") {
+    factor.nibbles = {format.at(1).expr(), format.at(2).value(), format.at(3).value()};
+  } else {
+    factor.quantisation = {format.at(1).dtype(), format.at(2).expr(), format.at(3).value(),
+                           format.at(4).is_none() ? std::nullopt : std::optional(format[4].value())};
+  }
   return factor;
 }
 

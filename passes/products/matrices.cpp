@@ -1,4 +1,6 @@
 // ATen's products of matrices and vectors.
+#include <algorithm>
+
 #include "passes/products/stored_weights.hpp"
 
 namespace fxfarm::passes {
@@ -96,6 +98,12 @@ bool multiplies_bytes(const Tensor& rows, const Tensor& lines, const ir::Type& r
          result.sizes == ir::Shape{rows.size(0), lines.size(0)};
 }
 
+/// What ATen allows of packed int4 weights.
+constexpr std::array<std::int64_t, 4> nibble_groups{32, 64, 128, 256};
+constexpr int nibble_lanes = 16;
+/// Its bfloat16 kernel decodes them in registers, once for so many rows. Its other kernels are scalar.
+constexpr int rows_of_atens_nibbles = 4;
+
 constexpr const char* misfit = "its operands do not fit each other";
 
 }  // namespace
@@ -164,6 +172,35 @@ bool replace_product_with_scales(Selector& rewriter, const ir::Node& node) {
     product(sums.id);
     rewriter.define("aten.mul.Tensor", {sums, cast(scales, sum_dtype).arg()}, {result});
   });
+  return true;
+}
+
+bool replace_product_of_nibbles(Selector& rewriter, const ir::Node& node) {
+  const ir::Type type = rewriter.type(node.results[0]), a = rewriter.type(node.arg("self"));
+  const ir::Type bytes = rewriter.type(node.arg("bytes")), table = rewriter.type(node.arg("table"));
+  const std::int64_t group = node.arg("group").expr().constant().value_or(0);
+  if (a.rank() != 2 || type.rank() != 2 || std::ranges::count(nibble_groups, group) == 0)
+    return rewriter.decline(misfit);
+  const ir::Expr &rows = a.sizes[0], &depth = a.sizes[1], &columns = type.sizes[1];
+  const auto is = [](const ir::Type& tensor, ir::DType dtype, const ir::Shape& sizes) {
+    return tensor.dtype == dtype && tensor.sizes == sizes && ir::is_contiguous(tensor);
+  };
+  if (!is_summed_as_float(a.dtype) || !ir::is_contiguous(a) || !is(type, a.dtype, {rows, columns}) ||
+      ir::mod(depth, group) != 0 || ir::mod(columns, nibble_lanes) != 0 ||
+      !is(bytes, ir::DType::uint8, {columns, ir::floordiv(depth, 2)}) ||
+      !is(table, a.dtype, {ir::floordiv(depth, group), columns, 2}) ||
+      !rewriter.sizes().at_most(1, rows * columns * depth)) {
+    return rewriter.decline(misfit);
+  }
+  if (a.dtype == ir::DType::bfloat16 && rewriter.sizes().at_most(rows, rows_of_atens_nibbles))
+    return rewriter.decline("ATen is quicker for a few rows");
+  const ir::ProductAxis one{{1, 1}};
+  const ir::Nibbles nibbles{group, node.arg("table").value(), rewriter.nibble_probe()};
+  const ir::Product product{
+      ir::ProductForm::columns,
+      {0, 0, one, {{rows, depth}}, {{depth, 1}}},
+      {{.buffer = 1, .batch = one, .outer = {{columns, 1}}, .depth = {{depth, columns}}, .nibbles = nibbles}}};
+  rewriter.define_product("mm", product, {node.arg("self").value(), node.arg("bytes").value()}, node.results[0]);
   return true;
 }
 

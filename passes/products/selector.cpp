@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/ops.hpp"
 #include "kernels/products/epilogue.hpp"
 #include "kernels/products/product_op.hpp"
 #include "kernels/products/tiling.hpp"
@@ -90,6 +91,21 @@ Tensor Selector::widened(const ir::Arg& value) {
                                      {.dtype = sum_dtype, .sizes = whole.sizes(), .strides = whole.type().strides});
     return is_dense ? wide : as_strided(wide, narrow.sizes, narrow.strides);
   });
+}
+
+ir::ValueId Selector::nibble_probe() {
+  if (nibble_probe_) return *nibble_probe_;
+  using ir::Nibbles;
+  std::vector<std::int32_t> elements;
+  for (int line = 0; line < Nibbles::probe_lines; ++line) {
+    for (int k = 0; k < Nibbles::probe_depth; ++k) elements.push_back(Nibbles::probe_element(line, k));
+  }
+  const ir::Bytes bytes{{reinterpret_cast<const char*>(elements.data()), std::span(elements).size_bytes()}};
+  const ir::Ref plain = add(std::string(ir::constant_op), {bytes},
+                            ir::Type::contiguous(ir::DType::int32, {Nibbles::probe_lines, Nibbles::probe_depth}));
+  return nibble_probe_.emplace(
+      emit("aten._convert_weight_to_int4pack_for_cpu.default", {plain, 1},
+           ir::Type::contiguous(ir::DType::uint8, {Nibbles::probe_lines, Nibbles::probe_depth / 2})));
 }
 
 ir::ValueId Selector::prepack(ir::ValueId right, ir::Factor& factor) {

@@ -46,6 +46,9 @@ class Selector : public Rewriter {
   /// Whether ATen is quicker than the blocked routines for factors of this dtype.
   bool has_library_for(ir::DType dtype) const;
 
+  /// What ATen makes of the probe of `ir::Nibbles`. It is added once.
+  ir::ValueId nibble_probe();
+
   /// Says why work is left to ATen, and returns false.
   bool decline(const char* reason);
   /// The reason since the last call, or null.
@@ -61,6 +64,7 @@ class Selector : public Rewriter {
   const ir::CallState& state_;
   Constants constants_;
   std::map<std::pair<ir::ValueId, ir::DType>, ir::ValueId> converted_;
+  std::optional<ir::ValueId> nibble_probe_;
   const char* reason_ = nullptr;
 };
 
@@ -74,6 +78,7 @@ bool replace_plain_product(Selector& rewriter, const ir::Node& node);
 bool replace_product_with_addend(Selector& rewriter, const ir::Node& node);
 bool replace_integer_product(Selector& rewriter, const ir::Node& node);
 bool replace_product_with_scales(Selector& rewriter, const ir::Node& node);
+bool replace_product_of_nibbles(Selector& rewriter, const ir::Node& node);
 bool replace_convolution(Selector& rewriter, const ir::Node& node);
 bool replace_convolution_backward(Selector& rewriter, const ir::Node& node);
 

@@ -37,4 +37,6 @@ def test_each_pass_can_be_disabled(frozen):
 
 def test_the_report_says_why_a_product_stays_with_aten():
     (report,) = assert_like_eager(lambda x: x @ x, torch.randn(8, 8, dtype=torch.float64), options={"cache": "off"})
-    assert [run.declined for run in report.passes if run.declined] == [{"aten.mm.default: it is not in float32 or a half type": 1}]
+    assert [run.declined for run in report.passes if run.declined] == [
+        {"aten.mm.default: it is not in float32 or a half type": 1}
+    ]

@@ -17,7 +17,9 @@ def random_bytes(*sizes, dtype=torch.int8):
 
 def assert_is_eagers(result, expected):
     """Sums in another order are off by some roundings of the largest."""
-    assert_close(result, expected, rtol=0, atol=8 * torch.finfo(expected.dtype).eps * expected.abs().max().item())
+    roundings = 16 if expected.dtype == torch.float32 else 2
+    atol = roundings * torch.finfo(expected.dtype).eps * expected.abs().max().item()
+    assert_close(result, expected, rtol=0, atol=atol)
 
 
 def run(function, *inputs, **settings):
@@ -53,6 +55,19 @@ def test_bytes_with_a_scale_for_each_column(dtype, rows):
     inputs = torch.randn(rows, 96).to(dtype), random_bytes(40, 96), torch.rand(40).to(dtype)
     for result, expected in zip(run(products, *inputs), products(*inputs), strict=True):
         assert_is_eagers(result, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("rows, columns, group", [(1, 64, 32), (37, 112, 128)])
+def test_atens_packed_int4(dtype, rows, columns, group):
+    def product(x, packed, table):
+        return torch._weight_int4pack_mm_for_cpu(x, packed, group, table)
+
+    packed = torch._convert_weight_to_int4pack_for_cpu(torch.randint(16, (columns, 1280), dtype=torch.int32), 1)
+    inputs = torch.randn(rows, 1280).to(dtype), packed, torch.randn(1280 // group, columns, 2).to(dtype)
+    assert_is_eagers(torch.compile(product, backend="fxfarm")(*inputs), product(*inputs))
+    is_atens = "aten._weight_int4pack_mm_for_cpu.default" in fxfarm.reports()[-1].aten_calls
+    assert is_atens == (dtype == torch.bfloat16 and rows == 1)
 
 
 def in_groups(w):

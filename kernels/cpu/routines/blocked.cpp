@@ -69,7 +69,12 @@ class Item {
     each_piece(depth_, blocking_.depth, [&](const Span& depth) {
       const Value panels = panels_ + select(blocking_.keeps_panels, depth.first / blocking_.depth * block_floats_, 0);
       b_.when(~job_.packed & ~is_kept, [&] {
-        pack(lanes, depth, panels);
+        const UnpackNibbles unpack{job_.nibbles, job_.shared.outer.size(),
+                                   depth_.count, lanes.first,
+                                   lanes.count,  depth.first,
+                                   depth.count,  panels,
+                                   panel_pitch_};
+        b_.when(job_.nibbles.group > 0, [&] { run(b_, unpack); }, [&] { pack(lanes, depth, panels); });
         b_.when(blocking_.paired, [&] { interleave_rows(b_, panels, depth.count); });
       });
       multiply_block(lanes, units, depth, panels);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/routines/indexing.hpp"
+#include "kernels/cpu/routines/nibbles.hpp"
 #include "kernels/cpu/routines/widening.hpp"
 
 namespace fxfarm::kernels::products {
@@ -50,6 +51,8 @@ struct Part {
 struct ProductJob {
   /// Unless it is `packed`, either its outer axis is flat with a step of 1, or its depth has that step.
   Side shared;
+  /// If there are any, they stand for the elements of `shared`.
+  NibbleMatrix nibbles;
   /// Whether `shared` is a row of panels that each span the whole depth.
   Value packed;
   /// Whether `shared` gives the rows of the results. If not, it gives the columns.
@@ -61,7 +64,7 @@ struct ProductJob {
   Value threads;
 
   void fields(Record& record) {
-    record.records(shared);
+    record.records(shared, nibbles);
     record.flags(packed, transposed);
     record.tables(parts);
     record.integers(part_count, threads);

@@ -32,7 +32,9 @@ struct Tensor {
     return &elements[static_cast<std::size_t>((batch * positions + position) * heads + head) * features];
   }
   ir::Shape strides() const { return {positions * heads * features, heads == 1 ? 0 : features, heads * features, 1}; }
-  Array array(ir::DType dtype = ir::DType::float32) const { return Array::of(dtype, {elements.begin(), elements.end()}); }
+  Array array(ir::DType dtype = ir::DType::float32) const {
+    return Array::of(dtype, {elements.begin(), elements.end()});
+  }
 };
 
 class Problem {
@@ -124,11 +126,11 @@ class Problem {
 };
 
 TEST_CASE("attention and its backward follow their formulas") {
-  const Case sizes = GENERATE(Case{1, 1, 1, 1, 1, false, false}, Case{2, 1, 37, 37, 17, true, false},
-                              Case{2, 3, 1, 150, 24, false, true}, Case{1, 2, 21, 9, 8, true, true},
-                              Case{1, 1, 161, 161, 5, true, false}, Case{1, 1, 19, 300, 3, false, true},
-                              Case{1, 2, 5, 11, 170, false, false}, Case{3, 3, 1, 301, 64, false, true, ir::DType::bfloat16},
-                              Case{1, 2, 3, 7, 43, true, true, ir::DType::float16}, Case{2, 1, 4, 70, 5, false, false});
+  const Case sizes = GENERATE(
+      Case{1, 1, 1, 1, 1, false, false}, Case{2, 1, 37, 37, 17, true, false}, Case{2, 3, 1, 150, 24, false, true},
+      Case{1, 2, 21, 9, 8, true, true}, Case{1, 1, 161, 161, 5, true, false}, Case{1, 1, 19, 300, 3, false, true},
+      Case{1, 2, 5, 11, 170, false, false}, Case{3, 3, 1, 301, 64, false, true, ir::DType::bfloat16},
+      Case{1, 2, 3, 7, 43, true, true, ir::DType::float16}, Case{2, 1, 4, 70, 5, false, false});
   CAPTURE(sizes.key_heads, sizes.group, sizes.queries, sizes.keys, sizes.features);
   Problem problem(sizes);
   problem.check({query, key, value}, {result, log_sum});

@@ -144,11 +144,13 @@ ir::Kernel kernel_for(ir::Product product, const Storage& storage, std::vector<s
   for (ir::Factor& right : product.rights) {
     add_factor(right, storage.right);
     if (storage.group > 0) {
-      right.quantisation = {storage.rounded, scalar(storage.group), add_buffer(storage.scales), add_buffer(storage.right)};
+      right.quantisation = {storage.rounded, scalar(storage.group), add_buffer(storage.scales),
+                            add_buffer(storage.right)};
       if (!storage.has_zeros) right.quantisation->zeros.reset();
     }
     const ir::Shape extents{size_of(right.batch), size_of(product.left.outer), size_of(right.outer)};
-    kernel.nests.push_back(kernels::products::plain_epilogue(extents, add_buffer(storage.sums(), true), storage.sums()));
+    kernel.nests.push_back(
+        kernels::products::plain_epilogue(extents, add_buffer(storage.sums(), true), storage.sums()));
   }
   kernel.product = product;
   kernel.scalars = static_cast<std::int32_t>(scalars.size());
@@ -289,6 +291,51 @@ TEST_CASE("quantised lines are decoded group by group") {
   const auto right = [&](int columns) { return matrix(columns, depth, by_outer); };
   check({ProductForm::rows, matrix(37, depth, by_outer), {right(53), right(2)}}, storage);
   check({ProductForm::depth, matrix(2, depth, by_outer), {right(53), right(2)}}, storage);
+}
+
+/// `element(line, k)` in the order of ATen's kernels whose blocks have so many lines.
+Array packed_nibbles(int lines, int depth, int block, bool apart, const std::function<int(int, int)>& element) {
+  std::vector<ir::Number> bytes;
+  for (int first = 0; first < lines; first += block) {
+    const int half = std::min(block, lines - first) / 2;
+    const int distance = apart && 2 * half == block ? half : 1;
+    for (int k = 0; k < depth; ++k) {
+      for (int byte = 0; byte < half; ++byte) {
+        const int line = first + (distance == 1 ? 2 * byte : byte);
+        bytes.emplace_back(std::int64_t{element(line, k) + 16 * element(line + distance, k)});
+      }
+    }
+  }
+  return Array::of(DType::uint8, bytes);
+}
+
+TEST_CASE("every target reads nibbles in the order of every processor") {
+  const auto [block, apart] =
+      GENERATE(std::pair(64, true), std::pair(32, true), std::pair(32, false), std::pair(16, false));
+  constexpr int rows = 7, columns = 176, depth = 96, group = 32;
+  const auto nibble = [](int line, int k) { return (line * line + 5 * k + line / 16) % 16; };
+  const std::vector<float> table = random_integers(std::size_t{depth / group} * columns * 2, DType::float32);
+  ir::Factor left = matrix(rows, depth, by_outer);
+  ir::Factor right{.buffer = 1, .batch = {{1, 1}}, .outer = {{columns, 1}}, .depth = {{depth, columns}}};
+  Matrix rows_of(left, DType::float32), weights(right, DType::float32);
+  for (int at = 0; at < depth * columns; ++at) {
+    const int k = at / columns, line = at % columns, entry = 2 * (k / group * columns + line);
+    weights.elements[at] = static_cast<float>(nibble(line, k) - 8) * table[entry] + table[entry + 1];
+  }
+  right.nibbles = {group, 2, 3};
+  const std::vector<Array> start{
+      rows_of.stored[0], packed_nibbles(columns, depth, block, apart, nibble), array_of(table, DType::bfloat16),
+      packed_nibbles(ir::Nibbles::probe_lines, ir::Nibbles::probe_depth, block, apart, ir::Nibbles::probe_element),
+      Array(DType::float32, std::int64_t{rows} * columns)};
+  ir::Kernel kernel{.nests = {kernels::products::plain_epilogue({1, rows, columns}, 4, DType::float32)},
+                    .product = ir::Product{ProductForm::columns, left, {right}}};
+  for (const Array& array : start) kernel.buffers.push_back({array.dtype(), &array == &start.back(), array.size()});
+  for (const ir::Target target : runnable_targets()) {
+    CAPTURE(ir::name_of(target), block, apart);
+    std::vector<Array> buffers = start;
+    REQUIRE(runner_for(kernel, target).run(buffers) == 0);
+    CHECK(difference(buffers.back(), multiply(rows_of, weights, DType::float32), {.absolute = 0.5}).empty());
+  }
 }
 
 TEST_CASE("nested axes give a convolution and its gradients") {
