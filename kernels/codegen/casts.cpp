@@ -1,6 +1,7 @@
 // Conversions between dtypes. Where a target has no instruction, they work on bits: LLVM would call a library.
 #include <algorithm>
 
+#include "kernels/codegen/llvm_state.hpp"
 #include "kernels/codegen/prims.hpp"
 
 namespace fxfarm::kernels::codegen {
@@ -13,7 +14,7 @@ constexpr int float16_infinity = 0x7c00;
 constexpr int float16_nan = 0x7e00;
 constexpr int float16_smallest_normal = 0x0400;
 constexpr int half_sign = 0x8000;
-constexpr int bfloat16_nan = 0x7fc0;
+constexpr int float32_nan = 0x7fc00000;
 constexpr int float32_infinity = 0x7f800000;
 
 Value bits_of_half(const Value& half) { return convert(reinterpret(half, DType::uint16), DType::uint32); }
@@ -49,6 +50,24 @@ Value narrow_to_float16(const Value& x) {
   return half_of_bits(positive | ((reinterpret(x, DType::uint32) >> 16) & half_sign), DType::float16);
 }
 
+Value widen_bfloat16(const Value& half) {
+  const auto& known = half.builder().state().widened;
+  const auto found = known.find(half.handle());
+  return found != known.end() ? found->second : reinterpret(bits_of_half(half) << 16, DType::float32);
+}
+
+/// `bits` are those of a float32 whose lower half is zero.
+Value upper_half(const Value& bits) {
+  const Value half = half_of_bits(bits >> 16, DType::bfloat16);
+  half.builder().state().widened.emplace(half.handle(), reinterpret(bits, DType::float32));
+  return half;
+}
+
+/// A NaN with bits in its lower half may come out as a number.
+Value rounded_to_upper_half(const Value& x) { return shift_rounding(reinterpret(x, DType::uint32), 16) << 16; }
+
+Value narrow_to_bfloat16(const Value& x) { return upper_half(select(is_nan(x), float32_nan, rounded_to_upper_half(x))); }
+
 /// How a dtype that is narrower than its compute type is widened after a load, and narrowed before a store.
 struct Storage {
   DType dtype;
@@ -62,11 +81,7 @@ constexpr Storage storages[] = {
      [](const Value& x) {
        return x.builder().can().convert_float16 ? convert(x, DType::float16) : narrow_to_float16(x);
      }},
-    {DType::bfloat16, [](const Value& x) { return reinterpret(bits_of_half(x) << 16, DType::float32); },
-     [](const Value& x) {
-       const Value rounded = shift_rounding(reinterpret(x, DType::uint32), 16);
-       return half_of_bits(select(is_nan(x), bfloat16_nan, rounded), DType::bfloat16);
-     }},
+    {DType::bfloat16, widen_bfloat16, narrow_to_bfloat16},
 };
 
 const Storage& storage_of(DType dtype) { return *std::ranges::find(storages, dtype, &Storage::dtype); }
@@ -79,10 +94,13 @@ DType integer_between(DType dtype) {
 
 }  // namespace
 
-Value round_to(const Value& value, DType dtype) {
-  if (dtype != DType::bfloat16) return cast(cast(value, dtype), DType::float32);
-  const Value rounded = shift_rounding(reinterpret(value, DType::uint32), 16) << 16;
-  return select(is_nan(value), value, reinterpret(rounded, DType::float32));
+Value cast_arithmetic(const Value& result, DType dtype) {
+  return dtype == DType::bfloat16 ? upper_half(rounded_to_upper_half(result)) : cast(result, dtype);
+}
+
+Value select_stored(const Value& condition, const Value& then, const Value& otherwise) {
+  if (then.dtype() != DType::bfloat16) return select(condition, then, otherwise);
+  return upper_half(reinterpret(select(condition, widen_bfloat16(then), widen_bfloat16(otherwise)), DType::uint32));
 }
 
 Value cast(const Value& value, DType dtype) {

@@ -60,6 +60,8 @@ struct Builder::State {
   LLVMValueRef status = nullptr;
   /// Each is loaded once. Copies would reach a closure one by one, where LLVM could no longer tell that they are equal.
   std::map<int, LLVMValueRef> scalars;
+  /// For a bfloat16 that was computed, the float32 of the same value. A chain of ops then never packs and unpacks it.
+  std::map<LLVMValueRef, Value> widened;
   std::map<std::string, Subroutine> subroutines;
 };
 

@@ -151,12 +151,14 @@ int operand_count(Prim prim) {
 }
 
 Value apply(Prim prim, const Values& operands, const Value& mask) {
-  if (prim == Prim::select) return select(operands.at(0), operands.at(1), operands.at(2));
+  if (prim == Prim::select) return select_stored(operands.at(0), operands.at(1), operands.at(2));
   const DType dtype = operands.at(0).dtype();
   const Value a = cast(operands[0], ir::math_type(dtype));
   const Value b = operand_count(prim) == 2 ? cast(operands.at(1), ir::math_type(dtype)) : Value();
   const Value result = apply_to_full_precision(prim, a, b, mask);
-  return result.dtype() == DType::bool_ ? result : cast(result, dtype);
+  if (result.dtype() == DType::bool_) return result;
+  const bool is_arithmetic = prim == Prim::add || prim == Prim::sub || prim == Prim::mul || prim == Prim::div;
+  return is_arithmetic ? cast_arithmetic(result, dtype) : cast(result, dtype);
 }
 
 }  // namespace fxfarm::kernels::codegen

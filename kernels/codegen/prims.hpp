@@ -9,8 +9,10 @@ namespace fxfarm::kernels::codegen {
 /// `Tensor.to`: between any two dtypes that have kernels, the half types too.
 Value cast(const Value& value, DType dtype);
 
-/// A float32 after a `cast` to `dtype` and back.
-Value round_to(const Value& value, DType dtype);
+/// The same for a sum, difference, product or quotient of values of `dtype`. Its NaNs need no care.
+Value cast_arithmetic(const Value& result, DType dtype);
+/// `select`, in the form that is cheapest for the dtype.
+Value select_stored(const Value& condition, const Value& then, const Value& otherwise);
 
 int operand_count(ir::Prim prim);
 

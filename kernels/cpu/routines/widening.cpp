@@ -89,7 +89,7 @@ Value Decoder::load(const Value& pointer, const Value& mask) const {
   if (is_pair(pointer.dtype()))
     return reinterpret(reinterpret(load_wide(pointer, mask), DType::int16) - zero, sum_dtype);
   const Value steps = convert(pointer.builder().load(pointer, scale.lanes(), mask), DType::int32) - zero;
-  const Value element = codegen::round_to(convert(steps, sum_dtype) * scale, rounded);
+  const Value element = cast(cast(convert(steps, sum_dtype) * scale, rounded), sum_dtype);
   return mask.is_none() ? element : select(mask, element, 0);
 }
 
