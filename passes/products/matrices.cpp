@@ -101,8 +101,8 @@ bool multiplies_bytes(const Tensor& rows, const Tensor& lines, const ir::Type& r
 /// What ATen allows of packed int4 weights.
 constexpr std::array<std::int64_t, 4> nibble_groups{32, 64, 128, 256};
 constexpr int nibble_lanes = 16;
-/// Its bfloat16 kernel decodes them in registers, once for so many rows. Its other kernels are scalar.
-constexpr int rows_of_atens_nibbles = 4;
+/// Its bfloat16 kernel decodes them in registers, and wins up to so many rows. Its other kernels are scalar.
+constexpr int rows_of_atens_nibbles = 6;
 
 constexpr const char* misfit = "its operands do not fit each other";
 

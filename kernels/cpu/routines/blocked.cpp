@@ -304,10 +304,7 @@ class Item {
   Value spare_;
 };
 
-}  // namespace
-
-void BlockedProduct::define(Builder& b, const Value& words) {
-  const auto sizes = from_words<ProductJob>(b, words);
+void share_blocks(Builder& b, const ProductJob& sizes, const Value& words) {
   const Grid grid = choose_grid(b, sizes);
   const Blocking blocking = choose_blocking(b, sizes, grid);
   const Value items = blocking.lane_items * blocking.unit_items;
@@ -326,6 +323,13 @@ void BlockedProduct::define(Builder& b, const Value& words) {
              [&] { Item(b, job, blocking, stripe / grid.unit_cuts, task_lanes).emit(lanes, units, kept); });
     });
   });
+}
+
+}  // namespace
+
+void BlockedProduct::define(Builder& b, const Value& words) {
+  const auto job = from_words<ProductJob>(b, words);
+  b.when(WeightedRows::suits(b, job), [&] { run(b, WeightedRows{job}); }, [&] { share_blocks(b, job, words); });
 }
 
 }  // namespace fxfarm::kernels::products

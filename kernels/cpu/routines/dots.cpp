@@ -2,6 +2,7 @@
 #include "kernels/codegen/lanes.hpp"
 #include "kernels/cpu/routines/product.hpp"
 #include "kernels/cpu/routines/threads.hpp"
+#include "kernels/cpu/routines/vectors.hpp"
 #include "kernels/products/tiling.hpp"
 
 namespace fxfarm::kernels::products {
@@ -18,8 +19,6 @@ constexpr int usual_group = 32;
 constexpr int bytes_an_item = plain_streams * (16 << 10);
 constexpr int most_units_an_item = 8;
 constexpr int bytes_ahead = 512;
-/// A vector of the matrix takes about as long to arrive from memory as this many multiply-adds take.
-constexpr int cost_of_a_load = 8;
 
 int most_lines(const Builder& b) { return most_units_an_item * tiling_for(b.target()).line_unit(); }
 
@@ -135,36 +134,6 @@ class Share {
   Value depth_;
   int lanes_;
   Value offsets_;
-};
-
-/// The shared side of one batch, widened, in this thread's scratch memory.
-class Vectors {
- public:
-  Vectors(Builder& b, const Side& side)
-      : b_(b),
-        side_(side),
-        pitch_(round_up(side.depth.run(), cache_line_floats) + cache_line_floats),
-        memory_(b.scratch(0, sum_dtype, side.outer.size() * pitch_)),
-        batch_(b.words({-1})) {}
-
-  void turn_to(const Value& batch) {
-    b_.when(ne(b_.load(batch_), batch), [&] {
-      b_.store(batch_, batch);
-      b_.loop(0, side_.outer.size(), 1, [&](const Value& row) {
-        const Value offset = b_.words({side_.batch.offset_at(batch) + side_.outer.offset_at(row)});
-        run(b_, WidenLines{side_.elements, {}, offset, 0, 1, 0, side_.depth.run(), at(row), pitch_});
-      });
-    });
-  }
-
-  Value at(const Value& row) const { return memory_ + row * pitch_; }
-
- private:
-  Builder& b_;
-  const Side& side_;
-  Value pitch_;
-  Value memory_;
-  Value batch_;
 };
 
 }  // namespace

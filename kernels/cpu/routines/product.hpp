@@ -91,4 +91,12 @@ struct DotProducts : ProductJob {
   static void define(Builder& b, const Value& words);
 };
 
+/// For a few rows, times a matrix whose columns are consecutive: packs nothing, and adds up that matrix's rows.
+struct WeightedRows : ProductJob {
+  static constexpr const char* symbol = "fxfarm_weighted_rows";
+  static void define(Builder& b, const Value& words);
+  /// Whether it can take the job of a `BlockedProduct`, and is quicker.
+  static Value suits(Builder& b, const ProductJob& job);
+};
+
 }  // namespace fxfarm::kernels::products

@@ -256,6 +256,14 @@ TEST_CASE("threads that take many items keep their panels") {
   check({ProductForm::depth, matrix(1, depth, by_outer), {matrix(900, depth, by_outer)}});
 }
 
+TEST_CASE("a few rows add up the rows of a wide matrix") {
+  const DType dtype = GENERATE(DType::float32, DType::bfloat16, DType::int8);
+  const auto [rows, columns, depth] = GENERATE(Size{1, 131, 5}, Size{3, 2100, 43});
+  CAPTURE(rows, columns, depth);
+  check({ProductForm::columns, matrix(rows, depth, by_outer, 2), {matrix(columns, depth, by_depth, 2)}},
+        {DType::float16, dtype});
+}
+
 TEST_CASE("narrow factors are widened in every form") {
   const Storage storage = GENERATE(Storage{DType::bfloat16, DType::bfloat16}, Storage{DType::float16, DType::int8},
                                    Storage{DType::float32, DType::float16}, Storage{DType::bfloat16, DType::uint8});
