@@ -12,7 +12,7 @@ from fxfarm.capture import drawn_floats, lists
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.client.job import Job
 from fxfarm.client.options import resolve
-from fxfarm.dynamo import guards, transforms
+from fxfarm.dynamo import guards, quantised_weights, transforms
 from fxfarm.dynamo.labels import label_of
 from fxfarm.frames import current
 from fxfarm.ir import Compiled
@@ -52,6 +52,8 @@ def backend(
     if job.manifest.incomplete or (passes and settings["background"]):
         surroundings = surroundings._replace(digest=surroundings.epoch.name)
     guards.guard_surroundings(surroundings, job.manifest.test_for_later())
+    if current.why_unchecked() is None:
+        quantised_weights.simplify_guards(gm, example_inputs)
     compiled = with_weights(drawn_floats.narrowing(compiled, gm), job.dynamo_graph.weights)
     tracing.compiles.append((job, compiled))
     return compiled

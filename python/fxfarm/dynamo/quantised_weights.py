@@ -1,0 +1,56 @@
+"""Cheaper guards on torchao's weights.
+
+For each weight, Dynamo calls `__tensor_flatten__` twice on every call: a fifth of the time of a small model's token. In
+torchao that method only collects the attributes that a class lists, so one guard compares those.
+"""
+
+import copy
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from torch._dynamo.guards import GuardBuilder, get_verbose_code_parts
+from torch._dynamo.source import SubclassAttrListSource
+from torch._guards import Guard, TracingContext
+from torch.fx import GraphModule
+
+
+def simplify_guards(gm: GraphModule, inputs: Sequence[Any]) -> None:
+    """Call it in the backend."""
+    base, context = getattr(sys.modules.get("torchao.utils"), "TorchAOBaseTensor", None), TracingContext.try_get()
+    if base is None or context is None:
+        return
+    guards = context.guards_context.dynamo_guards
+    for node, value in zip(gm.graph.find_nodes(op="placeholder"), inputs, strict=True):
+        source = getattr(node, "_dynamo_source", None)
+        if source is None or not _lists_its_attributes(value, base):
+            continue
+        for guard in guards.get_guards_for_source(source):
+            if guard.create_fn is GuardBuilder.TENSOR_SUBCLASS_METADATA_MATCH:
+                guards.inner -= [guard, *guards.get_guards_for_source(SubclassAttrListSource(source))]
+                guards.add(source.make_guard(TENSOR_SUBCLASS_METADATA_MATCH))
+
+
+def _lists_its_attributes(value: Any, base: Any) -> bool:
+    """It also checks that this release of torchao collects what its classes list."""
+    if not isinstance(value, base) or hasattr(value, "__metadata_guard__"):
+        return False
+    if type(value).__tensor_flatten__ is not base.__tensor_flatten__:
+        return False
+    attributes = value.__tensor_flatten__()[1]
+    return isinstance(attributes, dict) and [*attributes] == _listed(value, "tensor_attribute_names")
+
+
+def _listed(value: Any, kind: str) -> list[str]:
+    return [*getattr(value, kind, ()), *getattr(value, f"optional_{kind}", ())]
+
+
+def TENSOR_SUBCLASS_METADATA_MATCH(builder: Any, guard: Guard) -> None:
+    """It has the name of the guard that it replaces. The tensors that are present have guards of their own."""
+    value = builder.get(guard)
+    absent = [name for name in _listed(value, "tensor_data_names") if getattr(value, name) is None]
+    read = operator.attrgetter("__class__", *_listed(value, "tensor_attribute_names"), *absent)
+    expected = copy.deepcopy(read(value))
+    description = get_verbose_code_parts(f"the attributes of {guard.name} are the same", guard)
+    builder.get_guard_manager(guard).add_lambda_guard(lambda x: read(x) == expected, description, guard.user_stack)
