@@ -1,7 +1,5 @@
 #include "kernels/cpu/score_function.hpp"
 
-#include <limits>
-
 #include "kernels/codegen/index.hpp"
 #include "kernels/codegen/instrs.hpp"
 #include "kernels/products/score_function.hpp"
@@ -41,8 +39,7 @@ class ScoreFunction {
         element.give(0, b_.load(place, lanes_, mask));
         element.advance(wanted);
         const Value is_seen = is_full | (is_partial & element[allowed]);
-        b_.store(place, select(is_seen, broadcast(element[score], lanes_), -std::numeric_limits<double>::infinity()),
-                 mask);
+        b_.store(place, select(is_seen, broadcast(element[score], lanes_), minus_infinity), mask);
       });
     });
   }

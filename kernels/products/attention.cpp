@@ -65,9 +65,10 @@ const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, 
   if (!ir::info(target).large_products) return "ATen's attention is quicker on this target";
   if (keys.rank() != rank || !std::ranges::all_of(tensors_of(node), fits))
     return "a tensor's features are not consecutive, or it may be empty";
-  // The keys and values of a growing cache have a symbol each. The forward pass takes the lesser length.
+  // The keys and values of a growing cache have a symbol each. Without a mask, whose length eager checks, the
+  // forward pass takes the lesser.
   ir::Shape values = graph.type(node.arg("value")).sizes;
-  if (!node.takes("grad") && !values[2].is_constant()) values[2] = keys.sizes[2];
+  if (!node.takes("grad") && node.arg("attn_mask").is_none() && !values[2].is_constant()) values[2] = keys.sizes[2];
   if (values != keys.sizes || keys.sizes[0] != queries.sizes[0] ||
       (keys.sizes[1] != queries.sizes[1] && ir::mod(queries.sizes[1], keys.sizes[1]) != 0)) {
     return "the sizes of its queries, keys and values differ";

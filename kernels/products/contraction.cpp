@@ -19,7 +19,6 @@ constexpr double cost_of_decoding = 2;
 /// Dot products load a vector for each multiply-add, and end in a sum across lanes.
 constexpr double cost_of_a_dot_step = 1.5;
 constexpr double cost_of_a_dot_total = 12;
-constexpr int most_dot_rows = 6;
 /// A packed copy doubles the memory of a weight, and delays the first call.
 constexpr double least_gain_of_prepacking = 1.03;
 

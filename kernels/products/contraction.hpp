@@ -9,6 +9,9 @@
 
 namespace fxfarm::kernels::products {
 
+/// Up to so many rows, the memory that holds the other factor sets the speed.
+inline constexpr int most_dot_rows = 6;
+
 /// A dimension, and its stride in each of the two operands that has it.
 struct Dimension {
   ir::Expr extent;

@@ -40,7 +40,9 @@ bool is_by_channel(const ir::Graph& graph, const ir::Node& node, ir::ValueId val
 std::vector<Chain> chains_of(const ir::Graph& graph, const Sizes& sizes, const Constants& constants) {
   const std::vector<std::vector<int>> users = ir::users(graph);
   const std::vector<ir::ValueId> outputs = ir::values_in(graph.outputs);
-  const auto may_change = [&](const ir::Node& node) { return !obstacle_to_product(graph, node, sizes); };
+  const auto may_change = [&](const ir::Node& node) {
+    return !node.results.empty() && is_plain_float32(graph, node, sizes);
+  };
   std::vector<Chain> chains;
   for (const ir::Node& node : graph.nodes) {
     if (node.op != "aten.convolution.default" || node.arg("transposed").boolean() || !may_change(node)) continue;

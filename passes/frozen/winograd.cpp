@@ -178,8 +178,8 @@ bool use_winograd(ir::Graph& graph, const PassContext& context) {
   Constants& constants = rewriter.constants();
   return rewriter.redefine([&](const ir::Node& node) {
     if (node.op != "aten.convolution.default" || !constants.contains(node.arg("weight").value()) ||
-        constants.contains(node.results[0]) || obstacle_to_product(graph, node, rewriter.sizes()) ||
-        graph.type(node.results[0]).dtype != products::sum_dtype || !is_plain_three_by_three(graph, node)) {
+        constants.contains(node.results[0]) || !is_plain_float32(graph, node, rewriter.sizes()) ||
+        !is_plain_three_by_three(graph, node)) {
       return false;
     }
     Winograd winograd(rewriter, node);

@@ -12,18 +12,39 @@ namespace fxfarm::passes {
 using namespace kernels;
 using namespace kernels::products;
 
+namespace {
+
+/// Beside half types, attention keeps these in float32.
+bool may_be_wider(const ir::Node& node, ir::ValueId value) {
+  const auto is = [&](std::string_view operand) {
+    return node.takes(operand) && node.arg(operand) == ir::Arg(ir::Ref{value});
+  };
+  return is("attn_mask") || is("logsumexp") ||
+         (node.takes("query") && !node.takes("grad") && value == node.results.at(1));
+}
+
+}  // namespace
+
 const char* obstacle_to_product(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes) {
   if (node.origin.is_exact()) return "a hint asks for ATen's own bits";
+  std::optional<ir::DType> common;
   for (const auto& values : {ir::operands_of(node), node.results}) {
     for (const ir::ValueId value : values) {
       const ir::Type& type = graph.type(value);
       if (type.kind == ir::TypeKind::none) continue;
       if (!type.is_tensor() || type.exotic) return "an operand is no plain tensor";
-      if (!is_summed_as_float(type.dtype) && !node.takes("bytes")) return "it is not in float32 or a half type";
       if (sizes.data_dependent(type)) return "a size depends on data";
+      // The rules for bytes check their own dtypes.
+      if (node.takes("bytes") || (type.dtype == sum_dtype && may_be_wider(node, value))) continue;
+      if (!is_summed_as_float(type.dtype)) return "it is not in float32 or a half type";
+      if (std::exchange(common, type.dtype).value_or(type.dtype) != type.dtype) return "its dtypes differ";
     }
   }
   return nullptr;
+}
+
+bool is_plain_float32(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes) {
+  return obstacle_to_product(graph, node, sizes) == nullptr && graph.type(node.results.at(0)).dtype == sum_dtype;
 }
 
 bool Selector::decline(const char* reason) {
@@ -41,7 +62,7 @@ std::optional<ir::Product> Selector::choose(const Contraction& contraction, cons
   // ATen would need a widened copy of a weight that is narrower than the result.
   const ir::DType stored = type(second.value()).dtype;
   const bool is_plain = stored == result.dtype || ir::is_integer(result.dtype);
-  if (product && product->form != ir::ProductForm::depth && is_plain && has_library_for(stored)) {
+  if (product && is_plain && has_library_for(stored) && !sizes_.at_most(size_of(product->left.outer), most_dot_rows)) {
     decline(has_library);
     return std::nullopt;
   }

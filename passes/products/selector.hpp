@@ -11,9 +11,12 @@
 
 namespace fxfarm::passes {
 
-/// Null if all tensors of `node` are plain, have dtypes that products take and sizes that are known on entry, and no
+/// Null if all tensors of `node` are plain, have one dtype that products take and sizes that are known on entry, and no
 /// hint asks for ATen's bits.
 const char* obstacle_to_product(const ir::Graph& graph, const ir::Node& node, const kernels::Sizes& sizes);
+
+/// The same, in float32. Only there may weights be transformed, which a half type would round once more.
+bool is_plain_float32(const ir::Graph& graph, const ir::Node& node, const kernels::Sizes& sizes);
 
 inline constexpr const char* has_library = "ATen has instructions for its dtype on this processor";
 

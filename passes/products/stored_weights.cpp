@@ -133,7 +133,8 @@ Stored before_cast(const Selector& rewriter, ir::ValueId operand) {
 std::optional<Stored> before_dequantisation(Selector& rewriter, ir::ValueId operand, int depth_dim) {
   const Matcher matcher(rewriter);
   const ir::Type matrix = rewriter.type(operand);
-  if (matrix.rank() != 2 || matrix.strides[depth_dim] != 1) return std::nullopt;
+  if (matrix.rank() != 2 || matrix.strides[depth_dim] != 1 || !rewriter.sizes().at_most(1, matrix.numel()))
+    return std::nullopt;
   const ir::Node* product = matcher.maker_of(operand);
   if (is_cast(product) && ir::is_contiguous(rewriter.type(product->args[0])))
     product = matcher.maker_of(product->args[0].value());

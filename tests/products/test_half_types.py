@@ -80,3 +80,23 @@ def test_aten_gets_large_products_where_it_has_instructions(monkeypatch, rows, i
     results = torch.compile(products, backend="fxfarm", options={"skip_dynamo": False})(*floats, *integers)
     torch.testing.assert_close(results, products(*floats, *integers))
     assert set(fxfarm.reports()[-1].aten_calls) == ({"aten.mm.default", "aten._int_mm.default"} if is_atens else set())
+
+
+@pytest.mark.parametrize("dtype, scale_dtype", [(torch.float16, torch.float16), (torch.bfloat16, torch.float32)])
+def test_frozen_scales_are_not_folded_into_narrow_weights(dtype, scale_dtype):
+    """These weights times these scales overflow float16."""
+    weight = nn.Parameter(torch.randn(16, 8, 3, 3).to(dtype) * 10, requires_grad=False)
+    scales = nn.Parameter(torch.full((16, 1, 1), 3e4, dtype=scale_dtype), requires_grad=False)
+    check(lambda x, w, s: F.conv2d(x, w) * s, torch.randn(2, 8, 9, 9).to(dtype) / 1000, weight, scales, frozen=True)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [lambda half, full: F.linear(half, half, full[0]), lambda half, full: torch.mv(full, half[0])],
+    ids=["bias", "vector"],
+)
+def test_mixed_dtypes_raise_as_in_eager(product):
+    inputs = torch.randn(8, 8).bfloat16(), torch.randn(8, 8)
+    for function in (product, torch.compile(product, backend="fxfarm")):
+        with pytest.raises(RuntimeError, match="dtype"):
+            function(*inputs)

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import fxfarm
 import pytest
@@ -124,6 +125,14 @@ def test_quantised_activations_and_weights(rows, dynamic):
     assert_is_eagers(run(product, *inputs, dynamic=dynamic), product(*inputs))
 
 
+def test_an_empty_weight():
+    def product(x, w, s):
+        return F.linear(x, w.float() * s)
+
+    result = torch.compile(product, backend="fxfarm")(torch.randn(3, 0), random_bytes(16, 0), torch.rand(16, 1))
+    assert torch.equal(result, torch.zeros(3, 16))
+
+
 def test_a_weight_that_is_written_to_later_is_read_as_it_was():
     def step(x, w, s):
         weight = w.float() * s
@@ -162,8 +171,28 @@ def compare_torchaos_formats():
         results = run(products, *inputs, dynamic=False)
         for result, expected in zip(results, products(*inputs), strict=True):
             assert_is_eagers(result, expected)
-    return len(fxfarm.reports())
+    assert len(fxfarm.reports()) == 2
+    change_a_weight_between_calls(ao)
+
+
+def change_a_weight_between_calls(ao):
+    layer, x = torch.nn.Linear(64, 8), torch.randn(2, 64)
+    ao.quantize_(layer, ao.Int8DynamicActivationInt8WeightConfig())
+    weight, compiled = layer.weight, torch.compile(layer, backend="fxfarm")
+    changes = [
+        lambda: None,
+        lambda: setattr(weight.act_quant_kwargs, "granularity", ao.PerTensor()),
+        lambda: setattr(weight, "act_quant_kwargs", None),
+        lambda: setattr(weight, "act_pre_scale", torch.rand(64)),
+    ]
+    for change in changes:
+        before = len(fxfarm.reports())
+        change()
+        assert_is_eagers(compiled(x), layer(x))
+        with mock.patch.object(type(weight), "__tensor_flatten__", side_effect=AssertionError("a guard has flattened")):
+            compiled(x)
+        assert len(fxfarm.reports()) == before + 1
 
 
 def test_torchaos_formats():
-    assert processes.run(compare_torchaos_formats) == 2
+    processes.run(compare_torchaos_formats)

@@ -1,5 +1,6 @@
 """Compares a compiled function with eager in all that a program can see. docs/numerics.md states the contract."""
 
+import contextlib
 import copy
 import types
 import warnings
@@ -174,15 +175,20 @@ def assert_same(got, want, truth=dict, exact=False):
             )
 
 
-def in_float64(args):
+def _widened(args, dtype):
     def widen(leaf):
         if isinstance(leaf, torch.nn.Module):
-            return leaf.double()
+            return leaf.to(dtype)
         if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
-            return leaf.detach().double().requires_grad_(leaf.requires_grad)
+            return leaf.detach().to(dtype).requires_grad_(leaf.requires_grad)
         return leaf
 
     return pytree.tree_map(widen, args)
+
+
+def _is_a_model_in_half(args):
+    modules = [leaf for leaf in pytree.tree_leaves(args) if isinstance(leaf, torch.nn.Module)]
+    return any(each.itemsize == 2 for module in modules for each in module.parameters())
 
 
 def compile_afresh(function, backend="fxfarm", **settings):
@@ -199,11 +205,12 @@ def compare(compiled, function, make_args, exact=False, gradients=True, wide=Non
     """Runs both on arguments from `make_args()`. `wide` stands for the function in the float64 run."""
 
     def truth():
-        try:
-            with torch.autocast("cpu", enabled=False):
-                return observe(wide or function, in_float64(make_args()), gradients).values
-        except (RuntimeError, TypeError):  # The function names float32 itself.
-            return {}
+        # Some ops of models, such as the grouped product of experts, lack float64.
+        for dtype in (torch.float64, torch.float32)[: 1 + _is_a_model_in_half(make_args())]:
+            # The function may name float32 itself.
+            with contextlib.suppress(RuntimeError, TypeError), torch.autocast("cpu", enabled=False):
+                return observe(wide or function, _widened(make_args(), dtype), gradients).values
+        return {}
 
     want = observe(function, make_args(), gradients)
     assert_same(observe(compiled, make_args(), gradients), want, truth, exact)

@@ -1,6 +1,5 @@
 #include "kernels/cpu/routines/attention.hpp"
 
-#include <limits>
 #include <utility>
 
 #include "kernels/codegen/math.hpp"
@@ -11,12 +10,8 @@
 namespace fxfarm::kernels::products {
 namespace {
 
-constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 /// The forward's two products, and about as much again for softmax and packing.
 constexpr int cost_of_a_score = 4;
-
-/// A query that sees no key has no greatest score. Eager gives it zeros, as this does.
-Value finite_peak(const Value& peak) { return select(eq(peak, minus_infinity), 0, peak); }
 
 Value threads_of(const Builder& b, const AttentionJob& job) {
   const Value vectors = job.batches * job.key_heads * ceil_div(job.group * job.queries, b.lanes(sum_dtype));

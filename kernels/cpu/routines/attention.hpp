@@ -2,10 +2,17 @@
 // stands, and keys and values are read where they lie.
 #pragma once
 
+#include <limits>
+
 #include "kernels/cpu/routines/elements.hpp"
 #include "kernels/cpu/routines/indexing.hpp"
 
 namespace fxfarm::kernels::products {
+
+inline constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+
+/// A query that sees no key has no greatest score. Eager gives it zeros, as this does.
+inline Value finite_peak(const Value& peak) { return select(eq(peak, minus_infinity), 0, peak); }
 
 /// A tensor and its strides. Its last dimension has a stride of 1.
 struct Heads {

@@ -37,12 +37,6 @@ Value even_piece(const Value& size, const Value& most, const Value& unit) {
   return round_up(ceil_div(size, ceil_div(size, most)), unit);
 }
 
-Value greatest_common_divisor(Builder& b, const Value& x, const Value& y) {
-  return b.repeat(
-      {x, y}, [](const Values& pair) { return pair[1] > 0; },
-      [](const Values& pair) { return Values{pair[1], pair[0] % pair[1]}; })[0];
-}
-
 }  // namespace
 
 Grid choose_grid(Builder& b, const ProductJob& job) {
@@ -53,8 +47,7 @@ Grid choose_grid(Builder& b, const ProductJob& job) {
   const Value work =
       batches * grid.units * tiling.line_unit() * ceil_div(lanes, tiling.lanes) * job.shared.depth.size();
   const Value threads = threads_for(work, job.threads);
-  // Whole batches go to a thread as far as they come out even.
-  const Value cuts = threads / greatest_common_divisor(b, batches, threads);
+  const Value cuts = cuts_for(b, batches, threads);
   const Values best =
       b.loop(1, min(cuts, grid.panels) + 1, 1, {INT64_MAX, 1}, [&](const Value& tried, const Values& at) {
         const Value task_lines = ceil_div(grid.units, cuts / tried) * tiling.line_unit();

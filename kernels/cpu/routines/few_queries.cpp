@@ -1,6 +1,4 @@
 // Attention for a few queries. Its speed is that of the memory that holds the keys and values.
-#include <limits>
-
 #include "kernels/codegen/lanes.hpp"
 #include "kernels/codegen/math.hpp"
 #include "kernels/cpu/routines/attention.hpp"
@@ -9,7 +7,6 @@
 namespace fxfarm::kernels::products {
 namespace {
 
-constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 /// They stay in the first-level cache while the queries that share them take turns.
 constexpr int keys_a_block = 32;
 constexpr int keys_at_once = 4;
@@ -131,7 +128,7 @@ class Rows {
           job_.masked, [&] { return Values{scaled + load_wide(mask + key, exist)}; }, [&] { return Values{scaled}; });
       return select(exist, masked[0], minus_infinity);
     });
-    const Value base = select(eq(peak, minus_infinity), 0, peak);
+    const Value base = finite_peak(peak);
     const Value sum =
         sweep(0, std::plus(), [&](const Value& score, const Value&) { return codegen::math::exp(score - base); });
     const Value weight = select(eq(sum, 0), 1, sum);
@@ -183,13 +180,16 @@ class Rows {
 void FewQueries::define(Builder& b, const Value& words) {
   const auto sizes = from_words<AttentionJob>(b, words);
   const Value rows = sizes.group * sizes.queries;
-  const Value count = sizes.batches * sizes.key_heads * rows;
-  const Value work = count * sizes.keys * ceil_div(sizes.features, b.lanes(sum_dtype)) * cost_of_a_key;
-  b.parallel_for(count, ceil_div(count, threads_for(work, sizes.threads)), [&](const Value& begin, const Value& end) {
+  const Value heads = sizes.batches * sizes.key_heads;
+  const Value work = heads * rows * sizes.keys * ceil_div(sizes.features, b.lanes(sum_dtype)) * cost_of_a_key;
+  const Value threads = threads_for(work, sizes.threads);
+  // The rows of a head share its keys, so they are parted only where whole heads do not come out even.
+  const Value cuts = min(cuts_for(b, heads, threads), rows);
+  share_items(b, heads * cuts, threads, [&](const EachItem& each_item) {
     const auto call = from_words<FewQueries>(b, words);
-    b.loop(begin / rows, ceil_div(end, rows), 1, [&](const Value& head) {
-      const Value first = max(begin - head * rows, 0);
-      Rows(b, call, head, first, min(end - head * rows, rows) - first).emit();
+    each_item([&](const Value& item) {
+      const Value first = item % cuts * rows / cuts;
+      Rows(b, call, item / cuts, first, (item % cuts + 1) * rows / cuts - first).emit();
     });
   });
 }

@@ -1,7 +1,5 @@
 #include "kernels/cpu/routines/query_panel.hpp"
 
-#include <limits>
-
 #include "ir/flex_attention.hpp"
 #include "kernels/cpu/routines/packing.hpp"
 
@@ -100,8 +98,7 @@ void QueryPanel::each_lane_vector(const KeyBlock& keys, const std::function<void
     const Value last_seen = max(distance, select(job_.causal, b_.constant(-1, DType::int32), block_keys));
     body(lane, [&](const Value& key) {
       const Value scaled = b_.load(at(scores_, key, lane), tiling_.lanes) * scale;
-      const Value score =
-          select(convert(key, DType::int32) > last_seen, -std::numeric_limits<double>::infinity(), scaled);
+      const Value score = select(convert(key, DType::int32) > last_seen, minus_infinity, scaled);
       return b_.branch(
           job_.masked, [&] { return Values{score + b_.load(at(mask_, key, lane), tiling_.lanes)}; },
           [&] { return Values{score}; })[0];

@@ -18,6 +18,13 @@ Value threads_for(const Value& vector_products, const Value& threads) {
   return clamp(vector_products / least_vector_products_a_thread, 1, threads);
 }
 
+Value cuts_for(Builder& b, const Value& count, const Value& threads) {
+  const Values divisor = b.repeat(
+      {count, threads}, [](const Values& pair) { return pair[1] > 0; },
+      [](const Values& pair) { return Values{pair[1], pair[0] % pair[1]}; });
+  return threads / divisor[0];
+}
+
 void share_items(Builder& b, const Value& count, const Value& threads,
                  const std::function<void(const EachItem&)>& body) {
   const Value ranges = min(threads, count);

@@ -8,6 +8,9 @@ namespace fxfarm::kernels::products {
 /// How many of `threads` pay for so many multiply-adds of whole vectors.
 Value threads_for(const Value& vector_products, const Value& threads);
 
+/// Into how few pieces to cut each of `count` things, so that each thread gets as many.
+Value cuts_for(Builder& b, const Value& count, const Value& threads);
+
 /// Emits its argument for each item that this thread takes.
 using EachItem = std::function<void(const std::function<void(const Value& item)>&)>;
 
