@@ -66,7 +66,9 @@ Value upper_half(const Value& bits) {
 /// A NaN with bits in its lower half may come out as a number.
 Value rounded_to_upper_half(const Value& x) { return shift_rounding(reinterpret(x, DType::uint32), 16) << 16; }
 
-Value narrow_to_bfloat16(const Value& x) { return upper_half(select(is_nan(x), float32_nan, rounded_to_upper_half(x))); }
+Value narrow_to_bfloat16(const Value& x) {
+  return upper_half(select(is_nan(x), float32_nan, rounded_to_upper_half(x)));
+}
 
 /// How a dtype that is narrower than its compute type is widened after a load, and narrowed before a store.
 struct Storage {

@@ -84,7 +84,7 @@ Chosen choose_floats(Selector& rewriter, const ir::Arg& a, const ir::Arg& b, con
 
 /// A matrix of bytes whose rows are consecutive, and whose length and pitch are even.
 Tensor in_pairs(const Tensor& matrix) {
-  const ir::Type type = matrix.type();
+  const ir::Type& type = matrix.type();
   const auto is_even = [](const ir::Expr& size) { return ir::mod(size, 2) == 0; };
   if (is_even(type.sizes[1]) && type.strides[1] == 1 && (type.sizes[0] == 1 || is_even(type.strides[0]))) return matrix;
   const ir::Expr depth = 2 * ir::ceil_div(type.sizes[1], 2);
@@ -127,7 +127,7 @@ bool replace_product_with_addend(Selector& rewriter, const ir::Node& node) {
       choose_floats(rewriter, node.arg("mat1"), node.arg("mat2"), rewriter.type(ir::Ref{node.results[0]}));
   if (!product) return false;
   rewriter.round_once(node.results[0], [&](ir::ValueId result) {
-    const ir::Type type = rewriter.type(result);
+    const ir::Type type = rewriter.type(ir::Ref{result});
     ir::Ref sums{rewriter.declare(type)};
     product(sums.id);
     // With no factor, not even a NaN in the addend counts.
@@ -140,7 +140,7 @@ bool replace_product_with_addend(Selector& rewriter, const ir::Node& node) {
 }
 
 bool replace_integer_product(Selector& rewriter, const ir::Node& node) {
-  const ir::Type type = rewriter.type(node.results[0]);
+  const ir::Type type = rewriter.type(ir::Ref{node.results[0]});
   const Tensor first = rewriter.tensor(node.arg("self")), second = rewriter.tensor(node.arg("bytes"));
   if (second.rank() != 2 || !is_byte(first.dtype()) || type.dtype != ir::DType::int32) return rewriter.decline(misfit);
   const Tensor lines = arranged(second, {1, 0});
@@ -154,7 +154,7 @@ bool replace_integer_product(Selector& rewriter, const ir::Node& node) {
 
 /// `self @ bytes.T * scales`, rounded once.
 bool replace_product_with_scales(Selector& rewriter, const ir::Node& node) {
-  const ir::Type type = rewriter.type(node.results[0]);
+  const ir::Type type = rewriter.type(ir::Ref{node.results[0]});
   const Tensor a = rewriter.tensor(node.arg("self")), lines = rewriter.tensor(node.arg("bytes"));
   const Tensor scales = rewriter.tensor(node.arg("scales"));
   // Eager raises unless both matrices have consecutive rows.
@@ -176,7 +176,7 @@ bool replace_product_with_scales(Selector& rewriter, const ir::Node& node) {
 }
 
 bool replace_product_of_nibbles(Selector& rewriter, const ir::Node& node) {
-  const ir::Type type = rewriter.type(node.results[0]), a = rewriter.type(node.arg("self"));
+  const ir::Type type = rewriter.type(ir::Ref{node.results[0]}), a = rewriter.type(node.arg("self"));
   const ir::Type bytes = rewriter.type(node.arg("bytes")), table = rewriter.type(node.arg("table"));
   const std::int64_t group = node.arg("group").expr().constant().value_or(0);
   if (a.rank() != 2 || type.rank() != 2 || std::ranges::count(nibble_groups, group) == 0)

@@ -1,6 +1,7 @@
 #include "passes/products/stored_weights.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/lowering/roles.hpp"
 
@@ -132,7 +133,7 @@ Stored before_cast(const Selector& rewriter, ir::ValueId operand) {
 
 std::optional<Stored> before_dequantisation(Selector& rewriter, ir::ValueId operand, int depth_dim) {
   const Matcher matcher(rewriter);
-  const ir::Type matrix = rewriter.type(operand);
+  const ir::Type matrix = rewriter.type(ir::Ref{operand});
   if (matrix.rank() != 2 || matrix.strides[depth_dim] != 1 || !rewriter.sizes().at_most(1, matrix.numel()))
     return std::nullopt;
   const ir::Node* product = matcher.maker_of(operand);
