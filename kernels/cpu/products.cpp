@@ -8,7 +8,6 @@
 #include "kernels/cpu/routines/attention.hpp"
 #include "kernels/cpu/routines/product.hpp"
 #include "kernels/cpu/score_function.hpp"
-#include "kernels/products/attention.hpp"
 #include "kernels/products/epilogue.hpp"
 
 namespace fxfarm::kernels::products {
@@ -140,9 +139,7 @@ void emit_attention(Builder& b, const ir::Kernel& kernel) {
   job.masked = !job.mask.elements.is_none();
   if (!kernel.nests.empty()) return run(b, with_score_function(b, kernel, job));
   if (!job.result_gradient.elements.is_none()) return run(b, AttentionBackward{job});
-  if (has_few_queries(attention.queries, ir::floordiv(attention.heads, attention.key_heads))) {
-    return run(b, FewQueries{job, job.key.elements, job.value.elements});
-  }
+  if (job.log_sum.elements.is_none()) return run(b, FewQueries{job, job.key.elements, job.value.elements});
   run(b, AttentionForward{job});
 }
 

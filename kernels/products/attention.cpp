@@ -10,8 +10,6 @@ namespace {
 using enum ir::AttentionRole;
 
 constexpr int rank = 4;
-/// One query alone costs about a seventh of a vector of eight.
-constexpr int most_single_queries = 6;
 
 std::map<ir::AttentionRole, ir::ValueId> tensors_of(const ir::Node& node) {
   static const std::map<std::string_view, ir::AttentionRole> operands = {
@@ -23,7 +21,7 @@ std::map<ir::AttentionRole, ir::ValueId> tensors_of(const ir::Node& node) {
   }
   const auto results =
       node.takes("grad") ? std::vector{query_gradient, key_gradient, value_gradient} : std::vector{result, log_sum};
-  for (std::size_t i = 0; i < results.size(); ++i) tensors[results[i]] = node.results.at(i);
+  for (std::size_t i = 0; i < node.results.size(); ++i) tensors[results.at(i)] = node.results[i];
   return tensors;
 }
 
@@ -49,10 +47,6 @@ ir::Node plain_attention(const ir::Node& flex) {
           .args = {flex.args[0], flex.args[1], flex.args[2], 0.0, false, {}, 1.0},
           .results = flex.results,
           .origin = flex.origin};
-}
-
-bool has_few_queries(const ir::Expr& queries, const ir::Expr& group) {
-  return queries == 1 || (queries * group).constant().value_or(INT64_MAX) <= most_single_queries;
 }
 
 const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes, ir::Target target) {

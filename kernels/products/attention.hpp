@@ -8,15 +8,12 @@
 namespace fxfarm::kernels::products {
 
 /// They have the arguments and results of `_scaled_dot_product_flash_attention_for_cpu`, and of its backward.
+/// A forward pass without its second result takes queries one at a time, and keys and values of a half type too.
 inline constexpr std::string_view attention_op = "fxfarm.attention";
 inline constexpr std::string_view attention_backward_op = "fxfarm.attention_backward";
 
 /// The `attention_op` that has the queries, keys, values and results of a flex attention, and does not scale.
 ir::Node plain_attention(const ir::Node& flex);
-
-/// Whether the forward pass takes queries one at a time, and not in the lanes of a vector. Keys and values may then be
-/// of a half type. `group` is the number of heads that share them.
-bool has_few_queries(const ir::Expr& queries, const ir::Expr& group);
 
 /// Null if the routines can compute such a node of ATen's.
 const char* obstacle_to_attention(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes, ir::Target target);

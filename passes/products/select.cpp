@@ -11,15 +11,26 @@ using namespace kernels::products;
 
 namespace {
 
+/// One query alone costs about a seventh of a vector of eight.
+constexpr int most_single_queries = 6;
+
+bool has_few_queries(const ir::Type& queries, const ir::Type& keys) {
+  const ir::Expr rows = queries.sizes[2] * ir::floordiv(queries.sizes[1], keys.sizes[1]);
+  return queries.sizes[2] == 1 || rows.constant().value_or(INT64_MAX) <= most_single_queries;
+}
+
 /// The routines compute in float32. Only that for few queries reads narrower keys and values.
 bool replace_attention(Selector& rewriter, const ir::Node& node) {
   if (const char* reason = obstacle_to_attention(rewriter.graph(), node, rewriter.sizes(), rewriter.target()))
     return rewriter.decline(reason);
-  const ir::Type queries = rewriter.type(node.arg("query")), keys = rewriter.type(node.arg("key"));
+  const ir::Type keys = rewriter.type(node.arg("key"));
   const bool backward = node.takes("grad");
-  const bool few = !backward && has_few_queries(queries.sizes[2], ir::floordiv(queries.sizes[1], keys.sizes[1]));
+  // A backward pass needs the logarithms of the very scores that it computes, which are summed in the tiles' order.
+  const bool few =
+      !backward && !rewriter.is_read(node.results.at(1)) && has_few_queries(rewriter.type(node.arg("query")), keys);
   if (!few && rewriter.has_library_for(keys.dtype)) return rewriter.decline(has_library);
   ir::Node wide = node;
+  if (few) wide.results.pop_back();
   for (ir::Arg& arg : wide.args) {
     const bool stays = few && (&arg == &wide.arg("key") || &arg == &wide.arg("value"));
     if (arg.is_value() && rewriter.type(arg).is_tensor() && !stays) arg = rewriter.widened(arg).arg();

@@ -47,6 +47,19 @@ bool is_plain_float32(const ir::Graph& graph, const ir::Node& node, const Sizes&
   return obstacle_to_product(graph, node, sizes) == nullptr && graph.type(node.results.at(0)).dtype == sum_dtype;
 }
 
+Selector::Selector(ir::Graph& graph, const PassContext& context)
+    : Rewriter(graph),
+      sizes_(context.program.symbols),
+      target_(context.target),
+      state_(context.state),
+      constants_(constants_of(graph, context)),
+      is_read_(graph.types.size()) {
+  for (const ir::ValueId output : ir::values_in(graph.outputs)) is_read_[output] = true;
+  for (const ir::Node& node : graph.nodes) {
+    for (const ir::ValueId operand : ir::operands_of(node)) is_read_[operand] = true;
+  }
+}
+
 bool Selector::decline(const char* reason) {
   reason_ = reason;
   return false;

@@ -22,13 +22,10 @@ inline constexpr const char* has_library = "ATen has instructions for its dtype 
 
 class Selector : public Rewriter {
  public:
-  Selector(ir::Graph& graph, const PassContext& context)
-      : Rewriter(graph),
-        sizes_(context.program.symbols),
-        target_(context.target),
-        state_(context.state),
-        constants_(constants_of(graph, context)) {}
+  Selector(ir::Graph& graph, const PassContext& context);
 
+  /// Whether a node or an output of the graph as it was reads the value.
+  bool is_read(ir::ValueId value) const { return is_read_.at(value); }
   const kernels::Sizes& sizes() const { return sizes_; }
   ir::Target target() const { return target_; }
   Constants& constants() { return constants_; }
@@ -66,6 +63,7 @@ class Selector : public Rewriter {
   ir::Target target_;
   const ir::CallState& state_;
   Constants constants_;
+  std::vector<bool> is_read_;
   std::map<std::pair<ir::ValueId, ir::DType>, ir::ValueId> converted_;
   std::optional<ir::ValueId> nibble_probe_;
   const char* reason_ = nullptr;

@@ -88,3 +88,22 @@ def test_a_growing_cache_with_a_symbol_for_keys_and_one_for_values():
     for length in (7, 12, 70):
         inputs = [torch.randn(1, count, size, 16) for count, size in [(6, 1), (2, length), (2, length), (2, 1)]]
         assert "attention" not in check(attend, *inputs, compiled=compiled)
+
+
+def test_a_key_that_takes_all_the_weight_gets_the_whole_gradient():
+    """Its probability is 1 only if both passes add up its score in the same order."""
+    q = torch.randn(1, 4, 1, 64) * 9
+    k, v = torch.cat([q, torch.randn(1, 4, 5, 64)], 2), torch.randn(1, 4, 6, 64, requires_grad=True)
+    attend = torch.compile(lambda *qkv: F.scaled_dot_product_attention(*qkv), backend="fxfarm")
+    attend(q, k, v).sum().backward()
+    assert torch.equal(v.grad[:, :, 0], torch.ones(1, 4, 64))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("queries, causal", [(1, False), (3, True)])
+def test_few_queries_in_inference(dtype, queries, causal):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, None if causal else mask, is_causal=causal, enable_gqa=True)
+
+    q, k, v = (heads(2, size, count, 43).detach().to(dtype) for size, count in [(queries, 6), (70, 3), (70, 3)])
+    assert "attention" not in check(attend, q, k, v, torch.rand(2, 1, queries, 70) < 0.7)

@@ -67,7 +67,7 @@ struct AttentionForward : AttentionJob {
 };
 
 /// The forward pass for so few queries that they would not fill the lanes, as in decoding. Vectors run along the
-/// features, so keys and values are widened as they are read.
+/// features, so keys and values are widened as they are read. It gives no `log_sum`.
 struct FewQueries {
   static constexpr const char* symbol = "fxfarm_few_queries";
   static void define(Builder& b, const Value& words);

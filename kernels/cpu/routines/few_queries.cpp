@@ -131,10 +131,8 @@ class Rows {
     const Value base = finite_peak(peak);
     const Value sum =
         sweep(0, std::plus(), [&](const Value& score, const Value&) { return codegen::math::exp(score - base); });
-    const Value weight = select(eq(sum, 0), 1, sum);
-    const Value share = 1 / weight;
+    const Value share = 1 / select(eq(sum, 0), 1, sum);
     b_.loop(0, seen, lanes_, [&](const Value& key) { b_.store(scores + key, b_.load(scores + key, lanes_) * share); });
-    b_.store(locate(job_.log_sum, row), base + extract(codegen::math::log(broadcast(weight, lanes_)), 0));
     b_.loop(0, total_pitch_, lanes_,
             [&](const Value& at) { b_.store(totals_ + (row * total_pitch_ + at), b_.constant(0, sum_dtype, lanes_)); });
   }

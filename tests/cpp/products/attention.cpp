@@ -19,7 +19,7 @@ constexpr double scale = 0.3;
 struct Case {
   int key_heads, group, queries, keys, features;
   bool causal, masked;
-  /// Of keys and values in the forward pass.
+  /// Of keys and values, where queries are taken one at a time.
   ir::DType stored = ir::DType::float32;
 };
 
@@ -74,7 +74,7 @@ class Problem {
       for (const Role role : writes ? written : read) {
         const Tensor& tensor = tensors_[role];
         kernel.attention->operands.push_back({role, static_cast<std::int32_t>(start.size()), 0, tensor.strides()});
-        const bool is_narrow = (role == key || role == value) && written[0] == result;
+        const bool is_narrow = (role == key || role == value) && written.size() == 1;
         const ir::DType dtype = is_narrow ? sizes_.stored : ir::DType::float32;
         kernel.buffers.push_back({dtype, writes, std::ssize(tensor.elements)});
         start.push_back(writes ? Array(dtype, std::ssize(tensor.elements)) : tensor.array(dtype));
@@ -133,6 +133,7 @@ TEST_CASE("attention and its backward follow their formulas") {
       Case{1, 2, 3, 7, 43, true, true, ir::DType::float16}, Case{2, 1, 4, 70, 5, false, false});
   CAPTURE(sizes.key_heads, sizes.group, sizes.queries, sizes.keys, sizes.features);
   Problem problem(sizes);
+  problem.check({query, key, value}, {result});
   problem.check({query, key, value}, {result, log_sum});
   problem.check({query, key, value, result, log_sum, result_gradient}, {query_gradient, key_gradient, value_gradient});
 }
