@@ -1,0 +1,1 @@
+fxfarm_tests(ptx ptx_emulator fmt::fmt Threads::Threads)
