@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "cli/assembly.hpp"
 #include "cli/farm_choice.hpp"
 #include "cli/input.hpp"
 #include "cli/json.hpp"
@@ -26,6 +27,7 @@ constexpr std::size_t bar_width = 30;
 struct Flags {
   std::vector<std::string> files;
   std::string target;
+  std::string emit;
   std::vector<std::string> options;
   std::vector<std::string> plugins;
   FarmChoice farm;
@@ -132,7 +134,7 @@ struct OpenJob {
   transport::Job job;
 
   /// Handles a message, if one comes soon. Returns whether the job is over.
-  bool advance(Result& result) {
+  bool advance(Result& result, const std::string& emit) {
     const std::optional<Message> message = job.receive(poll_interval);
     if (!message) return false;
     if (message->is<messages::Compiled>()) {
@@ -142,6 +144,7 @@ struct OpenJob {
       if (compiled.cache == messages::CacheResult::bypass && saved.request.options.cache != ir::CacheMode::off) {
         result.error = "it compiles, but is not cached: " + compiled.reason.value_or("");
       }
+      if (!emit.empty()) write_assembly(compiled.artifact.data, emit);
       return true;
     }
     const Message answer = recorded_answer(saved, *message);
@@ -178,7 +181,7 @@ std::vector<Result> compile_all(const Flags& flags) {
       }
       std::unique_ptr<OpenJob> oldest = std::move(open.front());
       open.pop_front();
-      if (!oldest->advance(result)) open.push_back(std::move(oldest));
+      if (!oldest->advance(result, flags.emit)) open.push_back(std::move(oldest));
     } catch (const ir::Error& error) {
       result.error = error.what();
     }
@@ -217,12 +220,15 @@ Command compile_command() {
       .name = "compile",
       .summary = "Fill the cache from saved requests or text IR, or reproduce a failed compile",
       .examples = {"fxfarm compile requests/*.fxreq --target x86-64-v4 --url tcp://farm:7450",
+                   "fxfarm compile model.fxreq --target sm_90 --emit kernels",
                    "fxfarm compile failure.fxreq --option disable_passes=cse"},
       .arguments = {{.name = "FILE",
                      .destination = &flags->files,
                      .help = "A request that the option request_dir or a failure saved, or a program in the text IR",
                      .required = true},
-                    {"--target", &flags->target, "x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 (default: the request's)"},
+                    {"--target", &flags->target,
+                     "x86-64-v2, x86-64-v3, x86-64-v4, aarch64, or a GPU from sm_80 on (default: the request's)"},
+                    {"--emit", &flags->emit, "Write each kernel's assembly to this folder, as NAME.s or NAME.ptx"},
                     {"--option", &flags->options, "NAME=VALUE, in place of the request's; may be repeated"},
                     {"--plugin", &flags->plugins, "A library of passes for the embedded farm", "FXFARM_PLUGINS"},
                     {"--json", &flags->json, "Print JSON"}},

@@ -1,12 +1,10 @@
 // `fxfarm disassemble`: the assembly of an artifact's kernels, for the HTML report of a client, which has no LLVM.
-#include "kernels/backend.hpp"
-
 #include <fmt/core.h>
 
+#include "cli/assembly.hpp"
 #include "cli/command.hpp"
 #include "cli/input.hpp"
 #include "cli/json.hpp"
-#include "messages/codec.hpp"
 
 namespace fxfarm::cli {
 namespace {
@@ -16,21 +14,11 @@ struct Flags {
   bool json = false;
 };
 
-/// The part of an artifact that all its versions share.
-struct MachineCode {
-  ir::Target target = ir::default_target;
-  std::vector<ir::KernelEntry> kernels;
-  ir::Bytes library;
-  FXFARM_FIELDS(MachineCode, target, kernels, library);
-};
-
 int run(const Flags& flags) {
-  const auto artifact = messages::decode<MachineCode>(read_input(flags.file));
   std::map<std::string, std::string> listings;
-  for (const ir::KernelEntry& kernel : artifact.kernels) {
-    listings[kernel.symbol] =
-        kernels::backend_of(artifact.target).disassemble(artifact.library, kernel.symbol, artifact.target);
-    if (!flags.json) fmt::print("# {}\n{}\n", kernel.name, listings[kernel.symbol]);
+  for (const Listing& listing : listings_of(read_input(flags.file))) {
+    listings[listing.symbol] = listing.text;
+    if (!flags.json) fmt::print("# {}\n{}\n", listing.name, listing.text);
   }
   if (flags.json) fmt::print("{}", json_text(listings));
   return 0;

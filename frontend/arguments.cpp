@@ -1,6 +1,7 @@
 // Reads Python arguments as the types of rules' parameters.
 #include <algorithm>
 
+#include "frontend/devices.hpp"
 #include "frontend/rules.hpp"
 
 namespace fxfarm::frontend {
@@ -91,8 +92,10 @@ bool read(const Arg& arg, Unset& /*to*/) { return arg.is_none(); }
 
 bool read(const Arg& arg, Off& /*to*/) { return arg.is_none() || arg == Arg(false); }
 
-bool read(const Arg& arg, Cpu& /*to*/) {
-  return arg.is_none() || arg == Arg("cpu") || arg == Arg(ir::Tagged{"device", {"cpu"}});
+bool read(const Arg& arg, Device& /*to*/) {
+  const auto* tagged = arg.get<ir::Tagged>();
+  const auto* name = (tagged != nullptr && tagged->tag == "device" ? tagged->items.at(0) : arg).get<std::string>();
+  return arg.is_none() || (name != nullptr && (*name == "cpu" || (on_gpu() && name->starts_with("cuda"))));
 }
 
 }  // namespace fxfarm::frontend

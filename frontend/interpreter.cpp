@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/aliasing.hpp"
+#include "frontend/devices.hpp"
 #include "frontend/foreach.hpp"
 #include "frontend/hints.hpp"
 #include "frontend/regions.hpp"
@@ -16,7 +17,7 @@ namespace {
 /// Strides address nothing in an empty tensor or along a dimension of size 1.
 bool agrees(Tensor x, const Type& recorded, bool in_offset) {
   if (!recorded.is_tensor() || recorded.exotic || x.dtype() != recorded.dtype) return false;
-  if (!equal(x.sizes(), recorded.sizes)) return false;
+  if (x.type().on_host != recorded.on_host || !equal(x.sizes(), recorded.sizes)) return false;
   if (is_empty(x)) return true;
   for (int d = 0; d < x.rank(); ++d) {
     if (x.size(d) != 1 && !equal(x.stride(d), recorded.strides[d]) && !is_one(x.size(d))) return false;
@@ -89,6 +90,7 @@ class Interpreter {
   Tensors call(const ir::Node& node) const {
     const ArgList args = resolved(node.args);
     if (!node.regions.empty()) return call_with_regions(node, args, phase_);
+    check_devices(node, graph_);
     if (node.op == ir::constant_op) return {constant(node)};
     if (node.op == "method.item") return item(node, args);
     std::vector<ir::Keyword> keywords = node.keywords;

@@ -53,7 +53,7 @@ std::string_view usual_name(std::string_view keyword) {
 bool is_neutral(const ir::Keyword& keyword) {
   const auto& [name, value] = keyword;
   if (name == "non_blocking" || name == "_stacklevel") return true;
-  if (Cpu cpu; name == "device") return read(value, cpu);
+  if (Device device; name == "device") return read(value, device);
   if (name == "layout") return value.is_none() || value == Arg(ir::Tagged{"layout", {"strided"}});
   Off off;
   return (name == "requires_grad" || name == "pin_memory" || name == "generator" || name == "out") && read(value, off);

@@ -19,8 +19,9 @@ struct Ignored {};
 struct Unset {};
 /// The type of a switch that the rule covers only when it is False or None.
 struct Off {};
-/// The type of a parameter that must name the CPU, or be None.
-struct Cpu {};
+/// The type of a parameter that names one of the graph's devices, or is None. Dynamo's record of the result tells
+/// whether a rule may ignore it.
+struct Device {};
 
 // Each tells whether the argument suits the parameter's type. One integer stands for a list of it, None for [].
 bool read(const Arg& arg, Tensor& to);
@@ -40,7 +41,7 @@ bool read(const Arg& arg, Arg& to);
 bool read(const Arg& arg, Ignored& to);
 bool read(const Arg& arg, Unset& to);
 bool read(const Arg& arg, Off& to);
-bool read(const Arg& arg, Cpu& to);
+bool read(const Arg& arg, Device& to);
 template <class T>
 bool read(const Arg& arg, std::optional<T>& to) {
   return arg.is_none() || read(arg, to.emplace());

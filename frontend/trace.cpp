@@ -15,11 +15,15 @@ namespace {
 constexpr std::array harmless_settings{
     "autocast_cache",        "deterministic_warn_only", "fill_uninitialized_memory", "inference_mode",         "mkldnn",
     "mkldnn_conv_precision", "mkldnn_matmul_precision", ir::byte_instructions,       ir::bfloat16_instructions};
+/// On a GPU these choose the kernel of each attention, which the client names.
+constexpr std::array gpu_settings{"cuda_attention", "cuda_capability", "cudnn", "math_attention"};
 
 void check_state(const ir::Graph& graph, const ir::CallState& state) {
+  decline_if(state.device != ir::Device::cpu && state.autocast, "the CPU's autocast surrounds a graph on a GPU");
   decline_if(state.inputs.size() != graph.inputs.size(), "the call's state does not describe each input");
   for (const auto& [name, value] : state.settings) {
-    if (std::ranges::count(harmless_settings, name) == 0)
+    const bool is_the_gpus = state.device != ir::Device::cpu && std::ranges::count(gpu_settings, name) > 0;
+    if (!is_the_gpus && std::ranges::count(harmless_settings, name) == 0)
       decline("there is no rule for the setting " + name + "=" + value);
   }
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
@@ -28,6 +32,7 @@ void check_state(const ir::Graph& graph, const ir::CallState& state) {
     }
     const Type& type = graph.type(graph.inputs[i]);
     decline_if(type.exotic || type.kind == ir::TypeKind::object, "an input is no plain tensor or number");
+    decline_if(type.on_host && state.inputs[i].requires_grad, "an input on the CPU needs a gradient");
     const auto partner = static_cast<std::size_t>(state.inputs[i].shares_storage_with.value_or(0));
     decline_if(partner > i, "an input shares memory with one that does not come before it");
   }
@@ -47,6 +52,7 @@ Tensors add_inputs(const ir::Graph& source, ir::Graph& joint) {
 
 void add_backward(const Tensors& inputs, Results& results, ir::Graph& joint) {
   decline_if(!tracing().state.grad_enabled, "the graph turns gradients on for its outputs");
+  tracing().recorded = nullptr;
   for (Value& value : tracing().values) value.read_only = "a tensor of the forward pass";
   Tensors tangents;
   for (const Tensor output : results.differentiated) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/aliasing.hpp"
+#include "frontend/devices.hpp"
 #include "ir/ops.hpp"
 
 namespace fxfarm::frontend {
@@ -46,6 +47,7 @@ Tensors emit_all(std::string_view op, ArgList args, std::vector<Type> types, ir:
       moment && ir::kind_of(node) != ir::OpKind::fill) {
     read_as_saved(*moment, node.args);
   }
+  place(node, types);
   Tensors results;
   for (Type& type : types) {
     const Tensor result = trace.add_value(std::move(type));

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/device.hpp"
 #include "ir/dtype.hpp"
 #include "ir/expr.hpp"
 
@@ -34,14 +35,17 @@ struct CallState {
   std::vector<InputState> inputs;
   bool grad_enabled = false;
   DType default_dtype = DType::float32;
+  /// On the CPU. That of a GPU is among the settings.
   bool autocast = false;
   DType autocast_dtype = DType::bfloat16;
   bool deterministic = false;
   bool flash_attention = true;
   /// Further PyTorch settings by name, each only while it differs from PyTorch's default.
   std::map<std::string, std::string> settings;
+  /// The device on which the client runs the graph. Eager turns some calls into other ops there.
+  Device device = Device::cpu;
   FXFARM_FIELDS(CallState, inputs, grad_enabled, default_dtype, autocast, autocast_dtype, deterministic,
-                flash_attention, settings);
+                flash_attention, settings, device);
 };
 
 }  // namespace fxfarm::ir

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <string>
 
@@ -38,20 +39,34 @@ Target best_x86_target() {
 }
 #endif
 
+std::optional<Target> target_for_gpu(std::string_view name) {
+  constexpr std::string_view prefix = "sm_";
+  int capability = 0;
+  if (!name.starts_with(prefix) ||
+      std::from_chars(name.begin() + prefix.size(), name.end(), capability).ptr != name.end()) {
+    return std::nullopt;
+  }
+  std::optional<Target> best;
+  for (const TargetInfo& row : target_table) {
+    if (row.device == Device::cuda && row.capability <= capability) best = row.target;
+  }
+  return best;
+}
+
 }  // namespace
 
 std::string dashed_name(Target target) {
   std::string name(name_of(target));
-  std::ranges::replace(name, '_', '-');
+  if (info(target).device == Device::cpu) std::ranges::replace(name, '_', '-');
   return name;
 }
 
 Target parse_target(std::string_view name) {
   if (const auto target = enum_typed<Target>(name)) return *target;
+  if (const auto target = target_for_gpu(name)) return *target;
   std::string known;
-  for (const std::string_view target : spellings_of<Target>) known.append(known.empty() ? "" : ", ").append(target);
-  std::ranges::replace(known, '_', '-');
-  throw Error(ErrorKind::usage, fmt::format("unknown target '{}'; the targets are {}", name, known));
+  for (const TargetInfo& row : target_table) known.append(known.empty() ? "" : ", ").append(dashed_name(row.target));
+  throw Error(ErrorKind::usage, fmt::format("unknown target '{}'; the targets are {} and later GPUs", name, known));
 }
 
 Target host_target() {

@@ -5,13 +5,12 @@
 #include <string>
 #include <string_view>
 
+#include "ir/device.hpp"
 #include "ir/dtype.hpp"
 
 namespace fxfarm::ir {
 
-FXFARM_ENUM(Target, x86_64_v2, x86_64_v3, x86_64_v4, aarch64);
-/// Each has a back end in kernels/, and a part of the runtime.
-enum class Device : std::uint8_t { cpu };
+FXFARM_ENUM(Target, x86_64_v2, x86_64_v3, x86_64_v4, aarch64, sm_80, sm_90);
 
 /// For a message or a text that names none.
 inline constexpr Target default_target = Target::x86_64_v3;
@@ -28,10 +27,13 @@ struct TargetInfo {
   const char* processor = "";
   const char* features = "";
   std::uint16_t elf_machine = 62;
+  /// A GPU's compute capability, as in 90 for 9.0. Its code runs on all later ones too.
+  int capability = 0;
 
   int vector_bytes = 16;
   bool fma = false;
   bool convert_float16 = false;
+  bool convert_bfloat16 = false;
   /// Whether one instruction multiplies by a power of two.
   bool scale_by_exponent = false;
   /// The narrowest element whose masked loads and stores are single instructions, or zero.
@@ -51,6 +53,8 @@ struct TargetInfo {
   /// How much of a product's packed panels stays in the second-level cache, beside its lines and sums.
   int cached_panel_kib = 192;
 
+  /// Whether a kernel is a grid of many light threads. Those have 32-bit registers, and vectors only in memory.
+  constexpr bool runs_grids() const { return device != Device::cpu; }
   constexpr int lanes(DType dtype) const { return 8 * vector_bytes / info(dtype).bits; }
   constexpr bool masks(DType dtype) const { return masked_bits != 0 && info(dtype).bits >= masked_bits; }
 };
@@ -91,6 +95,25 @@ inline constexpr auto target_table = std::to_array<TargetInfo>({
      .large_products = true,
      .tile_lines = 12,
      .cached_panel_kib = 384},
+    {.target = Target::sm_80,
+     .device = Device::cuda,
+     .triple = "nvptx64-nvidia-cuda",
+     .processor = "sm_80",
+     .features = "+ptx78",
+     .capability = 80,
+     .fma = true,
+     .convert_float16 = true,
+     .convert_bfloat16 = true},
+    {.target = Target::sm_90,
+     .device = Device::cuda,
+     .extends = Target::sm_80,
+     .triple = "nvptx64-nvidia-cuda",
+     .processor = "sm_90",
+     .features = "+ptx78",
+     .capability = 90,
+     .fma = true,
+     .convert_float16 = true,
+     .convert_bfloat16 = true},
 });
 static_assert(has_a_row_each(target_table, &TargetInfo::target));
 
@@ -101,9 +124,10 @@ constexpr bool runs_on(Target target, Target host) {
   return target == host || (info(host).extends && runs_on(target, *info(host).extends));
 }
 
-/// As people write it: "x86-64-v3".
+/// As people write it: "x86-64-v3" or "sm_90".
 std::string dashed_name(Target target);
-/// Takes "x86-64-v3" and "x86_64_v3" alike. An unknown name is a `usage` error that lists the known ones.
+/// Takes "x86-64-v3" and "x86_64_v3" alike. A GPU without a row, such as "sm_100", gives the best target that runs on
+/// it. An unknown name is a `usage` error that lists the known ones.
 Target parse_target(std::string_view name);
 /// The best target that this machine runs. For clients and tests: a worker never asks.
 Target host_target();

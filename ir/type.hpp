@@ -26,13 +26,20 @@ struct Type {
   Expr value;
   /// Sparse, conjugated, negated or otherwise more than strided memory: only ATen may touch it.
   bool exotic = false;
-  FXFARM_FIELDS(Type, kind, dtype, sizes, strides, offset, value, exotic);
+  /// A tensor's device is that of the program's target, whichever index it has. This marks those that a program for a
+  /// GPU keeps on the CPU.
+  bool on_host = false;
+  FXFARM_FIELDS(Type, kind, dtype, sizes, strides, offset, value, exotic, on_host);
 
   static Type contiguous(DType dtype, Shape sizes);
   static Type number(DType dtype, Expr value);
   static Type none() { return {.kind = TypeKind::none}; }
 
   bool is_tensor() const { return kind == TypeKind::tensor; }
+  /// Whether its memory is out of reach of kernels and of the plan's views, so that the ops on it stay as they are.
+  bool is_foreign() const { return exotic || on_host; }
+  /// A number on the CPU, which a GPU's kernel can take as an argument.
+  bool is_host_scalar() const { return on_host && !exotic && sizes.empty(); }
   /// Provably so.
   bool is_empty() const;
   int rank() const { return static_cast<int>(sizes.size()); }

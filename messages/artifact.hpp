@@ -10,7 +10,7 @@
 namespace fxfarm::messages {
 
 /// Changes with any struct in an artifact, with what one of them means, and with ir/loops/kernel_abi.hpp.
-inline constexpr std::int64_t artifact_version = 2;
+inline constexpr std::int64_t artifact_version = 3;
 /// An artifact of this version has no field that says so.
 inline constexpr std::int64_t first_artifact_version = 1;
 

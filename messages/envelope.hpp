@@ -9,7 +9,7 @@
 namespace fxfarm::messages {
 
 /// Changes with any message that passes between two builds, since a peer would skip a field that it does not know.
-inline constexpr std::int64_t protocol_version = 2;
+inline constexpr std::int64_t protocol_version = 3;
 /// Each later version has only added to this one, so a coordinator answers it too.
 inline constexpr std::int64_t oldest_protocol_version = 1;
 

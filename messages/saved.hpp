@@ -6,7 +6,7 @@
 namespace fxfarm::messages {
 
 /// Changes with any struct in the file. Each version has only added to the one before, so all of them are read.
-inline constexpr std::int64_t saved_request_version = 2;
+inline constexpr std::int64_t saved_request_version = 3;
 
 /// The part of a `SavedRequest` that every version has.
 struct SavedVersion {

@@ -10,7 +10,7 @@ namespace {
 using ir::ValueId;
 
 bool has_fixed_layout(const ir::Type& type) {
-  return type.is_tensor() && !type.exotic && type.offset.is_constant() &&
+  return type.is_tensor() && !type.is_foreign() && type.offset.is_constant() &&
          std::ranges::all_of(type.sizes, &ir::Expr::is_constant) &&
          std::ranges::all_of(type.strides, &ir::Expr::is_constant);
 }

@@ -54,6 +54,8 @@ struct Pass {
   void (*run_on_plan)(kernels::Draft&) = nullptr;
   /// Nothing compiles without it, so it cannot be disabled.
   bool required = false;
+  /// It prepares for generated products, which a GPU leaves to ATen.
+  bool only_for_cpus = false;
 };
 
 /// The ordered passes of one compile. Later changes to the registry do not affect it.

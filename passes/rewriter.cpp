@@ -31,8 +31,8 @@ const ir::Node* Rewriter::producer(ValueId value) const {
 bool Rewriter::can_stand_for(ValueId value, ValueId old) const {
   const ir::Type& a = type(value);
   const ir::Type& b = type(old);
-  if (a.kind != b.kind || a.dtype != b.dtype || a.exotic != b.exotic || a.offset != b.offset || a.value != b.value ||
-      !ir::same_layout(a, b) || facts_[old].is_output) {
+  if (a.kind != b.kind || a.dtype != b.dtype || a.exotic != b.exotic || a.on_host != b.on_host ||
+      a.offset != b.offset || a.value != b.value || !ir::same_layout(a, b) || facts_[old].is_output) {
     return false;
   }
   return root(value) == root(old) || !escapes(old);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -39,6 +40,7 @@ class Queue {
  public:
   virtual ~Queue() = default;
   /// A kernel that joins the next may wait for it. The last of such a batch gives the failure of the first that failed.
+  /// A GPU reports its failures when it is next waited for.
   virtual Failure launch(const Launch& launch) = 0;
 };
 
@@ -50,13 +52,28 @@ class Library {
   virtual std::unique_ptr<Queue> new_queue() const = 0;
 };
 
-struct Device {
-  /// Uninitialised and aligned; null for no bytes. Any thread may free it. Throws `std::bad_alloc`.
-  Buffer (*allocate)(std::int64_t bytes);
-  /// Gives the memory that no buffer uses back to the system.
-  void (*release_idle_memory)();
-  /// Throws an `invalid` error if this machine cannot run the code, or a kernel is missing from it.
-  std::unique_ptr<Library> (*load)(const ir::Artifact& artifact);
+/// The CPU, or one GPU. Each lives as long as the process.
+class Device {
+ public:
+  Device(ir::Device kind, int index) : kind_(kind), index_(index) {}
+  virtual ~Device() = default;
+
+  ir::Device kind() const { return kind_; }
+  /// As PyTorch counts: -1 for the CPU.
+  int index() const { return index_; }
+
+  /// Uninitialised and aligned; null for no bytes. Any thread may free it. Throws if memory has run out.
+  virtual Buffer allocate(std::int64_t bytes) const = 0;
+  /// Gives the memory that no buffer uses back to the system, unless it is PyTorch's to keep.
+  virtual void release_idle_memory() const {}
+  /// Throws an `invalid` error if this device cannot run the code, or a kernel is missing from it.
+  virtual std::unique_ptr<Library> load(const ir::Artifact& artifact) const = 0;
+  /// The stream that this thread's work goes to, unless that work is being captured in a graph.
+  virtual std::optional<std::int64_t> free_stream() const { return std::nullopt; }
+
+ private:
+  ir::Device kind_;
+  int index_;
 };
 
 }  // namespace fxfarm::runtime

@@ -14,7 +14,7 @@ import warnings
 import fxfarm
 import torch
 import transformers
-from support.conformance import models
+from support.conformance import device, models
 from support.conformance.models import BLOCK, DECODER, TEXT, TOKENS, TWO_STACKS, WAVES, images, labelled_text, waves
 from support.conformance.verdicts import FAULTS, judge
 from support.eager import compare
@@ -144,7 +144,7 @@ def check(name, training, dynamic, backend):
     torch.compiler.reset()
     torch.manual_seed(0)
     model = model_class(model_class.config_class(**config)).train(training)
-    args = model.bfloat16() if name.endswith("bfloat16") else model, make_inputs(2, 10)
+    args = device.on_device((model.bfloat16() if name.endswith("bfloat16") else model, make_inputs(2, 10)))
     compiled = torch.compile(forward, backend=backend, dynamic=dynamic)
     with torch.set_grad_enabled(training):
         compare(compiled, forward, functools.partial(copy.deepcopy, args), gradients=training)
@@ -178,7 +178,7 @@ def main():
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     gc.freeze()  # Dynamo collects garbage after each compile.
-    with own_embedded_farm(FXFARM_TRACER="auto"):
+    with own_embedded_farm(FXFARM_TRACER="auto", **device.VARIABLES):
         return survey(args.names, args.dynamic)
 
 

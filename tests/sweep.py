@@ -19,10 +19,12 @@ import sys
 import warnings
 from pathlib import Path
 
+from support.conformance import device
 from support.farm import own_embedded_farm
 
 #: Dynamo and the reports keep what was compiled, so a process is replaced after this many entries.
 ENTRIES_A_PROCESS = 100
+FORKING = multiprocessing.get_context("fork")
 
 
 def entries_of(args):
@@ -42,35 +44,42 @@ def entries_of(args):
     return {name: functools.partial(judge, name, args.samples or None, args.seed) for name in names}
 
 
+def chosen_names(args):
+    names = [name for name in entries_of(args) if any(fnmatch.fnmatch(name, each) for each in args.only)]
+    return random.Random(args.seed).sample(names, args.entries) if args.entries else names
+
+
 def read(path):
     """The last line for each entry."""
     rows = map(json.loads, path.read_text().splitlines() if path.exists() else ())
     return {row["entry"]: row for row in rows}
 
 
-def work(entries, path, most_seconds):
+def work(args, names, path):
     import fxfarm
     import torch
 
+    entries = entries_of(args)
+    gc.freeze()  # Dynamo collects garbage after each compile.
     with path.open("a", buffering=1) as results:
-        for name, judge in entries:
+        for name in names:
             # This line stands if the process dies.
             print(json.dumps({"entry": name, "status": "crash", "causes": ["crash"], "cases": 1}), file=results)
-            signal.setitimer(signal.ITIMER_PROF, most_seconds)
+            signal.setitimer(signal.ITIMER_PROF, args.seconds)
             known = len(fxfarm.reports())
-            row = {"entry": name} | dataclasses.asdict(judge())
+            row = {"entry": name} | dataclasses.asdict(entries[name]())
             row["tracers"] = collections.Counter(report.tracer or "cache" for report in fxfarm.reports()[known:])
             print(json.dumps(row), file=results)
             torch.compiler.reset()
 
 
-def run(entries, path, most_seconds):
+def run(args, names, path):
     while True:
         done = read(path)
-        left = [(name, judge) for name, judge in entries.items() if name not in done][:ENTRIES_A_PROCESS]
+        left = [name for name in names if name not in done][:ENTRIES_A_PROCESS]
         if not left:
             return
-        process = multiprocessing.get_context("fork").Process(target=work, args=(left, path, most_seconds), daemon=True)
+        process = FORKING.Process(target=work, args=(args, left, path), daemon=True)
         process.start()
         process.join()
 
@@ -102,9 +111,10 @@ def main():
     parser.add_argument("--seconds", type=int, default=600, help="the CPU time after which an entry counts as a crash")
     parser.add_argument("--results", type=Path, help="the file to keep results in, and to resume from")
     parser.add_argument("--retry", action="store_true", help="run again the entries of that file that had a fault")
+    parser.add_argument("--requests", default="", metavar="DIR", help="the option `request_dir`")
     args = parser.parse_args()
 
-    with own_embedded_farm(FXFARM_TRACER=args.tracer) as home:
+    with own_embedded_farm(FXFARM_TRACER=args.tracer, FXFARM_REQUEST_DIR=args.requests, **device.VARIABLES) as home:
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
         warnings.simplefilter("ignore")
         logging.disable(logging.ERROR)  # PyTorch logs a traceback for each input that is meant to fail.
@@ -114,13 +124,13 @@ def main():
         if args.retry:
             kept = [row for row in read(path).values() if row["status"] not in FAULTS]
             path.write_text("".join(json.dumps(row) + "\n" for row in kept))
-        entries = entries_of(args)
-        entries = {name: entries[name] for name in entries if any(fnmatch.fnmatch(name, each) for each in args.only)}
-        if args.entries:
-            entries = dict(random.Random(args.seed).sample(list(entries.items()), args.entries))
-        gc.freeze()  # Dynamo collects garbage after each compile.
-        run(entries, path, args.seconds)
-        return summarise([row for name, row in read(path).items() if name in entries])
+        if device.DEVICE == "cpu":
+            names = chosen_names(args)
+        else:  # Importing a suite starts CUDA, which no forked process could then use.
+            with FORKING.Pool(1) as pool:
+                names = pool.apply(chosen_names, (args,))
+        run(args, names, path)
+        return summarise([row for name, row in read(path).items() if name in names])
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ NO_FIELDS = msgpack.packb({})
 
 
 def header_of(kind, job):
-    return msgpack.packb({"version": 2, "type": kind, "job": job})
+    return msgpack.packb({"version": 3, "type": kind, "job": job})
 
 
 class Loop:

@@ -1,22 +1,13 @@
 // Scaled dot-product attention, and the multi-head attention of torch.nn.
 #include <limits>
 
+#include "frontend/devices.hpp"
 #include "frontend/ops.hpp"
+#include "frontend/ops/gpu_attention.hpp"
 #include "frontend/rules.hpp"
 
 namespace fxfarm::frontend {
 namespace {
-
-struct Attention {
-  Tensor query;
-  Tensor key;
-  Tensor value;
-  /// Added to the scores.
-  Tensor mask;
-  double dropout = 0;
-  bool causal = false;
-  std::optional<double> scale;
-};
 
 /// A mask to add to scores, from one that is true where attention is allowed, or where it is not.
 Tensor additive(Tensor mask, DType dtype, bool allows) {
@@ -40,13 +31,6 @@ bool uses_flash(const Attention& attention, bool grouped) {
   }
   return tracing().state.flash_attention && attention.dropout == 0 && flash_takes_mask(attention) &&
          equal(attention.key.size(1), attention.value.size(1));
-}
-
-/// Batch, head, position… with positions outside heads in memory.
-Type heads_inside(DType dtype, const Shape& sizes) {
-  std::vector<int> order{0, 2, 1, 3};
-  order.resize(sizes.size());
-  return {.dtype = dtype, .sizes = sizes, .strides = ir::dense_strides(sizes, order)};
 }
 
 Tensor flash_attention(const Attention& attention) {
@@ -92,13 +76,17 @@ Tensor plain_attention(Attention attention, bool grouped) {
 }
 
 Tensor scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor mask, double p, bool causal,
-                                    std::optional<double> scale, bool grouped) {
+                                    std::optional<double> scale, bool grouped,
+                                    const std::optional<std::string>& gpu_kernel = {}) {
   decline_if(causal && mask, "it has a mask and is causal");
   Attention attention{
       autocast_low(query), autocast_low(key), autocast_low(value), autocast_low(mask), p, causal, scale};
   const Override no_autocast(tracing().autocast.enabled, false);
   decline_if(is_empty(query) || is_empty(key) || is_empty(value), "an operand is empty");
   attention.mask = additive(attention.mask, attention.query.dtype(), true);
+  if (on_gpu())
+    return gpu_kernel == "MATH" ? plain_attention(attention, grouped)
+                                : gpu_attention(attention, gpu_kernel.value_or(""));
   return uses_flash(attention, grouped) ? flash_attention(attention) : plain_attention(attention, grouped);
 }
 
@@ -202,7 +190,8 @@ Tensor fused_encoder_layer(Tensor x, const Arg& others) {
 
 void add_attention_rules(Rules& rules) {
   rules.add("F.scaled_dot_product_attention",
-            "query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None, enable_gqa=False",
+            "query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None, enable_gqa=False, "
+            "*, gpu_kernel=None",
             scaled_dot_product_attention);
   rules.add("F.multi_head_attention_forward",
             "query, key, value, embed_dim_to_check, num_heads, in_proj_weight, in_proj_bias, bias_k, bias_v, "

@@ -86,7 +86,7 @@ Tensor detach(Tensor x) { return detached(x, Tie::detached); }
 void add_conversion_rules(Rules& rules) {
   rules.add("method.to", "input, dtype=None, non_blocking=False, copy=False, *, memory_format=None", convert);
   rules.add("method.to", "input, device, dtype=None, non_blocking=False, copy=False, *, memory_format=None",
-            [](Tensor x, Cpu, MaybeDType dtype, Ignored, bool always_copy, Format format) {
+            [](Tensor x, Device, MaybeDType dtype, Ignored, bool always_copy, Format format) {
               return convert(x, dtype, {}, always_copy, format);
             });
   rules.add("method.to method.type_as", "input, other, non_blocking=False, copy=False, *, memory_format=None",
@@ -99,7 +99,7 @@ void add_conversion_rules(Rules& rules) {
   rules.add("method.type", "input, dtype, non_blocking=False", cast_to_named);
   rules.add("torch.as_tensor", "data, dtype=None",
             [](Tensor x, MaybeDType dtype) { return to(x, dtype.value_or(x.dtype())); });
-  rules.add("method.cpu resolve_conj resolve_neg conj torch.real", "input", unchanged);
+  rules.add("method.cpu method.cuda resolve_conj resolve_neg conj torch.real", "input", unchanged);
 
   const char* parameters = "input, *, memory_format=None";
   rules.add("method.float", parameters, cast<DType::float32>);

@@ -1,4 +1,5 @@
 // Grad mode, autocast and assertions.
+#include "frontend/devices.hpp"
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
 
@@ -17,6 +18,7 @@ Tensors set_grad_enabled(bool enabled) {
 
 /// Its result stands for the context manager.
 Tensor enter_autocast(const std::string& device, MaybeDType dtype, bool enabled, Ignored /*cache_enabled*/) {
+  decline_if(on_gpu() && enabled, "autocast casts for other ops on a GPU");
   Autocast& autocast = tracing().autocast;
   tracing().outer_autocast.push_back(autocast);
   if (device == "cpu") {

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "frontend/aliasing.hpp"
+#include "frontend/devices.hpp"
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
 
@@ -14,6 +15,11 @@ DType statistics_dtype(Tensor x, std::initializer_list<Tensor> parameters) {
     if (parameter) return parameter.dtype();
   }
   return x.dtype();
+}
+
+/// That of a layer norm or a batch norm, which on a GPU is never a half type.
+DType precise_statistics_dtype(Tensor x, std::initializer_list<Tensor> parameters) {
+  return on_gpu() ? ir::math_type(x.dtype()) : statistics_dtype(x, parameters);
 }
 
 /// The types of the gradients of an input, a weight and a bias.
@@ -33,7 +39,7 @@ Ints last_dims(Tensor x, const Shape& sizes) {
 /// Gives the result, the mean and the reciprocal of the deviation, as do the other functions that are named so.
 Tensors native_layer_norm(Tensor x, const Shape& sizes, Tensor weight, Tensor bias, const Scalar& eps) {
   const Type type = Type::contiguous(x.dtype(), x.sizes());
-  const Type statistic = reduced_type(x, last_dims(x, sizes), true, statistics_dtype(x, {weight, bias}));
+  const Type statistic = reduced_type(x, last_dims(x, sizes), true, precise_statistics_dtype(x, {weight, bias}));
   const Tensors results =
       emit_all("aten.native_layer_norm.default", {x, sizes, weight, bias, eps.real()}, {type, statistic, statistic});
   derive_all({results[0]}, {x, weight, bias}, [=](const Tensors& gradients, const Wanted& wanted) {
@@ -83,7 +89,7 @@ Tensors native_batch_norm(Tensor x, Tensor weight, Tensor bias, Tensor running_m
   decline_if(!running_mean != !running_var, "only one running statistic is given");
   const Type type = like(x, x.dtype());
   const Type statistic =
-      Type::contiguous(statistics_dtype(x, {weight, bias, running_mean}), {training ? x.size(1) : 0});
+      Type::contiguous(precise_statistics_dtype(x, {weight, bias, running_mean}), {training ? x.size(1) : 0});
   Tensors results;
   if (!training) {
     results = emit_all("aten._native_batch_norm_legit_no_training.default",
@@ -92,9 +98,10 @@ Tensors native_batch_norm(Tensor x, Tensor weight, Tensor bias, Tensor running_m
     results = emit_all("aten._native_batch_norm_legit.no_stats", {x, weight, bias, true, momentum, eps},
                        {type, statistic, statistic});
   } else {
+    const Type running = Type::contiguous(on_gpu() ? running_mean.dtype() : statistic.dtype, statistic.sizes);
     results = emit_all("aten._native_batch_norm_legit_functional.default",
                        {x, weight, bias, running_mean, running_var, true, momentum, eps},
-                       {type, statistic, statistic, statistic, statistic});
+                       {type, statistic, statistic, running, running});
   }
   derive_all({results[0]}, {x, weight, bias}, [=](const Tensors& gradients, const Wanted& wanted) {
     // In training the running statistics play no part, and they have been overwritten since.

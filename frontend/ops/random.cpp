@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "frontend/devices.hpp"
 #include "frontend/ops.hpp"
 #include "frontend/rules.hpp"
 
@@ -66,6 +67,7 @@ Tensor redrawn(std::string_view op, ArgList args) {
 /// `normal_` has one method for contiguous tensors and one for the rest, and a copy would close the gaps.
 Tensor normal(Tensor x, double mean, double deviation) {
   if (is_contiguous(x->object)) return redrawn("aten.normal_functional.default", {x, mean, deviation});
+  decline_if(on_gpu(), "the tensor has gaps, and is on a GPU");
   return drawn("fxfarm.normal_singly.default", {x, mean, deviation}, like(x, x.dtype()));
 }
 
@@ -126,7 +128,7 @@ Tensor coin_flips(Tensor chances) {
 
 /// What eager multiplies the kept elements by: a one of the tensor's dtype, divided by their share.
 double kept_factor(double p, DType dtype) {
-  if (dtype == DType::float64) return 1 / (1 - p);
+  if (dtype == DType::float64 || on_gpu()) return 1 / (1 - p);
   const float factor = 1 / static_cast<float>(1 - p);
   if (dtype == DType::float32) return factor;
   const int shift = ir::info(dtype).digits - 1 - std::ilogb(factor);

@@ -19,7 +19,9 @@ struct KernelBuffer {
   bool written = false;
   /// The kernel touches no element outside [0, elements). An expression of the kernel's scalars.
   Expr elements;
-  FXFARM_FIELDS(KernelBuffer, dtype, written, elements);
+  /// It is one element in the CPU's memory. A grid gets its bits in place of its address.
+  bool on_host = false;
+  FXFARM_FIELDS(KernelBuffer, dtype, written, elements, on_host);
 };
 
 struct Loop {
@@ -35,7 +37,7 @@ FXFARM_ENUM(InstrKind,
             compute,  // prim(operands…)
             reduce,   // reducer(operands[0]) over all reduction loops; argmin and argmax yield `index` of the winner
             check,    // the int64 operands[0], which must lie in [0, index); else the kernel fails, and it yields 0
-            store);   // buffer[index] = operands[0], where `mask` is true
+            store);   // buffer[index] = operands[0] where `mask` is true; if `prim` is add, an atomic +=
 
 /// In `index`, i<k> is loop k, s<k> and f<k> are scalar argument k, and v<k> is the result of instruction k.
 /// An instruction varies with the loops that its index, mask and operands vary with; `reduce` ends the variation
@@ -87,7 +89,9 @@ struct Kernel {
   std::optional<Product> product;
   std::optional<Attention> attention;
   std::vector<KnownScalar> known_scalars;
-  FXFARM_FIELDS(Kernel, buffers, scalars, nests, parallel, product, attention, known_scalars);
+  /// One launch of its grid may serve many calls: see `KernelForm::calls`.
+  bool batched = false;
+  FXFARM_FIELDS(Kernel, buffers, scalars, nests, parallel, product, attention, known_scalars, batched);
 };
 
 }  // namespace fxfarm::ir

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/loops/grids.hpp"
 #include "ir/loops/kernel.hpp"
 #include "ir/program.hpp"
 #include "ir/target.hpp"
@@ -76,7 +77,9 @@ struct KernelEntry {
   std::string symbol;
   std::vector<KernelBuffer> buffers;
   std::int32_t scalars = 0;
-  FXFARM_FIELDS(KernelEntry, name, symbol, buffers, scalars);
+  /// For a GPU. The first that suits a call runs, and the last suits all.
+  std::vector<KernelForm> forms;
+  FXFARM_FIELDS(KernelEntry, name, symbol, buffers, scalars, forms);
 };
 
 /// Where a gradient goes: to a slot of a later part, or without `part` to an argument.
@@ -109,7 +112,7 @@ struct Artifact {
   /// In the order in which gradients flow. Empty without autograd.
   std::vector<BackwardPart> backward;
   std::vector<KernelEntry> kernels;
-  /// An ELF shared object that imports nothing. Empty if there are no kernels.
+  /// For a CPU an ELF shared object that imports nothing, and for a GPU PTX. Empty if there are no kernels.
   Bytes library;
   /// For each hint that the compiler acted on, such as "fuse=false", the number of ops that had it.
   std::map<std::string, std::int32_t> honoured_hints;

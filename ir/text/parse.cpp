@@ -172,6 +172,7 @@ class Parser {
     if (type.strides.size() != type.sizes.size()) in_.fail("a tensor needs as many strides as sizes");
     if (in_.accept('@')) type.offset = expr();
     type.exotic = in_.accept_word("exotic");
+    type.on_host = in_.accept_word("on_host");
     return type;
   }
 

@@ -86,7 +86,7 @@ std::string to_string(const Type& type) {
   std::string text = fmt::format("{}[{}]", name_of(type.dtype), listed(type.sizes));
   if (type.strides != contiguous_strides(type.sizes)) text += fmt::format("{{{}}}", listed(type.strides));
   if (type.offset != 0) text += "@" + to_string(type.offset);
-  return type.exotic ? text + " exotic" : text;
+  return text + (type.exotic ? " exotic" : "") + (type.on_host ? " on_host" : "");
 }
 
 std::string to_string(const Arg& arg) {

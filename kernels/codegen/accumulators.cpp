@@ -27,6 +27,13 @@ Prim combining_prim(Reducer reducer) {
   return reducer == Reducer::min ? Prim::minimum : Prim::maximum;
 }
 
+/// One instruction on a GPU. Unlike `Prim::maximum` it orders zeros by their sign, which a reduction may.
+Value extreme_or_nan(Reducer reducer, const Value& a, const Value& b) {
+  const std::string type = a.lanes() == 1 ? "f32" : "v" + std::to_string(a.lanes()) + "f32";
+  return a.builder().intrinsic((reducer == Reducer::min ? "llvm.minimum." : "llvm.maximum.") + type, a.type(),
+                               {a, broadcast(b, a.lanes())});
+}
+
 /// Whether `value` takes the place of `best`. NaN beats every number, and between equals the earlier one wins.
 Value wins(Reducer reducer, const Value& value, const Value& best, const Value& earlier) {
   const Value better = reducer == Reducer::argmin ? value < best : value > best;
@@ -79,6 +86,9 @@ Values Accumulators::merge(const Values& partials, const Values& others) const {
     if (slot.has_position()) {
       const Value replaces = wins(slot.reducer, others[k], partials[k], others[k + 1] < partials[k + 1]);
       for (const std::size_t part : {k, k + 1}) merged.push_back(select(replaces, others[part], partials[part]));
+    } else if (slot.dtype == DType::float32 && b_.can().runs_grids() &&
+               (slot.reducer == Reducer::min || slot.reducer == Reducer::max)) {
+      merged.push_back(extreme_or_nan(slot.reducer, partials[k], others[k]));
     } else {
       merged.push_back(apply(combining_prim(slot.reducer), {partials[k], others[k]}));
     }

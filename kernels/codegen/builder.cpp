@@ -15,11 +15,10 @@ namespace {
 /// Bools lie in memory as bytes.
 DType stored_as(DType dtype) { return dtype == DType::bool_ ? DType::uint8 : dtype; }
 
-LLVMValueRef load_parameter_member(const Builder::State& state, KernelParameter parameter, std::size_t offset,
+LLVMValueRef load_parameter_member(const Builder::State& state, LLVMValueRef base, std::size_t offset,
                                    LLVMTypeRef type) {
   LLVMBuilderRef ir = state.at_entry(state.kernel);
   LLVMValueRef bytes = LLVMConstInt(state.integer_type(64), offset, 0);
-  LLVMValueRef base = LLVMGetParam(state.kernel.handle, parameter);
   return LLVMBuildLoad2(ir, type, LLVMBuildGEP2(ir, state.integer_type(8), base, &bytes, 1, ""), "");
 }
 
@@ -118,15 +117,18 @@ LLVMValueRef Builder::State::call_intrinsic(std::string_view name, std::vector<L
 }
 
 LLVMValueRef Builder::State::context_member(std::size_t offset, LLVMTypeRef type) const {
-  return load_parameter_member(*this, context_parameter, offset, type);
+  return load_parameter_member(*this, LLVMGetParam(kernel.handle, context_parameter), offset, type);
 }
 
-Builder::Builder(ir::Target target, const std::string& symbol)
-    : target_(target), state_(std::make_unique<State>(symbol)) {
+Builder::Builder(ir::Target target, std::unique_ptr<State> state) : target_(target), state_(std::move(state)) {}
+
+Builder::Builder(ir::Target target, const std::string& symbol) : Builder(target, std::make_unique<State>(symbol)) {
   State& state = *state_;
   std::array parameters{state.pointer_type(), state.pointer_type(), state.pointer_type()};
   state.start_function(symbol, LLVMFunctionType(state.integer_type(32), parameters.data(), parameters.size(), 0));
   state.kernel = state.current;
+  state.buffer_array = LLVMGetParam(state.kernel.handle, buffers_parameter);
+  state.scalar_array = LLVMGetParam(state.kernel.handle, scalars_parameter);
   state.status = LLVMBuildAlloca(state.at_entry(state.kernel), state.integer_type(32), "");
   LLVMBuildStore(state.ir, LLVMConstNull(state.integer_type(32)), state.status);
 }
@@ -145,14 +147,15 @@ ir::Bytes Builder::object() {
 
 Value Builder::buffer(int index, DType dtype) {
   return {*this,
-          load_parameter_member(*state_, buffers_parameter, index * sizeof(std::int64_t), state_->pointer_type()),
+          load_parameter_member(*state_, state_->buffer_array, index * sizeof(std::int64_t), state_->pointer_type()),
           {dtype, 1, true}};
 }
 
 Value Builder::scalar(int index) {
   LLVMValueRef& loaded = state_->scalars[index];
   if (loaded == nullptr) {
-    loaded = load_parameter_member(*state_, scalars_parameter, index * sizeof(std::int64_t), state_->integer_type(64));
+    loaded =
+        load_parameter_member(*state_, state_->scalar_array, index * sizeof(std::int64_t), state_->integer_type(64));
   }
   return {*this, loaded, {DType::int64}};
 }
@@ -266,11 +269,12 @@ void Builder::store(const Value& pointer, const Value& value, const Value& mask)
       {stored.handle(), pointer.handle(), constant(alignment, DType::int32).handle(), active.handle()});
 }
 
-Value Builder::count_up(const Value& pointer) {
+Value Builder::add_atomically(const Value& pointer, const Value& scalar) {
+  const LLVMAtomicRMWBinOp op = ir::is_floating(pointer.dtype()) ? LLVMAtomicRMWBinOpFAdd : LLVMAtomicRMWBinOpAdd;
   return {*this,
-          LLVMBuildAtomicRMW(state_->ir, LLVMAtomicRMWBinOpAdd, pointer.handle(), constant(1).handle(),
+          LLVMBuildAtomicRMW(state_->ir, op, pointer.handle(), constant(scalar, pointer.dtype()).handle(),
                              LLVMAtomicOrderingMonotonic, 0),
-          {}};
+          {pointer.dtype()}};
 }
 
 void Builder::prefetch(const Value& pointer, Cache level) {

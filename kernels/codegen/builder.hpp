@@ -19,7 +19,7 @@ class Builder {
  public:
   /// Starts `symbol`, an `ir::KernelFunction`.
   Builder(ir::Target target, const std::string& symbol);
-  ~Builder();
+  virtual ~Builder();
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -56,8 +56,8 @@ class Builder {
   /// lane.
   Value load(const Value& pointer, int lanes = 1, const Value& mask = {});
   void store(const Value& pointer, const Value& value, const Value& mask = {});
-  /// Adds one to an int64 that other threads count too, and returns what it held. It orders no other access.
-  Value count_up(const Value& pointer);
+  /// Adds to a number that other threads add to as well, and returns what it held. It orders no other access.
+  Value add_atomically(const Value& pointer, const Value& scalar);
   /// Any address will do.
   void prefetch(const Value& pointer, Cache level = Cache::first_level);
   /// A pointer to a 64-byte aligned array in the frame of the current function.
@@ -99,6 +99,12 @@ class Builder {
 
   struct State;
   State& state() { return *state_; }
+
+ protected:
+  /// For another kind of entry, which the caller starts.
+  Builder(ir::Target target, std::unique_ptr<State> state);
+  /// What `fail_if` does where its condition holds.
+  virtual void fail(ir::KernelFailure failure);
 
  private:
   ir::Target target_;

@@ -14,6 +14,7 @@ constexpr int float16_infinity = 0x7c00;
 constexpr int float16_nan = 0x7e00;
 constexpr int float16_smallest_normal = 0x0400;
 constexpr int half_sign = 0x8000;
+constexpr std::int64_t upper_bits = 0xffff0000;
 constexpr int float32_nan = 0x7fc00000;
 constexpr int float32_infinity = 0x7f800000;
 
@@ -53,7 +54,17 @@ Value narrow_to_float16(const Value& x) {
 Value widen_bfloat16(const Value& half) {
   const auto& known = half.builder().state().widened;
   const auto found = known.find(half.handle());
-  return found != known.end() ? found->second : reinterpret(bits_of_half(half) << 16, DType::float32);
+  if (found != known.end()) return found->second;
+  if (half.lanes() == 1 || !half.builder().can().runs_grids())
+    return reinterpret(bits_of_half(half) << 16, DType::float32);
+  // A GPU's register holds two.
+  const Value pairs = reinterpret(half, DType::uint32);
+  Value widened = half.builder().constant(0, DType::uint32, half.lanes());
+  for (int lane = 0; lane < half.lanes(); ++lane) {
+    const Value pair = extract(pairs, lane / 2);
+    widened = insert(widened, lane, lane % 2 == 0 ? pair << 16 : pair & upper_bits);
+  }
+  return reinterpret(widened, DType::float32);
 }
 
 /// `bits` are those of a float32 whose lower half is zero.
@@ -66,7 +77,30 @@ Value upper_half(const Value& bits) {
 /// A NaN with bits in its lower half may come out as a number.
 Value rounded_to_upper_half(const Value& x) { return shift_rounding(reinterpret(x, DType::uint32), 16) << 16; }
 
+/// A GPU rounds two numbers with one instruction, which is several times as quick as that for one.
+Value rounded_in_pairs(const Value& x) {
+  Builder& b = x.builder();
+  const auto pair_of = [&](const Value& upper, const Value& lower) {
+    LLVMValueRef pair = b.state().call_intrinsic("llvm.nvvm.ff2bf16x2.rn", {}, {upper.handle(), lower.handle()});
+    return Value(b, LLVMBuildBitCast(b.state().ir, pair, b.state().integer_type(32), ""), {DType::uint32});
+  };
+  if (x.lanes() == 1) return upper_half(pair_of(x, b.constant(0, DType::float32)));
+  Value pairs = b.constant(0, DType::uint32, x.lanes() / 2);
+  Value widened = b.constant(0, DType::uint32, x.lanes());
+  for (int lane = 0; lane < x.lanes(); lane += 2) {
+    const Value odd = extract(x, lane + 1);
+    const Value pair = pair_of(odd, extract(x, lane));
+    pairs = insert(pairs, lane / 2, pair);
+    widened = insert(widened, lane, pair << 16);
+    widened = insert(widened, lane + 1, pair & upper_bits);
+  }
+  const Value half = reinterpret(pairs, DType::bfloat16);
+  b.state().widened.emplace(half.handle(), reinterpret(widened, DType::float32));
+  return half;
+}
+
 Value narrow_to_bfloat16(const Value& x) {
+  if (x.builder().can().convert_bfloat16) return rounded_in_pairs(x);
   return upper_half(select(is_nan(x), float32_nan, rounded_to_upper_half(x)));
 }
 
@@ -97,7 +131,8 @@ DType integer_between(DType dtype) {
 }  // namespace
 
 Value cast_arithmetic(const Value& result, DType dtype) {
-  return dtype == DType::bfloat16 ? upper_half(rounded_to_upper_half(result)) : cast(result, dtype);
+  const bool on_bits = dtype == DType::bfloat16 && !result.builder().can().convert_bfloat16;
+  return on_bits ? upper_half(rounded_to_upper_half(result)) : cast(result, dtype);
 }
 
 Value select_stored(const Value& condition, const Value& then, const Value& otherwise) {

@@ -338,10 +338,14 @@ void Builder::call_routine(const std::string& symbol, const Value& arguments) {
 
 void Builder::fail_if(const Value& condition, ir::KernelFailure failure) {
   unless_rare(any(condition), {}, [&] {
-    LLVMBuildAtomicRMW(state_->ir, LLVMAtomicRMWBinOpOr, state_->status,
-                       constant(static_cast<int>(failure), DType::int32).handle(), LLVMAtomicOrderingMonotonic, 0);
+    fail(failure);
     return Values{};
   });
+}
+
+void Builder::fail(ir::KernelFailure failure) {
+  LLVMBuildAtomicRMW(state_->ir, LLVMAtomicRMWBinOpOr, state_->status,
+                     constant(static_cast<int>(failure), DType::int32).handle(), LLVMAtomicOrderingMonotonic, 0);
 }
 
 }  // namespace fxfarm::kernels::codegen

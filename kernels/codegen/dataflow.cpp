@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/error.hpp"
+#include "ir/loops/failures.hpp"
 #include "kernels/codegen/prims.hpp"
 
 namespace fxfarm::kernels::codegen {
@@ -59,6 +60,38 @@ const char* fault_of(const Instr& instr, std::span<const Instr> earlier, std::sp
 }
 
 }  // namespace
+
+void check_scalars(const ir::Kernel& kernel) {
+  const auto check = [&](const ir::Expr& expr, bool is_size) {
+    ir::each_leaf(expr, [&](const ir::Expr& leaf) {
+      const bool scalar = leaf.is_symbol();
+      const bool variable = leaf.fn() == ir::Fn::loop || leaf.fn() == ir::Fn::loaded;
+      if (scalar ? leaf.value() < 0 || leaf.value() >= kernel.scalars : variable && is_size) {
+        throw ir::Error(ir::ErrorKind::invalid, "a kernel uses " + to_string(leaf) + " in " + to_string(expr) +
+                                                    ", and has no such scalar argument");
+      }
+    });
+  };
+  for (const ir::KernelBuffer& buffer : kernel.buffers) check(buffer.elements, true);
+  for (const auto& [number, range, typical] : kernel.known_scalars) {
+    check(ir::Expr::symbol(number), true);
+    if (typical < range.lower || typical > range.upper) {
+      throw ir::Error(ir::ErrorKind::invalid, "the typical value of a kernel's scalar is outside its range");
+    }
+  }
+  for (const ir::Nest& nest : kernel.nests) {
+    for (const ir::Loop& loop : nest.loops) check(loop.extent, true);
+    for (const ir::Instr& instr : nest.body) check(instr.index, false);
+  }
+}
+
+Instrs effects_of(const Dataflow& flow) {
+  Instrs effects;
+  for (int k = 0; k < flow.size(); ++k) {
+    if (has_effect(flow[k])) effects.push_back(k);
+  }
+  return effects;
+}
 
 bool contains(const Instrs& instrs, int k) { return std::ranges::binary_search(instrs, k); }
 

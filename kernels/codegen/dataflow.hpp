@@ -73,6 +73,13 @@ class Dataflow {
   std::vector<Facts> facts_;
 };
 
+/// A kernel may read only the scalars that it declares, and its sizes may depend on nothing else. Throws an `invalid`
+/// error.
+void check_scalars(const ir::Kernel& kernel);
+
+/// The stores and checks.
+Instrs effects_of(const Dataflow& flow);
+
 bool contains(const Instrs& instrs, int k);
 Instrs filtered(const Instrs& instrs, const std::function<bool(int)>& keep);
 

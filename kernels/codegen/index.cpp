@@ -45,7 +45,8 @@ class ExprEmitter {
     if (expr.is_real() || std::ranges::any_of(operands, is_real)) return DType::float64;
     const auto is_narrow = [&](const Expr& part) { return narrowest_index_dtype(facts_.range(part)) == DType::int32; };
     const bool vector = std::ranges::any_of(operands, [](const Value& value) { return value.lanes() > 1; });
-    return vector && is_narrow(expr) && std::ranges::all_of(expr.operands(), is_narrow) ? DType::int32 : DType::int64;
+    const bool gains = vector || b_.can().runs_grids();
+    return gains && is_narrow(expr) && std::ranges::all_of(expr.operands(), is_narrow) ? DType::int32 : DType::int64;
   }
 
   static Value fold(Prim prim, const Values& operands) {

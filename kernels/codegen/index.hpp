@@ -19,7 +19,8 @@ struct ExprFacts {
   std::function<ir::Range(const ir::Expr& part)> range;
 };
 
-/// As `emit_expr`, but in the cheapest dtype: conditions are bool, and vectors are int32 where their range allows.
+/// As `emit_expr`, but in the cheapest dtype: conditions are bool. Vectors, and on a GPU scalars too, are int32 where
+/// their range allows.
 Value emit_narrow_expr(Builder& b, const ir::Expr& expr, const ExprFacts& facts);
 
 /// The dtype for a vector of integers in `range`.

@@ -182,6 +182,10 @@ void Scope::store(int k) const {
   const Value mask = access_mask(k);
   const int lanes = differs_by_lane(flow_->varies(k)) ? position_.lanes : 1;
   const Value value = broadcast(values_[instr.operands[0]], lanes);
+  if (instr.prim == ir::Prim::add) {
+    return b_->when(mask.is_none() ? b_->constant(1, DType::bool_) : mask,
+                    [&] { b_->add_atomically(address(k), value); });
+  }
   const std::optional<Expr> stride = lanes == 1 ? Expr(1) : flow_->stride(instr.index, position_.vector_loop);
   if (!stride) return b_->store(lane_addresses(k), value, mask);
   const Value pointer = address(k);

@@ -56,6 +56,9 @@ struct Builder::State {
   LLVMBuilderRef entry_ir;
   Function kernel;
   Function current;
+  /// The arrays of the kernel's arguments.
+  LLVMValueRef buffer_array = nullptr;
+  LLVMValueRef scalar_array = nullptr;
   /// The kernel's result, in its frame.
   LLVMValueRef status = nullptr;
   /// Each is loaded once. Copies would reach a closure one by one, where LLVM could no longer tell that they are equal.

@@ -30,6 +30,10 @@ void initialise_llvm() {
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
   LLVMInitializeAArch64Disassembler();
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(ir::Target target) {
@@ -55,7 +59,10 @@ class Pipeline {
     // Emitters vectorise and unroll for themselves. LLVM's full pipeline triples the time and gains nothing.
     passes_.add(llvm::createEarlyCSEPass());
     passes_.add(llvm::createDeadCodeEliminationPass());
-    machine_->addPassesToEmitFile(passes_, stream_, nullptr, llvm::CodeGenFileType::ObjectFile, /*DisableVerify=*/true);
+    const bool is_text = ir::info(target).runs_grids();
+    machine_->addPassesToEmitFile(passes_, stream_, nullptr,
+                                  is_text ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile,
+                                  /*DisableVerify=*/true);
   }
 
   std::string run(llvm::Module& module) {
@@ -88,6 +95,8 @@ std::string run_backend(LLVMOpaqueModule* module, ir::Target target) {
   if (llvm::verifyModule(*llvm::unwrap(module), &report)) {
     throw ir::Error(ir::ErrorKind::internal, "generated invalid LLVM IR: " + problems);
   }
+  // NVPTX's printer remembers the addresses of the last module's functions, which the next module may reuse.
+  if (ir::info(target).runs_grids()) return Pipeline(target).run(*llvm::unwrap(module));
   thread_local std::map<ir::Target, Pipeline> pipelines;
   return pipelines.try_emplace(target, target).first->second.run(*llvm::unwrap(module));
 }

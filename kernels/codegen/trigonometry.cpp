@@ -86,6 +86,8 @@ Values reduce_angle(const Value& angle) {
   for (const double part : parts) remainder = fma(quotient, -part, remainder);
   const Values quick{convert(remainder, angle.dtype()), convert(quotient, DType::int32)};
   return b.unless_rare(any(is_huge(angle)), quick, [&] {
+    // On a GPU a call would give each thread a stack.
+    if (b.can().runs_grids()) return mend_huge_lanes({angle, quick[0], quick[1]});
     const std::string name = "huge_" + std::string(ir::name_of(angle.dtype())) + "x" + std::to_string(angle.lanes());
     return b.call(name, {angle, quick[0], quick[1]}, mend_huge_lanes);
   });

@@ -214,6 +214,12 @@ Value copysign(const Value& magnitude, const Value& sign) {
 Value convert(const Value& a, DType dtype) {
   if (a.dtype() == dtype) return a;
   if (dtype == DType::bool_) return ne(a, 0);
+  // NVPTX folds the widening of a vector into its load, and for some types then drops it or crashes.
+  if (a.lanes() > 1 && a.builder().can().runs_grids() && ir::byte_size(dtype) > ir::byte_size(a.dtype())) {
+    Value wide = a.builder().constant(0, dtype, a.lanes());
+    for (int lane = 0; lane < a.lanes(); ++lane) wide = insert(wide, lane, convert(extract(a, lane), dtype));
+    return wide;
+  }
   if (ir::is_half(a.dtype()) || ir::is_half(dtype)) {
     require(std::min(a.dtype(), dtype) == DType::float32 && std::max(a.dtype(), dtype) == DType::float16 &&
                 a.builder().can().convert_float16,
@@ -288,6 +294,10 @@ Value slice(const Value& vector, int first, int count) {
 
 Value any(const Value& mask) {
   if (mask.lanes() == 1) return mask;
+  if (const int half = mask.lanes() / 2; mask.builder().can().runs_grids()) {
+    const Value lower = any(slice(mask, 0, half));
+    return lower | any(slice(mask, half, half));
+  }
   auto& state = state_of(mask);
   LLVMTypeRef bits = state.integer_type(mask.lanes());
   LLVMValueRef packed = LLVMBuildBitCast(state.ir, mask.handle(), bits, "");

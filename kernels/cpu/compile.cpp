@@ -1,5 +1,4 @@
 // From a kernel to machine code: the way through this folder.
-#include "ir/error.hpp"
 #include "kernels/codegen/index.hpp"
 #include "kernels/cpu/backend.hpp"
 #include "kernels/cpu/nest.hpp"
@@ -14,31 +13,6 @@ namespace {
 constexpr int split_scratch_area = 1;
 /// More partial results than these no longer lie in the caches, and are read faster in wide strips.
 constexpr double most_points_in_minor_merge = 1 << 16;
-
-/// A kernel may read only the scalars that it declares, and its sizes may depend on nothing else.
-void check_scalars(const ir::Kernel& kernel) {
-  const auto check = [&](const ir::Expr& expr, bool is_size) {
-    ir::each_leaf(expr, [&](const ir::Expr& leaf) {
-      const bool scalar = leaf.is_symbol();
-      const bool variable = leaf.fn() == ir::Fn::loop || leaf.fn() == ir::Fn::loaded;
-      if (scalar ? leaf.value() < 0 || leaf.value() >= kernel.scalars : variable && is_size) {
-        throw ir::Error(ir::ErrorKind::invalid, "a kernel uses " + to_string(leaf) + " in " + to_string(expr) +
-                                                    ", and has no such scalar argument");
-      }
-    });
-  };
-  for (const ir::KernelBuffer& buffer : kernel.buffers) check(buffer.elements, true);
-  for (const auto& [number, range, typical] : kernel.known_scalars) {
-    check(ir::Expr::symbol(number), true);
-    if (typical < range.lower || typical > range.upper) {
-      throw ir::Error(ir::ErrorKind::invalid, "the typical value of a kernel's scalar is outside its range");
-    }
-  }
-  for (const ir::Nest& nest : kernel.nests) {
-    for (const ir::Loop& loop : nest.loops) check(loop.extent, true);
-    for (const ir::Instr& instr : nest.body) check(instr.index, false);
-  }
-}
 
 void emit_split(Builder& b, const Split& split, std::span<const ir::KnownScalar> known, Values buffers) {
   const std::span temporaries = std::span(split.buffers).subspan(buffers.size());

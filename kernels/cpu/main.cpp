@@ -26,7 +26,7 @@ template <class... Routines>
 std::string entries_of() {
   std::string entries;
   for (const ir::TargetInfo& row : ir::target_table) {
-    ((entries += entry_of<Routines>(row.target)), ...);
+    if (row.device == ir::Device::cpu) ((entries += entry_of<Routines>(row.target)), ...);
   }
   return entries;
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "ir/loops/failures.hpp"
 #include "kernels/codegen/builder.hpp"
 #include "kernels/cpu/prefetch.hpp"
 
@@ -173,14 +172,6 @@ void plan_columns(const Dataflow& flow, Schedule& schedule) {
 }
 
 }  // namespace
-
-Instrs effects_of(const Dataflow& flow) {
-  Instrs effects;
-  for (int k = 0; k < flow.size(); ++k) {
-    if (has_effect(flow[k])) effects.push_back(k);
-  }
-  return effects;
-}
 
 Schedule schedule_nest(const Dataflow& flow, ir::Target target) {
   Schedule schedule{.live = flow.closure(effects_of(flow))};

@@ -44,7 +44,4 @@ struct Schedule {
 
 Schedule schedule_nest(const Dataflow& flow, ir::Target target);
 
-/// The stores and checks.
-Instrs effects_of(const Dataflow& flow);
-
 }  // namespace fxfarm::kernels::codegen

@@ -88,7 +88,7 @@ class Emitter {
       const auto part = written ? std::nullopt : part_read(value);
       const Expr elements = part ? part->upper - part->lower + 1 : local(graph_.type(value).span());
       bound_.operands.push_back({value, part ? part->lower : 0});
-      bound_.kernel.buffers.push_back({op.instr.dtype, written, elements});
+      bound_.kernel.buffers.push_back({op.instr.dtype, written, elements, graph_.type(value).on_host});
     }
     return static_cast<std::int32_t>(at);
   }

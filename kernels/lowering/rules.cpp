@@ -28,13 +28,15 @@ bool suits_kernels(const ir::Type& type) { return ir::has_kernels(type.dtype) &&
 
 bool is_ordinary(const ir::Graph& graph, const ir::Arg& arg) {
   if (const auto* tagged = arg.get<ir::Tagged>()) {
-    if (tagged->tag == "memory_format") return true;
-    return tagged->items == ir::ArgList{tagged->tag == "device" ? "cpu" : "strided"};
+    // The result's type tells its device.
+    return tagged->tag == "memory_format" || tagged->tag == "device" || tagged->items == ir::ArgList{"strided"};
   }
   if (const auto* items = arg.get<ir::ArgList>()) {
     return std::ranges::all_of(*items, [&](const ir::Arg& item) { return is_ordinary(graph, item); });
   }
-  return !arg.is_value() || (graph.type(arg).is_tensor() && !graph.type(arg).exotic);
+  if (!arg.is_value()) return true;
+  const ir::Type& type = graph.type(arg);
+  return type.is_tensor() && (!type.is_foreign() || type.is_host_scalar());
 }
 
 }  // namespace
@@ -43,7 +45,7 @@ bool can_lower(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes)
   const Rule* rule = find_rule(node);
   if (!rule || node.effect != ir::Effect::pure || node.origin.is_exact()) return false;
   const ir::Type& result = result_of(graph, node);
-  return !result.exotic && suits_kernels(result) && result.offset == 0 &&
+  return !result.is_foreign() && suits_kernels(result) && result.offset == 0 &&
          (ir::is_dense(result) || node.op == piece_op) &&
          std::ranges::all_of(node.args, [&](const ir::Arg& arg) { return is_ordinary(graph, arg); }) &&
          std::ranges::all_of(data_operands(graph, node),

@@ -84,9 +84,10 @@ bool binds_symbol(const ir::Type& view, const ir::Type& base, const ir::Node& no
 bool is_described_view(const ir::Graph& graph, const ir::Node& node, const Sizes& sizes) {
   if (ir::kind_of(node) != ir::OpKind::view) return false;
   const ir::Type& base = graph.type(node.args[0]);
-  return !base.exotic && std::ranges::all_of(node.results, [&](ir::ValueId result) {
+  return !base.is_foreign() && std::ranges::all_of(node.results, [&](ir::ValueId result) {
     const ir::Type& type = graph.type(result);
-    return !type.exotic && type.dtype == base.dtype && !(sizes.data_dependent(type) && binds_symbol(type, base, node));
+    return !type.is_foreign() && type.dtype == base.dtype &&
+           !(sizes.data_dependent(type) && binds_symbol(type, base, node));
   });
 }
 

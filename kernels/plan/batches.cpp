@@ -38,7 +38,10 @@ struct Wave {
   std::vector<std::size_t> views, large, small;
   std::int64_t small_points = 0;
 
-  bool has_batch() const { return small.size() >= fewest_members && small_points >= fewest_points_of_batch; }
+  /// A launch on a GPU costs the same however little it does.
+  bool has_batch(ir::Target target) const {
+    return small.size() >= fewest_members && (small_points >= fewest_points_of_batch || ir::info(target).runs_grids());
+  }
 };
 
 /// Sorts consecutive views and kernels into waves.
@@ -113,10 +116,14 @@ std::optional<std::int64_t> fresh_bytes_if_movable(const Draft& draft, const ir:
 }
 
 /// Puts the steps of the waves, which start at `begin`, in the order of the waves.
-void arrange(std::vector<ir::Step>& steps, std::size_t begin, const std::vector<Wave>& waves) {
+void arrange(Draft& draft, std::size_t begin, const std::vector<Wave>& waves) {
+  std::vector<ir::Step>& steps = draft.plan.steps;
   std::vector<ir::Step> arranged;
   for (const Wave& wave : waves) {
-    for (const std::size_t at : wave.small) steps[at].joins_next = wave.has_batch() && at != wave.small.back();
+    for (const std::size_t at : wave.has_batch(draft.target) ? std::span(wave.small) : std::span<const std::size_t>()) {
+      steps[at].joins_next = at != wave.small.back();
+      draft.kernels[steps[at].kernel].kernel.batched = ir::info(draft.target).runs_grids();
+    }
     for (const auto* part : {&wave.views, &wave.large, &wave.small}) {
       for (const std::size_t at : *part) arranged.push_back(std::move(steps[at]));
     }
@@ -127,7 +134,7 @@ void arrange(std::vector<ir::Step>& steps, std::size_t begin, const std::vector<
 }  // namespace
 
 void form_batches(Draft& draft) {
-  std::vector<ir::Step>& steps = draft.plan.steps;
+  const std::vector<ir::Step>& steps = draft.plan.steps;
   const std::vector<ValueId> roots = ir::memory_owners(draft.plan);
   for (std::size_t begin = 0, end = 0; begin < steps.size(); begin = std::max(end, begin + 1)) {
     Stretch stretch(draft, roots);
@@ -138,7 +145,8 @@ void form_batches(Draft& draft) {
       room -= *bytes;
       stretch.add(end);
     }
-    if (std::ranges::any_of(stretch.waves(), &Wave::has_batch)) arrange(steps, begin, stretch.waves());
+    const auto has_batch = [&](const Wave& wave) { return wave.has_batch(draft.target); };
+    if (std::ranges::any_of(stretch.waves(), has_batch)) arrange(draft, begin, stretch.waves());
   }
 }
 

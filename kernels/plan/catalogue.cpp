@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/checked.hpp"
+#include "kernels/backend.hpp"
 #include "kernels/plan/families.hpp"
 
 namespace fxfarm::kernels {
@@ -21,7 +22,10 @@ std::size_t KernelHash::operator()(const ir::Kernel& kernel) const {
 std::int32_t Catalogue::number_of(const ir::Kernel& kernel, const std::string& name) {
   const auto [entry, is_new] = numbers_.try_emplace(kernel, static_cast<std::int32_t>(numbers_.size()));
   if (!is_new) return entry->second;
-  planned_.artifact.kernels.push_back({.name = name, .buffers = kernel.buffers, .scalars = kernel.scalars});
+  planned_.artifact.kernels.push_back({.name = name,
+                                       .buffers = kernel.buffers,
+                                       .scalars = kernel.scalars,
+                                       .forms = backend_of(planned_.artifact.target).forms(kernel)});
   planned_.sources.emplace_back();
   planned_.kernels.push_back(kernel);
   return entry->second;
@@ -49,7 +53,7 @@ void Catalogue::settle(std::span<ir::Plan* const> plans) {
     }
   };
   for (ir::Plan* plan : plans) collect(*plan);
-  const std::vector<std::vector<ir::Expr>> scalars = share_across_sizes(distinct);
+  const std::vector<std::vector<ir::Expr>> scalars = share_across_sizes(distinct, planned_.artifact.target);
 
   std::vector<std::int32_t> numbers;
   for (const auto& [step, place] : users) {

@@ -25,6 +25,9 @@ struct Draft {
   ir::Plan plan;
   std::vector<DraftKernel> kernels;
   const Sizes* sizes = nullptr;
+  ir::Target target = ir::default_target;
+  /// As `torch.use_deterministic_algorithms`.
+  bool deterministic = false;
   /// Those that may happen in place.
   std::span<const ir::Mutation> mutations;
 };

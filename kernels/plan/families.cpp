@@ -1,6 +1,7 @@
 #include "kernels/plan/families.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 #include <unordered_map>
@@ -100,6 +101,25 @@ std::vector<std::int64_t> proportions_of(const ir::Kernel& kernel) {
   return proportions;
 }
 
+/// On a GPU also how many threads share a row, and how many blocks the rows fill. A batch's members are all small, and
+/// gain most from being one launch.
+std::vector<std::int64_t> grid_proportions_of(const ir::Kernel& kernel) {
+  std::vector<std::int64_t> proportions = proportions_of(kernel);
+  for (const ir::Nest& nest : kernel.nests) {
+    if (kernel.batched || std::ranges::none_of(nest.loops, &ir::Loop::reduction)) continue;
+    for (const bool reduction : {false, true}) {
+      proportions.push_back(std::bit_width(static_cast<std::uint64_t>(points_of(nest, reduction))) / 2);
+    }
+  }
+  // One length that is no multiple of a vector's would cost the other members their vectors, or a test on each call.
+  for (const ir::Nest& nest : kernel.nests) {
+    for (int loop = 0; loop < std::ssize(nest.loops); ++loop) {
+      if (nest.loops[loop].reduction) proportions.push_back(known_extent(nest.loops[loop]) % widest_grid_lanes != 0);
+    }
+  }
+  return proportions;
+}
+
 double points_of(const ir::Kernel& kernel) {
   double total = 0;
   for (const ir::Nest& nest : kernel.nests) total += points_of(nest, false) * points_of(nest, true);
@@ -160,7 +180,8 @@ class Generaliser {
 
 }  // namespace
 
-std::vector<std::vector<Expr>> share_across_sizes(std::span<ir::Kernel> kernels) {
+std::vector<std::vector<Expr>> share_across_sizes(std::span<ir::Kernel> kernels, ir::Target target) {
+  const auto proportions_in = ir::info(target).runs_grids() ? grid_proportions_of : proportions_of;
   std::vector<std::vector<Expr>> scalars(kernels.size());
   std::unordered_map<ir::Kernel, std::map<std::vector<std::int64_t>, std::vector<Member>>, KernelHash> forms;
   for (std::size_t k = 0; k < kernels.size(); ++k) {
@@ -170,7 +191,7 @@ std::vector<std::vector<Expr>> share_across_sizes(std::span<ir::Kernel> kernels)
       member.numbers.push_back(number);
       return scalar_for(number, kernels[k].scalars + std::ssize(member.numbers));
     });
-    forms[std::move(form)][proportions_of(kernels[k])].push_back(std::move(member));
+    forms[std::move(form)][proportions_in(kernels[k])].push_back(std::move(member));
   }
   for (auto& [form, families] : forms) {
     for (auto& [proportions, family] : families) {

@@ -79,7 +79,7 @@ class Updater {
   /// Whether the step may leave `result` in the memory of `value`.
   bool may_overwrite(ValueId value, ValueId result, int at) {
     const ir::Type &old = plan_.types[value], &fresh = plan_.types[result];
-    return of(value).last_read <= at && of(value).exits == 0 && !old.exotic && !fresh.exotic &&
+    return of(value).last_read <= at && of(value).exits == 0 && !old.is_foreign() && !fresh.is_foreign() &&
            old.dtype == fresh.dtype && ir::is_dense(old) && ir::same_layout(old, fresh);
   }
 

@@ -16,6 +16,9 @@ void place_writes(Draft& draft);
 /// Scatters update a temporary that they are the last to read, rather than a copy of it.
 void update_in_place(Draft& draft);
 
+/// On a GPU, turns the calls of ops that write to the places that indices name into kernels.
+void generate_scatters(Draft& draft);
+
 /// Gathers small, independent kernels, such as those of an optimizer step, so that threads can share them. It sets
 /// `Step::joins_next`, and reorders the run of views and loop nests that a batch comes from.
 void form_batches(Draft& draft);

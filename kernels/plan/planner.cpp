@@ -61,6 +61,7 @@ Planned plan(const ir::Program& program, ir::Target target, const DraftPasses& r
   const RegionPlanner plan_graph = [&](const ir::Graph& graph) {
     Draft draft = draft_plan(graph, sizes, plan_graph);
     draft.sizes = &sizes;
+    draft.target = target;
     draft.mutations = updates_in_place(program, graph);
     run_passes(draft);
     catalogue.take(draft);

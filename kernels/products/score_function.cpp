@@ -70,7 +70,7 @@ std::optional<SplitFunction> split_score_function(const Graph& function, const S
   for (ValueId value = 0; value < std::ssize(function.types); ++value) {
     const bool is_given = roles.producer[value] < 0 || roles.has(value, Role::call);
     if (!read_inside[value] || !is_given || value == products) continue;
-    if (function.type(value).exotic || !ir::has_kernels(function.type(value).dtype)) return std::nullopt;
+    if (function.type(value).is_foreign() || !ir::has_kernels(function.type(value).dtype)) return std::nullopt;
     split.inside.inputs.push_back(value);
   }
   return split;

@@ -77,7 +77,7 @@ bool simplify_algebra(ir::Graph& graph, const PassContext& /*context*/) {
     if (node.results.size() != 1) return std::nullopt;
     const ValueId result = node.results[0];
     const ir::Type& type = rewriter.type(result);
-    if (type.exotic || !ir::has_kernels(type.dtype)) return std::nullopt;
+    if (type.is_foreign() || !ir::has_kernels(type.dtype)) return std::nullopt;
     const Arg* same = identical_argument(rewriter, node, type.dtype);
     if (!same || !same->is_value() || !rewriter.can_stand_for(same->value(), result)) return std::nullopt;
     return Replacement{same->value()};

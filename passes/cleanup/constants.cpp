@@ -114,7 +114,7 @@ class Folder {
   std::optional<Replacement> visit(Rewriter& rewriter, const ir::Node& node) {
     if (node.results.size() != 1 || node.origin.is_exact()) return std::nullopt;
     const ir::Type type = rewriter.type(node.results[0]);
-    std::optional<Elements> elements = type.exotic ? std::nullopt : evaluate(rewriter, node, type);
+    std::optional<Elements> elements = type.is_foreign() ? std::nullopt : evaluate(rewriter, node, type);
     if (!elements) return std::nullopt;
     const bool copies_constant =
         elements->size() > 1 && ir::kind_of(node) == ir::OpKind::pointwise && ir::find_op(node.op)->prim == Prim::cast;

@@ -11,7 +11,7 @@ bool detach_fills(ir::Graph& graph, const PassContext& /*context*/) {
     const ir::Type type = rewriter.type(node.results[0]);
     const ir::Arg value = ir::fill_value(node);
     if (!lender || lender->origin.phase == ir::Phase::backward || !value.is_number()) return std::nullopt;
-    if (type.exotic || !ir::is_dense(type)) return std::nullopt;
+    if (type.is_foreign() || !ir::is_dense(type)) return std::nullopt;
     return Replacement{rewriter.emit("aten.full.default", {type.sizes, value, type.dtype, {}, {}, {}}, type)};
   });
 }

@@ -15,8 +15,8 @@ std::optional<ir::ValueId> source_of_copies(const Rewriter& rewriter, ir::ValueI
   if (copy == nullptr || copy->op != "aten.clone.default") return std::nullopt;
   const ir::ValueId source = copy->args[0].value();
   const ir::Type &expanded = rewriter.type(source), &copied = rewriter.type(copy->results[0]);
-  if (expanded.rank() != 5 || expanded.exotic || expanded.strides[copies_dim] != 0 || expanded.strides.back() != 1 ||
-      !expanded.sizes[copies_dim].is_constant() || !ir::is_contiguous(copied)) {
+  if (expanded.rank() != 5 || expanded.is_foreign() || expanded.strides[copies_dim] != 0 ||
+      expanded.strides.back() != 1 || !expanded.sizes[copies_dim].is_constant() || !ir::is_contiguous(copied)) {
     return std::nullopt;
   }
   const ir::Shape& sizes = copied.sizes;

@@ -48,7 +48,7 @@ bool tidy_layouts(ir::Graph& graph, const PassContext& context) {
       };
       std::ranges::for_each(type.strides, tidy);
       tidy(type.offset);
-      if (!plain || observed[result] || type.exotic || ir::is_dense(type)) continue;
+      if (!plain || observed[result] || type.is_foreign() || ir::is_dense(type)) continue;
       type.strides = sizes.dense_like(type.sizes, type);
       changed = true;
     }

@@ -12,7 +12,7 @@ constexpr int max_chain = 16;
 
 bool simplify_views(ir::Graph& graph, const PassContext& /*context*/) {
   return rewrite(graph, [](Rewriter& rewriter, const ir::Node& node) -> std::optional<Replacement> {
-    if (node.results.size() != 1 || rewriter.type(node.results[0]).exotic) return std::nullopt;
+    if (node.results.size() != 1 || rewriter.type(node.results[0]).is_foreign()) return std::nullopt;
     // Two views of one tensor with one layout are the same, by whatever ops they came about.
     const ir::Node* link = &node;
     for (int step = 0; step < max_chain && link && ir::kind_of(*link) == ir::OpKind::view; ++step) {

@@ -11,7 +11,7 @@ namespace {
 
 using ir::DType;
 
-bool is_plain(const ir::Type& type) { return !type.is_tensor() || (ir::has_kernels(type.dtype) && !type.exotic); }
+bool is_plain(const ir::Type& type) { return !type.is_tensor() || (ir::has_kernels(type.dtype) && !type.is_foreign()); }
 
 bool is_eligible(const Rewriter& rewriter, const ir::Node& node) {
   const auto plain = [&](ir::ValueId value) { return is_plain(rewriter.type(value)); };

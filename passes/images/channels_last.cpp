@@ -84,7 +84,7 @@ class Mover {
 
   bool is_image(ValueId value) const {
     const Type& type = graph_.type(value);
-    return type.is_tensor() && type.rank() == image_rank && ir::has_kernels(type.dtype) && !type.exotic &&
+    return type.is_tensor() && type.rank() == image_rank && ir::has_kernels(type.dtype) && !type.is_foreign() &&
            !sizes_.data_dependent(type) && sizes_.elements(type) > 0;
   }
 

@@ -233,7 +233,7 @@ const ir::OpRules<bool (*)(Rewriter&, const Node&)> rules(ir::OpKind::other, {
 bool suits(const Rewriter& rewriter, const Node& node, const Sizes& sizes) {
   const auto is_plain = [&](ir::ValueId value) {
     const Type& type = rewriter.graph().type(value);
-    return type.is_tensor() && !type.exotic && ir::has_kernels(type.dtype) && !sizes.data_dependent(type) &&
+    return type.is_tensor() && !type.is_foreign() && ir::has_kernels(type.dtype) && !sizes.data_dependent(type) &&
            sizes.elements(type) > 0;
   };
   const auto is_made = [&](ir::ValueId value) {
@@ -250,6 +250,7 @@ bool expand_windows(ir::Graph& graph, const PassContext& context) {
   const Sizes sizes(context.program.symbols);
   Rewriter rewriter(graph);
   return rewriter.redefine([&](const Node& node) {
+    if (ir::info(context.target).runs_grids() && node.op.starts_with("aten.convolution")) return false;  // cuDNN's.
     const auto* rule = rules.find(node.op);
     return rule != nullptr && suits(rewriter, node, sizes) && (*rule)(rewriter, node);
   });

@@ -73,7 +73,7 @@ ir::Graph forward_graph(const ir::Program& joint, const Directions& directions, 
         output = forward.add_value(result);
         forward.nodes.push_back({.op = op, .args = std::move(args), .results = {output}});
       };
-      const bool dense = ir::is_dense(type) || type.exotic;
+      const bool dense = ir::is_dense(type) || type.is_foreign();
       const ir::Type memory = dense ? type : ir::Type::contiguous(type.dtype, {type.span()});
       if (!dense) add("aten.as_strided.default", {ir::Ref{output}, memory.sizes, memory.strides, {}}, memory);
       add("aten.clone.default", {ir::Ref{output}, {}}, memory);

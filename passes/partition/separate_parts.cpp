@@ -256,7 +256,7 @@ class Separator {
       ValueId output = names.at(value);
       const ir::Type& wanted = outer_.type(outer);
       // Here the copy fuses with what computes the gradient. The part that takes it would copy it by itself.
-      if (!wanted.exotic && !graph_.type(value).exotic && !ir::same_layout(graph_.type(value), wanted)) {
+      if (!wanted.is_foreign() && !graph_.type(value).is_foreign() && !ir::same_layout(graph_.type(value), wanted)) {
         const ValueId source = std::exchange(output, region.add_value(wanted));
         region.nodes.push_back({.op = "aten.clone.default", .args = {ir::Ref{source}, {}}, .results = {output}});
       }

@@ -51,23 +51,23 @@ std::vector<Pass> built_in_passes() {
 
   // Folding needs a convolution next to its batch norm, before copies come between them. Layouts are chosen while the
   // backward graph is still one, since they pass to it through the saved tensors.
-  add(fusion, "fold_into_convolutions", {.run = fold_into_convolutions});
-  add(fusion, "choose_layouts", {.run_on_program = choose_layouts});
+  add(fusion, "fold_into_convolutions", {.run = fold_into_convolutions, .only_for_cpus = true});
+  add(fusion, "choose_layouts", {.run_on_program = choose_layouts, .only_for_cpus = true});
   add(fusion, "narrow_junctions", {.run_on_program = narrow_junctions});
   add(fusion, "separate_parts", {.run_on_program = separate_parts, .required = true});
   add(fusion, "tidy_layouts", {.run = tidy_layouts});
   add(fusion, "separate_views", {.run = separate_views});
 
   // The function of a flex attention is now as plain as it gets. The later passes see what comes out of it.
-  add(fusion, "tile_flex_attention", {.run = tile_flex_attention});
+  add(fusion, "tile_flex_attention", {.run = tile_flex_attention, .only_for_cpus = true});
   add(fusion, "expand_flex_attention", {.run = expand_flex_attention, .required = true});
   add(fusion, "restate_chains", {.run = restate_chains});
 
   // Layouts are final. The special convolutions go first, and the rest become plain products. Each of these adds work
   // on weights, so the constants are gathered last.
   add(fusion, "expand_windows", {.run = expand_windows});
-  add(fusion, "use_winograd", {.run = use_winograd});
-  add(fusion, "select_products", {.run = select_products});
+  add(fusion, "use_winograd", {.run = use_winograd, .only_for_cpus = true});
+  add(fusion, "select_products", {.run = select_products, .only_for_cpus = true});
   add(fusion, "gather_constants", {.run = gather_constants});
   add(fusion, "group_nodes", {.run = group_nodes, .required = true});
   // Grouping settles the order of all else.
@@ -77,6 +77,7 @@ std::vector<Pass> built_in_passes() {
   add(fusion, "merge_products", {.run_on_plan = kernels::merge_products});
   add(fusion, "place_writes", {.run_on_plan = kernels::place_writes, .required = true});
   add(fusion, "update_in_place", {.run_on_plan = kernels::update_in_place});
+  add(fusion, "generate_scatters", {.run_on_plan = kernels::generate_scatters});
   add(fusion, "form_batches", {.run_on_plan = kernels::form_batches});
   return passes;
 }

@@ -65,6 +65,7 @@ class Driver {
 
   /// A pass on plans waits for `finish`.
   void run(const Pass& pass) {
+    if (pass.only_for_cpus && ir::info(goal_.target).device != ir::Device::cpu) return;
     if (pass.run_on_plan != nullptr) return on_plans_.push_back(&pass);
     if (!counts_) counts_ = count();
     ir::PassRun& record = outcome_.runs.emplace_back(ir::PassRun{pass.stage, pass.name});
@@ -86,6 +87,7 @@ class Driver {
     const std::size_t first = outcome_.runs.size();
     for (const Pass* pass : on_plans_) outcome_.runs.push_back({pass->stage, pass->name});
     outcome_.planned = kernels::plan(program_, goal_.target, [&](kernels::Draft& draft) {
+      draft.deterministic = goal_.state.deterministic;
       for (std::size_t k = 0; k < on_plans_.size(); ++k) {
         observe(outcome_.runs[first + k], [&](const PassContext&) {
           const std::size_t before = outline_of(draft.plan);

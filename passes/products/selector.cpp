@@ -32,7 +32,7 @@ const char* obstacle_to_product(const ir::Graph& graph, const ir::Node& node, co
     for (const ir::ValueId value : values) {
       const ir::Type& type = graph.type(value);
       if (type.kind == ir::TypeKind::none) continue;
-      if (!type.is_tensor() || type.exotic) return "an operand is no plain tensor";
+      if (!type.is_tensor() || type.is_foreign()) return "an operand is no plain tensor";
       if (sizes.data_dependent(type)) return "a size depends on data";
       // The rules for bytes check their own dtypes.
       if (node.takes("bytes") || (type.dtype == sum_dtype && may_be_wider(node, value))) continue;

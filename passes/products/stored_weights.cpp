@@ -32,8 +32,8 @@ class Matcher {
     const ir::ValueId root = rewriter_.root(value);
     const ir::Type &part = rewriter_.type(value), &whole = rewriter_.type(root);
     const ir::Node* node = rewriter_.producer(root);
-    const bool is_whole = ir::is_dense(part) && ir::is_contiguous(whole) && part.dtype == whole.dtype && !part.exotic &&
-                          part.numel() == whole.numel();
+    const bool is_whole = ir::is_dense(part) && ir::is_contiguous(whole) && part.dtype == whole.dtype &&
+                          !part.is_foreign() && part.numel() == whole.numel();
     return is_whole && node != nullptr && may_fuse(*node) ? node : nullptr;
   }
 
@@ -41,7 +41,7 @@ class Matcher {
   std::optional<ir::ValueId> before_casts(const ir::Arg& arg) const {
     if (!arg.is_value()) return std::nullopt;
     const ir::Type& type = rewriter_.type(arg.value());
-    if (!type.is_tensor() || type.exotic || !ir::is_contiguous(type)) return std::nullopt;
+    if (!type.is_tensor() || type.is_foreign() || !ir::is_contiguous(type)) return std::nullopt;
     const ir::Node* node = maker_of(arg.value());
     return is_cast(node) && holds_steps(type.dtype) ? before_casts(node->args[0]) : arg.value();
   }
@@ -76,7 +76,7 @@ std::optional<Formula> formula_of(const Rewriter& rewriter, const ir::Node& prod
   const auto has_all = [&](const ir::Arg& arg) { return arg.is_value() && rewriter.type(arg).sizes == type.sizes; };
   if (!has_all(steps) || !scales.is_value()) return std::nullopt;
   const ir::Type& table = rewriter.type(scales.value());
-  if (!table.is_tensor() || table.exotic || table.dtype != type.dtype) return std::nullopt;
+  if (!table.is_tensor() || table.is_foreign() || table.dtype != type.dtype) return std::nullopt;
   if (const auto bytes = matcher.bytes_of(steps)) return Formula{type.sizes, *bytes, scales.value()};
 
   const auto source = matcher.before_casts(steps);
@@ -127,7 +127,7 @@ Stored before_cast(const Selector& rewriter, ir::ValueId operand) {
   const bool is_exact = is_byte(narrow.dtype) || (ir::is_half(narrow.dtype) && wide.dtype == sum_dtype);
   // Anything but an input would have to be stored for the product's sake.
   const bool is_input = rewriter.producer(rewriter.root(source)) == nullptr;
-  const bool fits = !narrow.exotic && ir::same_layout(narrow, wide) && viewed.dtype == wide.dtype;
+  const bool fits = !narrow.is_foreign() && ir::same_layout(narrow, wide) && viewed.dtype == wide.dtype;
   return is_exact && is_input && fits ? Stored{source, viewed.offset} : Stored{operand};
 }
 

@@ -33,7 +33,7 @@ void spell_out_gradients(ir::Graph& graph) {
   Rewriter rewriter(graph);
   rewriter.redefine([&](const Node& node) {
     const std::optional<std::string> scatter = scatter_for(node);
-    if (!scatter || node.origin.is_exact() || result_of(graph, node).exotic) return false;
+    if (!scatter || node.origin.is_exact() || result_of(graph, node).is_foreign()) return false;
     const ir::Type type = result_of(graph, node);
     ir::ArgList args = node.args;
     args[1] = args[0];
@@ -58,7 +58,7 @@ void drop_copies_of_views(ir::Graph& graph, const Sizes& sizes) {
       const ir::Node& reader = graph.nodes[read.node];
       return in_place_overload(reader.op) && reader.args[0].value() == copy;
     };
-    if (uses.is_whole(source) || graph.type(source).exotic || is_viewed[copy] || uses.escapes(copy)) continue;
+    if (uses.is_whole(source) || graph.type(source).is_foreign() || is_viewed[copy] || uses.escapes(copy)) continue;
     if (std::ranges::none_of(uses.reads(copy), changes_it)) continue;
     node.op = "aten.alias.default";
     node.args.resize(1);

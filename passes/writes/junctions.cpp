@@ -69,7 +69,7 @@ class Narrower {
   }
 
   bool is_sparse(ValueId value, int& room) const {
-    if (uses_.producer(value) < 0 || --room < 0 || old_.type(value).exotic) return false;
+    if (uses_.producer(value) < 0 || --room < 0 || old_.type(value).is_foreign()) return false;
     const Node& node = producer(value);
     const auto sparse = [&](const ir::Arg& arg) { return arg.is_value() && is_sparse(arg.value(), room); };
     if (uses_.owner(value) != value) return uses_.is_whole(value) && node.results.size() == 1 && sparse(node.args[0]);

@@ -16,7 +16,7 @@ bool borrows_shape(const ir::Graph& graph, const ir::Node& node) {
   if (!node.args[0].is_value()) return false;
   const ir::Type& lender = graph.type(node.args[0]);
   // A result with gaps keeps in them what its argument had there.
-  return lender.is_tensor() && !lender.exotic && ir::is_dense(graph.type(node.results[0]));
+  return lender.is_tensor() && !lender.is_foreign() && ir::is_dense(graph.type(node.results[0]));
 }
 
 std::vector<ir::ValueId> operands_read(const ir::Graph& graph, const ir::Node& node) {

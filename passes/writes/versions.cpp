@@ -48,7 +48,7 @@ class Finder {
 
   bool is_plain(const Node& node) const {
     const auto is_memory = [&](ValueId value) {
-      return type(value).is_tensor() && !type(value).exotic && !sizes_.data_dependent(type(value));
+      return type(value).is_tensor() && !type(value).is_foreign() && !sizes_.data_dependent(type(value));
     };
     return node.results.size() == 1 && node.effect == ir::Effect::pure && is_memory(node.results[0]) &&
            !type(node.results[0]).is_empty() && std::ranges::all_of(ir::operands_of(node), is_memory);

@@ -37,7 +37,10 @@ class NotOnCpuError(UnsupportedError):
     """The graph has a tensor on another device. Unless the option `strict` is set, it goes to Inductor."""
 
     def __init__(self, device: str) -> None:
-        super().__init__(f"the graph has a tensor on the device '{device}', and fxfarm's kernels are for the CPU")
+        advice = " unless the option compiler is 'native'" if device == "cuda" else ""
+        super().__init__(
+            f"the graph has a tensor on the device '{device}', and fxfarm's kernels are for the CPU{advice}"
+        )
 
 
 class UnavailableError(Error):

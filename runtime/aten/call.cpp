@@ -163,7 +163,7 @@ Values Call::Prepared::gather(Frame& frame) const {
     if (argument.type == nullptr || !may_keep_arguments) continue;
     replace_tensors(stack.back(), [&](const at::Tensor& tensor) {
       const bool is_lent = tensor.has_storage() && !tensor.storage().data_ptr().get_context();
-      return is_lent || reads_later ? own_copy(tensor, frame.device()) : tensor;
+      return is_lent || reads_later ? own_copy(tensor) : tensor;
     });
   }
   return stack;
@@ -177,7 +177,7 @@ bool Call::Prepared::shares_operand_memory(const at::Tensor& result, Frame& fram
   });
 }
 
-Call::Call(const ir::Step& step, const ir::Plan& plan) {
+Call::Call(const ir::Step& step, const ir::Plan& plan, const Device& device) {
   const c10::OperatorHandle op = find_operator(step.op);
   const bool is_custom = !step.op.starts_with("aten.");
   auto prepared = std::make_unique<Prepared>(Prepared{step, is_custom ? std::nullopt : std::optional(op), op.schema()});
@@ -191,6 +191,12 @@ Call::Call(const ir::Step& step, const ir::Plan& plan) {
     prepared->arguments.push_back(varies(step.args[i])
                                       ? Prepared::Argument{.type = &type}
                                       : Prepared::Argument{.fixed = convert(step.args[i], type, nullptr)});
+  }
+  // A pass leaves out the device of a factory, and nothing in a plan names a GPU's index.
+  const std::optional<int> place = prepared->schema.argumentIndexWithName("device");
+  if (place && !is_custom && device.kind() != ir::Device::cpu && !step.results.empty() &&
+      plan.types[step.results[0]].is_tensor()) {
+    prepared->arguments[*place] = {.fixed = torch_device(device_of(plan.types[step.results[0]], device))};
   }
   prepared->operands = ir::values_in(step.args);
   const bool exotic = std::ranges::any_of(step.results, [&](ir::ValueId id) { return plan.types[id].exotic; });
@@ -207,8 +213,7 @@ void Call::run(Frame& frame) const {
   Values stack = prepared_->gather(frame);
   Values copies;
   for (const std::int32_t position : step.mutates) {
-    replace_tensors(stack[position],
-                    [&](const at::Tensor& tensor) { return copies.emplace_back(own_copy(tensor, frame.device())); });
+    replace_tensors(stack[position], [&](const at::Tensor& tensor) { return copies.emplace_back(own_copy(tensor)); });
   }
   prepared_->op().callBoxed(stack);
   flatten_lists(stack);
@@ -218,7 +223,7 @@ void Call::run(Frame& frame) const {
       share_version(result.toTensor(), frame.tensor(step.args[0].value()));
     } else if (prepared_->shares_operand_memory(result.toTensor(), frame)) {
       // The plan reuses the operand's memory, and takes the result for fresh.
-      result = own_copy(result.toTensor(), frame.device());
+      result = own_copy(result.toTensor());
     }
   }
   stack.insert(stack.end(), std::make_move_iterator(copies.begin()), std::make_move_iterator(copies.end()));

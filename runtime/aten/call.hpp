@@ -11,7 +11,7 @@ class Call {
  public:
   /// Finds the op, and converts the arguments that are the same on every call. The step must outlive this.
   /// Throws if this process has no such op, or the arguments do not fit its schema.
-  Call(const ir::Step& step, const ir::Plan& plan);
+  Call(const ir::Step& step, const ir::Plan& plan, const Device& device);
   Call(Call&&) noexcept;
   ~Call();
 

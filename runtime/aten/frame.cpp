@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "ir/error.hpp"
+#include "runtime/cpu/device.hpp"
 
 namespace fxfarm::runtime {
 namespace {
@@ -22,12 +23,18 @@ c10::IValue number_of(const ir::Type& type, Extents symbols) {
   return is_floating(type.dtype) ? c10::IValue(number.toDouble()) : c10::IValue(number.toLong());
 }
 
+bool lies_on(const at::Tensor& tensor, const Device& device) {
+  return device.kind() == ir::Device::cpu ? tensor.is_cpu() : tensor.device() == torch_device(device);
+}
+
 bool same_number(const c10::Scalar& a, const c10::Scalar& b) {
   if (!a.isFloatingPoint() && !b.isFloatingPoint()) return a.toLong() == b.toLong();
   return a.toDouble() == b.toDouble() || (std::isnan(a.toDouble()) && std::isnan(b.toDouble()));
 }
 
 }  // namespace
+
+const Device& device_of(const ir::Type& type, const Device& of_plan) { return type.on_host ? cpu::device() : of_plan; }
 
 Frame::Frame(const ir::Plan& plan, const Schedule& schedule, Symbols& symbols, const Device& device)
     : plan_(plan),
@@ -57,7 +64,7 @@ void Frame::accept(std::span<const ValueId> ids, std::span<c10::IValue> values, 
       const bool fits = accept_tensor(ids[i], values[i].isTensor() ? std::move(values[i]).toTensor() : at::Tensor());
       if (fits || misfit == Misfit::quarantine) continue;
       fail(source, ": number ", i, " is ", describe(slots_[ids[i]].tensor), " where the plan has ",
-           describe(layout(ids[i])));
+           describe(layout(ids[i]), device_of(ids[i])));
     }
     if (type.kind != ir::TypeKind::number) continue;
     const c10::IValue expected = number_of(type, symbols_.values());
@@ -81,14 +88,15 @@ void Frame::bind_symbols(const ir::Type& type, const c10::IValue& value) {
 
 bool Frame::accept_tensor(ValueId id, at::Tensor tensor) {
   const Layout& wanted = layout(id);
-  const bool fits = tensor.defined() && tensor.is_cpu() && tensor.scalar_type() == scalar_type(wanted.dtype) &&
+  const bool fits = tensor.defined() && lies_on(tensor, device_of(id)) &&
+                    tensor.scalar_type() == scalar_type(wanted.dtype) &&
                     tensor.sizes() == c10::IntArrayRef(wanted.sizes);
   if (!fits || plan_.types[id].exotic) {
     slots_[id].tensor = std::move(tensor);
   } else if (is_plain_memory(tensor) && wanted.has_strides(tensor.strides())) {
     hold(id, std::move(tensor));
   } else {
-    hold(id, copy_in_layout(tensor.layout() == at::kStrided ? tensor : tensor.to_dense(), wanted, device_));
+    hold(id, copy_in_layout(tensor.layout() == at::kStrided ? tensor : tensor.to_dense(), wanted, device_of(id)));
   }
   return fits;
 }
@@ -116,7 +124,7 @@ void Frame::reserve_arena() {
 void Frame::allocate(const ir::Step& step) {
   const ValueId id = step.results[0];
   const Layout& wanted = layout(id);
-  if (!step.block) return hold(id, new_tensor(wanted, device_));
+  if (!step.block) return hold(id, new_tensor(wanted, device_of(id)));
   const std::int64_t start = block_starts_[*step.block];
   const std::int64_t block_bytes = block_starts_[*step.block + 1] - start;
   if (wanted.bytes > block_bytes - step.offset) {
@@ -141,9 +149,10 @@ void Frame::check_overrun(ValueId id, std::int64_t bytes, std::string_view reade
   if (facts(id).symbolic && layout(id).bytes == 0) return;
   const ValueId holder = facts(id).holder;
   const at::Tensor& held = slots_[holder].tensor;
-  if (slots_[id].memory == nullptr && !facts(id).in_arena && describe(held) != describe(layout(holder))) {
-    fail(reader, " needs ", describe(layout(holder)), ", as PyTorch's shape rule promised, but the op gave ",
-         describe(held));
+  if (slots_[id].memory == nullptr && !facts(id).in_arena &&
+      describe(held) != describe(layout(holder), device_of(holder))) {
+    fail(reader, " needs ", describe(layout(holder), device_of(holder)),
+         ", as PyTorch's shape rule promised, but the op gave ", describe(held));
   }
   fail("the plan points outside its buffers: ", reader, " takes ", bytes, " bytes from byte ", slots_[id].position,
        " of %", holder, ", which has ", slots_[id].capacity);
@@ -155,7 +164,7 @@ const at::Tensor& Frame::tensor(ValueId id) {
   if (slot.tensor.defined() || (holder == id && !facts(id).in_arena)) return slot.tensor;
   const std::int64_t position = std::max<std::int64_t>(slot.position, 0);  // Only an empty view lies outside.
   if (facts(id).in_arena || !slots_[holder].tensor.defined()) {
-    slot.tensor = tensor_in(borrowed_storage(slot.memory, slot.capacity), layout(id), position);
+    slot.tensor = tensor_in(borrowed_storage(slot.memory, slot.capacity, device_), layout(id), position);
   } else {
     slot.tensor = tensor_in(slots_[holder].tensor.storage(), layout(id), position);
     share_version(slot.tensor, slots_[holder].tensor);

@@ -18,12 +18,15 @@ enum class Misfit : char {
   quarantine,
 };
 
+const Device& device_of(const ir::Type& type, const Device& of_plan);
+
 class Frame {
  public:
   Frame(const ir::Plan& plan, const Schedule& schedule, Symbols& symbols, const Device& device);
 
   const ir::Plan& plan() const { return plan_; }
-  const Device& device() const { return device_; }
+  /// That on which a value of the plan lies.
+  const Device& device_of(ir::ValueId id) const { return runtime::device_of(plan_.types[id], device_); }
   const Symbols& symbols() const { return symbols_; }
   const ValueFacts& facts(ir::ValueId id) const { return schedule_.values[id]; }
   const Layout& layout(ir::ValueId id);

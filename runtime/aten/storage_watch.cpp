@@ -72,7 +72,7 @@ void hook(c10::StorageImpl& storage) {
 }  // namespace
 
 bool can_watch(const at::Tensor& tensor) {
-  if (!is_plain_memory(tensor)) return false;
+  if (!tensor.is_cpu() || !is_plain_memory(tensor)) return false;
   const c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
   const bool is_simple = cow::has_simple_data_ptr(storage) && !storage.has_materializer();
   if (!is_simple && !cow::is_cow_data_ptr(storage.data_ptr())) return false;

@@ -1,21 +1,24 @@
 #include "runtime/aten/tensors.hpp"
 
-#include <c10/core/CPUAllocator.h>
-
 #include <cstring>
+
+#include "runtime/cpu/device.hpp"
+#include "runtime/cuda/device.hpp"
 
 namespace fxfarm::runtime {
 namespace {
 
-std::string describe(at::ScalarType dtype, c10::IntArrayRef sizes) {
-  return c10::str(c10::getDtypeNames(dtype).first, sizes);
+std::string describe(at::ScalarType dtype, c10::IntArrayRef sizes, at::Device device) {
+  return c10::str(c10::getDtypeNames(dtype).first, sizes, device.is_cpu() ? "" : " on " + device.str());
 }
 
 c10::Storage new_storage(std::int64_t bytes, const Device& device) {
   Buffer buffer = device.allocate(bytes);
   void* memory = buffer.release();
+  const at::Device place = torch_device(device);
   return {c10::Storage::use_byte_size_t(), static_cast<std::size_t>(bytes),
-          c10::DataPtr(memory, memory, buffer.get_deleter(), at::kCPU), c10::GetCPUAllocator(), /*resizable=*/true};
+          c10::DataPtr(memory, memory, buffer.get_deleter(), place), c10::GetAllocator(place.type()),
+          /*resizable=*/true};
 }
 
 }  // namespace
@@ -48,14 +51,18 @@ at::ScalarType scalar_type(ir::DType dtype) {
   return types[static_cast<std::size_t>(dtype)];
 }
 
-c10::Storage borrowed_storage(void* memory, std::int64_t bytes) {
-  return {c10::Storage::use_byte_size_t(), static_cast<std::size_t>(bytes), c10::DataPtr(memory, at::kCPU)};
+c10::Storage borrowed_storage(void* memory, std::int64_t bytes, const Device& device) {
+  return {c10::Storage::use_byte_size_t(), static_cast<std::size_t>(bytes), c10::DataPtr(memory, torch_device(device))};
+}
+
+at::Tensor tensor_in(c10::Storage storage, caffe2::TypeMeta dtype) {
+  const c10::DispatchKeySet keys(storage.device_type() == at::kCPU ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
+  return at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, dtype);
 }
 
 at::Tensor tensor_in(c10::Storage storage, const Layout& layout, std::int64_t byte_offset) {
   const auto dtype = caffe2::TypeMeta::fromScalarType(scalar_type(layout.dtype));
-  auto tensor =
-      at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), dtype);
+  at::Tensor tensor = tensor_in(std::move(storage), dtype);
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, byte_offset / dtype.itemsize());
   return tensor;
 }
@@ -74,13 +81,22 @@ at::Tensor bare_alias(const at::Tensor& tensor) {
   return at::Tensor(impl.shallow_copy_and_detach(impl.version_counter(), /*allow_tensor_metadata_change=*/true));
 }
 
-at::Tensor own_copy(const at::Tensor& tensor, const Device& device) {
+at::Tensor bytes_of(const at::Tensor& tensor) {
+  const auto [first, last] = address_range(tensor);
+  return tensor_in(tensor.storage(), {ir::DType::uint8, {last - first}, {1}},
+                   tensor.storage_offset() * tensor.element_size());
+}
+
+at::Tensor own_copy(const at::Tensor& tensor) {
   if (!is_plain_memory(tensor)) return tensor.clone();
   const auto [first, last] = address_range(tensor);
-  c10::Storage storage = new_storage(last - first, device);
-  if (first != last) std::memcpy(storage.mutable_data(), first, last - first);
-  auto copy = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU),
-                                                       tensor.dtype());
+  c10::Storage storage = new_storage(last - first, tensor.is_cpu() ? cpu::device() : cuda::device(tensor.get_device()));
+  if (first != last && tensor.is_cpu()) {
+    std::memcpy(storage.mutable_data(), first, last - first);
+  } else if (first != last) {
+    tensor_in(storage, {ir::DType::uint8, {last - first}, {1}}).copy_(bytes_of(tensor));
+  }
+  at::Tensor copy = tensor_in(std::move(storage), tensor.dtype());
   copy.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides());
   return copy;
 }
@@ -107,7 +123,8 @@ bool is_ordinary(const at::Tensor& tensor) {
 bool is_plain_memory(const at::Tensor& tensor) {
   using enum c10::DispatchKey;
   constexpr c10::DispatchKeySet lazy{Conjugate, Negative, ZeroTensor};
-  return tensor.key_set().has(CPU) && !tensor.key_set().has_any(lazy) && is_ordinary(tensor) && tensor.has_storage();
+  return (tensor.key_set().has(CPU) || tensor.key_set().has(CUDA)) && !tensor.key_set().has_any(lazy) &&
+         is_ordinary(tensor) && tensor.has_storage();
 }
 
 std::pair<const char*, const char*> address_range(const at::Tensor& tensor) {
@@ -119,9 +136,11 @@ std::pair<const char*, const char*> address_range(const at::Tensor& tensor) {
 
 std::string describe(const at::Tensor& tensor) {
   if (!tensor.defined()) return "no tensor";
-  return describe(tensor.scalar_type(), tensor.sizes()) + (tensor.is_cpu() ? "" : " on " + tensor.device().str());
+  return describe(tensor.scalar_type(), tensor.sizes(), tensor.device());
 }
 
-std::string describe(const Layout& layout) { return describe(scalar_type(layout.dtype), layout.sizes); }
+std::string describe(const Layout& layout, const Device& device) {
+  return describe(scalar_type(layout.dtype), layout.sizes, torch_device(device));
+}
 
 }  // namespace fxfarm::runtime

@@ -10,8 +10,14 @@ namespace fxfarm::runtime {
 
 at::ScalarType scalar_type(ir::DType dtype);
 
+inline at::Device torch_device(const Device& device) {
+  return {device.kind() == ir::Device::cpu ? at::kCPU : at::kCUDA, static_cast<at::DeviceIndex>(device.index())};
+}
+
 /// A storage that must not outlive the memory.
-c10::Storage borrowed_storage(void* memory, std::int64_t bytes);
+c10::Storage borrowed_storage(void* memory, std::int64_t bytes, const Device& device);
+/// With no sizes yet.
+at::Tensor tensor_in(c10::Storage storage, caffe2::TypeMeta dtype);
 
 at::Tensor tensor_in(c10::Storage storage, const Layout& layout, std::int64_t byte_offset = 0);
 /// Uninitialised.
@@ -22,7 +28,9 @@ void share_version(const at::Tensor& view, const at::Tensor& base);
 /// The same memory and version, with no autograd history.
 at::Tensor bare_alias(const at::Tensor& tensor);
 /// A copy with the same strides.
-at::Tensor own_copy(const at::Tensor& tensor, const Device& device);
+at::Tensor own_copy(const at::Tensor& tensor);
+/// The bytes of its `address_range`.
+at::Tensor bytes_of(const at::Tensor& tensor);
 at::Tensor copy_in_layout(const at::Tensor& tensor, const Layout& layout, const Device& device);
 
 /// False for a Python subclass that dispatches, and for the wrappers of functorch.
@@ -34,6 +42,6 @@ std::pair<const char*, const char*> address_range(const at::Tensor& tensor);
 
 /// As in "float32[2, 3]".
 std::string describe(const at::Tensor& tensor);
-std::string describe(const Layout& layout);
+std::string describe(const Layout& layout, const Device& device);
 
 }  // namespace fxfarm::runtime

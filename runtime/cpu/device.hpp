@@ -11,6 +11,6 @@ Buffer allocate(std::int64_t bytes);
 void release_idle_memory();
 std::unique_ptr<Library> load(const ir::Artifact& artifact);
 
-inline constexpr Device device{allocate, release_idle_memory, load};
+const Device& device();
 
 }  // namespace fxfarm::runtime::cpu

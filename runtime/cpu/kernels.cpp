@@ -153,12 +153,25 @@ struct SharedObject final : Library {
   std::vector<ir::KernelFunction> kernels;
 };
 
+struct Cpu final : Device {
+  Cpu() : Device(ir::Device::cpu, -1) {}
+
+  Buffer allocate(std::int64_t bytes) const override { return cpu::allocate(bytes); }
+  void release_idle_memory() const override { cpu::release_idle_memory(); }
+  std::unique_ptr<Library> load(const ir::Artifact& artifact) const override { return cpu::load(artifact); }
+};
+
 }  // namespace
+
+const Device& device() {
+  static const Device& cpu = *new Cpu;  // Graphs may outlive the statics.
+  return cpu;
+}
 
 std::unique_ptr<Library> load(const ir::Artifact& artifact) {
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { forked = true; });
   auto library = std::make_unique<SharedObject>();
-  if (artifact.kernels.empty()) return library;
+  if (artifact.kernels.empty() && ir::info(artifact.target).device == ir::Device::cpu) return library;
   if (!ir::runs_on(artifact.target, ir::host_target())) {
     const char* lowered = std::getenv("ATEN_CPU_CAPABILITY") != nullptr ? " under ATEN_CPU_CAPABILITY" : "";
     throw ir::Error(ir::ErrorKind::invalid, c10::str("the kernels are built for ", name_of(artifact.target),

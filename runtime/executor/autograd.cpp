@@ -19,7 +19,7 @@ void set_history(const at::Tensor& tensor, const c10::intrusive_ptr<ag::Node>& n
 
 /// Autograd may keep a gradient as `.grad` and add to it in place, so two that share memory must not both get there.
 /// It notices one tensor that is returned twice by itself.
-void separate_overlapping(ag::variable_list& gradients, const Device& device) {
+void separate_overlapping(ag::variable_list& gradients) {
   std::vector<std::pair<std::pair<const char*, const char*>, at::Tensor*>> shared;
   for (at::Tensor& gradient : gradients) {
     if (gradient.has_storage() && !gradient.storage().unique()) shared.emplace_back(address_range(gradient), &gradient);
@@ -32,7 +32,7 @@ void separate_overlapping(ag::variable_list& gradients, const Device& device) {
       covered = range.second;
       coverer = gradient;
     } else if (!gradient->is_same(*coverer) && gradient->is_non_overlapping_and_dense()) {
-      *gradient = own_copy(*gradient, device);  // Autograd copies one with gaps itself.
+      *gradient = own_copy(*gradient);  // Autograd copies one with gaps itself.
     }
   }
 }
@@ -57,7 +57,8 @@ class Backward final : public ag::Node {
   void add_slot() {
     const Layout layout = slot_layout(num_inputs());
     const at::ScalarType dtype = scalar_type(layout.dtype);
-    add_input_metadata(at::TensorOptions(dtype), c10::fromIntArrayRefSlow(layout.sizes), /*is_tensor_subclass=*/false,
+    add_input_metadata(at::TensorOptions(dtype).device(torch_device(slot_device(num_inputs()))),
+                       c10::fromIntArrayRefSlow(layout.sizes), /*is_tensor_subclass=*/false,
                        /*is_nested=*/false, dtype);
   }
 
@@ -128,10 +129,10 @@ class Backward final : public ag::Node {
 
   /// `inputs` are the saved values.
   Tensors run(Values inputs, Tensors tangents) const {
-    const Device& device = executable_->device();
     for (at::Tensor& tangent : tangents) {
       // Every step of the part has a gradient from another slot, so this is only a missing term of a sum.
-      if (!tangent.defined()) tangent = new_tensor(slot_layout(inputs.size() - saved_.size()), device).zero_();
+      const std::size_t slot = inputs.size() - saved_.size();
+      if (!tangent.defined()) tangent = new_tensor(slot_layout(slot), slot_device(slot)).zero_();
       // The result of a collective that is still running is a subclass, whose first real op waits and unwraps it.
       if (tangent.key_set().has(c10::DispatchKey::Python)) tangent = tangent.clone();
       check_tangent(tangent);
@@ -143,9 +144,9 @@ class Backward final : public ag::Node {
     Tensors gradients(part_.targets.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i].isTensor() && should_compute_output(i)) gradients[i] = std::move(outputs[i]).toTensor();
-      if (gradients[i].defined() && is_borrowed(i, gradients[i])) gradients[i] = own_copy(gradients[i], device);
+      if (gradients[i].defined() && is_borrowed(i, gradients[i])) gradients[i] = own_copy(gradients[i]);
     }
-    separate_overlapping(gradients, device);
+    separate_overlapping(gradients);
     return gradients;
   }
 
@@ -157,9 +158,11 @@ class Backward final : public ag::Node {
     return has_company && executor_.borrows_output(output) && gradient.has_storage() && !gradient.storage().unique();
   }
 
-  Layout slot_layout(std::size_t slot) const {
-    return resolve(part_.plan.types[part_.plan.inputs[part_.saved.size() + slot]], symbols_.values());
+  const ir::Type& slot_type(std::size_t slot) const {
+    return part_.plan.types[part_.plan.inputs[part_.saved.size() + slot]];
   }
+  Layout slot_layout(std::size_t slot) const { return resolve(slot_type(slot), symbols_.values()); }
+  const Device& slot_device(std::size_t slot) const { return device_of(slot_type(slot), executable_->device()); }
 
   std::shared_ptr<const Executable> executable_;
   std::size_t index_;

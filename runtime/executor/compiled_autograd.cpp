@@ -104,7 +104,7 @@ CapturedNode::CapturedNode(const torch::autograd::Node& node, const ir::Plan& pl
     ranks_.push_back(std::ssize(sizes));
     dtypes_.push_back(static_cast<std::int64_t>(receiver.dtype().toScalarType()));
     sizes_.insert(sizes_.end(), sizes.begin(), sizes.end());
-    is_traceable_ &= !plan.types[plan.outputs[i].value()].exotic;
+    is_traceable_ &= receiver.device().is_cpu() && !plan.types[plan.outputs[i].value()].exotic;
   }
   handle_ = at::empty({1}, at::TensorOptions(at::kLong).device(at::kCPU));
   const std::scoped_lock lock(registry().mutex);

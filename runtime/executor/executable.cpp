@@ -32,7 +32,7 @@ void write_unseen(const at::Tensor& target, const at::Tensor& value) {
   const at::AutoDispatchBelowADInplaceOrView unseen;
   const bool plain = is_plain_memory(target) && is_plain_memory(value);
   if (plain && same_elements(target, value)) return;
-  if (plain && target.is_contiguous() && value.is_contiguous() && target.dtype() == value.dtype() &&
+  if (plain && target.is_cpu() && target.is_contiguous() && value.is_contiguous() && target.dtype() == value.dtype() &&
       target.sizes() == value.sizes() && target.numel() > 0 && std::cmp_less(target.nbytes(), largest_serial_copy)) {
     std::memcpy(target.mutable_data_ptr(), value.const_data_ptr(), target.nbytes());
   } else {
@@ -91,6 +91,19 @@ Executable::Executable(ir::Artifact artifact, const Device& device, Replayer rep
 
 Executable::~Executable() {
   if (--live_executables == 0) device().release_idle_memory();
+}
+
+std::optional<std::string> Executable::record_with(const Recorder& recorder) {
+  const ir::Convention& convention = artifact().convention;
+  if (!convention.overlaps.empty() || !convention.storage_offsets.empty())
+    return "it depends on where its inputs lie in memory";
+  std::vector<std::int32_t> written;
+  for (const ir::Mutation& mutation : convention.mutations) written.push_back(mutation.input);
+  std::optional<std::string> obstacle = forward_.record_with(recorder, std::move(written));
+  for (Executor& part : backward_) {
+    if (auto own = part.record_with(recorder); !obstacle) obstacle = std::move(own);
+  }
+  return obstacle;
 }
 
 bool Executable::lie_as_traced(std::span<const IValue> arguments) const {
@@ -187,6 +200,8 @@ std::vector<at::Tensor> Executable::replay(const Replay& replay) const {
   TORCH_CHECK(replayer_, "fxfarm cannot differentiate the gradient of a graph that it has only the code of, as in a ",
               "file from aot_compile or a frame whose graph could not be stored. Use torch.compile with the option ",
               "skip_dynamo off");
+  TORCH_CHECK(replay.generator || !draws_, "fxfarm cannot differentiate the gradient of a graph that drew random ",
+              "numbers while a CUDA graph was captured");
   return replayer_(artifact(), replay);
 }
 

@@ -21,6 +21,9 @@ class Executable : public std::enable_shared_from_this<Executable> {
   const Device& device() const { return loaded_.device; }
   const Executor& backward(std::size_t part) const { return backward_[part]; }
 
+  /// As `Executor::record_with`, for each of its plans.
+  std::optional<std::string> record_with(const Recorder& recorder);
+
   /// Whether the arguments lie in memory as they did when the graph was traced, as far as it can tell: how those that
   /// it writes to overlap others, and where those that it addresses by offset start. If not, `call` would be wrong.
   bool lie_as_traced(std::span<const c10::IValue> arguments) const;

@@ -11,6 +11,8 @@
 #include "ir/error.hpp"
 #include "ir/loops/kernel_abi.hpp"
 #include "ir/scans.hpp"
+#include "runtime/cpu/device.hpp"
+#include "runtime/executor/recordings.hpp"
 #include "runtime/executor/scans.hpp"
 
 namespace fxfarm::runtime {
@@ -22,11 +24,11 @@ at::Tensor make_constant(const ir::Type& type, const std::string& bytes, const D
   const Layout layout = resolve(type, {});
   if (layout.bytes != std::ssize(bytes)) {
     throw ir::Error(ir::ErrorKind::invalid, c10::str("the plan points outside its buffers: a constant of ",
-                                                     describe(layout), " has ", bytes.size(), " bytes"));
+                                                     describe(layout, device), " has ", bytes.size(), " bytes"));
   }
-  at::Tensor constant = new_tensor(layout, device);
+  at::Tensor constant = new_tensor(layout, cpu::device());
   if (!bytes.empty()) std::memcpy(constant.mutable_data_ptr(), bytes.data(), bytes.size());
-  return constant;
+  return device_of(type, device).kind() == ir::Device::cpu ? constant : copy_in_layout(constant, layout, device);
 }
 
 std::int64_t scalar_bits(const ir::Expr& scalar, Extents symbols) {
@@ -60,8 +62,8 @@ Values values_of(std::span<const ir::Arg> args, Frame& frame) {
   return values;
 }
 
-void copy_tensor(c10::IValue& value, const Device& device) {
-  if (value.isTensor() && value.toTensor().defined()) value = own_copy(value.toTensor(), device);
+void copy_tensor(c10::IValue& value) {
+  if (value.isTensor() && value.toTensor().defined()) value = own_copy(value.toTensor());
 }
 
 /// For each position, its tensors from all rows along a new first dimension.
@@ -95,7 +97,7 @@ struct Executor::Kernels {
 Executor::Executor(const ir::Plan& plan, const Loaded& loaded) : plan_(plan), loaded_(loaded), schedule_(plan) {
   const c10::InferenceMode ordinary_tensors(false);  // A constant may be saved for backward.
   for (const ir::Step& step : plan.steps) {
-    if (step.kind == StepKind::call) calls_.emplace_back(step, plan);
+    if (step.kind == StepKind::call) calls_.emplace_back(step, plan, loaded.device);
     if (step.kind == StepKind::constant) {
       constants_.push_back(
           make_constant(plan.types[step.results[0]], step.args[0].get<ir::Bytes>()->data, loaded.device));
@@ -105,10 +107,25 @@ Executor::Executor(const ir::Plan& plan, const Loaded& loaded) : plan_(plan), lo
   }
 }
 
+Executor::Executor(Executor&&) noexcept = default;
+Executor::~Executor() = default;
+
+std::optional<std::string> Executor::record_with(const Recorder& recorder, std::vector<std::int32_t> written_inputs) {
+  std::optional<std::string> obstacle = obstacle_to_recording(plan_);
+  if (!obstacle) recordings_ = std::make_unique<Recordings>(plan_, loaded_.device, recorder, std::move(written_inputs));
+  return obstacle;
+}
+
 Values Executor::run(Values inputs, Symbols& symbols, Misfit misfit) const {
   const c10::impl::ExcludeDispatchKeyGuard below(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                                  c10::autocast_dispatch_keyset);
   const c10::NoGradGuard no_grad;
+  if (!recordings_) return run_steps(std::move(inputs), symbols, misfit);
+  return recordings_->run(std::move(inputs), symbols,
+                          [&](Values given) { return run_steps(std::move(given), symbols, misfit); });
+}
+
+Values Executor::run_steps(Values inputs, Symbols& symbols, Misfit misfit) const {
   Kernels kernels{loaded_.library->new_queue()};
   Frame frame(plan_, schedule_, symbols, loaded_.device);
   frame.accept(plan_.inputs, inputs, misfit, "the compiled graph's inputs");
@@ -161,7 +178,7 @@ Values Executor::run_region(Values inputs, const Symbols& outer) const {
     if (!output.isTensor()) continue;
     const at::Tensor& tensor = output.toTensor();
     const bool shared = tensor.use_count() > 1 || (tensor.has_storage() && !tensor.storage().unique());
-    if (shared || borrows_output(&output - outputs.data())) copy_tensor(output, loaded_.device);
+    if (shared || borrows_output(&output - outputs.data())) copy_tensor(output);
   }
   return outputs;
 }
@@ -195,7 +212,7 @@ void Executor::run_loop(const ir::Step& step, std::span<const Executor> regions,
   if (stacks) {
     carried = stack_each(ran ? history : std::vector<Values>{carried});
   } else if (!ran) {
-    for (c10::IValue& value : carried) copy_tensor(value, frame.device());
+    for (c10::IValue& value : carried) copy_tensor(value);
   }
   frame.accept(step.results, carried, Misfit::reject, "the results of while_loop");
 }

@@ -1,10 +1,11 @@
-// Runs a plan. An executor never changes, so any number of threads may run it at once.
+// Runs a plan. Any number of threads may run an executor at once.
 #pragma once
 
 #include <c10/util/Exception.h>
 
 #include "runtime/aten/call.hpp"
 #include "runtime/device.hpp"
+#include "runtime/executor/recorder.hpp"
 
 namespace fxfarm::runtime {
 
@@ -20,10 +21,17 @@ struct Loaded {
   std::unique_ptr<Library> library = device.load(artifact);
 };
 
+class Recordings;
+
 class Executor {
  public:
   /// The plan must be one of `loaded`, which must outlive this.
   Executor(const ir::Plan& plan, const Loaded& loaded);
+  Executor(Executor&&) noexcept;
+  ~Executor();
+
+  /// Makes later runs replay a recording where they can, or gives the reason why none could. Call it before any run.
+  std::optional<std::string> record_with(const Recorder& recorder, std::vector<std::int32_t> written_inputs = {});
 
   /// Takes the inputs away, so that each can be freed after its last use. Autograd and autocast see nothing of it.
   Values run(Values inputs, Symbols& symbols, Misfit misfit) const;
@@ -37,6 +45,7 @@ class Executor {
  private:
   struct Kernels;
 
+  Values run_steps(Values inputs, Symbols& symbols, Misfit misfit) const;
   Values run_region(Values inputs, const Symbols& outer) const;
   void run_kernel(const ir::Step& step, Frame& frame, Kernels& kernels) const;
   static void run_branch(const ir::Step& step, std::span<const Executor> regions, Frame& frame);
@@ -49,6 +58,7 @@ class Executor {
   std::vector<at::Tensor> constants_;
   std::vector<Call> calls_;
   std::vector<Executor> regions_;
+  std::unique_ptr<Recordings> recordings_;
 };
 
 }  // namespace fxfarm::runtime

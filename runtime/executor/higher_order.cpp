@@ -78,7 +78,6 @@ class GradientBackward final : public ag::Node {
     }
 
     Tensors found = origin.executable->replay(replay), gradients(num_outputs());
-    const Device& device = origin.executable->device();
     c10::intrusive_ptr<GradientBackward> next;
     if (c10::GradMode::is_enabled()) {
       next = c10::make_intrusive<GradientBackward>(std::move(origin), std::move(edges), all_tangents);
@@ -92,7 +91,7 @@ class GradientBackward final : public ag::Node {
       // It may become someone's `.grad`.
       const bool is_shared = gradient.has_storage() && (gradient.use_count() > 1 || !gradient.storage().unique());
       const c10::NoGradGuard no_grad;
-      gradients[place] = is_shared ? own_copy(gradient, device) : bare_alias(gradient);
+      gradients[place] = is_shared ? own_copy(gradient) : bare_alias(gradient);
       if (next) next->adopt(place, gradients[place]);
     }
     return gradients;

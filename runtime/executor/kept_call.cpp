@@ -1,6 +1,6 @@
 #include "runtime/executor/kept_call.hpp"
 
-#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty_strided.h>
@@ -77,7 +77,8 @@ KeptCall::Memory::Memory(const at::Tensor& tensor)
     : storage(tensor.storage().getWeakStorageImpl()),
       offset(tensor.storage_offset()),
       bytes(static_cast<std::int64_t>(tensor.storage().nbytes())),
-      dtype(tensor.dtype()) {
+      dtype(tensor.dtype()),
+      device(tensor.device()) {
   shape.set_sizes(tensor.sizes());
   shape.set_strides(tensor.strides());
 }
@@ -110,7 +111,7 @@ KeptCall::KeptCall(std::span<const c10::IValue> arguments, const ir::Convention&
       const auto [first, last] = address_range(tensor);
       if (keeps_all || last - first <= small_bytes || (argument.requires_grad && follow_from_data(arguments))) {
         argument.is_overwritten = false;
-        argument.refer_to(own_copy(tensor, device), /*keeps=*/true);
+        argument.refer_to(own_copy(tensor), /*keeps=*/true);
         continue;
       }
     }
@@ -119,8 +120,9 @@ KeptCall::KeptCall(std::span<const c10::IValue> arguments, const ir::Convention&
     keeps_less_than_it_might_ |=
         argument.memory && !argument.memory->kept && !(argument.is_leaf && argument.requires_grad);
   }
-  if (draws) {
-    at::Generator current = at::detail::getDefaultCPUGenerator();
+  // A generator cannot be copied while a CUDA graph is captured.
+  if (draws && (device.kind() == ir::Device::cpu || device.free_stream())) {
+    at::Generator current = at::globalContext().defaultGenerator(torch_device(device));
     const std::scoped_lock lock(current.mutex());
     generator_ = current.clone();
   }
@@ -175,10 +177,9 @@ KeptCall::Arguments KeptCall::arguments() const {
       is_lost |= !storage || std::cmp_less(storage->nbytes(), memory->bytes);
       at::Tensor tensor;
       if (is_lost) {
-        tensor = at::empty_strided(sizes, strides, at::TensorOptions(memory->dtype).device(at::kCPU)).zero_();
+        tensor = at::empty_strided(sizes, strides, at::TensorOptions(memory->dtype).device(memory->device)).zero_();
       } else {
-        tensor = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(std::move(storage)),
-                                                          c10::DispatchKeySet(c10::DispatchKey::CPU), memory->dtype);
+        tensor = tensor_in(c10::Storage(std::move(storage)), memory->dtype);
         tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, memory->offset);
       }
       value = std::move(tensor);

@@ -51,6 +51,7 @@ class KeptCall {
     std::int64_t offset;
     std::int64_t bytes;
     caffe2::TypeMeta dtype;
+    at::Device device;
   };
   struct Argument {
     /// A number, or a tensor that is not plain memory.

@@ -13,7 +13,7 @@ Values values_in_list(const ir::Arg& list, Frame& frame) {
 
 c10::IValue uninitialised(ir::ValueId result, Frame& frame) {
   if (!frame.plan().types[result].is_tensor()) return {};
-  return new_tensor(frame.layout(result), frame.device());
+  return new_tensor(frame.layout(result), frame.device_of(result));
 }
 
 Values scan(const ir::Step& step, const RegionRunner& run_region, Frame& frame) {

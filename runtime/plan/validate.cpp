@@ -191,6 +191,9 @@ class PlanChecker {
     require_plain(step.operands);
     for (const ir::Expr& scalar : step.scalars) symbols_.check(scalar);
     for (std::size_t i = 0; i < step.operands.size(); ++i) {
+      const bool on_host = plan_.types[step.operands[i]].on_host;
+      require(kernel.buffers[i].on_host == on_host && (!on_host || kernel.buffers[i].elements == 1),
+              "{} takes %{} on another device", kernel.name, step.operands[i]);
       require(!kernel.buffers[i].written || values_[step.operands[i]].memory != Memory::read_only,
               "{} writes to %{}, which is in an input or a constant", kernel.name, step.operands[i]);
     }

@@ -8,13 +8,11 @@
 #include "messages/artifact.hpp"
 #include "runtime/aten/storage_watch.hpp"
 #include "runtime/cpu/device.hpp"
+#include "runtime/cuda/device.hpp"
 #include "runtime/python/bindings.hpp"
 
 namespace fxfarm::runtime {
 namespace {
-
-/// By `ir::Device`.
-constexpr std::array devices{cpu::device};
 
 c10::IValue from_python(py::handle object) {
   PyObject* raw = object.ptr();
@@ -103,37 +101,58 @@ py::object tensor_from_running_node() {
   return to_python(tensor);
 }
 
-/// Autograd calls it, and may destroy it, without the GIL.
-Replayer replayer_of(py::object function) {
-  if (function.is_none()) return {};
-  const std::shared_ptr<py::object> shared(new py::object(std::move(function)), [](const py::object* object) {
-    if (Py_IsInitialized() == 0) return;
-    const py::gil_scoped_acquire locked;
-    delete object;
-  });
-  return [shared](const ir::Artifact& artifact, const Replay& replay) {
+/// For autograd's threads, which call it and may destroy it without the GIL.
+class SharedFunction {
+ public:
+  explicit SharedFunction(py::object function)
+      : function_(new py::object(std::move(function)), [](const py::object* object) {
+          if (Py_IsInitialized() == 0) return;
+          const py::gil_scoped_acquire locked;
+          delete object;
+        }) {}
+
+  template <class Use>
+  auto use(const Use& body) const {
     const py::gil_scoped_acquire locked;
     try {
-      return ask(*shared, artifact, replay);
+      return body(*function_);
     } catch (py::error_already_set& error) {
       error.restore();
       python_error for_autograd;
       for_autograd.persist();
       throw std::move(for_autograd);
     }
+  }
+
+ private:
+  std::shared_ptr<py::object> function_;
+};
+
+Replayer replayer_of(py::object function) {
+  if (function.is_none()) return {};
+  return [shared = SharedFunction(std::move(function))](const ir::Artifact& artifact, const Replay& replay) {
+    return shared.use([&](const py::object& answer) { return ask(answer, artifact, replay); });
+  };
+}
+
+Recorder recorder_of(py::object function) {
+  return [shared = SharedFunction(std::move(function))](const std::function<void()>& work) {
+    const SharedFunction launch = shared.use([&](const py::object& record) {
+      return SharedFunction(record(py::cpp_function([&] { work(); }, py::call_guard<py::gil_scoped_release>())));
+    });
+    return [launch] { launch.use([](const py::object& replay) { replay(); }); };
   };
 }
 
 /// The callable that Dynamo gets.
 class CompiledGraph {
  public:
-  CompiledGraph(std::string_view artifact, py::object on_overlap, py::object on_replay)
+  CompiledGraph(std::string_view artifact, py::object on_overlap, py::object on_replay, std::optional<int> gpu)
       : on_overlap_(std::move(on_overlap)) {
     Replayer replayer = replayer_of(std::move(on_replay));
     const py::gil_scoped_release unlocked;
-    ir::Artifact decoded = messages::decode_artifact(artifact);
-    const Device& device = devices.at(static_cast<std::size_t>(ir::info(decoded.target).device));
-    executable_ = Executable::load(std::move(decoded), device, std::move(replayer));
+    executable_ = Executable::load(messages::decode_artifact(artifact), gpu ? cuda::device(*gpu) : cpu::device(),
+                                   std::move(replayer));
     find_dynamic_outputs();
   }
 
@@ -151,6 +170,10 @@ class CompiledGraph {
     for (std::size_t i = 0; i < outputs.size(); ++i) results[i] = to_python(std::move(outputs[i]));
     for (const auto& [output, dims] : dynamic_outputs_) mark_dynamic(results[output], dims);
     return results;
+  }
+
+  std::optional<std::string> record_with(py::object recorder) {
+    return executable_->record_with(recorder_of(std::move(recorder)));
   }
 
   std::map<std::string, int> aten_calls() const {
@@ -228,6 +251,8 @@ void bind_executable(py::module_& module) {
 
   py::class_<CompiledGraph>(module, "CompiledGraph")
       .def("__call__", &CompiledGraph::call)
+      .def("record_with", &CompiledGraph::record_with,
+           "Before any call: makes its plans CUDA graphs. If one of them cannot be, it gives the reason.")
       .def_property_readonly("aten_calls", &CompiledGraph::aten_calls)
       .def_property_readonly("minds_placement", &CompiledGraph::minds_placement)
       .def_property_readonly("needs_autograd",
@@ -236,11 +261,13 @@ void bind_executable(py::module_& module) {
                              [](const CompiledGraph& graph) { return graph.artifact().honoured_hints; });
   module.def(
       "load",
-      [](std::string_view artifact, py::object on_overlap, py::object on_replay) {
-        return CompiledGraph(artifact, std::move(on_overlap), std::move(on_replay));
+      [](std::string_view artifact, py::object on_overlap, py::object on_replay, std::optional<int> gpu) {
+        return CompiledGraph(artifact, std::move(on_overlap), std::move(on_replay), gpu);
       },
       py::arg("artifact"), py::arg("on_overlap") = py::none(), py::arg("on_replay") = py::none(),
-      "Checks and loads an encoded `Artifact`. A call whose inputs lie in memory in a way that the graph was not "
+      py::arg("gpu") = py::none(),
+      "Checks and loads an encoded `Artifact`, for the CPU or for the GPU of that index. A call whose inputs lie in "
+      "memory in a way that the graph was not "
       "traced for is handed to `on_overlap`, and a gradient of higher order to `on_replay`.");
   module.def("tensor_from_running_node", tensor_from_running_node,
              "An empty tensor whose `grad_fn` is the node that autograd is running. No gradient may reach it.");
@@ -249,12 +276,7 @@ void bind_executable(py::module_& module) {
   module.def(
       "can_watch", [](py::handle tensor) { return can_watch(from_python(tensor).toTensor()); },
       "Whether writes to the tensor can be noticed without reading it.");
-  module.def(
-      "release_idle_memory",
-      [] {
-        for (const Device& device : devices) device.release_idle_memory();
-      },
-      "Gives the pages that are kept between calls back.");
+  module.def("release_idle_memory", cpu::release_idle_memory, "Gives the pages that are kept between calls back.");
 }
 
 }  // namespace fxfarm::runtime

@@ -58,6 +58,9 @@ void bind_ir(py::module_& module) {
   module.def("encode_options", encode_options, "The encoded `Options` with these values, given as text.");
   module.def("choose_timing", choose_timing, "The `Timing` for an encoded list of `PassIdentity`.");
   module.def("order_passes", order_passes, "The `Ordering` of an encoded list of `PassPlace`.");
+  module.def(
+      "target_named", [](std::string_view name) { return ir::name_of(ir::parse_target(name)); },
+      "The best target that runs on a processor such as sm_100.");
   module.def("host_target", [] { return ir::name_of(ir::host_target()); });
   module.def(
       "raising_ops", [] { return std::vector(ir::raising_ops().begin(), ir::raising_ops().end()); },

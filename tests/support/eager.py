@@ -45,7 +45,7 @@ def tensors_in(tree):
 
 
 def _dense(tensor):
-    return tensor.detach() if tensor.layout is torch.strided else tensor.detach().to_dense()
+    return (tensor.detach() if tensor.layout is torch.strided else tensor.detach().to_dense()).cpu()
 
 
 def _layout(tensor):
@@ -54,7 +54,7 @@ def _layout(tensor):
     strides = (
         [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1] if strided else []
     )
-    return tensor.dtype, tuple(tensor.shape), tensor.layout, strides
+    return tensor.dtype, tuple(tensor.shape), tensor.layout, strides, *([] if tensor.is_cpu else [tensor.device])
 
 
 def _sharing(tensors):
@@ -71,7 +71,7 @@ def _sharing(tensors):
 
 def _tangent(output, generator):
     """Eighths, which every floating type holds exactly."""
-    return (torch.randint(-8, 9, output.shape, generator=generator) / 8).to(output.dtype)
+    return (torch.randint(-8, 9, output.shape, generator=generator) / 8).to(output.device, output.dtype)
 
 
 def _observe_gradients(seen, losses, outputs, inputs):
@@ -104,7 +104,8 @@ def observe(function, args, gradients=True):
     """`gradients` may also be a list of losses, each a list of the positions of the outputs that it uses."""
     inputs = tensors_in(args)
     versions = [None if tensor.is_inference() else tensor._version for tensor in inputs]
-    torch.default_generator.manual_seed(0)
+    device = next((tensor.device for tensor in inputs if tensor.is_cuda), torch.device("cpu"))
+    torch.manual_seed(0) if device.type == "cuda" else torch.default_generator.manual_seed(0)
     outputs = pytree.tree_leaves(function(*args))
     tensors = [out for out in outputs if isinstance(out, torch.Tensor)]
 
@@ -124,7 +125,7 @@ def observe(function, args, gradients=True):
     seen.facts["the sharing of memory"] = _sharing(inputs + tensors)
     if gradients:
         _observe_gradients(seen, gradients, outputs, inputs)
-    seen.facts["the next random number"] = torch.rand(()).item()
+    seen.facts["the next random number"] = torch.rand((), device=device).item()
     return seen
 
 

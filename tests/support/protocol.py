@@ -9,7 +9,7 @@ import msgpack
 import zmq
 
 TIMEOUT = 120
-VERSION = 2
+VERSION = 3
 
 
 class FailedError(Exception):

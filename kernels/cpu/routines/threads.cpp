@@ -38,10 +38,10 @@ void share_items(Builder& b, const Value& count, const Value& threads,
         const Value counter = counters + range * counter_pitch;
         const Value last = start_of(range + 1);
         b.repeat(
-            {b.count_up(counter)}, [&](const Values& item) { return item[0] < last; },
+            {b.add_atomically(counter, 1)}, [&](const Values& item) { return item[0] < last; },
             [&](const Values& item) {
               work(item[0]);
-              return Values{b.count_up(counter)};
+              return Values{b.add_atomically(counter, 1)};
             });
       });
     });

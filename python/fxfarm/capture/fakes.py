@@ -10,6 +10,7 @@ from torch._subclasses.fake_tensor import maybe_get_fake_mode
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.node import map_arg
 
+from fxfarm.capture.autocast import autocast_now, in_autocast
 from fxfarm.capture.graph import example_value
 from fxfarm.ir.symbols import SYMBOLIC
 
@@ -23,8 +24,7 @@ def faking(fake_mode: Any) -> Iterator[None]:
 @contextlib.contextmanager
 def restoring_modes() -> Iterator[None]:
     """Dynamo's graphs switch grad mode and autocast, and one that fails halfway does not switch back."""
-    autocast = torch.autocast("cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu"))
-    with torch.set_grad_enabled(torch.is_grad_enabled()), autocast:
+    with torch.set_grad_enabled(torch.is_grad_enabled()), in_autocast(autocast_now()):
         yield
 
 

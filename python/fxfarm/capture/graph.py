@@ -12,12 +12,21 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from fxfarm.capture import gpus
 from fxfarm.capture.targets import Target, describe_function, describe_method
-from fxfarm.errors import NotOnCpuError, SubclassError, UnsupportedError
+from fxfarm.errors import SubclassError, UnsupportedError
 from fxfarm.ir import Arg, Struct
 from fxfarm.ir.origins import BACKWARD_KEY, encode_hints, encode_origin
 from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
-from fxfarm.ir.values import constant_bytes, encode_arg, encode_number, encode_type, storage_of
+from fxfarm.ir.values import (
+    check_device,
+    constant_bytes,
+    encode_arg,
+    encode_number,
+    encode_type,
+    placement_of,
+    storage_of,
+)
 
 _NUMBERS = (bool, int, float, *SYMBOLIC)
 _SIZES = (*_NUMBERS, torch.Size)
@@ -78,6 +87,11 @@ def nodes_of(module: Any) -> Iterator[Node]:
 def devices_of(gm: GraphModule) -> set[str]:
     values = torch.utils._pytree.tree_leaves([example_value(node) for node in nodes_of(gm)])
     return {str(each) for each in {each.device for each in values if isinstance(each, torch.Tensor)}} or {"cpu"}
+
+
+def gpu_of(gm: GraphModule) -> torch.device | None:
+    """One that it has a tensor on."""
+    return next((torch.device(each) for each in sorted(devices_of(gm)) if each.startswith("cuda")), None)
 
 
 def attribute(gm: GraphModule, path: str) -> Any:
@@ -141,12 +155,11 @@ class _Encoder:
             self.args[node] = self.arg(value)
 
     def constant(self, node: Node, tensor: Any) -> None:
-        if tensor.device.type != "cpu":
-            raise NotOnCpuError(tensor.device.type)
+        check_device(tensor.device, self.symbols)
         if tensor.requires_grad:
             raise UnsupportedError(f"the constant {node.target} requires a gradient")
         dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
-        self.types.append(encode_type(dense, self.symbols))
+        self.types.append(encode_type(dense, self.symbols) | placement_of(tensor, self.symbols))
         arg: Arg = {"value": len(self.types) - 1}
         self.nodes.append({"op": "fxfarm.constant", "args": [constant_bytes(tensor)], "results": [arg["value"]]})
         if dense.stride() != tensor.stride():
@@ -172,6 +185,8 @@ class _Encoder:
         encoded: Struct = {"op": target.name, "args": [self.arg(arg) for arg in node.args], "results": results}
         if node.kwargs:
             encoded["keywords"] = [{"name": name, "value": self.arg(arg)} for name, arg in node.kwargs.items()]
+        if self.symbols.gpu and (kernel := gpus.attention_kernel(node)):
+            encoded.setdefault("keywords", []).append({"name": gpus.ATTENTION_KERNEL, "value": kernel})
         if self.regions:
             encoded["regions"], self.regions = self.regions, []
         if value is not _NO_VALUE:
@@ -222,8 +237,8 @@ class _Encoder:
 
     def tensor_type(self, tensor: Any, root: Any) -> Struct:
         device = getattr(tensor, "_fake_device", None) or tensor.device
-        if device != _CPU and device.type != "cpu" and not self.capture.takes_any_device:
-            raise NotOnCpuError(device.type)
+        if device != _CPU and not self.capture.takes_any_device:
+            check_device(device, self.symbols)
         if type(tensor) is not FakeTensor and is_traceable_wrapper_subclass(tensor):
             raise SubclassError(f"the graph has the tensor subclass {type(tensor).__name__}")
         if root is None and self.roots:
@@ -241,9 +256,9 @@ class _Encoder:
         if isinstance(value, list):
             return [self.arg(item) for item in value]
         if type(value) is torch.device and value.type != "cpu":
-            if not self.capture.takes_any_device:
-                raise NotOnCpuError(value.type)
-            return {"device": [str(value)]}
+            if self.capture.takes_any_device:
+                return {"device": [str(value)]}
+            check_device(value, self.symbols)
         return encode_arg(value, self.symbols, self.other_arg)
 
     def region(self, gm: GraphModule) -> Arg:

@@ -10,6 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 
 from fxfarm import _runtime
+from fxfarm.capture import gpus
 from fxfarm.capture.graph import Capture
 from fxfarm.ir import Struct
 from fxfarm.ir.values import dtype_name, storage_of
@@ -97,6 +98,7 @@ def thaw_unwatched(state: Struct, inputs: Sequence[Any]) -> None:
 
 def ambient_state(capture: Capture) -> Struct:
     """The part that belongs to no input."""
+    gpu = capture.symbols.gpu
     return {
         "grad_enabled": torch.is_grad_enabled(),
         "default_dtype": dtype_name(torch.get_default_dtype()),
@@ -104,13 +106,13 @@ def ambient_state(capture: Capture) -> Struct:
         "autocast_dtype": dtype_name(torch.get_autocast_dtype("cpu")),
         "deterministic": torch.are_deterministic_algorithms_enabled(),
         "flash_attention": torch._C._get_flash_sdp_enabled(),
-        "settings": _settings(capture),
-    }
+        "settings": _settings(capture) | (gpus.settings_of(gpu) if gpu else {}),
+    } | ({"device": gpu.type} if gpu else {})
 
 
 def _tensor_state(node: Node, tensor: Any, capture: Capture) -> Struct:
     traits = []
-    if not tensor.is_cpu:
+    if not tensor.is_cpu and not capture.symbols.gpu:
         traits.append(f"device {tensor.device}")
         if tensor.layout is torch.strided and _start(tensor) % _ALIGNMENT:
             traits.append("misaligned")

@@ -12,7 +12,8 @@ import msgpack
 
 from fxfarm import _runtime
 from fxfarm.capture.dynamo_graph import DynamoGraph
-from fxfarm.capture.graph import Capture
+from fxfarm.capture.gpus import target_of
+from fxfarm.capture.graph import Capture, gpu_of
 from fxfarm.capture.identity import client_build, torch_build
 from fxfarm.capture.names import input_names
 from fxfarm.capture.prepare import inline_constants
@@ -93,6 +94,8 @@ class Job:
     def __post_init__(self) -> None:
         """The farm tells its timing only in `Compiled`, and this error must not depend on reaching it."""
         self.conversation = self.conversation or Conversation(self.settings, self.function)
+        if self.settings["compiler"] == "native" and self.dynamo_graph.gm is not None:
+            self.dynamo_graph.symbols.gpu = gpu_of(self.dynamo_graph.gm)
         wanted = self.settings["pre_grad_pass_timing"] or "default"
         self.pre_grad_timing, forbidden_by = _runtime.choose_timing(
             wanted, pack([each.identity for each in self.passes])
@@ -168,7 +171,7 @@ class Job:
         return {
             "state": state,
             "options": options,
-            "target": _runtime.host_target(),
+            "target": target_of(self.dynamo_graph.symbols.gpu),
             "torch_build": torch_build(),
             "client_build": client_build(),
             "passes": [each.encode(self.dynamo_graph.gm) for each in self.passes],

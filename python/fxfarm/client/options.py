@@ -25,7 +25,7 @@ class Settings:
     options: Struct
     #: As the user gave them. They may hold Inductor's settings.
     given: dict[str, Any]
-    #: Only Inductor heeds it, when a graph goes there.
+    #: It is Inductor's. For the native compiler it only says whether to use CUDA graphs.
     mode: str | None = None
     #: Set if PyTorch's settings have overruled the option `cache`.
     cache_off_because: str | None = None

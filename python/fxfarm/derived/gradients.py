@@ -69,7 +69,7 @@ class Gradients:
                     "it needs an input that has been freed, or modified by an inplace operation, since the forward "
                     "pass. Large inputs are kept only after a call of fxfarm.keep_inputs()",
                 )
-            with running.drawing_again(random_state):
+            with running.drawing_again(random_state, self._source.gpu):
                 return variant.run(*values)
 
     def _refusal(self, what: str, cause: str) -> UnsupportedError:

@@ -12,6 +12,7 @@ from torch._ops import HigherOrderOperator
 from torch.fx import GraphModule, Interpreter, Node
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fxfarm.capture.autocast import Autocast, autocast_now, in_autocast
 from fxfarm.derived import control_flow
 
 # PyTorch's Python rules for these draw otherwise than eager's kernels.
@@ -30,8 +31,7 @@ class Modes:
     """PyTorch's state around the call of a graph. By default it is the present one."""
 
     grad: bool = field(default_factory=torch.is_grad_enabled)
-    autocast: bool = field(default_factory=lambda: torch.is_autocast_enabled("cpu"))
-    autocast_dtype: Any = field(default_factory=lambda: torch.get_autocast_dtype("cpu"))
+    autocast: Autocast = field(default_factory=autocast_now)
     default_dtype: Any = field(default_factory=torch.get_default_dtype)
     flash_attention: bool = field(default_factory=torch._C._get_flash_sdp_enabled)
     transforms: int = field(default_factory=torch._C._functorch.get_dynamic_layer_stack_depth)
@@ -40,7 +40,7 @@ class Modes:
     def restored(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.grad))
-            stack.enter_context(torch.autocast("cpu", self.autocast_dtype, self.autocast, cache_enabled=False))
+            stack.enter_context(in_autocast(self.autocast, cache_enabled=False))
             stack.enter_context(sdpa_kernel([SDPBackend.MATH, *[SDPBackend.FLASH_ATTENTION] * self.flash_attention]))
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(self.default_dtype)
@@ -85,14 +85,15 @@ class _Runner(Interpreter):
 
 
 @contextlib.contextmanager
-def drawing_again(random_state: Any) -> Iterator[None]:
+def drawing_again(random_state: Any, gpu: torch.device | None = None) -> Iterator[None]:
     """Repeats the draws that followed `random_state`, if that is given, and then leaves the generator as it is now."""
     if random_state is None:
         yield
         return
-    present = torch.get_rng_state()
-    torch.set_rng_state(random_state)
+    generator = torch.cuda.default_generators[gpu.index] if gpu else torch.default_generator
+    present = generator.get_state()
+    generator.set_state(random_state)
     try:
         yield
     finally:
-        torch.set_rng_state(present)
+        generator.set_state(present)

@@ -42,6 +42,7 @@ class Source:
         """`get_graph` is for a job that has none."""
         gm, has_run = job.dynamo_graph.gm, job.dynamo_graph.original is not None
         self._get_graph = get_graph or (lambda: gm)
+        self.gpu = job.dynamo_graph.symbols.gpu
         self._conclude = conclude
         self._function, self._settings, self._backend = job.function, job.settings, job.backend
         self._manifest = job.manifest

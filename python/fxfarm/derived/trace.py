@@ -17,6 +17,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
+from fxfarm.capture.autocast import without_autocast
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir.symbols import SYMBOLIC
 from fxfarm.ir.values import storage_of
@@ -54,7 +55,7 @@ def apart_from_program() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack())
         stack.enter_context(torch.no_grad())
-        stack.enter_context(torch.autocast("cpu", enabled=False))
+        stack.enter_context(without_autocast())
         hooks_were_off = torch._C._autograd._saved_tensors_hooks_set_tracing(True)
         stack.callback(torch._C._autograd._saved_tensors_hooks_set_tracing, hooks_were_off)
         if compiled_autograd.compiled_autograd_enabled:

@@ -124,6 +124,8 @@ class SymbolTable:
 
     def __init__(self, shape_env: Any) -> None:
         self.shape_env = shape_env
+        #: If the program is for a GPU, that device. Like a symbol, it has another name in the IR than in PyTorch.
+        self.gpu: torch.device | None = None
         self._symbols: list[Any] = []
         self._first_ranges: list[Struct] = []
         self._encoded: dict[Any, Expr] = {}

@@ -8,7 +8,7 @@ import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import _disable_current_modes
 
-from fxfarm.errors import UnsupportedError
+from fxfarm.errors import NotOnCpuError, UnsupportedError
 from fxfarm.ir import Arg, Struct
 from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
 
@@ -67,7 +67,7 @@ def _tensor_type(tensor: Any, symbols: SymbolTable, root: Any) -> Struct:
     encode = symbols.encode
     is_symbolic = tensor._has_symbolic_sizes_strides
     sizes = [*map(encode, tensor.shape)] if is_symbolic else [*tensor.shape]
-    result: Struct = {"dtype": dtype_name(tensor.dtype), "sizes": sizes}
+    result: Struct = {"dtype": dtype_name(tensor.dtype), "sizes": sizes} | placement_of(tensor, symbols)
     if _layout_of(tensor) is not torch.strided:
         return result | {"strides": [0] * len(sizes), "exotic": True}
     result["strides"] = [*map(encode, tensor.stride())] if is_symbolic else [*tensor.stride()]
@@ -81,6 +81,19 @@ def _tensor_type(tensor: Any, symbols: SymbolTable, root: Any) -> Struct:
     if tensor.is_conj() or tensor.is_neg():
         result["exotic"] = True
     return result
+
+
+def placement_of(tensor: Any, symbols: SymbolTable) -> Struct:
+    """The fields of a `Type` that tell its device."""
+    return {"on_host": True} if symbols.gpu and tensor.device.type == "cpu" else {}
+
+
+def check_device(device: torch.device, symbols: SymbolTable) -> None:
+    """Raises unless the program may have tensors there."""
+    gpu = symbols.gpu
+    if device.type == "cpu" or (gpu and device.type == gpu.type and device.index in (gpu.index, None)):
+        return
+    raise UnsupportedError(f"the graph has tensors on {gpu} and on {device}") if gpu else NotOnCpuError(device.type)
 
 
 def encode_number(number: Any, symbols: SymbolTable) -> Arg:
@@ -117,8 +130,8 @@ def encode_arg(value: Any, symbols: SymbolTable, other: Callable[[Any], Arg]) ->
 
 def constant_bytes(tensor: Any) -> bytes:
     """The argument of `fxfarm.constant`: the elements of a real tensor in row-major order."""
-    if tensor.layout is not torch.strided or tensor.device.type != "cpu" or tensor.is_quantized:
-        raise UnsupportedError("the graph has a constant that is not a strided tensor on the CPU")
+    if tensor.layout is not torch.strided or tensor.is_meta or tensor.is_quantized:
+        raise UnsupportedError("the graph has a constant that is not a strided tensor")
     with unset_fake_temporarily(), _disable_current_modes():
-        plain = tensor.detach().resolve_conj().resolve_neg().contiguous()
+        plain = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
         return ctypes.string_at(plain.data_ptr(), plain.nbytes) if plain.numel() else b""

@@ -29,7 +29,7 @@ from fxfarm.errors import (
 from fxfarm.fallbacks.overlap import Recompiler
 from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.ir import Compiled, Struct
-from fxfarm.outcome import saved
+from fxfarm.outcome import cuda_graphs, saved
 from fxfarm.reporting import PassRun, Report, log, record, warn_once
 
 if TYPE_CHECKING:
@@ -86,9 +86,13 @@ class _Failure(NamedTuple):
 
 
 def _natively(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
+    if gpu := job.dynamo_graph.symbols.gpu:
+        job.on_obstacle("its graph is not on the CPU")
     try:
         answer = get_answer()
     except SubclassError as error:
+        if gpu:
+            raise UnsupportedError(f"{error}, and is on a GPU") from None
         if elsewhere := devices_of(job.dynamo_graph.gm) - {"cpu"}:
             raise NotOnCpuError(min(elsewhere).partition(":")[0]) from None
         from fxfarm.wrapped.native import compile_flattened
@@ -100,8 +104,12 @@ def _natively(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
         return _finish(result, {"tracer": "client", "declined": str(error)})
     with job.timing("load"):
         compiled = _runtime.load(
-            answer["artifact"], on_overlap=recompiler_for(job), on_replay=replayer_for(job, conclude)
+            answer["artifact"], recompiler_for(job), replayer_for(job, conclude), gpu=gpu.index if gpu else None
         )
+    if gpu and cuda_graphs.are_wanted(job.settings):
+        obstacle = compiled.record_with(functools.partial(cuda_graphs.record, gpu))
+        if obstacle:
+            warn_once(f"a graph of {job.function} does not wholly run as CUDA graphs: {obstacle}", topic=obstacle)
     for text in answer.get("warnings", ()):
         warn_once(text)
     job.answer_of_farm, job.minds_placement = answer, compiled.minds_placement

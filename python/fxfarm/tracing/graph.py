@@ -16,7 +16,15 @@ from fxfarm.ir import Arg, Struct
 from fxfarm.ir.flex_attention import FLEX_ATTENTION
 from fxfarm.ir.origins import encode_origin
 from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
-from fxfarm.ir.values import constant_bytes, dtype_name, encode_arg, encode_number, encode_type
+from fxfarm.ir.values import (
+    check_device,
+    constant_bytes,
+    dtype_name,
+    encode_arg,
+    encode_number,
+    encode_type,
+    placement_of,
+)
 from fxfarm.tracing.associative_scan import on_many_slices
 from fxfarm.tracing.flex_attention import restate_flex_attention
 from fxfarm.tracing.schemas import schema_of
@@ -101,8 +109,8 @@ class _Encoder:
     def _define(self, example: Any, viewed: _Value | None = None) -> Any:
         if isinstance(example, list | tuple):
             return [self._define(item, viewed) for item in example]
-        if isinstance(example, torch.Tensor) and example.device.type != "cpu":
-            raise UnsupportedError(f"the graph has a tensor on the device {example.device}")
+        if isinstance(example, torch.Tensor):
+            check_device(example.device, self._symbols)
         if viewed is not None and viewed.root.layout is not torch.strided:
             viewed = None
         value = _Value(len(self._types), example, viewed.root if viewed else example, bool(viewed and viewed.in_input))
@@ -140,7 +148,9 @@ class _Encoder:
         sizes = list(constant.shape)
         strides = list(torch._prims_common.make_contiguous_strides_for(sizes))
         value = _Value(len(self._types), constant, constant)
-        self._types.append({"dtype": dtype_name(constant.dtype), "sizes": sizes, "strides": strides})
+        check_device(constant.device, self._symbols)
+        described = {"dtype": dtype_name(constant.dtype), "sizes": sizes, "strides": strides}
+        self._types.append(described | placement_of(constant, self._symbols))
         self._append(node, "fxfarm.constant", [constant_bytes(constant)], value)
         if not constant.is_contiguous():
             contiguous, value = value, self._define(constant)

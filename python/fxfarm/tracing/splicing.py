@@ -11,6 +11,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
+from fxfarm.capture.autocast import without_autocast
 from fxfarm.capture.fakes import faking
 from fxfarm.errors import UnsupportedError, with_type
 
@@ -26,7 +27,7 @@ def value_of(arg: Any) -> Any:
 def on_values_of(call: Node) -> Iterator[Any]:
     """What to trace under. Gives the fake mode."""
     fake_mode = detect_fake_mode([value_of(operand) for operand in call.all_input_nodes])
-    with faking(fake_mode), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with faking(fake_mode), torch.no_grad(), without_autocast():
         try:
             yield fake_mode
         except exceptions_allowed_to_be_fallback as error:  # Dynamo would take it, and run the frame with no report.

@@ -17,6 +17,7 @@ using ir::Fn;
 using ir::Number;
 using ir::Prim;
 using ir::Reducer;
+using Targets = std::vector<ir::Target>;
 using Scalars = std::vector<std::int64_t>;
 
 inline const Expr i0 = Expr::loop(0), i1 = Expr::loop(1), i2 = Expr::loop(2), i3 = Expr::loop(3);
@@ -36,8 +37,10 @@ struct Call {
 Call random_call(const ir::Kernel& kernel, const Scalars& scalars = {}, const std::vector<Array>& given = {});
 
 /// Checks the result and every buffer of each call. Returns the first call as the reference left it.
-Call check_calls(const ir::Kernel& kernel, const std::vector<Call>& calls, Tolerance tolerance = {});
-void check_kernel(const ir::Kernel& kernel, const std::vector<Scalars>& sizes = {{}}, Tolerance tolerance = {});
+Call check_calls(const ir::Kernel& kernel, const std::vector<Call>& calls, Tolerance tolerance = {},
+                 const Targets& targets = runnable_targets());
+void check_kernel(const ir::Kernel& kernel, const std::vector<Scalars>& sizes = {{}}, Tolerance tolerance = {},
+                  const Targets& targets = runnable_targets());
 void check_fails(const ir::Kernel& kernel, const Call& call, ir::KernelFailure failure);
 
 }  // namespace fxfarm::testing

@@ -11,7 +11,7 @@ add_custom_command(
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(kernel_harness STATIC ${sources} ${driver})
 target_include_directories(kernel_harness PUBLIC ${PROJECT_SOURCE_DIR}/tests/cpp)
-target_link_libraries(kernel_harness PUBLIC fxfarm_kernels Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(kernel_harness PUBLIC fxfarm_kernels ptx_emulator Threads::Threads ${CMAKE_DL_LIBS})
 # Relative to the test programs, so that objects are the same in every checkout.
 cmake_path(RELATIVE_PATH driver BASE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 target_compile_definitions(kernel_harness PRIVATE AARCH64_DRIVER="${driver}")

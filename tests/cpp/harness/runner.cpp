@@ -53,7 +53,7 @@ bool is_native(ir::Target target) { return ir::runs_on(target, ir::host_target()
 
 }  // namespace
 
-std::vector<ir::Target> runnable_targets() {
+std::vector<ir::Target> runnable_cpus() {
   std::vector<ir::Target> targets;
   for (const ir::Target target : {ir::Target::x86_64_v2, ir::Target::x86_64_v3, ir::Target::x86_64_v4}) {
     if (is_native(target)) targets.push_back(target);
@@ -62,8 +62,18 @@ std::vector<ir::Target> runnable_targets() {
   return targets;
 }
 
-Runner::Runner(const ir::Kernel& kernel, ir::Target target)
-    : library_(kernels::cpu::link(std::array{kernels::cpu::compile(kernel, symbol, target)}, target)) {
+std::vector<ir::Target> runnable_targets() {
+  std::vector<ir::Target> targets = runnable_cpus();
+  targets.push_back(ir::Target::sm_90);
+  return targets;
+}
+
+Runner::Runner(const ir::Kernel& kernel, ir::Target target) {
+  if (ir::info(target).runs_grids()) {
+    gpu_.emplace(kernel);
+    return;
+  }
+  library_ = kernels::cpu::link(std::array{kernels::cpu::compile(kernel, symbol, target)}, target);
   if (!is_native(target)) return;
   file_ = std::make_unique<MemoryFile>(0);
   file_->write(0, library_.data);
@@ -102,11 +112,15 @@ int Runner::run_guarded(std::vector<Array>& buffers, const std::vector<std::int6
 }
 
 int Runner::run(std::vector<Array>& buffers, const std::vector<std::int64_t>& scalars) const {
-  if (function_ == nullptr) return emulate(library_, symbol, buffers, scalars);
+  if (!gpu_ && function_ == nullptr) return emulate(library_, symbol, buffers, scalars);
   std::vector<Array> serial = buffers;
-  const int serial_result = run_guarded(serial, scalars, 1, GuardedBytes::start);
-  const int result = run_guarded(buffers, scalars, 3, GuardedBytes::end);
-  if (result != serial_result || !std::ranges::equal(serial, buffers, {}, &Array::bytes, &Array::bytes)) {
+  const int serial_result =
+      gpu_ ? gpu_->run(serial, scalars, {}).failures : run_guarded(serial, scalars, 1, GuardedBytes::start);
+  const int result = gpu_ ? gpu_->run(buffers, scalars, {.backwards = true}).failures
+                          : run_guarded(buffers, scalars, 3, GuardedBytes::end);
+  const bool has_stopped = gpu_ && result != 0;
+  if (result != serial_result ||
+      (!has_stopped && !std::ranges::equal(serial, buffers, {}, &Array::bytes, &Array::bytes))) {
     throw std::runtime_error("the result depends on the number of threads or on addresses");
   }
   return result;

@@ -80,7 +80,7 @@ class Problem {
         start.push_back(writes ? Array(dtype, std::ssize(tensor.elements)) : tensor.array(dtype));
       }
     }
-    for (const ir::Target target : runnable_targets()) {
+    for (const ir::Target target : runnable_cpus()) {
       std::vector<Array> buffers = start;
       REQUIRE(Runner(kernel, target).run(buffers) == 0);
       for (std::size_t k = 0; k < written.size(); ++k) {

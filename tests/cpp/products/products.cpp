@@ -176,7 +176,7 @@ void check(const ir::Product& product, const Storage& storage = {}) {
     if (storage.group > 0) right.dequantise(storage);
     expected.push_back(multiply(left, right, storage.sums()));
   }
-  for (const ir::Target target : runnable_targets()) {
+  for (const ir::Target target : runnable_cpus()) {
     CAPTURE(ir::name_of(target), ir::name_of(product.form), ir::name_of(storage.left), ir::name_of(storage.right));
     const int width = kernels::products::tiling_for(target).panel_width();
     std::vector<Array> buffers = left.stored;
@@ -338,7 +338,7 @@ TEST_CASE("every target reads nibbles in the order of every processor") {
   ir::Kernel kernel{.nests = {kernels::products::plain_epilogue({1, rows, columns}, 4, DType::float32)},
                     .product = ir::Product{ProductForm::columns, left, {right}}};
   for (const Array& array : start) kernel.buffers.push_back({array.dtype(), &array == &start.back(), array.size()});
-  for (const ir::Target target : runnable_targets()) {
+  for (const ir::Target target : runnable_cpus()) {
     CAPTURE(ir::name_of(target), block, apart);
     std::vector<Array> buffers = start;
     REQUIRE(runner_for(kernel, target).run(buffers) == 0);

@@ -35,7 +35,12 @@ ALGEBRAIC = (
         "{x}.flip({d})",
     ),
     *("{x}.roll({k}, {d})", "{x}.repeat_interleave(2, {d})", "{x}.tril({k} - 1)", "{x}.tile(2)", "{x}.to(f64)"),
-    *("torch.full_like({x}, {k})", "{x} + torch.arange({x}.size(-1))", "{x}.to(f32)", "{x} @ {y}.mT"),
+    *(
+        "torch.full_like({x}, {k})",
+        "{x} + torch.arange({x}.size(-1), device={x}.device)",
+        "{x}.to(f32)",
+        "{x} @ {y}.mT",
+    ),
 )
 VIEWS = (
     *("{x}.transpose({d}, {e})", "{x}.unsqueeze({d})", "{x}.squeeze({d})", "{x}.flatten()", "{x}.movedim({d}, -1)"),

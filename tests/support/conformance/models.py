@@ -7,6 +7,7 @@ import itertools
 import fxfarm
 import torch
 import transformers
+from support.conformance.device import DEVICE, on_device
 from support.conformance.verdicts import judge, worst
 from support.eager import compare
 
@@ -132,11 +133,11 @@ def check_model(name, training, dynamic, dtype, backend="fxfarm"):
     model_class = getattr(transformers, class_name)
     torch.compiler.reset()
     torch.manual_seed(0)
-    model = model_class(model_class.config_class(**config)).to(dtype).train(training)
+    model = model_class(model_class.config_class(**config)).to(DEVICE, dtype).train(training)
     compiled = torch.compile(_forward, backend=backend, dynamic=dynamic)
     known = len(fxfarm.reports())
     for batch, length in ((2, 10), (3, 13)) if dynamic else ((2, 10),):
-        inputs = make_inputs(batch, length)
+        inputs = on_device(make_inputs(batch, length))
         inputs = {key: value.to(dtype) if value.is_floating_point() else value for key, value in inputs.items()}
         with torch.set_grad_enabled(training):
             compare(compiled, _forward, functools.partial(copy.deepcopy, (model, inputs)), gradients=training)

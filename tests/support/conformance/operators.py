@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import fxfarm
 import torch
+from support.conformance.device import DEVICE, forget_fault
 from support.conformance.verdicts import DECLINES, NOT_RUN, Verdict, judge, worst
 from support.eager import Mismatch, compare, compile_afresh, observe, tensors_in
 from torch.testing._internal import common_methods_invocations
@@ -67,6 +68,7 @@ def _runs_in_eager(sample):
     try:
         observe(lambda call: sample.function(*call[0], **call[1]), copy.deepcopy(((sample.args, sample.kwargs),)))
     except Exception:
+        forget_fault()
         return False
     return True
 
@@ -81,6 +83,7 @@ def _judge_samples(samples, dynamic=False):
             _check(batch, dynamic, "fxfarm")
             verdicts.append(Verdict("pass", cases=len(batch)))
         except Exception:
+            forget_fault()
             singles = [judge(functools.partial(_check, [sample], dynamic), sample.label) for sample in batch]
             if all(verdict.status == "pass" for verdict in singles):
                 singles.append(
@@ -108,14 +111,14 @@ def _detached(tree):
 
 
 def _operator_samples(op, dtype, count, rng, gapped=False, gradients=True):
-    if not op.supports_dtype(dtype, "cpu"):
+    if not op.supports_dtype(dtype, DEVICE):
         return []
-    gradients = gradients and op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    gradients = gradients and op.supports_autograd and dtype in op.supported_backward_dtypes(DEVICE)
     function = op.get_op()
     if op.name in UNINITIALISED:
         function = lambda *args, **kwargs: op.op(*args, **kwargs).fill_(1)  # noqa: E731
     samples = []
-    for index, given in _choose(enumerate(op.sample_inputs("cpu", dtype, requires_grad=gradients)), count, rng):
+    for index, given in _choose(enumerate(op.sample_inputs(DEVICE, dtype, requires_grad=gradients)), count, rng):
         is_strided = all(tensor.layout is torch.strided for tensor in tensors_in((given.input, given.args)))
         sample = given.noncontiguous() if gapped and is_strided else given
         label = f"{dtype} sample {index}{', not contiguous' if gapped else ''}"
@@ -135,7 +138,9 @@ def _check_error(function, sample, backend):
     except Exception:
         try:
             compile_afresh(_call_each, backend)([function], [call])
+            torch.get_device_module(DEVICE).synchronize()
         except Exception as error:
+            forget_fault()
             if DECLINES in str(error):
                 raise
             return
@@ -143,7 +148,7 @@ def _check_error(function, sample, backend):
 
 
 def _judge_errors(op, count, rng):
-    errors = _choose(enumerate(op.error_inputs("cpu")), count, rng) if op.error_inputs_func else []
+    errors = _choose(enumerate(op.error_inputs(DEVICE)), count, rng) if op.error_inputs_func else []
     return [
         judge(functools.partial(_check_error, op.get_op(), error.sample_input), f"error input {index}")
         for index, error in errors
@@ -155,7 +160,7 @@ def judge_operator(name, count, seed):
     op, rng = OPERATORS[name], random.Random(f"{seed} {name}")
     torch.manual_seed(seed)
     known = len(fxfarm.reports())
-    dtype = next((each for each in (torch.float32, torch.int64) if op.supports_dtype(each, "cpu")), torch.complex64)
+    dtype = next((each for each in (torch.float32, torch.int64) if op.supports_dtype(each, DEVICE)), torch.complex64)
     verdicts = _judge_samples(
         _operator_samples(op, dtype, count, rng)
         + _operator_samples(op, dtype, _share(count, 3), rng, gapped=True)
@@ -179,10 +184,11 @@ def judge_operator(name, count, seed):
 
 
 def _module_samples(info, training, count, rng):
-    given = info.module_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=True, training=training)
+    given = info.module_inputs_func(info, device=DEVICE, dtype=torch.float32, requires_grad=True, training=training)
     samples = []
     for index, case in _choose(enumerate(case for case in given if case.forward_input is not None), count, rng):
-        module = info.module_cls(*case.constructor_input.args, **case.constructor_input.kwargs).train(training)
+        module = info.module_cls(*case.constructor_input.args, **case.constructor_input.kwargs).to(DEVICE)
+        module.train(training)
         args, kwargs = _detached((case.forward_input.args, case.forward_input.kwargs))
         if info.is_lazy:
             module(*args, **kwargs)

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, replace
 
 import torch
+from support.conformance.device import DEVICE
 from support.eager import compare, compile_afresh, observe
 from support.traffic import moving_like_eager
 
@@ -95,7 +96,7 @@ class Input:
                 (math.nan, math.inf, -math.inf) if floating else (torch.iinfo(dtype).max, torch.iinfo(dtype).min + 1)
             ):
                 values = values.masked_fill(torch.rand(shape, generator=generator) < 0.04, extreme)
-        return _moved(self._lay_out(values), offset).detach().requires_grad_(self.requires_grad)
+        return _moved(self._lay_out(values.to(DEVICE)), offset).detach().requires_grad_(self.requires_grad)
 
     def _lay_out(self, values):
         backwards = list(reversed(range(values.dim())))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from fxfarm.backend import backend
 from fxfarm.errors import UnsupportedError
+from support.conformance.device import forget_fault
 from support.eager import Mismatch
 
 #: Worst first. `strides`: an output has those of PyTorch's shape rule, and eager's kernel gives others. `upstream`:
@@ -28,6 +29,7 @@ def _attempt(check, backend):
     try:
         check(backend)
     except Exception as error:
+        forget_fault()
         return error
     return None
 
@@ -85,7 +87,7 @@ def worst(verdicts):
     """One verdict for an entry."""
     verdicts = sorted(verdicts, key=lambda verdict: STATUSES.index(verdict.status))
     if not verdicts:
-        return Verdict("excluded", ["excluded: no sample runs in eager on the CPU"], 0)
+        return Verdict("excluded", ["excluded: no sample runs in eager on this device"], 0)
     causes = [cause for verdict in verdicts for cause in verdict.causes]
     cases = sum(verdict.cases for verdict in verdicts if verdict.status not in NOT_RUN)
     return Verdict(verdicts[0].status, causes, cases)

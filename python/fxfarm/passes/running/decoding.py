@@ -14,6 +14,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.capture.fakes import FakeRunner, fake_mode_of, faking, restoring_modes
+from fxfarm.capture.gpus import ATTENTION_KERNEL
 from fxfarm.capture.graph import leaves_of
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Arg, Expr, Struct
@@ -27,7 +28,6 @@ _CPU = torch.device("cpu")
 _PHASES = {"forward": "is_forward", "backward": "is_backward", "only_forward": "must_be_in_forward"}
 _POLICIES = {"save": CheckpointPolicy.MUST_SAVE, "recompute": CheckpointPolicy.MUST_RECOMPUTE}
 _TAGGED: dict[str, Callable[..., Any]] = {
-    "device": torch.device,
     "layout": functools.partial(getattr, torch),
     "memory_format": functools.partial(getattr, torch),
     "complex": complex,
@@ -104,12 +104,16 @@ class _Decoder:
         setattr(self.gm, name, attribute)
         return self.add("get_attr", name, (), {}, value)
 
+    def device_of(self, described: Struct) -> torch.device:
+        return _CPU if described.get("on_host") else self.symbols.gpu or _CPU
+
     def constant(self, node: Struct) -> None:
         (result,) = node["results"]
         described = self.source["types"][result]
         tensor = torch.empty(described.get("sizes", []), dtype=_dtype(described), device=_CPU)
         if tensor.numel():
             tensor = torch.frombuffer(bytearray(node["args"][0]), dtype=tensor.dtype).view(tensor.shape)
+        tensor = tensor.to(self.device_of(described))
         fake = self.dynamo_graph.fake_mode.from_tensor(tensor, static_shapes=True)
         self.values[result] = self.attach("_tensor_constant", tensor, fake)
 
@@ -145,6 +149,9 @@ class _Decoder:
             return self.expression(content)
         if tag == "dtype":
             return getattr(torch, content)
+        if tag == "device":
+            device = torch.device(*content)
+            return self.symbols.gpu if self.symbols.gpu and device.type == self.symbols.gpu.type else device
         if tag == "object":
             return self.dynamo_graph.capture.objects[content[0]]
         if tag not in _TAGGED:
@@ -219,7 +226,7 @@ class _AtenDecoder(_Decoder):
             meta = torch.empty_strided(sizes, strides, dtype=_dtype(described), device="meta")
             if base is not None:
                 meta.set_(base.untyped_storage(), decode(described.get("offset", 0)), sizes, strides)
-        return FakeTensor(self.dynamo_graph.fake_mode, meta, _CPU)
+        return FakeTensor(self.dynamo_graph.fake_mode, meta, self.device_of(described))
 
     def call(self, node: Struct) -> None:
         op, results = _find_op(node["op"]), node.get("results", [])
@@ -320,6 +327,7 @@ class _DynamoDecoder(_Decoder):
     def call(self, node: Struct, runner: FakeRunner) -> None:
         target = self.target(node["op"])
         kwargs = {keyword["name"]: self.arg(keyword.get("value")) for keyword in node.get("keywords", ())}
+        kwargs.pop(ATTENTION_KERNEL, None)
         op = "call_method" if isinstance(target, str) else "call_function"
         call = self.add(op, target, self.arg(node.get("args", [])), kwargs, None)
         with faking(runner.fake_mode):

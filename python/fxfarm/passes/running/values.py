@@ -11,6 +11,7 @@ from torch.fx.node import map_arg
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.utils import _pytree as pytree
 
+from fxfarm.capture.autocast import without_autocast
 from fxfarm.capture.fakes import FakeRunner, faking
 from fxfarm.capture.prepare import replace_call
 from fxfarm.passes.running.edits import Before
@@ -23,7 +24,7 @@ _LAYOUT_SENSITIVE = (aten.view, aten._unsafe_view, aten.as_strided, aten.as_stri
 def update_values(gm: GraphModule, before: Before, fake_mode: Any) -> None:
     """For ATen's level. Only nodes that the pass touched, or whose operands have other values now, run again."""
     runner = FakeRunner(gm, fake_mode)
-    with faking(fake_mode), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with faking(fake_mode), torch.no_grad(), without_autocast():
         for node in list(gm.graph.nodes):
             if node._erased:  # It took an item of a call that has been lowered.
                 continue

@@ -1,0 +1,214 @@
+"""What is compiled for a GPU, by both tracers."""
+
+import copy
+
+import fxfarm
+import pytest
+import torch
+import torch.nn.functional as F
+from fxfarm.errors import FxfarmWarning
+from support import gpu
+from support.conformance.models import check_model
+from support.eager import assert_like_eager, compile_afresh
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+both_tracers = pytest.mark.parametrize("tracer", ["native", "client"])
+
+
+def randn(*sizes, dtype=torch.float32, device="cuda"):
+    return torch.randn(sizes, dtype=dtype, device=device, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "dynamic", "dtype"),
+    [("mistral", True, torch.bfloat16), ("roberta", False, torch.float32), ("regnet", False, torch.float32)],
+    ids=str,
+)
+def test_a_training_step_is_traced_natively_and_runs_kernels(name, dynamic, dtype):
+    check_model(name, True, dynamic, dtype)
+    assert fxfarm.reports()[-1].tracer == "native"
+    assert len(gpu.launches()) > 10
+
+
+@both_tracers
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_products_and_random_numbers_go_to_aten_and_the_rest_is_fused(tracer, dtype):
+    def block(x, w):
+        return F.dropout(F.layer_norm(F.gelu(x @ w), (48,)), 0.25).softmax(-1)
+
+    (report,) = assert_like_eager(
+        block, randn(9, 20, dtype=dtype), randn(20, 48, dtype=dtype), options={"tracer": tracer}
+    )
+    assert set(report.aten_calls) == {"aten.mm.default", "aten.native_dropout.default"}
+
+
+@both_tracers
+@pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"])
+def test_attention_takes_eagers_kernel(tracer, kernel):
+    mask = None if kernel == "FLASH_ATTENTION" else torch.ones(2, 1, 13, 13, device="cuda").tril() > 0
+
+    def attend(x, mask):
+        return F.scaled_dot_product_attention(*x.permute(2, 0, 3, 1, 4), mask, is_causal=mask is None) * 2
+
+    with sdpa_kernel(getattr(SDPBackend, kernel)):
+        (report,) = assert_like_eager(
+            attend, randn(2, 13, 3, 2, 16, dtype=torch.bfloat16), mask, options={"tracer": tracer}
+        )
+    op = f"aten._scaled_dot_product_{kernel.lower()}"
+    assert set(report.aten_calls) == (
+        {"aten.bmm.default"} if kernel == "MATH" else {f"{op}.default", f"{op}_backward.default"}
+    )
+
+
+SCATTERS = {
+    "scatter": lambda x, y, rows: x.scatter(0, rows[:, None].expand(3, 8), y),
+    "scatter of a number": lambda x, y, rows: x.t().scatter(1, rows.expand(2, 3), 2.5),
+    "scatter_add": lambda x, y, rows: (x * 2).scatter_add(0, rows[:, None].expand(3, 8) // 3, y),
+    "index_add": lambda x, y, rows: x.index_add(0, rows.int() // 3, y),
+    "index_copy in place": lambda x, y, rows: x.detach().index_copy_(0, rows, y.detach()),
+    "assignment of rows": lambda x, y, rows: x.index_put((rows - 5,), y[0].detach()),
+    "assignment of elements": lambda x, y, rows: x.index_put((rows[:, None], rows + 1), y[:, :3].detach()),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_scatters_get_kernels(dynamic):
+    def each_scatter(operands):
+        return [scatter(*args) for scatter, args in zip(SCATTERS.values(), operands, strict=True)]
+
+    operands = [(randn(5, 8), randn(3, 8), torch.tensor([4, 0, 2], device="cuda")) for _ in SCATTERS]
+    (report,) = assert_like_eager(each_scatter, operands, dynamic=dynamic)
+    assert not [op for op in report.aten_calls if "scatter" in op or "index" in op]
+
+
+def test_deterministic_algorithms_leave_scatters_to_aten():
+    torch.use_deterministic_algorithms(True)
+    try:
+        (report,) = assert_like_eager(
+            SCATTERS["index_add"], randn(5, 8), randn(3, 8), torch.tensor([4, 0, 2], device="cuda")
+        )
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert "aten.index_add.default" in report.aten_calls
+
+
+@both_tracers
+def test_scalars_on_the_cpu_are_arguments_of_kernels(tracer):
+    def scaled(x, factor, count):
+        count += 1
+        return x * factor.sqrt() + count
+
+    (report,) = assert_like_eager(scaled, randn(50), torch.tensor(3.0), torch.tensor(7), options={"tracer": tracer})
+    assert "aten.mul.Tensor" not in report.aten_calls
+
+
+def test_a_float_that_changes_needs_no_copy_and_no_further_compile():
+    x, compiled = torch.randn(9, device="cuda"), compile_afresh(lambda x, rate: x * rate + 1, dynamic=True)
+    known = len(fxfarm.reports())
+    gpu.clear_activity()
+    results = [compiled(x, rate) for rate in (0.5, 0.25, 3.0)]
+    assert gpu.counts().copies_to_device == gpu.counts().synchronizations == 0
+    torch.testing.assert_close(results[-1], x * 3 + 1)
+    assert len(fxfarm.reports()) == known + 1
+
+
+def test_tensors_move_between_devices_with_their_gradients():
+    def mixed(x, y, index):
+        table = torch.tensor([1.0, 2.0, 3.0], device="cuda")
+        return (x[index] + y.sin().cuda() * table).cpu().cos(), x.sum() + torch.arange(3).sum(), torch.zeros(2)
+
+    (report,) = assert_like_eager(mixed, randn(5), randn(3, device="cpu"), torch.tensor([4, 0, 2]))
+    assert report.tracer == "client"
+
+
+def test_autocast_follows_the_gpus_lists_and_is_in_the_key():
+    def block(x, w):
+        return (x @ w).softmax(-1), (x @ w).relu()
+
+    args, keys = (randn(4, 8), randn(8, 8)), set()
+    for dtype in (torch.float16, torch.bfloat16):
+        with torch.autocast("cuda", dtype):
+            compiled, eager = compile_afresh(block)(*args), block(*args)
+        torch.testing.assert_close(compiled, eager)
+        keys.add(fxfarm.reports()[-1].key)
+    assert len(keys) == 2
+
+
+def test_all_gpus_share_an_entry_which_the_cpu_does_not():
+    def shifted(x):
+        return x.tan() + torch.arange(6, device=x.device) + torch.rand(6, device=x.device).floor()
+
+    first, second, on_cpu = (
+        assert_like_eager(shifted, randn(6, device=each))[0] for each in ("cuda:0", "cuda:1", "cpu")
+    )
+    assert (second.key, second.cache) == (first.key, "hit")
+    assert on_cpu.key != first.key
+    assert {launch.device for launch in gpu.launches()} == {0, 1}
+    assert torch.cuda.current_device() == 0
+
+
+def test_two_gpus_in_one_graph_are_refused_by_name():
+    with pytest.raises(Exception, match="tensors on cuda:0 and on cuda:1"):
+        compile_afresh(lambda x: x.to("cuda:1") + 1)(randn(3))
+
+
+def test_auto_leaves_a_gpu_to_inductor():
+    with pytest.raises(Exception, match="unless the option compiler is 'native'"):
+        compile_afresh(lambda x: x + 1, options={"compiler": "auto"})(randn(3))
+
+
+def test_an_older_gpu_runs_op_by_op(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (7, 5))
+    x = randn(3)
+    with pytest.warns(FxfarmWarning, match="sm_80 or later, not sm_75"):
+        torch.testing.assert_close(compile_afresh(lambda x: x + 1, options={"strict": False})(x), x + 1)
+    assert fxfarm.reports()[-1].compiled_by == "eager"
+
+
+@pytest.mark.parametrize("stage", ["pre_grad", "joint", "post_grad"])
+def test_a_python_pass_sees_the_devices(stage):
+    seen = set()
+
+    def look(graph):
+        for node in graph.nodes:
+            value = node.meta.get("val", node.meta.get("example_value"))
+            seen.update([str(value.device)] if isinstance(value, torch.Tensor) else [])
+
+    fxfarm.register_pass(stage, look, uuid=f"look at {stage}", fingerprint=False)
+    assert_like_eager(
+        lambda x, scale: x.exp() * scale + torch.ones(4, device=x.device), randn(4, device="cuda:1"), torch.tensor(2.0)
+    )
+    assert seen == {"cpu", "cuda:1"}
+
+
+def test_a_gradient_penalty_draws_what_the_forward_pass_drew():
+    def penalty(function):
+        torch.manual_seed(0)
+        x = randn(40)
+        (gradient,) = torch.autograd.grad(function(x), x, create_graph=True)
+        return torch.autograd.grad(gradient.square().sum(), x), torch.rand(2, device="cuda")
+
+    def noisy(x):
+        return (x * torch.rand_like(x)).sin().sum()
+
+    torch.testing.assert_close(penalty(compile_afresh(noisy)), penalty(noisy))
+
+
+@pytest.mark.parametrize("foreach", [False, True])
+def test_the_small_kernels_of_an_optimizer_share_launches(foreach):
+    start = torch.nn.ParameterList(torch.randn(8 * (1 + index % 5), device="cuda") for index in range(90))
+
+    def trained(compiler):
+        weights = copy.deepcopy(start)
+        optimizer = torch.optim.AdamW(weights, foreach=foreach, capturable=True)
+        step = compiler(optimizer.step)
+        for _ in range(2):
+            for weight in weights:
+                weight.grad = weight.detach().sin()
+            gpu.clear_activity()
+            step()
+        return list(weights)
+
+    eager = trained(lambda step: step)
+    torch.testing.assert_close(trained(torch.compile(backend="fxfarm")), eager)
+    assert 0 < len(gpu.launches()) <= 12
