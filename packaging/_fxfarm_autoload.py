@@ -23,10 +23,12 @@ def _by_default(compile: Any) -> Any:
     """Libraries name Inductor themselves when their user has chosen nothing."""
     import torch
 
+    default_backend = getattr(torch.compiler, "get_default_backend", lambda: "inductor")  # PyTorch 2.11 has no other.
+
     @functools.wraps(compile)
     def compile_with_fxfarm(*args: Any, backend: Any = None, **kwargs: Any) -> Any:
         if not torch.compiler.is_dynamo_compiling():  # There the function becomes part of the outer graph.
-            backend = torch.compiler.get_default_backend() if backend is None else backend
+            backend = default_backend() if backend is None else backend
             backend = "fxfarm" if backend == "inductor" else backend
         return compile(*args, backend=backend, **kwargs)
 

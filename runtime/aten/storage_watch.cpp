@@ -8,6 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "runtime/aten/release.hpp"
 #include "runtime/aten/tensors.hpp"
 
 namespace fxfarm::runtime {
@@ -49,6 +50,18 @@ struct StorageWatch::Requests : std::enable_shared_from_this<Requests> {
 
 namespace {
 
+#if FXFARM_TORCH_2_11
+
+// This release has no hook on a storage, so none can be watched.
+constexpr bool has_hooks = false;
+bool has_hook(const c10::StorageImpl& /*storage*/) { return false; }
+void hook(c10::StorageImpl& /*storage*/) {}
+
+#else
+
+constexpr bool has_hooks = true;
+bool has_hook(const c10::StorageImpl& storage) { return storage.has_materializer(); }
+
 /// c10 calls it at the first request for a mutable address, and then forgets it.
 void note_request(c10::StorageImpl* storage) {
   const std::scoped_lock lock(registry().mutex);
@@ -69,12 +82,14 @@ void hook(c10::StorageImpl& storage) {
   storage.set_materializer(note_request);
 }
 
+#endif
+
 }  // namespace
 
 bool can_watch(const at::Tensor& tensor) {
-  if (!is_plain_memory(tensor)) return false;
+  if (!has_hooks || !is_plain_memory(tensor)) return false;
   const c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
-  const bool is_simple = cow::has_simple_data_ptr(storage) && !storage.has_materializer();
+  const bool is_simple = cow::has_simple_data_ptr(storage) && !has_hook(storage);
   if (!is_simple && !cow::is_cow_data_ptr(storage.data_ptr())) return false;
   // `numpy()` fixes the size of the storage, and its array holds a tensor of its own.
   const std::size_t python_objects = storage.pyobj_slot()->load_pyobj() != nullptr ? 1 : 0;
@@ -97,7 +112,7 @@ bool StorageWatch::has_expired() const { return requests_->storage.expired(); }
 
 bool StorageWatch::is_quiet(const at::Tensor& tensor) const {
   // A thread that has just called the hook clears it, and may thereby undo a restart.
-  return seen_ == requests_->count && tensor.storage().unsafeGetStorageImpl()->has_materializer();
+  return seen_ == requests_->count && has_hook(*tensor.storage().unsafeGetStorageImpl());
 }
 
 void StorageWatch::restart(const at::Tensor& tensor) {
@@ -105,7 +120,7 @@ void StorageWatch::restart(const at::Tensor& tensor) {
   const std::scoped_lock lock(registry().mutex);
   if (!can_watch(tensor)) return;
   c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
-  if (!requests_->is_hooked || !storage.has_materializer()) {
+  if (!requests_->is_hooked || !has_hook(storage)) {
     ++requests_->count;
     hook(storage);
     requests_->is_hooked = true;

@@ -9,7 +9,8 @@
 namespace fxfarm::runtime {
 
 /// False where something can write without asking: to memory that PyTorch did not allocate for the storage, as with
-/// `from_numpy`, a mapped file or `share_memory_`, and to memory that a NumPy array may be showing.
+/// `from_numpy`, a mapped file or `share_memory_`, and to memory that a NumPy array may be showing. With PyTorch 2.11
+/// it is always false.
 bool can_watch(const at::Tensor& tensor);
 
 /// Any number of watches may be on one storage. None keeps its memory alive.

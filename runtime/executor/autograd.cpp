@@ -13,7 +13,7 @@ namespace ag = torch::autograd;
 
 ag::Edge edge_of(const at::Tensor& tensor) { return tensor.defined() ? ag::impl::gradient_edge(tensor) : ag::Edge(); }
 
-void set_history(const at::Tensor& tensor, const c10::intrusive_ptr<ag::Node>& node) {
+void set_history(const at::Tensor& tensor, const NodePointer<ag::Node>& node) {
   ag::impl::set_gradient_edge(tensor, {node, node->add_input_metadata(tensor)});
 }
 
@@ -177,7 +177,7 @@ class Backward final : public ag::Node {
 }  // namespace
 
 struct History::Node {
-  c10::intrusive_ptr<Backward> backward;
+  NodePointer<Backward> backward;
 };
 
 History::History(const std::shared_ptr<const Executable>& executable, std::span<const c10::IValue> arguments,
@@ -202,7 +202,7 @@ History::History(const std::shared_ptr<const Executable>& executable, std::span<
       if (later) edges[p][i] = slots[*later][index];
       ++i;
     }
-    const auto node = c10::make_intrusive<Backward>(executable, p, std::move(edges[p]), symbols, higher_order);
+    const auto node = make_node<Backward>(executable, p, std::move(edges[p]), symbols, higher_order);
     nodes_.push_back({node});
     for (const std::int32_t result : parts[p].slots) {
       ag::Edge& slot = slots[p].emplace_back(node, node->num_inputs());

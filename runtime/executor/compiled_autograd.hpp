@@ -1,10 +1,10 @@
 // A compiled backward pass as one op in a graph of compiled autograd.
 #pragma once
 
-#include <torch/csrc/autograd/node.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "ir/plan/plan.hpp"
+#include "runtime/aten/nodes.hpp"
 #include "runtime/executor/batches.hpp"
 
 namespace fxfarm::runtime {

@@ -79,9 +79,9 @@ class GradientBackward final : public ag::Node {
 
     Tensors found = origin.executable->replay(replay), gradients(num_outputs());
     const Device& device = origin.executable->device();
-    c10::intrusive_ptr<GradientBackward> next;
+    NodePointer<GradientBackward> next;
     if (c10::GradMode::is_enabled()) {
-      next = c10::make_intrusive<GradientBackward>(std::move(origin), std::move(edges), all_tangents);
+      next = make_node<GradientBackward>(std::move(origin), std::move(edges), all_tangents);
     }
     for (std::size_t i = 0; i < replay.wanted.size(); ++i) {
       const at::Tensor gradient = std::move(found.at(i));
@@ -167,9 +167,9 @@ void HigherOrder::attach(Pass& pass, std::size_t part, const Sample& sample, con
     }
     ag::edge_list edges = edges_behind(std::move(parts));
     for (const at::Tensor& tangent : saved) edges.push_back(ag::impl::gradient_edge(tangent));
-    return c10::make_intrusive<GradientBackward>(std::move(origin), std::move(edges), saved);
+    return make_node<GradientBackward>(std::move(origin), std::move(edges), saved);
   };
-  std::map<std::size_t, c10::intrusive_ptr<GradientBackward>> by_first_root;
+  std::map<std::size_t, NodePointer<GradientBackward>> by_first_root;
   for (std::size_t i = 0; const auto& [later, index] : artifact.backward[part].targets) {
     at::Tensor& gradient = gradients[i++];
     if (!gradient.defined()) continue;
@@ -178,7 +178,7 @@ void HigherOrder::attach(Pass& pass, std::size_t part, const Sample& sample, con
     const std::int32_t place = later ? first_result + artifact.backward[*later].slots[index] : index;
     const std::size_t first = std::exchange(accounted[place], roots.size());
     if (first == roots.size()) continue;
-    c10::intrusive_ptr<GradientBackward>& node = by_first_root[first];
+    NodePointer<GradientBackward>& node = by_first_root[first];
     if (!node) node = node_from(std::span(roots).subspan(first));
     node->adopt(place, gradient);
   }

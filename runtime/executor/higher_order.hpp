@@ -1,11 +1,10 @@
 // The history of gradients under `create_graph`: see docs/internals/higher-order.md.
 #pragma once
 
-#include <torch/csrc/autograd/node.h>
-
 #include <map>
 #include <mutex>
 
+#include "runtime/aten/nodes.hpp"
 #include "runtime/executor/batches.hpp"
 #include "runtime/executor/executable.hpp"
 

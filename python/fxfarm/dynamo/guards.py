@@ -8,7 +8,6 @@ frames invalidate each other for ever once a pass reaches something that keeps c
 What the passes have read of variables and files is checked once in each later epoch.
 """
 
-import contextvars
 import dataclasses
 import functools
 import itertools
@@ -25,13 +24,14 @@ from torch._dynamo.symbolic_convert import tls as translator
 from torch._dynamo.utils import ExactWeakKeyDictionary
 from torch._guards import _TLS, CompileContext
 
+from fxfarm import releases
 from fxfarm.hinting import ambient
 from fxfarm.passes import inductor, registry, selection
 
 #: The global under which Dynamo keeps this module for the guards of a frame.
 ALIAS = "__import_" + __name__.replace(".", "_dot_")
-_WATCHED = (selection.running, *inductor.SLOT_VARIABLES)
-_read = contextvars.ContextVar.get
+_WATCHED = (selection.running.get, *inductor.SLOT_READERS)
+_read = operator.call
 
 
 class Epoch(NamedTuple):
@@ -181,5 +181,5 @@ def _discounting_compiles(exceeds_recompile_limit: Callable[..., Any]) -> Callab
 
 def install() -> None:
     """Gives each set of passes its own recompile limit. A frame past the limit would run eagerly, without passes."""
-    convert_frame.compute_cache_size = _excusing_other_passes(convert_frame.compute_cache_size)
+    convert_frame.compute_cache_size = releases.wrap_cache_size(convert_frame.compute_cache_size, _excusing_other_passes)
     convert_frame.exceeds_recompile_limit = _discounting_compiles(convert_frame.exceeds_recompile_limit)

@@ -11,6 +11,7 @@ from torch._inductor.compile_fx import compile_fx
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, GraphModule
 
+from fxfarm import releases
 from fxfarm.client.job import Job
 from fxfarm.errors import PassError
 from fxfarm.inductor.settings import Setup
@@ -43,7 +44,7 @@ class Compilation:
 
     def run(self, compile_graph: Callable[..., Any], is_shared: bool = True) -> Compiled:
         """`compile_graph` takes the place of Inductor's `compile_fx_inner`. Afterwards this object is empty."""
-        patches = self._setup.patches | self._slots() | {"pre_grad_pass_timing": "early"}
+        patches = self._setup.patches | self._slots() | releases.for_inductor(pre_grad_pass_timing="early")
         if self._job.passes_at("post_grad") or self._job.settings["cache"] == "off":
             patches |= {"fx_graph_cache": False, "fx_graph_remote_cache": False}
         # This setting makes Inductor collect its Triton kernels, and leave its own cache alone.

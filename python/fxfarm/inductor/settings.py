@@ -17,6 +17,7 @@ from torch._C._dynamo.guards import GlobalStateGuard
 from torch._inductor import config, config_comms
 from torch.utils._triton import has_triton_package
 
+from fxfarm import releases
 from fxfarm.capture.identity import hash_sources, short_digest
 from fxfarm.client.options import Settings
 from fxfarm.passes import inductor
@@ -48,7 +49,7 @@ class Setup:
         if set(devices) <= {"cpu"}:  # There it costs no time to draw eager's numbers.
             self.patches["fallback_random"] = True
         else:  # Otherwise an entry names files of the Triton cache that it was built in.
-            self.patches["keep_static_cubin_raw"] = True
+            self.patches |= releases.for_inductor(keep_static_cubin_raw=True)
         self.patches |= torch._inductor.list_mode_options(settings.mode or "default") | settings.for_inductor
 
     @functools.cached_property
@@ -67,7 +68,7 @@ class Setup:
             "Python": f"{sys.version_info.major}.{sys.version_info.minor}{sys.abiflags}",
             "C library": os.confstr("CS_GNU_LIBC_VERSION") or "",
             "Triton": __import__("triton").__version__ if has_triton_package() else "none",
-            **_host_compiler(self._values["cpp.cxx"], self._values["cpp.march"]),
+            **_host_compiler(self._values["cpp.cxx"], self._values.get("cpp.march")),
             **{name: str(value) for name, value in json.loads(GlobalStateGuard().__getstate__()).items()},
             "CPU level": torch.backends.cpu.get_cpu_capability(),
             "ATEN_CPU_CAPABILITY": os.environ.get("ATEN_CPU_CAPABILITY", ""),

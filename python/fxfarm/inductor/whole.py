@@ -1,13 +1,13 @@
 """Level 1: all of Inductor's work on one of Dynamo's graphs is one entry. A hit traces nothing."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from fxfarm import releases
 from fxfarm.client.job import Job
 from fxfarm.inductor import code, libraries
 from fxfarm.inductor.settings import Setup
@@ -57,8 +57,8 @@ def _catching_entries() -> Iterator[list[Any]]:
     from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
     from torch._functorch._aot_autograd.schemas import AOTAutogradCacheInfo
 
-    def miss(_graph: Any, _inputs: Any, settings: Any, *_: Any, **__: Any) -> tuple[None, Any]:
-        return None, dataclasses.replace(settings, cache_info=AOTAutogradCacheInfo("", time.time_ns(), []))
+    def miss(_graph: Any, _inputs: Any, settings: Any, *_: Any, **__: Any) -> Any:
+        return releases.autograd_cache_miss(settings, AOTAutogradCacheInfo("", time.time_ns(), []))
 
     entries: list[Any] = []
     with (

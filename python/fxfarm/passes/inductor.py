@@ -5,6 +5,7 @@ from typing import Any
 
 from torch._inductor import config
 
+from fxfarm import releases
 from fxfarm.errors import UsageError
 from fxfarm.passes.registry import Pass, Stage, default_name
 
@@ -16,8 +17,7 @@ LEADING_SLOTS: dict[str, Stage] = {
 }
 TRAILING_SLOTS: dict[str, Stage] = {"joint_custom_post_pass": "joint", "post_grad_custom_post_pass": "post_grad"}
 SLOTS = LEADING_SLOTS | TRAILING_SLOTS
-#: Where `config` keeps them. Reading these takes a fraction of the time that the attributes do.
-SLOT_VARIABLES = tuple(config._config[slot].user_override for slot in SLOTS)
+SLOT_READERS = tuple(releases.reader_of_override(config, slot) for slot in SLOTS)
 
 
 def passes_in(slots: Mapping[str, Stage], options: Mapping[str, Any]) -> list[Pass]:
@@ -33,4 +33,4 @@ def passes_in(slots: Mapping[str, Stage], options: Mapping[str, Any]) -> list[Pa
 
 
 def pre_grad_timing() -> str:
-    return config.pre_grad_pass_timing
+    return "default" if releases.IS_2_11 else config.pre_grad_pass_timing

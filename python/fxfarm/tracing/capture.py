@@ -10,6 +10,7 @@ from torch._dynamo.exc import exceptions_allowed_to_be_fallback
 from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from fxfarm import releases
 from fxfarm.capture.outputs import FRESH
 from fxfarm.errors import SubclassError, UnsupportedError, with_type
 from fxfarm.ir.symbols import SYMBOLIC
@@ -117,7 +118,7 @@ def _settle_tangents(joint: Joint) -> None:
     for index, info in zip(
         (*range(len(joint.output_info)), *joint.observed.twinned), metadata.output_info, strict=True
     ):
-        if info.output_type in FRESH and info.requires_grad_for_backward:
+        if info.output_type in FRESH and releases.has_tangent(info):
             results.append(mutations + index)
     results += range(mutations + len(joint.output_info), joint.forward_results)
     for result, tangent in zip(results, joint.inputs[len(metadata.input_info) :], strict=True):

@@ -80,7 +80,7 @@ def _output(joint: Joint, index: int, dynamo_graph: Any, overlaid: set[int], sym
         base = joint.outputs[position].meta["val"]
     return output | {
         "layout": encode_type(view, symbols, root=base),
-        "untracked": info.requires_grad and not info.requires_grad_for_backward,
+        "untracked": index in joint.observed.untracked,
         "conj": view.is_conj(),
         "neg": view.is_neg(),
     }

@@ -40,6 +40,8 @@ class Observed(torch.nn.Module):
         self.viewed_inputs: dict[int, int] = {}
         #: For each twin, the position of its view.
         self.twinned: list[int] = []
+        #: The positions of the views that were made under `no_grad` of a tensor that requires a gradient.
+        self.untracked: set[int] = set()
         self._views: dict[int, Any] = {}
         self._unchanged: set[int] = set()
 
@@ -65,7 +67,7 @@ class Observed(torch.nn.Module):
 
     def _note_outputs(self, outputs: Sequence[Any], inputs: set[int]) -> list[Any]:
         firsts: dict[int, int] = {}
-        self.repeats, self.twinned = {}, []
+        self.repeats, self.twinned, self.untracked = {}, [], set()
         for position, output in enumerate(outputs):
             if not isinstance(output, torch.Tensor) or id(output) in inputs:
                 continue
@@ -73,6 +75,8 @@ class Observed(torch.nn.Module):
                 self.repeats[position] = firsts[id(output)]
             elif output._base is not None and output.grad_fn is not None:
                 self.twinned.append(position)
+            elif output._base is not None and output.requires_grad:
+                self.untracked.add(position)
         with torch.enable_grad():
             twins = [outputs[position].clone() for position in self.twinned]
         self._views = {id(twin): outputs[position] for twin, position in zip(twins, self.twinned, strict=True)}

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 
 import msgpack
 from torch._dynamo.utils import counters
-from torch._inductor.custom_graph_pass import CustomGraphModulePass, CustomInferenceAwareGraphPass
+from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule
 
+from fxfarm import releases
 from fxfarm import _runtime
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.capture.fakes import run_on_fakes
@@ -40,7 +41,7 @@ def call_pass(
             fingerprint.pinning_changes([fn] if selected.fingerprint else []),
             manifest.recording(selected, named and (graph, named)),
         ):
-            if isinstance(fn, CustomInferenceAwareGraphPass):
+            if releases.is_inference_aware(fn):
                 result = fn(graph, is_inference)
             else:
                 result = fn(graph.owning_module if isinstance(fn, CustomGraphModulePass) else graph)

@@ -16,6 +16,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from fxfarm import releases
 from fxfarm.capture.outputs import FRESH
 from fxfarm.ir import Compiled
 
@@ -195,7 +196,7 @@ def _outputs_with_tangents(metadata: Any) -> list[int]:
     written = (metadata.input_info[index] for index in metadata.mutated_inp_runtime_indices)
     has_tangent = [
         *(info.mutates_data and info.requires_grad for info in written),
-        *(info.output_type in FRESH and info.requires_grad_for_backward for info in metadata.output_info),
+        *(info.output_type in FRESH and releases.has_tangent(info) for info in metadata.output_info),
         *[True] * metadata.num_intermediate_bases,
     ]
     return [index for index, has in enumerate(has_tangent) if has]
