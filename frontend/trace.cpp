@@ -19,7 +19,7 @@ constexpr std::array harmless_settings{
 void check_state(const ir::Graph& graph, const ir::CallState& state) {
   decline_if(state.inputs.size() != graph.inputs.size(), "the call's state does not describe each input");
   for (const auto& [name, value] : state.settings) {
-    if (std::ranges::count(harmless_settings, name) == 0)
+    if (name != clamp_ties_setting && std::ranges::count(harmless_settings, name) == 0)
       decline("there is no rule for the setting " + name + "=" + value);
   }
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {

@@ -74,6 +74,9 @@ inline bool less(const Expr& a, const Expr& b) { return !at_most(b, a); }
 inline bool is_one(const Expr& size) { return equal(size, 1); }
 bool equal(const Shape& a, const Shape& b);
 bool is_empty(Tensor x);
+/// A client with PyTorch 2.11 sends it. There, an element that equals a bound of `clamp` gets the whole gradient.
+inline constexpr const char* clamp_ties_setting = "clamp_passes_ties";
+
 inline DType default_dtype() { return tracing().state.default_dtype; }
 
 }  // namespace fxfarm::frontend

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
-SUPPORTED = "torch>=2.14,<2.16"
+SUPPORTED = "torch>=2.11,!=2.12.*,!=2.13.*,<2.16"
 
 
 def _release(version: str) -> str:

@@ -39,18 +39,23 @@ python_with_torch() {
   fi
 }
 
-# The checkout's own environment lies over the one with PyTorch, which it never changes.
-make_venv() {
-  local stamp base site
-  stamp="$(cat pyproject.toml scripts/setup.sh | sha256sum) $root ${FXFARM_DEV_PYTHON:-}"
-  [[ $(cat "$venv/.stamp" 2>/dev/null) == "$stamp" ]] && has_module "$venv/bin/python" torch && return
-  base=$(python_with_torch)
-  [[ $(cat "$venv/.base" 2>/dev/null) == "$base" ]] || rm -rf "$venv" "$build/cmake"
+# Makes an environment that lies over the one with PyTorch, which it never changes.
+lay_over() {
+  local base=$1 venv=$2 site
   [[ -d $venv ]] || "$base" -m venv --without-pip "$venv"
   echo "$base" >"$venv/.base"
   site=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   "$base" -c 'import site; print("\n".join(site.getsitepackages()))' >"$site/torch-environment.pth"
   has_module "$venv/bin/python" pip || "$venv/bin/python" -m ensurepip >/dev/null
+}
+
+make_venv() {
+  local stamp base
+  stamp="$(cat pyproject.toml scripts/setup.sh | sha256sum) $root ${FXFARM_DEV_PYTHON:-}"
+  [[ $(cat "$venv/.stamp" 2>/dev/null) == "$stamp" ]] && has_module "$venv/bin/python" torch && return
+  base=$(python_with_torch)
+  [[ $(cat "$venv/.base" 2>/dev/null) == "$base" ]] || rm -rf "$venv" "$build/cmake"
+  lay_over "$base" "$venv"
   "$venv/bin/python" scripts/link_checkout.py
   echo "$stamp" >"$venv/.stamp"
 }
@@ -72,10 +77,14 @@ install_valkey() {
   ln -sf "$shared/bin/valkey-server" "$venv/bin/"
 }
 
-set_up() {
+install_build_packages() {
   local packages
   mapfile -t packages <scripts/packages.txt
   install_packages "${packages[@]}"
+}
+
+set_up() {
+  install_build_packages
   make_venv
   [[ -e $build/cmake/build.ninja ]] ||
     cmake -S . -B "$build/cmake" -G Ninja --log-level=WARNING -DFXFARM_PYTHON=ON -DFXFARM_TESTS=ON -DFXFARM_WERROR=ON \

@@ -40,19 +40,43 @@ Tensor lesser_of(std::string_view op, Tensor a, Tensor b) {
       .derive(b, [=](Tensor g) { return shared_gradient(g, eq(a, b), lt(a, b)); });
 }
 
+bool clamp_passes_ties() { return tracing().state.settings.contains(clamp_ties_setting); }
+
 Tensor clamp_to_numbers(std::string_view op, ArgList args, In lower, In upper) {
   const Tensor x = Tensor::of(args.front());
   return pointwise(op, std::move(args), common_dtype({x, lower, upper})).derive(x, [=](Tensor g) {
-    return where(lower.is_none() ? lt(x, upper) : upper.is_none() ? gt(x, lower) : gt(x, lower) & lt(x, upper), g, 0);
+    const auto above = [&] { return clamp_passes_ties() ? ge(x, lower) : gt(x, lower); };
+    const auto below = [&] { return clamp_passes_ties() ? le(x, upper) : lt(x, upper); };
+    return where(lower.is_none() ? below() : upper.is_none() ? above() : above() & below(), g, 0);
   });
 }
 
+/// With tensors for bounds, where ties go to `x`. One bound may be None.
+Tensor clamp_passing_ties(std::string_view op, ArgList args, In lower, In upper) {
+  const Tensor x = Tensor::of(args.front());
+  return pointwise(op, std::move(args), common_dtype({x, lower, upper}))
+      .derive(x,
+              [=](Tensor g) {
+                return where(lower.is_none()   ? le(x, upper)
+                             : upper.is_none() ? ge(x, lower)
+                                               : ge(x, lower) & le(x, upper),
+                             g, 0);
+              })
+      .derive(lower,
+              [=](Tensor g) { return where(upper.is_none() ? lt(x, lower) : lt(x, lower) & lt(lower, upper), g, 0); })
+      .derive(upper,
+              [=](Tensor g) { return where(lower.is_none() ? gt(x, upper) : gt(x, upper) | lt(upper, lower), g, 0); });
+}
+
 Tensor clamp_max(Tensor x, In upper) {
+  if (upper.is_tensor() && clamp_passes_ties())
+    return clamp_passing_ties("aten.clamp_max.Tensor", {x, upper}, {}, upper);
   if (upper.is_tensor()) return lesser_of("aten.clamp_max.Tensor", x, upper.tensor());
   return clamp_to_numbers("aten.clamp_max.default", {x, upper}, {}, upper);
 }
 
 Tensor clamp_between_tensors(Tensor x, Tensor lower, Tensor upper) {
+  if (clamp_passes_ties()) return clamp_passing_ties("aten.clamp.Tensor", {x, lower, upper}, lower, upper);
   const auto ordered = [=] { return lt(lower, upper); };
   const auto share = [](Tensor g, Tensor ties, Tensor chosen) { return where(chosen, where(ties, g / 2, g), 0); };
   return pointwise("aten.clamp.Tensor", {x, lower, upper}, common_dtype({x, lower, upper}))
@@ -118,6 +142,8 @@ Tensor clamp(Tensor x, In lower, In upper) {
 }
 
 Tensor clamp_min(Tensor x, In lower) {
+  if (lower.is_tensor() && clamp_passes_ties())
+    return clamp_passing_ties("aten.clamp_min.Tensor", {x, lower}, lower, {});
   if (lower.is_tensor()) return greater_of("aten.clamp_min.Tensor", x, lower.tensor());
   return clamp_to_numbers("aten.clamp_min.default", {x, lower}, lower, {});
 }

@@ -9,7 +9,7 @@ import torch._functorch.config
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 
-from fxfarm import _runtime
+from fxfarm import _runtime, releases
 from fxfarm.capture.graph import Capture
 from fxfarm.ir import Struct
 from fxfarm.ir.values import dtype_name, storage_of
@@ -25,6 +25,7 @@ _ALIGNMENT = 16
 _SETTINGS: dict[str, tuple[Callable[[], Any], Any]] = {
     "autocast_cache": (torch.is_autocast_cache_enabled, True),
     "cache_key_tag": (lambda: torch.compiler.config.cache_key_tag, ""),
+    "clamp_passes_ties": (lambda: releases.IS_2_11, False),
     "deterministic_warn_only": (torch.is_deterministic_algorithms_warn_only_enabled, False),
     "fill_uninitialized_memory": (torch._C._get_deterministic_fill_uninitialized_memory, True),
     "forward_ad_level": (lambda: torch.autograd.forward_ad._current_level, -1),

@@ -4,7 +4,9 @@ then passes over that node, and its result lacks terms."""
 from collections.abc import Callable
 from typing import Any
 
-from fxfarm import _runtime
+import torch
+
+from fxfarm import _runtime, releases
 from fxfarm.passes.running.unused_outputs import results_and_node
 
 
@@ -31,4 +33,12 @@ def _connect(function: Any) -> None:
     def refuse_with_edge(context: Any, compute: Any, args: list[Any]) -> Any:
         return refuse(context, compute, [_runtime.tensor_from_running_node(), *args])
 
-    function._double_backward = staticmethod(refuse_with_edge)
+    def backward(context: Any, *tangents: Any) -> Any:
+        if torch.is_grad_enabled():
+            return refuse_with_edge(context, lambda _: usual(context, *tangents), list(tangents))
+        return usual(context, *tangents)
+
+    if releases.IS_2_11:  # It refuses only if a tangent or a saved tensor requires a gradient.
+        usual, function.backward = function.backward, staticmethod(backward)
+    else:
+        function._double_backward = staticmethod(refuse_with_edge)

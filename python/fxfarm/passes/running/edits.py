@@ -88,7 +88,7 @@ class Before:
         graph = self.gm.graph
         if graph.find_nodes(op="placeholder") != self.inputs:
             raise ValueError("it added, removed or reordered inputs")
-        if len(graph.find_nodes(op="output")) != 1 or next(reversed(graph.nodes)).op != "output":
+        if len(graph.find_nodes(op="output")) != 1 or next(iter(reversed(graph.nodes))).op != "output":
             raise ValueError("the graph must end with its one output node")
         if len(outputs := _operands(graph.output_node().args, {})) != len(self.outputs):
             raise ValueError(f"the graph had {len(self.outputs)} outputs, and now has {len(outputs)}")

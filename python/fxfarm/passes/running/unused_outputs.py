@@ -163,7 +163,7 @@ class _Backward:
             if not self._bits_by_output.get(output, given) & given:
                 boxed[output] = make_zeros()
         try:
-            gradients = self._whole(context, boxed)
+            gradients = self._whole(context, *boxed) if releases.IS_2_11 else self._whole(context, boxed)
         finally:
             self._thread.given = self._every
         if given == self._every:
