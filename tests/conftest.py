@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from importlib import metadata
 
 import pytest
 from support.farm import Farm
@@ -43,3 +44,10 @@ def fresh_dynamo():
 def farm(tmp_path):
     with Farm(tmp_path) as running:
         yield running
+
+
+def pytest_collection_modifyitems(items):
+    if metadata.version("torch").startswith("2.11."):
+        from support import pytorch_2_11
+
+        pytorch_2_11.adapt(items)

@@ -1,12 +1,15 @@
 """Where PyTorch 2.11 differs from the later releases that fxfarm supports."""
 
+import contextlib
 import dataclasses
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+
+from fxfarm.patching import replaced
 
 IS_2_11 = str(torch.__version__).startswith("2.11.")
 
@@ -61,3 +64,32 @@ def autograd_cache_miss(settings: Any, info: Any) -> Any:
         settings.cache_info = info
         return None
     return None, dataclasses.replace(settings, cache_info=info)
+
+
+@contextlib.contextmanager
+def tracing_as_later_releases() -> Iterator[None]:
+    """Around AOTAutograd's first stage."""
+    with contextlib.ExitStack() as stack:
+        if IS_2_11:
+            from torch._functorch._aot_autograd import utils
+
+            for owner, name, correct in (
+                (torch._library.utils, "is_impure", _is_impure),
+                (utils, "_copy_metadata_to_bw_nodes_in_subgraph", _merge_annotations),
+            ):
+                stack.enter_context(replaced(owner, name, functools.partial(correct, getattr(owner, name))))
+        yield
+
+
+def _is_impure(usual: Callable[..., bool], op: Any, **call: Any) -> bool:
+    """2.11 drops the checks of `linalg`, and an unused higher-order op although FX lists it as having effects."""
+    is_listed = isinstance(op, torch._ops.HigherOrderOperator) and op in torch.fx.node._side_effectful_functions
+    return is_listed or op is torch.ops.aten._linalg_check_errors.default or usual(op, **call)
+
+
+def _merge_annotations(copy: Callable[..., None], gm: Any, forward_nodes: Any) -> None:
+    """2.11 gives a backward op those of its forward op in place of its own."""
+    own = {node: node.meta["custom"] for node in gm.graph.nodes if node.meta.get("custom")}
+    copy(gm, forward_nodes)
+    for node, custom in own.items():
+        node.meta["custom"] = custom | node.meta["custom"]

@@ -22,8 +22,7 @@ from support.custom_passes import (
     last_report,
 )
 from torch._inductor import config as inductor_config
-from torch._inductor import pattern_matcher
-from torch._inductor.custom_graph_pass import CustomInferenceAwareGraphPass
+from torch._inductor import custom_graph_pass, pattern_matcher
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -228,7 +227,7 @@ def test_a_new_target_counts_even_if_it_has_the_old_ones_name():
 
 
 def test_a_pass_can_ask_whether_the_graph_is_for_inference():
-    class Aware(CustomInferenceAwareGraphPass):
+    class Aware(custom_graph_pass.CustomInferenceAwareGraphPass):
         def __call__(self, graph, is_inference):
             after_sines(graph, aten.mul.Tensor, 2 if is_inference else 3)
 

@@ -8,6 +8,7 @@ from torch._dynamo.source import is_constant_source
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
+from fxfarm import releases
 from fxfarm.capture.graph import attribute, example_value, graph_modules
 from fxfarm.hinting import SET_KEYS, nest_hints
 from fxfarm.ir.origins import check_hints
@@ -29,10 +30,32 @@ def inline_repeated_regions(gm: GraphModule) -> None:
     graphs = (each.graph for each in graph_modules(gm))
     if call is None or not any(graph.find_nodes(op="call_function", target=call) for graph in graphs):
         return
+    if releases.IS_2_11:
+        return _inline_regions(gm, call)
     from torch._higher_order_ops.passes.inline_invoke_subgraph import inline_invoke_subgraph
 
     for each in graph_modules(inline_invoke_subgraph(gm)):
         each.recompile()
+
+
+def _inline_regions(gm: GraphModule, target: Any) -> None:
+    """PyTorch 2.11 has no pass for it. Several calls may share a body, which therefore stays as it is."""
+    for nested in nested_modules(gm):
+        _inline_regions(nested, target)
+    for call in gm.graph.find_nodes(op="call_function", target=target):
+        body_node, _, *operands = call.args
+        body = attribute(gm, body_node.target)
+        copies = dict(zip(body.graph.find_nodes(op="placeholder"), operands, strict=True))
+        with gm.graph.inserting_before(call):
+            results = gm.graph.graph_copy(body.graph, copies)
+        for node in body.graph.find_nodes(op="get_attr"):
+            name = f"{body_node.target}_{node.target}"
+            setattr(gm, name, attribute(body, node.target))
+            copies[node].target = name
+        replace_call(call, results)
+        if not body_node.users:
+            gm.graph.erase_node(body_node)
+    gm.recompile()
 
 
 def settle_hints(gm: GraphModule, ambient: dict[str, Any]) -> None:

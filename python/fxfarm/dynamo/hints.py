@@ -1,6 +1,7 @@
 """Teaches Dynamo `fxfarm.hints`, as a context that needs no graph break and is entered again after one."""
 
 import contextlib
+from collections.abc import Set
 from typing import Any
 
 from torch._dynamo import variables
@@ -11,6 +12,7 @@ from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.ctx_manager import ContextWrappingVariable
 from torch.fx import traceback
 
+from fxfarm import releases
 from fxfarm.errors import UsageError
 from fxfarm.hinting import SET_KEYS, hints, nest_hints
 
@@ -28,6 +30,11 @@ class HintsVariable(ContextWrappingVariable):
         stack.enter_context(traceback.preserve_node_meta())
         self.set_cleanup_hook(tx, stack.close)
         return variables.ConstantVariable.create(None)
+
+    def call_method(self, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
+        if releases.IS_2_11 and name == "_recreate_cm":  # As a decorator. Later releases trace it themselves.
+            return HintsVariable(target_values=self.target_values)
+        return super().call_method(tx, name, args, kwargs)
 
     def module_name(self) -> str:
         return hints.__module__
@@ -48,7 +55,8 @@ def _constant(variable: Any) -> Any:
     variable = variable.realize()
     if isinstance(variable, variables.SymNodeVariable):
         return variable.evaluate_expr()
-    if isinstance(variable, variables.ConstDictVariable):
+    # PyTorch 2.11 models a set as a dict.
+    if isinstance(variable, variables.ConstDictVariable) and not issubclass(variable.python_type(), Set):
         return {key: _constant(value) for key, value in variable.keys_as_python_constant().items()}
     if isinstance(variable, variables.BaseListVariable):
         return [_constant(item) for item in variable.items]

@@ -18,7 +18,7 @@ from torch._dynamo.package import SourceInfo
 from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from torch._guards import CompileContext, compile_context
 
-from fxfarm import _runtime
+from fxfarm import _runtime, releases
 from fxfarm.dynamo.ahead_of_time import SavableGraph
 from fxfarm.errors import UnstorableError, UnsupportedError, UsageError
 from fxfarm.frames import current, hook, key, late_imports
@@ -39,6 +39,8 @@ def install(backend: Callable[..., Any]) -> None:
     def compile_function(model: Any, example_inputs: Any, hooks: Any, backend: Any, dynamic: bool | None = None) -> Any:
         if (use := hook.use_of(ours, backend)) is None:
             return compile_for_pytorch(model, example_inputs, hooks, backend, dynamic)
+        if releases.IS_2_11:
+            raise UnsupportedError("aot_compile with fxfarm needs PyTorch 2.14 or later")
         options = (use.keywords.get("options") or {}) | {"strict": True, "background": False, "compiler": "native"}
         with contextlib.nullcontext() if dynamic is None else eval_frame.set_enable_dynamic(dynamic):
             args, kwargs = example_inputs

@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from fxfarm import _runtime
+from fxfarm import _runtime, releases
 from fxfarm.capture.graph import nodes_of
 from fxfarm.capture.writes import written_by
 from fxfarm.errors import MistracedError
@@ -35,11 +35,21 @@ def _roll(input: Any, shifts: Any, dims: Any = ()) -> Any:
     return input
 
 
+def _one_hot(tensor: Any, num_classes: Any = -1) -> Any:
+    """PyTorch 2.11 traces it without eager's checks."""
+    torch.ops.aten._assert_async.msg((tensor >= 0).all(), "one_hot: Class values must be non-negative.")
+    if not statically_known_true(num_classes == -1):
+        is_known = (tensor < num_classes).all()
+        torch.ops.aten._assert_async.msg(is_known, "one_hot: Class values must be smaller than num_classes.")
+    return torch.nn.functional.one_hot(tensor, num_classes)
+
+
 _EXPANDING = ("expand", "expand_as", "broadcast_to", "broadcast_tensors", "meshgrid")
 _CORRECTIONS: dict[Any, Callable[..., Any]] = {
     torch.roll: _roll,
     torch.Tensor.roll: _roll,
     torch.Tensor.polygamma_: lambda self, n: self.copy_(self.polygamma(n)),
+    **({torch.nn.functional.one_hot: _one_hot} if releases.IS_2_11 else {}),
 }
 
 
@@ -125,7 +135,7 @@ def _check_body(check: Callable[..., None], body: Any, inputs: Any, name: str, p
 
 def _needs_correcting(module: Any) -> bool:
     writes = [node for node in nodes_of(module) if written_by(node) is not None]
-    if calls_of(module, "roll", "polygamma_", *(_EXPANDING if writes else ())):
+    if calls_of(module, *{each.__name__ for each in _CORRECTIONS}, *(_EXPANDING if writes else ())):
         return True
     return any("out" in node.kwargs or _writes_list(node.target) for node in writes)
 
@@ -147,6 +157,7 @@ def corrections(module: Any) -> Iterator[None]:
         kept = torch.fx.node._side_effectful_functions
         stack.callback(kept.difference_update, _kept_ops() - kept)
         kept.update(_kept_ops())
+        stack.enter_context(releases.tracing_as_later_releases())
         # Tracing `x[n]`, a loop's gradient or that of `x[mask] = y` meets sizes that depend on data, although Dynamo
         # saw none. Without `fullgraph` they are not allowed.
         if shape_env := getattr(detect_fake_mode(), "shape_env", None):
