@@ -8,6 +8,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from fxfarm import releases
 from fxfarm.capture import drawn_floats, lists
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.client.job import Job
@@ -71,8 +72,9 @@ def _install() -> None:
 
         ahead_of_time.install(backend)
         custom_functions.install(functools.partial(hook.use_of, backend))
-        if is_checked:
+        if is_checked or releases.IS_2_11:
             flex_floats.install(functools.partial(hook.use_of, backend))
+        if is_checked:
             hook.install(backend)
             transforms.install(functools.partial(hook.use_of, backend))
 

@@ -93,3 +93,9 @@ def _merge_annotations(copy: Callable[..., None], gm: Any, forward_nodes: Any) -
     copy(gm, forward_nodes)
     for node, custom in own.items():
         node.meta["custom"] = custom | node.meta["custom"]
+
+
+def detecting(fake_mode: Any) -> contextlib.AbstractContextManager[None]:
+    """In 2.11 a higher-order op takes the tracing context's fake mode, and not the active one."""
+    context = torch._guards.TracingContext.try_get() if IS_2_11 else None
+    return replaced(context, "fake_mode", fake_mode) if context else contextlib.nullcontext()

@@ -13,7 +13,7 @@ from fxfarm.inductor.whole import WholeGraph
 from fxfarm.wrapped.placement import Placement
 from support import custom_passes
 from support.conformance.programs import Reverse
-from support.custom_passes import STAGES, Spy, fresh_tag, is_call, last_report
+from support.custom_passes import FIRST_LEVEL, STAGES, Spy, fresh_tag, is_call, last_report
 from support.eager import compare, compile_afresh
 from support.farm import fxfarm as command
 from torch.testing import assert_close
@@ -239,7 +239,7 @@ def test_a_call_whose_inputs_overlap_runs_eagerly():
         compare(lambda whole: compiled(*cut(whole)), lambda whole: function(*cut(whole)), lambda: (whole.clone(),))
 
     tag, whole = fresh_tag(), torch.randn(2, 4, 4)
-    for level in (None, 0):
+    for level in (None, FIRST_LEVEL):
         compiled = by_inductor(function, cache_tag=tag)
         with warnings.catch_warnings():
             warnings.simplefilter("error", fxfarm.FxfarmWarning)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from fxfarm.client import conversation, pieces
 from support import processes
+from support.custom_passes import FIRST_LEVEL
 from support.eager import compare
 from support.farm import fxfarm as command
 from support.farm import wait_for
@@ -41,7 +42,7 @@ def test_one_process_compiles_and_the_others_load(farm, tmp_path):
         assert outcomes == [(False, True), (True, False), (True, False)]
         assert {(report.compiled_by, report.key) for (report,), _ in results} == {("inductor", results[0][0][0].key)}
 
-        for level in (1, 0):
+        for level in (1, FIRST_LEVEL):
             (report,), has_built = processes.run(train, tmp_path / f"level {level}", second.url, sizes=(4, 11))
             assert (report.cache, report.level, report.compiled_by, has_built) == ("hit", level, "inductor", False)
 

@@ -7,7 +7,7 @@ import weakref
 import fxfarm
 import pytest
 import torch
-from support.custom_passes import Scale, compiled, fresh_tag, last_report
+from support.custom_passes import FIRST_LEVEL, Scale, compiled, fresh_tag, last_report
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
@@ -76,7 +76,7 @@ def test_with_subclasses():
 
 def test_with_inductor_also_after_a_hit():
     tag = fresh_tag()
-    for level in (None, 0):
+    for level in (None, FIRST_LEVEL):
         torch.compiler.reset()
         run = compiled(layers, compiler="inductor", cache_tag=tag)
         run(leaf(False))

@@ -5,9 +5,12 @@ import os
 
 import fxfarm
 import torch
+from fxfarm.frames.current import why_unchecked
 
 aten = torch.ops.aten
 STAGES = ("pre_grad", "joint", "post_grad")
+#: The level of the cache that serves a second compile.
+FIRST_LEVEL = 1 if why_unchecked() else 0
 _tags = itertools.count()
 
 

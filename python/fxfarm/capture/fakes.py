@@ -10,6 +10,7 @@ from torch._subclasses.fake_tensor import maybe_get_fake_mode
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.node import map_arg
 
+from fxfarm import releases
 from fxfarm.capture.graph import example_value
 from fxfarm.ir.symbols import SYMBOLIC
 
@@ -59,7 +60,7 @@ def run_on_fakes(gm: GraphModule, default_mode: Any) -> None:
     values = [example_value(node) for node in inputs]
     fake_mode = fake_mode_of(values, default_mode)
     runner = FakeRunner(gm, fake_mode)
-    with faking(fake_mode), restoring_modes():
+    with faking(fake_mode), restoring_modes(), releases.detecting(fake_mode):
         for node in gm.graph.nodes:
             if node.op == "placeholder":
                 node.meta["val"] = example_value(node)

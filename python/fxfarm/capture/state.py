@@ -13,6 +13,7 @@ from fxfarm import _runtime, releases
 from fxfarm.capture.graph import Capture
 from fxfarm.ir import Struct
 from fxfarm.ir.values import dtype_name, storage_of
+from fxfarm.reporting import warn_once
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 # Dynamo does not guard on where an input starts in its storage, and only these calls can tell.
@@ -91,6 +92,8 @@ def is_ambient(state: Struct, capture: Capture) -> bool:
 
 def thaw_unwatched(state: Struct, inputs: Sequence[Any]) -> None:
     """Keeps `frozen` from the weights that each call would have to read in order to notice a change."""
+    if releases.IS_2_11:
+        warn_once("the option frozen has no effect with PyTorch 2.11, which does not tell of writes to a weight")
     for each, value in zip(state["inputs"], inputs, strict=True):
         if each.get("is_parameter") and not isinstance(value, FakeTensor):
             each["is_parameter"] = _runtime.can_watch(value)
