@@ -56,9 +56,9 @@ def compress_libraries(site: Path, files: list[Path], folder: Path) -> Path:
     return archive
 
 
-def pack(build: Path, scripts: list[Path]) -> Path:
+def pack(build: Path, output: Path, scripts: list[Path]) -> Path:
     python, pytorch = "{}.{}".format(*sys.version_info), metadata.version("torch").partition("+")[0]
-    kit = build / "kit" / f"fxfarm-py{python}-torch{pytorch}.pyz"
+    kit = output / f"fxfarm-py{python}-torch{pytorch}.pyz"
     kit.parent.mkdir(parents=True, exist_ok=True)
     kit.unlink(missing_ok=True)  # After a failure, nobody should send the old one.
     with tempfile.TemporaryDirectory() as folder:
@@ -83,6 +83,7 @@ def pack(build: Path, scripts: list[Path]) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev kit")
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--output", type=Path, metavar="FOLDER", help="where to put the kit (default: build/kit)")
     parser.add_argument("files", type=Path, nargs="*", help="to put beside the package, with or over bench/kit/*.py")
     arguments = parser.parse_args()
     scripts = [*sorted(ROOT.glob("bench/kit/*.py")), *arguments.files]
@@ -91,7 +92,7 @@ def main() -> None:
     if not any(each.name == "check.py" for each in scripts):
         parser.error("a kit needs a check.py, from bench/kit or from the given files")
     try:
-        kit = pack(arguments.build, scripts)
+        kit = pack(arguments.build, arguments.output or arguments.build / "kit", scripts)
     except subprocess.CalledProcessError:
         sys.exit("dev: the kit could not be built")
     size = kit.stat().st_size

@@ -35,7 +35,10 @@ def test_frozen_warns_and_follows_the_weights(monkeypatch):
 
 @only_2_11
 def test_aot_compile_says_what_it_needs():
-    with torch._dynamo.config.patch(enable_aot_compile=True), pytest.raises(fxfarm.UnsupportedError, match="needs PyTorch"):
+    with (
+        torch._dynamo.config.patch(enable_aot_compile=True),
+        pytest.raises(fxfarm.UnsupportedError, match="needs PyTorch"),
+    ):
         compiled(lambda x: x.sin(), fullgraph=True).aot_compile(((torch.ones(2),), {}))
 
 

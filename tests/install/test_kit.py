@@ -39,9 +39,9 @@ def kit(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kit")
     (folder / "check.py").write_text(CHECK)
     base = Path(sys.prefix, ".base").read_text().strip()  # What ./dev has laid this environment over.
-    environment = os.environ | {"FXFARM_DEV_PYTHON": base, "FXFARM_DEV_BUILD": str(folder)}
-    subprocess.run([ROOT / "dev", "kit", "check.py"], cwd=folder, env=environment, check=True)
-    return next(folder.glob("kit/*.pyz"))
+    command = [ROOT / "dev", "kit", "--output", folder, "check.py"]
+    subprocess.run(command, cwd=folder, env={"FXFARM_DEV_PYTHON": base, **os.environ}, check=True)
+    return next(folder.glob("*.pyz"))
 
 
 def test_it_compiles_in_a_bare_environment(python, kit, tmp_path):

@@ -181,5 +181,7 @@ def _discounting_compiles(exceeds_recompile_limit: Callable[..., Any]) -> Callab
 
 def install() -> None:
     """Gives each set of passes its own recompile limit. A frame past the limit would run eagerly, without passes."""
-    convert_frame.compute_cache_size = releases.wrap_cache_size(convert_frame.compute_cache_size, _excusing_other_passes)
+    convert_frame.compute_cache_size = releases.wrap_cache_size(
+        convert_frame.compute_cache_size, _excusing_other_passes
+    )
     convert_frame.exceeds_recompile_limit = _discounting_compiles(convert_frame.exceeds_recompile_limit)

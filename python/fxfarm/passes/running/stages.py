@@ -13,8 +13,7 @@ from torch._inductor.custom_graph_pass import CustomGraphModulePass
 from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule
 
-from fxfarm import releases
-from fxfarm import _runtime
+from fxfarm import _runtime, releases
 from fxfarm.capture.dynamo_graph import DynamoGraph
 from fxfarm.capture.fakes import run_on_fakes
 from fxfarm.capture.identity import digest
