@@ -26,7 +26,7 @@ def has_tangent(output_info: Any) -> bool:
 
 
 def wrap_cache_size(compute: Callable[..., Any], wrap: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
-    """Wraps Dynamo's `compute_cache_size`. For `wrap` it takes a list and a total, where 2.11 has a chain of entries."""
+    """Wraps Dynamo's `compute_cache_size`. For `wrap` it takes a list and a total, where 2.11 has a chain."""
     if not IS_2_11:
         return wrap(compute)
 
@@ -54,7 +54,7 @@ def is_inference_aware(graph_pass: Any) -> bool:
 
 
 def for_inductor(**settings: Any) -> dict[str, Any]:
-    """Settings that 2.11 lacks. It always runs pre-grad passes itself, and finds a cubin in the entry's Triton bundle."""
+    """Settings that 2.11 lacks. It always runs pre-grad passes early, and finds cubins in its Triton bundle."""
     return {} if IS_2_11 else settings
 
 
