@@ -31,10 +31,12 @@ class HintsVariable(ContextWrappingVariable):
         self.set_cleanup_hook(tx, stack.close)
         return variables.ConstantVariable.create(None)
 
-    def call_method(self, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
-        if releases.IS_2_11 and name == "_recreate_cm":  # As a decorator. Later releases trace it themselves.
-            return HintsVariable(target_values=self.target_values)
-        return super().call_method(tx, name, args, kwargs)
+    if releases.IS_2_11:  # Later releases trace the decorator themselves, but only if this method is not overridden.
+
+        def call_method(self, tx: Any, name: str, args: Any, kwargs: Any) -> Any:
+            if name == "_recreate_cm":
+                return HintsVariable(target_values=self.target_values)
+            return super().call_method(tx, name, args, kwargs)
 
     def module_name(self) -> str:
         return hints.__module__
