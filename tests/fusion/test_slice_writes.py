@@ -216,7 +216,7 @@ def test_a_write_that_ends_a_forward_sum_keeps_the_sign_of_zero():
 @pytest.mark.parametrize("seed", range(6, 17))
 def test_random_chains(seed):
     gradients = seed % 2 == 1
-    scope = {"torch": torch, "__name__": "chain"}
+    scope = {"torch": torch, "__name__": __name__}
     exec(random_chain(seed, 14, writes_input=not gradients), scope)
     chain, (x, y) = scope["chain"], torch.randn(2, *SHAPE)
 
