@@ -23,7 +23,7 @@ void check_state(const ir::Graph& graph, const ir::CallState& state) {
   decline_if(state.inputs.size() != graph.inputs.size(), "the call's state does not describe each input");
   for (const auto& [name, value] : state.settings) {
     const bool is_the_gpus = state.device != ir::Device::cpu && std::ranges::count(gpu_settings, name) > 0;
-    if (!is_the_gpus && std::ranges::count(harmless_settings, name) == 0)
+    if (!is_the_gpus && name != clamp_ties_setting && std::ranges::count(harmless_settings, name) == 0)
       decline("there is no rule for the setting " + name + "=" + value);
   }
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {

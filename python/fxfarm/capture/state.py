@@ -9,11 +9,12 @@ import torch._functorch.config
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 
-from fxfarm import _runtime
+from fxfarm import _runtime, releases
 from fxfarm.capture import gpus
 from fxfarm.capture.graph import Capture
 from fxfarm.ir import Struct
 from fxfarm.ir.values import dtype_name, storage_of
+from fxfarm.reporting import warn_once
 
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 # Dynamo does not guard on where an input starts in its storage, and only these calls can tell.
@@ -26,6 +27,7 @@ _ALIGNMENT = 16
 _SETTINGS: dict[str, tuple[Callable[[], Any], Any]] = {
     "autocast_cache": (torch.is_autocast_cache_enabled, True),
     "cache_key_tag": (lambda: torch.compiler.config.cache_key_tag, ""),
+    "clamp_passes_ties": (lambda: releases.IS_2_11, False),
     "deterministic_warn_only": (torch.is_deterministic_algorithms_warn_only_enabled, False),
     "fill_uninitialized_memory": (torch._C._get_deterministic_fill_uninitialized_memory, True),
     "forward_ad_level": (lambda: torch.autograd.forward_ad._current_level, -1),
@@ -91,6 +93,8 @@ def is_ambient(state: Struct, capture: Capture) -> bool:
 
 def thaw_unwatched(state: Struct, inputs: Sequence[Any]) -> None:
     """Keeps `frozen` from the weights that each call would have to read in order to notice a change."""
+    if releases.IS_2_11:
+        warn_once("the option frozen has no effect with PyTorch 2.11, which does not tell of writes to a weight")
     for each, value in zip(state["inputs"], inputs, strict=True):
         if each.get("is_parameter") and not isinstance(value, FakeTensor):
             each["is_parameter"] = _runtime.can_watch(value)
