@@ -79,6 +79,7 @@ Planned plan(const ir::Program& program, ir::Target target, const DraftPasses& r
     catalogue.settle(parts);
     count_honoured_hints(*program.backward, {}, artifact.honoured_hints);
   }
+  if (ir::info(target).runs_grids()) artifact.honoured_hints.erase("parallel=false");  // A grid is all threads.
   return planned;
 }
 

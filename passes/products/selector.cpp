@@ -49,6 +49,8 @@ bool is_plain_float32(const ir::Graph& graph, const ir::Node& node, const Sizes&
 
 Selector::Selector(ir::Graph& graph, const PassContext& context)
     : Rewriter(graph),
+      samples_(context.program.samples()),
+      emitter_{*this, nullptr, samples_, context.program.symbols},
       sizes_(context.program.symbols),
       target_(context.target),
       state_(context.state),

@@ -58,7 +58,8 @@ class Selector : public Rewriter {
   /// Copies `right` into panels, and makes `factor` speak of those.
   ir::ValueId prepack(ir::ValueId right, ir::Factor& factor);
 
-  Emitter emitter_{*this};
+  std::vector<std::int64_t> samples_;
+  Emitter emitter_;
   kernels::Sizes sizes_;
   ir::Target target_;
   const ir::CallState& state_;

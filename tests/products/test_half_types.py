@@ -100,3 +100,12 @@ def test_mixed_dtypes_raise_as_in_eager(product):
     for function in (product, torch.compile(product, backend="fxfarm")):
         with pytest.raises(RuntimeError, match="dtype"):
             function(*inputs)
+
+
+def test_a_transposed_addend_with_dynamic_sizes():
+    def product(addend, a, b):
+        return torch.addmm(addend.t(), a, b)
+
+    assert "addmm" not in check(
+        product, *(leaf(torch.bfloat16, *sizes) for sizes in ((7, 5), (5, 3), (3, 7))), dynamic=True
+    )

@@ -52,9 +52,9 @@ class DynamoGraph:
         return dynamo_graph
 
     @classmethod
-    def without_values(cls, gm: GraphModule | None) -> "DynamoGraph":
+    def without_values(cls, gm: GraphModule | None, gpu: torch.device | None = None) -> "DynamoGraph":
         """For a frame that Dynamo has not traced here."""
-        return cls(gm, [], [], None, SymbolTable(None))
+        return cls(gm, [], [], None, SymbolTable(None, gpu))
 
     def _add_example_values(self) -> None:
         """For a graph that did not come straight from Dynamo."""

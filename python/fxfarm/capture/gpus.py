@@ -41,6 +41,11 @@ def settings_of(gpu: torch.device) -> dict[str, str]:
     } | ({"cuda_autocast": str(torch.get_autocast_dtype("cuda"))} if torch.is_autocast_enabled("cuda") else {})
 
 
+def surroundings_of(gpu: torch.device) -> dict[str, str]:
+    """All that a stored frame has assumed of it. A call that names no index has meant the current device."""
+    return settings_of(gpu) | {"current device": str(torch.cuda.current_device())}
+
+
 def attention_kernel(call: Node) -> str | None:
     """Eager's choice for a call of attention on a GPU. Dynamo has made it too, so it adds no guard."""
     if call.target is not torch.nn.functional.scaled_dot_product_attention:

@@ -79,6 +79,8 @@ def _compile(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backend:
             for job, _ in tracing.compiles:
                 if not job.answer_of_farm:
                     raise UnstorableError(job.report and job.report.declined)
+                if job.dynamo_graph.symbols.gpu:
+                    raise UnstorableError("its graph is not on the CPU")
             record = Assembly(trace, frame, tracing.compiles, is_for_a_file=True).of_compiled(output.bytecode)
     except BackendCompilerFailed as failure:
         raise failure.inner_exception from None

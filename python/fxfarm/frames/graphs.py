@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgpack
+import torch
 from torch.fx import GraphModule
 
-from fxfarm import _runtime
 from fxfarm.capture.dynamo_graph import DynamoGraph
+from fxfarm.capture.gpus import surroundings_of
 from fxfarm.client import pieces
 from fxfarm.client.job import Job
 from fxfarm.derived.replaying import replayer_for
@@ -19,7 +20,7 @@ from fxfarm.frames.record import fx_graphs
 from fxfarm.frames.record.observations import Difference
 from fxfarm.frames.record.texts import digest
 from fxfarm.ir import Compiled, Struct
-from fxfarm.outcome.conclusion import conclude, fields_of, recompiler_for, with_weights
+from fxfarm.outcome.conclusion import conclude, fields_of, load_artifact, recompiler_for, with_weights
 from fxfarm.reporting import Report, warn_once
 
 
@@ -32,8 +33,10 @@ def load(answer: Struct, stored: Struct, values: Sequence[Any], job: Job) -> tup
         compiled, own = _load_inductors(answer, stored, job, _when_called(Uncompiled, job, graph))
         fields = fields_of(job, answer) | fields | own
     else:
+        gpu = torch.device("cuda", stored["gpu"][0]) if stored["gpu"] else None
+        job = dataclasses.replace(job, dynamo_graph=DynamoGraph.without_values(None, gpu))
         helpers = (_when_called(recompiler_for, job, graph), replayer_for(job, conclude, graph)) if stored["fx"] else ()
-        compiled = _runtime.load(answer["artifact"], *helpers)
+        compiled = load_artifact(job, answer["artifact"], *helpers)
         fields = fields_of(job, answer, compiled) | fields
     report = Report(**fields, seconds={"load": time.perf_counter() - start}, function=job.function)
     return with_weights(compiled, [values[place] for place in stored["weights"]]), report
@@ -53,6 +56,18 @@ def difference_for_inductor(record: Struct, job: Job) -> Difference | None:
     changed = [name for name in setup.fields if setup.fields[name] != stored.get(name)]
     words = f"Inductor's setting {changed[0]} changed" if changed else setup.why_unshared()
     return Difference(words, digest(repr(setup.fields)), position) if words else None
+
+
+def difference_for_gpus(record: Struct, job: Job) -> Difference | None:
+    """Nor does a frame's key say anything of GPUs, since only a trace shows whether it uses one."""
+    position = len(record["expected"])
+    for index, stored in filter(None, (graph["gpu"] for graph in record.get("graphs", ()))):
+        if job.settings["compiler"] != "native":
+            return Difference("the options keep its graph from fxfarm's kernels for GPUs", "", position)
+        now = surroundings_of(torch.device("cuda", index))
+        if changed := sorted(name for name in now.keys() | stored if now.get(name) != stored.get(name)):
+            return Difference(f"the GPU's setting {changed[0]} changed", digest(repr(now)), position)
+    return None
 
 
 def _load_inductors(answer: Struct, stored: Struct, job: Job, op_by_op: Compiled) -> tuple[Compiled, dict[str, Any]]:

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -37,7 +37,7 @@ _LOGS_THAT_NEED_NO_TRACE = {"recompiles", "recompiles_verbose"}
 _GLOBAL_HOOKS = [name for name in vars(nn_module) if name.startswith("_global_") and name.endswith("_hooks")]
 
 
-def why_not_looked_up(frame: Frame, hooks: Any) -> str | None:
+def why_not_looked_up(frame: Frame, hooks: Any, devices: Collection[str]) -> str | None:
     if reason := why_unchecked():
         return reason
     if log_state.log_qname_to_level or log_state.artifact_names - _LOGS_THAT_NEED_NO_TRACE or _is_tracing_logs():
@@ -48,10 +48,11 @@ def why_not_looked_up(frame: Frame, hooks: Any) -> str | None:
         return "a hook watches Dynamo compile"
     if get_compile_pg():
         return "the ranks agree on dynamic sizes while they trace"
-    return why_not_recorded(frame)
+    return why_not_recorded(frame, devices)
 
 
-def why_not_recorded(frame: Frame) -> str | None:
+def why_not_recorded(frame: Frame, devices: Collection[str] = ("cpu",)) -> str | None:
+    """`devices` are the types whose graphs can be stored."""
     if setting := next((name for name in _SETTINGS_THAT_NEED_DYNAMO if getattr(config, name)), None):
         return f"Dynamo's setting {setting} is on"
     if torch._C._len_torch_function_stack() or torch._C._functorch.get_dynamic_layer_stack_depth():
@@ -60,7 +61,7 @@ def why_not_recorded(frame: Frame) -> str | None:
         return "compiled autograd is on"
     if not has_no_hooks_to_inline():
         return "saved-tensor hooks are traced with it"
-    if any(isinstance(value, torch.Tensor) and not value.is_cpu for value in _arguments(frame)):
+    if any(isinstance(value, torch.Tensor) and value.device.type not in devices for value in _arguments(frame)):
         return "it takes a tensor that is not on the CPU"
     return None
 

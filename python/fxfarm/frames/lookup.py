@@ -79,6 +79,7 @@ class Lookup:
                 self._record, self._stored = record, StoredFrame(record, self._frame)
                 difference = self._stored.first_difference(self._job.manifest)
                 difference = difference or graphs.difference_for_inductor(self._stored.data, self._job)
+                difference = difference or graphs.difference_for_gpus(self._stored.data, self._job)
         except Exception as error:
             log.debug("cannot check the frame", exc_info=True)
             self._stored, difference = None, Difference(f"checking it raised {type(error).__name__}", "", 0)

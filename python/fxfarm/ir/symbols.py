@@ -122,10 +122,10 @@ def _only_rules_out_overflow(guard: Any) -> bool:
 class SymbolTable:
     """Numbers the symbols of one compile by first appearance, since their names hash the user's variable names."""
 
-    def __init__(self, shape_env: Any) -> None:
+    def __init__(self, shape_env: Any, gpu: torch.device | None = None) -> None:
         self.shape_env = shape_env
         #: If the program is for a GPU, that device. Like a symbol, it has another name in the IR than in PyTorch.
-        self.gpu: torch.device | None = None
+        self.gpu = gpu
         self._symbols: list[Any] = []
         self._first_ranges: list[Struct] = []
         self._encoded: dict[Any, Expr] = {}

@@ -86,12 +86,10 @@ class _Failure(NamedTuple):
 
 
 def _natively(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
-    if gpu := job.dynamo_graph.symbols.gpu:
-        job.on_obstacle("its graph is not on the CPU")
     try:
         answer = get_answer()
     except SubclassError as error:
-        if gpu:
+        if job.dynamo_graph.symbols.gpu:
             raise UnsupportedError(f"{error}, and is on a GPU") from None
         if elsewhere := devices_of(job.dynamo_graph.gm) - {"cpu"}:
             raise NotOnCpuError(min(elsewhere).partition(":")[0]) from None
@@ -103,13 +101,7 @@ def _natively(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
             saved.save_request(each, Path(job.settings["request_dir"]), own["key"])
         return _finish(result, {"tracer": "client", "declined": str(error)})
     with job.timing("load"):
-        compiled = _runtime.load(
-            answer["artifact"], recompiler_for(job), replayer_for(job, conclude), gpu=gpu.index if gpu else None
-        )
-    if gpu and cuda_graphs.are_wanted(job.settings):
-        obstacle = compiled.record_with(functools.partial(cuda_graphs.record, gpu))
-        if obstacle:
-            warn_once(f"a graph of {job.function} does not wholly run as CUDA graphs: {obstacle}", topic=obstacle)
+        compiled = load_artifact(job, answer["artifact"], recompiler_for(job), replayer_for(job, conclude))
     for text in answer.get("warnings", ()):
         warn_once(text)
     job.answer_of_farm, job.minds_placement = answer, compiled.minds_placement
@@ -118,6 +110,17 @@ def _natively(job: Job, get_answer: Callable[[], Struct]) -> Compiled:
     if job.settings["request_dir"]:
         saved.save_request(job, Path(job.settings["request_dir"]), report.key)
     _publish(job, report, answer)
+    return compiled
+
+
+def load_artifact(job: Job, artifact: bytes, on_overlap: Any = None, on_replay: Any = None) -> _runtime.CompiledGraph:
+    """Onto the job's device."""
+    gpu = job.dynamo_graph.symbols.gpu
+    compiled = _runtime.load(artifact, on_overlap, on_replay, gpu.index if gpu else None)
+    if gpu and cuda_graphs.are_wanted(job.settings):
+        obstacle = compiled.record_with(functools.partial(cuda_graphs.record, gpu))
+        if obstacle:
+            warn_once(f"a graph of {job.function} does not wholly run as CUDA graphs: {obstacle}", topic=obstacle)
     return compiled
 
 

@@ -65,7 +65,7 @@ def _encode_attribute(value: Any) -> list[Any]:
     if isinstance(value, GraphModule):
         return ["graph", encode(value)]
     if isinstance(value, torch.Tensor):
-        return ["tensor", constants.encode((constant_bytes(value), value.dtype, value.shape))]
+        return ["tensor", constants.encode((constant_bytes(value), value.dtype, value.shape, value.device))]
     return ["constant", constants.encode(value)]
 
 
@@ -74,5 +74,6 @@ def _decode_attribute(kind: str, data: Any) -> Any:
         return decode(data)
     if kind == "constant":
         return constants.decode(data)
-    content, dtype, shape = constants.decode(data)
-    return torch.frombuffer(bytearray(content), dtype=dtype).view(shape) if content else torch.empty(shape, dtype=dtype)
+    content, dtype, shape, device = constants.decode(data)
+    elements = torch.frombuffer(bytearray(content), dtype=dtype) if content else torch.empty(0, dtype=dtype)
+    return elements.view(shape).to(device)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._dynamo.eval_frame import OptimizedModule
 
+from fxfarm.capture.gpus import surroundings_of
 from fxfarm.capture.graph import example_value, nodes_of
 from fxfarm.capture.state import sees_offsets
 from fxfarm.client.job import Job
@@ -139,5 +140,6 @@ class Assembly:
             "weights": list(map(self._table.place_of, graph.weights)),
             "model": first_model_in(gm),
             "inductor": job.inductor_fields and [job.inductor_fields, job.went_to_inductor_because],
+            "gpu": graph.symbols.gpu and [graph.symbols.gpu.index, surroundings_of(graph.symbols.gpu)],
             "fx": None if self._is_for_a_file else fx_graphs.pack_if_needed(gm, job),
         }

@@ -285,6 +285,8 @@ class Reads:
         group = next((at for at, each in enumerate(optimizer.param_groups) if args and each is args[0]), None)
         if group is None or kwargs or not is_of_library(type(optimizer)._init_group):
             raise UnstorableError("the optimizer makes its state in code that Dynamo runs without tracing it")
+        if not all(each.is_cpu for own in optimizer.param_groups for each in own["params"]):
+            raise UnstorableError("Dynamo changes the settings and the state of an optimizer that is not on the CPU")
         started = self._table.step(self._table.place_of(optimizer), "start optimizer", (group, len(args) - 1))
         self._table.count_value(started)
 
