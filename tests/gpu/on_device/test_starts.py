@@ -32,7 +32,11 @@ def start(function, *args, **settings):
 def step(device="cuda:0", **settings):
     model, x = Block().to(device), torch.randn(1, 2, 8, 16, device=device)
     result, level = start(model, x, **settings)
-    torch.testing.assert_close(*((each, torch.autograd.grad(each.sum(), model.linear.weight)) for each in (result, model(x))), rtol=0.05, atol=0.05)
+    torch.testing.assert_close(
+        *((each, torch.autograd.grad(each.sum(), model.linear.weight)) for each in (result, model(x))),
+        rtol=0.05,
+        atol=0.05,
+    )
     return level
 
 
