@@ -24,6 +24,8 @@ bool unroll_foreach(ir::Graph& graph, const PassContext& context);
 bool group_heads(ir::Graph& graph, const PassContext& context);
 /// Writes compound ops in terms of those that kernels are generated for.
 bool decompose(ir::Graph& graph, const PassContext& context);
+/// On a GPU, eager does not round a number to a half type before it adds or multiplies.
+bool keep_scalars_precise(ir::Graph& graph, const PassContext& context);
 
 /// Folds batch norm, and any other constant scale and shift of each channel, into the convolution before it.
 bool fold_into_convolutions(ir::Graph& graph, const PassContext& context);

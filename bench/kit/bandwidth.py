@@ -1,5 +1,7 @@
 """Times memory-bound kernels, as a share of the bandwidth of a copy. The goal is 85%."""
 
+import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,23 +21,28 @@ KERNELS: dict[str, tuple[Callable[..., Any], int]] = {
 }
 
 
-def main() -> None:
+def print_shares(name: str, inputs: tuple[torch.Tensor, ...], tiny: bool) -> None:
+    (function, matrices), x = KERNELS[name], inputs[0]
+    seconds = functools.partial(parts.steady_seconds, device=x.device.type, repeats=1 if tiny else 20)
+    copy = seconds(x.clone) / 2
+    print(f"{name:20}{x.dtype!s:16}{x.nbytes / copy / 1e9:6.0f} GB/s", end="")
+    for compiled in (parts.by_fxfarm(function), *[torch.compile(function)] * (not tiny)):
+        print(f"{copy * matrices / seconds(functools.partial(compiled, *inputs)):9.0%}", end="")
+    print()
+
+
+def main() -> int:
     args = parts.start()
-    rows, columns, repeats = (64, 256, 1) if args.tiny else (131072, 2048, 20)
-    print(f"{rows} x {columns}{'':14}   fxfarm Inductor")
+    rows, columns = (64, 256) if args.tiny else (131072, 2048)
+    print(f"{f'{rows} x {columns}':41}a copy   fxfarm Inductor")
+    failures = 0
     for dtype in (torch.float32, torch.bfloat16):
         x, y = (torch.randn(rows, columns, device=args.device, dtype=dtype) for _ in range(2))
-        inputs = x, y, x[0].clone()
-        copy = parts.steady_seconds(x.clone, args.device, repeats) / 2
-        print(f"{dtype}: a copy moves {x.nbytes / copy / 1e9:.0f} GB/s")
-        for name, (function, matrices) in KERNELS.items():
-            torch.compiler.reset()
-            shares = []
-            for compiled in (parts.by_fxfarm(function), *[torch.compile(function)] * (not args.tiny)):
-                seconds = parts.steady_seconds(lambda: compiled(*inputs), args.device, repeats)  # noqa: B023
-                shares.append(f"{copy * matrices / seconds:9.0%}")
-            print(f"  {name:24}{''.join(shares)}")
+        failures += parts.run_each(
+            {name: functools.partial(print_shares, name, (x, y, x[0].clone()), args.tiny) for name in KERNELS}
+        )
+    return bool(failures)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

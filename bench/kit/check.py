@@ -28,11 +28,13 @@ class Part:
         return " ".join([self.script, *self.arguments])
 
 
-#: The most important first. The models take a core each for Inductor, and the GPU in turn.
+#: The most important first. Those of a stage run side by side, so each that times has its own.
 STAGES = (
-    (Part("results", (), 150), Part("sharing", (), 150)),
-    (Part("bandwidth", (), 100),),
-    tuple(Part("training", (model,), 300) for model in ("bert", "gpt2", "llama")),
+    (Part("results", (), 120), Part("sharing", (), 120)),
+    (Part("bandwidth", (), 80),),
+    (Part("training", ("gpt2",), 140),),
+    (Part("training", ("bert",), 140),),
+    (Part("training", ("llama",), 300),),
 )
 
 
@@ -48,7 +50,6 @@ def run_stage(parts: list[Part], flags: list[str], folder: Path, deadline: float
             "TORCHINDUCTOR_CACHE_DIR": own / "inductor",
             "TRITON_CACHE_DIR": own / "triton",
             "CUDA_CACHE_PATH": own / "driver",
-            "FXFARM_KIT_LOCK": folder / "lock",
         }
         command = [sys.executable, "-u", str(HERE / f"{part.script}.py"), *part.arguments, *flags]
         with (own / "log").open("w") as log:

@@ -2,13 +2,11 @@
 
 import argparse
 import atexit
-import contextlib
-import fcntl
-import os
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -54,12 +52,17 @@ def check_close(got: Any, eager: Any, precise: Any) -> None:
             raise AssertionError(f"result {index} is off by {error:.3g}, and eager's by {usual:.3g}")
 
 
-@contextlib.contextmanager
-def having_device(alone: bool) -> Iterator[None]:
-    """Parts may compile side by side, but one that times waits until no other works."""
-    with open(os.environ.get("FXFARM_KIT_LOCK", os.devnull), "a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-        yield
+def run_each(checks: Mapping[str, Callable[[], None]]) -> int:
+    """One that fails does not stop the others. Gives the number of those."""
+    failures = 0
+    for name, check in checks.items():
+        torch.compiler.reset()
+        try:
+            check()
+        except Exception:
+            failures += 1
+            print(f"FAILED {name}\n{traceback.format_exc(limit=-2)[-1500:]}")
+    return failures
 
 
 def seconds_of(step: Callable[[], Any], device: str, repeats: int = 1) -> float:

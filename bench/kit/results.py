@@ -4,7 +4,6 @@ import copy
 import functools
 import subprocess
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,13 @@ import torch
 import torch.nn.functional as F
 
 Shapes = list[tuple[int, ...]]
+
+
+def scatters(x: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    rows = torch.arange(len(y), device=x.device) * 7 % len(x)
+    places = rows[:, None].expand_as(y)
+    return x.scatter(0, places, y), x.scatter_add(0, places // 3, y), x.index_copy(0, rows, y), x.index_put((rows,), y)
+
 
 #: Each with its inputs' shapes.
 KERNELS: dict[str, tuple[Callable[..., Any], Shapes]] = {
@@ -26,6 +32,7 @@ KERNELS: dict[str, tuple[Callable[..., Any], Shapes]] = {
     "transposition": (lambda x, y: x.mT.contiguous() * y, [(3, 130, 70), (3, 70, 130)]),
     "cat and pad": (lambda x: F.pad(torch.cat([-x[..., 32:], x[..., :32]], -1), (1, 2)), [(5, 7, 64)]),
     "lookup": (lambda w: F.embedding(torch.arange(300, device=w.device) * 7 % 50, w) * 2, [(50, 64)]),
+    "scatters": (scatters, [(50, 24), (20, 24)]),
     "unaligned": (lambda x: x.flatten()[1:].square().sum(), [(64, 64)]),
     "pooling": (lambda x, w: F.max_pool2d(F.conv2d(x, w).relu(), 3, 2), [(2, 3, 20, 20), (8, 3, 3, 3)]),
     "attention": (functools.partial(F.scaled_dot_product_attention, is_causal=True), [(2, 4, 48, 64)] * 3),
@@ -75,6 +82,17 @@ def check_training(device: str, cuda_graphs: bool) -> None:
     )
 
 
+def check_replays(device: str) -> None:
+    """A call that is a replay allocates nothing."""
+    compiled, x = parts.by_fxfarm(lambda x: (x @ x).softmax(0), cuda_graphs=True), torch.randn(64, 64, device=device)
+    for _ in range(4):
+        before = torch.cuda.memory_stats()["allocation.all.allocated"]
+        compiled(x)
+    if torch.cuda.memory_stats()["allocation.all.allocated"] != before:
+        raise AssertionError("the fourth call was no replay")
+    torch.testing.assert_close(compiled(x.normal_()), (x @ x).softmax(0), rtol=1e-4, atol=1e-4)
+
+
 def check_streams_and_capture(device: str) -> None:
     def function(x: torch.Tensor) -> torch.Tensor:
         return (x @ x).softmax(0) + x.sum()
@@ -118,6 +136,7 @@ def checks_for(device: str, tiny: bool) -> dict[str, Callable[[], None]]:
     checks["a bad index"] = functools.partial(check_bad_index, device)
     if device == "cuda":
         checks["training with CUDA graphs"] = functools.partial(check_training, device, cuda_graphs=True)
+        checks["replays"] = functools.partial(check_replays, device)
         checks["streams and capture"] = functools.partial(check_streams_and_capture, device)
     if not tiny:
         checks["64-bit indices"] = functools.partial(check_large_indices, device)
@@ -127,14 +146,8 @@ def checks_for(device: str, tiny: bool) -> dict[str, Callable[[], None]]:
 def main() -> int:
     args = parts.start()
     torch.backends.cudnn.allow_tf32 = False
-    checks, failures = checks_for(args.device, args.tiny), 0
-    for name, check in checks.items():
-        torch.compiler.reset()
-        try:
-            check()
-        except Exception:
-            failures += 1
-            print(f"FAILED {name}\n{traceback.format_exc(limit=-2)[-1500:]}")
+    checks = checks_for(args.device, args.tiny)
+    failures = parts.run_each(checks)
     print(f"{len(checks) - failures} of {len(checks)} checks agree with eager")
     return bool(failures)
 

@@ -4,6 +4,7 @@ The goals are a compile that is 30 times shorter, and a step that is no slower.
 """
 
 import copy
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -54,31 +55,37 @@ def cold_seconds(name: str, model: torch.nn.Module, tokens: torch.Tensor) -> tup
     return compiled, whole - tracing, whole
 
 
-def main() -> None:
+def main() -> int:
     args = parts.start("model")
     precise = model_of(args.model, args.tiny).to(args.device, torch.bfloat16).float()
     model = copy.deepcopy(precise).bfloat16()
     tokens = torch.randint(5, 1000, (2, 16) if args.tiny else (8, 512), device=args.device)
-    with parts.having_device(alone=False):
-        eager, truth = step(model, model, tokens), step(precise, precise, tokens)
-        ours, our_compile, our_start = cold_seconds("fxfarm", model, tokens)
-        parts.check_close(step(ours, model, tokens), eager, truth)
-        print(f"the output and {len(eager[1])} gradients agree with eager's, for {tuple(tokens.shape)} tokens")
-        print(f"cold compile: fxfarm {our_compile:.2f} s, of a first step of {our_start:.1f} s")
-        theirs, their_compile, their_start = cold_seconds("inductor", model, tokens)
-        print(
-            f"cold compile: Inductor {their_compile:.1f} s, of {their_start:.1f} s: {their_compile / our_compile:.0f}x"
-        )
-        forwards = {"eager": model, "Inductor": theirs, "fxfarm": ours}
-        if args.device == "cuda":
-            forwards["fxfarm with CUDA graphs"] = parts.by_fxfarm(model, cuda_graphs=True, fullgraph=True)
-            for _ in range(4):
-                step(forwards["fxfarm with CUDA graphs"], model, tokens)
-    with parts.having_device(alone=True):
-        for name, forward in forwards.items():
-            seconds = parts.steady_seconds(lambda: step(forward, model, tokens), args.device, 1 if args.tiny else 10)  # noqa: B023
-            print(f"step: {name} {1000 * seconds:.2f} ms")
+    eager, truth = step(model, model, tokens), step(precise, precise, tokens)
+    compiles: dict[str, float] = {}
+
+    def time_and_check(name: str, forward: Any) -> None:
+        seconds = parts.steady_seconds(lambda: step(forward, model, tokens), args.device, 1 if args.tiny else 10)
+        print(f"{name}: a step of {tuple(tokens.shape)} tokens takes {1000 * seconds:.2f} ms")
+        if name.startswith("fxfarm"):
+            parts.check_close(step(forward, model, tokens), eager, truth)
+            print(f"{name}: the output and {len(eager[1])} gradients agree with eager's")
+
+    def from_cold(name: str) -> None:
+        compiled, compiles[name], whole = cold_seconds(name, model, tokens)
+        print(f"{name}: a cold compile takes {compiles[name]:.2f} s, of a first step of {whole:.1f} s")
+        time_and_check(name, compiled)
+
+    # Inductor comes last, since it may run out of time.
+    time_and_check("eager", model)
+    runs: dict[str, Callable[[], None]] = {"fxfarm": lambda: from_cold("fxfarm")}
+    if args.device == "cuda":
+        graphed = "fxfarm with CUDA graphs"
+        runs[graphed] = lambda: time_and_check(graphed, parts.by_fxfarm(model, cuda_graphs=True, fullgraph=True))
+    failures = parts.run_each(runs | {"inductor": lambda: from_cold("inductor")})
+    if not failures:
+        print(f"fxfarm's compile is {compiles['inductor'] / compiles['fxfarm']:.0f} times shorter")
+    return bool(failures)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -10,9 +10,9 @@ namespace fxfarm::frontend {
 namespace {
 
 /// A mask to add to scores, from one that is true where attention is allowed, or where it is not.
-Tensor additive(Tensor mask, DType dtype, bool allows) {
+Tensor additive(Tensor mask, DType dtype, bool allows, double penalty = std::numeric_limits<double>::infinity()) {
   if (!mask || mask.dtype() != DType::bool_) return mask;
-  const Tensor blocked = scalar_tensor(-std::numeric_limits<double>::infinity(), dtype);
+  const Tensor blocked = scalar_tensor(-penalty, dtype);
   return allows ? where(mask, 0.0, blocked) : where(mask, blocked, 0.0);
 }
 
@@ -83,6 +83,10 @@ Tensor scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tens
       autocast_low(query), autocast_low(key), autocast_low(value), autocast_low(mask), p, causal, scale};
   const Override no_autocast(tracing().autocast.enabled, false);
   decline_if(is_empty(query) || is_empty(key) || is_empty(value), "an operand is empty");
+  if (gpu_kernel == "CUDNN_ATTENTION with a finite mask") {
+    attention.mask = additive(attention.mask, attention.query.dtype(), true, ir::info(DType::float16).largest);
+    return gpu_attention(attention, "CUDNN_ATTENTION");
+  }
   attention.mask = additive(attention.mask, attention.query.dtype(), true);
   if (on_gpu())
     return gpu_kernel == "MATH" ? plain_attention(attention, grouped)

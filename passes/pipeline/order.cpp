@@ -43,6 +43,7 @@ std::vector<Pass> built_in_passes() {
   add(post_grad, "unroll_foreach", {.run = unroll_foreach});
   add(post_grad, "group_heads", {.run = group_heads});
   add(post_grad, "decompose", {.run = decompose});
+  add(post_grad, "keep_scalars_precise", {.run = keep_scalars_precise});
   add(post_grad, "fold_constants", {.run = fold_constants});
   add(post_grad, "simplify_algebra", {.run = simplify_algebra});
   add(post_grad, "simplify_views", {.run = simplify_views});

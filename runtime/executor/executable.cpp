@@ -200,7 +200,8 @@ std::vector<at::Tensor> Executable::replay(const Replay& replay) const {
   TORCH_CHECK(replayer_, "fxfarm cannot differentiate the gradient of a graph that it has only the code of, as in a ",
               "file from aot_compile or a frame whose graph could not be stored. Use torch.compile with the option ",
               "skip_dynamo off");
-  TORCH_CHECK(replay.generator || !draws_, "fxfarm cannot differentiate the gradient of a graph that drew random ",
+  TORCH_CHECK(!replay.generators.empty() || !draws_,
+              "fxfarm cannot differentiate the gradient of a graph that drew random ",
               "numbers while a CUDA graph was captured");
   return replayer_(artifact(), replay);
 }

@@ -70,7 +70,7 @@ class GradientBackward final : public ag::Node {
       all_tangents.push_back(tangents[slot]);
       edges.push_back(ag::impl::gradient_edge(tangents[slot]));
     }
-    Replay replay{origin.call->arguments(), origin.call->generator(), origin.roots, all_tangents};
+    Replay replay{origin.call->arguments(), origin.call->generators(), origin.roots, all_tangents};
     for (std::int32_t place = 0; std::cmp_less(place, num_outputs()); ++place) {
       // An argument without an edge is asked for too, so that a gradient for it cannot get lost.
       const bool is_tracked = std::ranges::binary_search(replay.arguments.tracked, place);

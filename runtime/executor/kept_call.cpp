@@ -97,6 +97,11 @@ KeptCall::KeptCall(std::span<const c10::IValue> arguments, const ir::Convention&
                    const Device& device)
     : arguments_(arguments.size()) {
   keeps_all |= keeps_all_inputs.load(std::memory_order_relaxed);
+  std::optional<bool> follows_from_data;
+  const auto has_data = [&] {
+    if (!follows_from_data) follows_from_data = follow_from_data(arguments);
+    return *follows_from_data;
+  };
   for (const ir::Mutation& mutation : convention.mutations) arguments_[mutation.input].is_overwritten = true;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     Argument& argument = arguments_[i];
@@ -109,7 +114,9 @@ KeptCall::KeptCall(std::span<const c10::IValue> arguments, const ir::Convention&
     argument.is_leaf = tensor.is_leaf();
     if (argument.is_overwritten && is_plain_memory(tensor)) {
       const auto [first, last] = address_range(tensor);
-      if (keeps_all || last - first <= small_bytes || (argument.requires_grad && follow_from_data(arguments))) {
+      const bool is_small = last - first <= small_bytes;
+      // On a GPU even a small copy is a launch, and each batch norm would need three.
+      if (keeps_all || (is_small && tensor.is_cpu()) || ((is_small || argument.requires_grad) && has_data())) {
         argument.is_overwritten = false;
         argument.refer_to(own_copy(tensor), /*keeps=*/true);
         continue;
@@ -122,9 +129,12 @@ KeptCall::KeptCall(std::span<const c10::IValue> arguments, const ir::Convention&
   }
   // A generator cannot be copied while a CUDA graph is captured.
   if (draws && (device.kind() == ir::Device::cpu || device.free_stream())) {
-    at::Generator current = at::globalContext().defaultGenerator(torch_device(device));
-    const std::scoped_lock lock(current.mutex());
-    generator_ = current.clone();
+    const auto keep = [&](at::Generator current) {
+      const std::scoped_lock lock(current.mutex());
+      generators_.push_back(current.clone());
+    };
+    keep(at::globalContext().defaultGenerator(at::kCPU));
+    if (device.kind() != ir::Device::cpu) keep(at::globalContext().defaultGenerator(torch_device(device)));
   }
 }
 

@@ -39,7 +39,7 @@ class KeptCall {
   KeptCall pinned() const;
 
   Arguments arguments() const;
-  const std::optional<at::Generator>& generator() const { return generator_; }
+  const std::vector<at::Generator>& generators() const { return generators_; }
 
  private:
   struct Memory {
@@ -67,7 +67,7 @@ class KeptCall {
   };
 
   std::vector<Argument> arguments_;
-  std::optional<at::Generator> generator_;
+  std::vector<at::Generator> generators_;
   bool keeps_less_than_it_might_ = false;
 };
 

@@ -5,15 +5,6 @@
 namespace fxfarm::runtime {
 namespace {
 
-void end_loan(void* memory) { delete static_cast<c10::Storage*>(memory); }
-
-/// The loan counts as a use of `memory`, whatever becomes of the storage that is returned.
-c10::Storage lend(const c10::Storage& memory) {
-  c10::DataPtr pointer(memory.mutable_data(), new c10::Storage(memory), end_loan, memory.device());
-  return {c10::Storage::use_byte_size_t(), memory.nbytes(), std::move(pointer), c10::GetAllocator(memory.device_type()),
-          /*resizable=*/true};
-}
-
 c10::Storage copy_of(const c10::Storage& memory) {
   return own_copy(tensor_in(memory, {ir::DType::uint8, {static_cast<std::int64_t>(memory.nbytes())}, {1}})).storage();
 }
@@ -21,8 +12,6 @@ c10::Storage copy_of(const c10::Storage& memory) {
 std::int64_t byte_offset_of(const at::Tensor& tensor) { return tensor.storage_offset() * tensor.element_size(); }
 
 }  // namespace
-
-bool is_lent(const at::Tensor& tensor) { return tensor.storage().data_ptr().get_deleter() == end_loan; }
 
 Recording::Recording(const Values& inputs, const Copies& copies, const Recorder& recorder,
                      const std::function<Values(Values)>& run_steps)
@@ -36,7 +25,7 @@ Recording::Recording(const Values& inputs, const Copies& copies, const Recorder&
     } else {
       // Two inputs may share a storage now and not later, so each gets one of its own, which tells what an output
       // views.
-      at::Tensor apart = tensor_in(lend(tensor.storage()), tensor.dtype());
+      at::Tensor apart = tensor_in(Lender(tensor.storage()).lend(), tensor.dtype());
       apart.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
       placed[k] = std::move(apart);
       inputs_[k].address = address_range(tensor).first;
@@ -62,9 +51,9 @@ Recording::Output Recording::describe(const c10::IValue& value, const Values& in
     return output;
   }
   const auto known =
-      std::ranges::find_if(memories_, [&](const c10::Storage& memory) { return memory.is_alias_of(tensor.storage()); });
+      std::ranges::find_if(memories_, [&](const Lender& each) { return each.memory().is_alias_of(tensor.storage()); });
   output.memory = known - memories_.begin();
-  if (known == memories_.end()) memories_.push_back(tensor.storage());
+  if (known == memories_.end()) memories_.emplace_back(tensor.storage());
   return output;
 }
 
@@ -79,7 +68,7 @@ bool Recording::check(const Values& inputs, Copies& copies) const {
   }
   for (std::size_t k = 0; k < outputs_.size(); ++k) {
     const Output& output = outputs_[k];
-    if (output.fixed || output.input || copies.outputs[k] || memories_[output.memory].use_count() == 1) continue;
+    if (output.fixed || output.input || copies.outputs[k] || !memories_[output.memory].has_loans()) continue;
     suits = false;
     copies.outputs[k] = true;
   }
@@ -91,6 +80,7 @@ Values Recording::replay(const Values& inputs, const Copies& copies,
   for (std::size_t k = 0; k < inputs.size(); ++k) {
     if (inputs_[k].copy.defined()) bytes_of(inputs_[k].copy).copy_(bytes_of(inputs[k].toTensor()));
   }
+  for (const Lender& lender : memories_) lender.await_borrowers();
   launch_();
   for (const std::int32_t k : written_inputs) {
     if (inputs_[k].copy.defined()) inputs[k].toTensor().copy_(inputs_[k].copy);
@@ -107,7 +97,8 @@ Values Recording::replay(const Values& inputs, const Copies& copies,
     }
     const at::Tensor* base = output.input ? &inputs[*output.input].toTensor() : nullptr;
     if (base == nullptr && !given[output.memory])
-      given[output.memory] = (copies.outputs[k] ? copy_of : lend)(memories_[output.memory]);
+      given[output.memory] =
+          copies.outputs[k] ? copy_of(memories_[output.memory].memory()) : memories_[output.memory].lend();
     const at::Tensor tensor = tensor_in(base != nullptr ? base->storage() : given[output.memory], output.dtype);
     const std::int64_t position = output.byte_offset + (base != nullptr ? byte_offset_of(*base) : 0);
     tensor.unsafeGetTensorImpl()->set_sizes_and_strides(output.sizes, output.strides, position / tensor.element_size());

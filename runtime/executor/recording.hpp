@@ -2,14 +2,12 @@
 #pragma once
 
 #include "runtime/aten/frame.hpp"
+#include "runtime/executor/loans.hpp"
 #include "runtime/executor/recorder.hpp"
 
 namespace fxfarm::runtime {
 
 inline bool has_memory(const c10::IValue& value) { return value.isTensor() && value.toTensor().defined(); }
-
-/// Whether the tensor lies in the memory of a recording, which gives it the same address each time.
-bool is_lent(const at::Tensor& tensor);
 
 class Recording {
  public:
@@ -24,6 +22,9 @@ class Recording {
   /// Nothing runs yet.
   Recording(const Values& inputs, const Copies& copies, const Recorder& recorder,
             const std::function<Values(Values)>& run_steps);
+
+  /// False if there was too little memory to record it.
+  bool exists() const { return static_cast<bool>(launch_); }
 
   /// Marks the inputs that have left their address, and the lent outputs that someone still holds. Returns whether
   /// there is none, so that it may be replayed.
@@ -54,7 +55,7 @@ class Recording {
 
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
-  std::vector<c10::Storage> memories_;
+  std::vector<Lender> memories_;
   std::function<void()> launch_;
 };
 

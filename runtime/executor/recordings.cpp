@@ -185,6 +185,11 @@ Values Recordings::run(Values inputs, Symbols& symbols, const std::function<Valu
     }
     ++series->recordings;
     series->recording.emplace(inputs, series->copies, recorder_, run_steps);
+    if (!series->recording->exists()) {
+      series->recording.reset();
+      series->recordings = most_recordings;
+      return run_steps(std::move(inputs));
+    }
     series->symbols = symbols;
   }
   symbols = *series->symbols;

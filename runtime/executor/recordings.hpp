@@ -1,6 +1,6 @@
 // Decides, for the runs of one plan, when to record a CUDA graph and when to replay one.
 //
-// A caller cannot tell a replay from a run: an output that is still held is never overwritten.
+// An output that is still held is never overwritten.
 #pragma once
 
 #include <map>

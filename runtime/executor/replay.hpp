@@ -11,8 +11,8 @@ namespace fxfarm::runtime {
 /// `tangents`. No gradient passes a forward result, since autograd's graph goes on from there.
 struct Replay {
   KeptCall::Arguments arguments;
-  /// As it was before the call, if that may have drawn.
-  std::optional<at::Generator> generator;
+  /// The CPU's and then a GPU's, as they were before the call, if that may have drawn.
+  std::vector<at::Generator> generators;
   /// For each backward pass, the places that it starts from. The first starts from these tensors themselves, and each
   /// later one from the gradients that the pass before it has left there.
   std::vector<std::vector<std::int32_t>> roots;

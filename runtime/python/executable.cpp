@@ -70,16 +70,15 @@ py::dict differentiable_results(const ir::Artifact& artifact) {
 std::vector<at::Tensor> ask(const py::object& function, const ir::Artifact& artifact, const Replay& replay) {
   using namespace py::literals;
   const ir::Convention& convention = artifact.convention;
-  py::list arguments, tangents, written;
+  py::list arguments, tangents, written, states;
+  for (const at::Generator& generator : replay.generators) states.append(to_python(generator.get_state()));
   for (const c10::IValue& value : replay.arguments.values) arguments.append(to_python(value));
   for (const at::Tensor& tangent : replay.tangents) tangents.append(to_python(bare_alias(tangent)));
   for (const ir::Mutation& mutation : convention.mutations) written.append(mutation.input);
   const py::object answer =
       function(arguments, tangents, "tracked"_a = replay.arguments.tracked, "lost"_a = replay.arguments.lost,
-               "written"_a = written,
-               "random_state"_a = to_python(replay.generator ? replay.generator->get_state() : c10::IValue()),
-               "results"_a = differentiable_results(artifact), "result_count"_a = convention.forward_results(),
-               "roots"_a = replay.roots, "wanted"_a = replay.wanted,
+               "written"_a = written, "random_states"_a = states, "results"_a = differentiable_results(artifact),
+               "result_count"_a = convention.forward_results(), "roots"_a = replay.roots, "wanted"_a = replay.wanted,
                "minds_placement"_a = !convention.overlaps.empty() || !convention.storage_offsets.empty());
   std::vector<at::Tensor> gradients;
   for (const py::handle each : answer)
@@ -137,10 +136,11 @@ Replayer replayer_of(py::object function) {
 
 Recorder recorder_of(py::object function) {
   return [shared = SharedFunction(std::move(function))](const std::function<void()>& work) {
-    const SharedFunction launch = shared.use([&](const py::object& record) {
-      return SharedFunction(record(py::cpp_function([&] { work(); }, py::call_guard<py::gil_scoped_release>())));
+    return shared.use([&](const py::object& record) -> std::function<void()> {
+      py::object launch = record(py::cpp_function(torch::wrap_pybind_function_no_gil([&] { work(); })));
+      if (launch.is_none()) return {};
+      return [own = SharedFunction(std::move(launch))] { own.use([](const py::object& replay) { replay(); }); };
     });
-    return [launch] { launch.use([](const py::object& replay) { replay(); }); };
   };
 }
 

@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend
 
 from fxfarm import _runtime
 from fxfarm.errors import UnsupportedError, UsageError
+from fxfarm.releases import IS_2_11
 
 #: A keyword that a call of `scaled_dot_product_attention` gets in the IR, for the native tracer.
 ATTENTION_KERNEL = "gpu_kernel"
@@ -59,6 +60,8 @@ def attention_kernel(call: Node) -> str | None:
     keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
     with torch.no_grad() if not call.meta["example_value"].requires_grad else torch.enable_grad():
         try:
-            return SDPBackend(torch.ops.aten._fused_sdp_choice.default.redispatch(keys, *args, **kwargs)).name
+            kernel = SDPBackend(torch.ops.aten._fused_sdp_choice.default.redispatch(keys, *args, **kwargs))
         except RuntimeError:
             return None  # It has none, for operands that only autocast makes alike.
+    # PyTorch 2.11 gives cuDNN no infinity in a mask, and so attends to all of a row that is wholly masked.
+    return f"{kernel.name} with a finite mask" if IS_2_11 and kernel == SDPBackend.CUDNN_ATTENTION else kernel.name

@@ -141,7 +141,7 @@ def _pairs_that_may_meet(accesses: list[_Access]) -> Iterator[tuple[_Access, _Ac
 def _has_stand_in(value: Any) -> bool:
     if not isinstance(value, torch.Tensor):
         return isinstance(value, int | float)
-    return is_plain(value) and value.is_cpu and hint(value.untyped_storage().nbytes()) is not None
+    return is_plain(value) and not value.is_meta and hint(value.untyped_storage().nbytes()) is not None
 
 
 def _try_on_stand_ins(node: Node) -> None:
@@ -159,12 +159,18 @@ def _try_on_stand_ins(node: Node) -> None:
         except torch.linalg.LinAlgError:  # That is about the stand-ins' values.
             return
         except (RuntimeError, IndexError) as error:
+            if isinstance(error, NotImplementedError) and not all(map(_is_on_cpu, node.all_input_nodes)):
+                return  # The stand-ins are on the CPU, which lacks this op.
             failure = error
             continue
         if returned is not None and _dtypes(returned) != _dtypes(plain):
             raise MistracedError(f"{name} writes to an `out` of another dtype, in which eager may compute")
         return
     raise MistracedError(f"eager may reject the tensor that {name} writes to: {failure}")
+
+
+def _is_on_cpu(operand: Node) -> bool:
+    return getattr(hint(operand), "is_cpu", True)
 
 
 def _dtypes(results: Any) -> list[torch.dtype]:

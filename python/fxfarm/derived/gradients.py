@@ -26,8 +26,8 @@ class Gradients:
 
     def __init__(self, source: Source, modes: running.Modes) -> None:
         self._source = source
-        # The gradient of flash attention has no gradient.
-        self._modes = dataclasses.replace(modes, flash_attention=False)
+        # The gradient of fused attention has no gradient. A GPU's stays, since plain ops would drop other elements.
+        self._modes = modes if source.gpu else dataclasses.replace(modes, attention=())
         self._variants: dict[_Question, Variants] = {}
 
     def __call__(
@@ -38,7 +38,7 @@ class Gradients:
         tracked: Sequence[int],
         lost: Sequence[int],
         written: Sequence[int],
-        random_state: Any,
+        random_states: Sequence[Any],
         results: Mapping[int, tuple[str, int]],
         result_count: int,
         roots: Sequence[Sequence[int]],
@@ -69,7 +69,7 @@ class Gradients:
                     "it needs an input that has been freed, or modified by an inplace operation, since the forward "
                     "pass. Large inputs are kept only after a call of fxfarm.keep_inputs()",
                 )
-            with running.drawing_again(random_state, self._source.gpu):
+            with running.drawing_again(random_states, self._source.gpu):
                 return variant.run(*values)
 
     def _refusal(self, what: str, cause: str) -> UnsupportedError:

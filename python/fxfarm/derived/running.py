@@ -26,6 +26,16 @@ def name_of(node: Node) -> str:
     return getattr(node.target, "__name__", str(node.target)) if node.op.startswith("call_") else ""
 
 
+def _attention_backends() -> tuple[SDPBackend, ...]:
+    """Another kernel would drop other elements."""
+    are_on = {
+        SDPBackend.FLASH_ATTENTION: torch._C._get_flash_sdp_enabled(),
+        SDPBackend.EFFICIENT_ATTENTION: torch._C._get_mem_efficient_sdp_enabled(),
+        SDPBackend.CUDNN_ATTENTION: torch._C._get_cudnn_sdp_enabled(),
+    }
+    return tuple(backend for backend, is_on in are_on.items() if is_on)
+
+
 @dataclass(frozen=True)
 class Modes:
     """PyTorch's state around the call of a graph. By default it is the present one."""
@@ -33,7 +43,7 @@ class Modes:
     grad: bool = field(default_factory=torch.is_grad_enabled)
     autocast: Autocast = field(default_factory=autocast_now)
     default_dtype: Any = field(default_factory=torch.get_default_dtype)
-    flash_attention: bool = field(default_factory=torch._C._get_flash_sdp_enabled)
+    attention: tuple[SDPBackend, ...] = field(default_factory=_attention_backends)
     transforms: int = field(default_factory=torch._C._functorch.get_dynamic_layer_stack_depth)
 
     @contextlib.contextmanager
@@ -41,7 +51,7 @@ class Modes:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.grad))
             stack.enter_context(in_autocast(self.autocast, cache_enabled=False))
-            stack.enter_context(sdpa_kernel([SDPBackend.MATH, *[SDPBackend.FLASH_ATTENTION] * self.flash_attention]))
+            stack.enter_context(sdpa_kernel([SDPBackend.MATH, *self.attention]))
             stack.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(self.default_dtype)
             yield
@@ -85,15 +95,12 @@ class _Runner(Interpreter):
 
 
 @contextlib.contextmanager
-def drawing_again(random_state: Any, gpu: torch.device | None = None) -> Iterator[None]:
-    """Repeats the draws that followed `random_state`, if that is given, and then leaves the generator as it is now."""
-    if random_state is None:
+def drawing_again(states: Sequence[Any], gpu: torch.device | None = None) -> Iterator[None]:
+    """Repeats the draws that followed the CPU's state and the GPU's, as far as those are given. Then it leaves the
+    generators as they are now."""
+    generators = [torch.default_generator, *([torch.cuda.default_generators[gpu.index]] if gpu else [])]
+    with contextlib.ExitStack() as stack:
+        for generator, state in zip(generators, states, strict=False):
+            stack.callback(generator.set_state, generator.get_state())
+            generator.set_state(state)
         yield
-        return
-    generator = torch.cuda.default_generators[gpu.index] if gpu else torch.default_generator
-    present = generator.get_state()
-    generator.set_state(random_state)
-    try:
-        yield
-    finally:
-        generator.set_state(present)

@@ -144,7 +144,7 @@ class _Call:
         with apart_from_program():
             values = [each.detach().resolve_conj().resolve_neg() if torch.is_tensor(each) else each for each in args]
             variant = self.owner.variants(self.graph, (*self.steps, Tracked(tracked))).variant_for(values)
-            with running.drawing_again(self.random_state if is_repeated else None):
+            with running.drawing_again([self.random_state] if is_repeated and self.random_state is not None else []):
                 results, self.requires_grad = _halves(variant.run(*values))
         # Autograd would forbid writes to a view.
         return [each.detach() if torch.is_tensor(each) else each for each in results]

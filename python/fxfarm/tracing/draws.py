@@ -58,8 +58,9 @@ def _apply(rule: Rule, mode: Any, op: Any, types: Any, args: Sequence[Any], kwar
         with torch.utils._python_dispatch._pop_mode_temporarily(mode._mode_key):
             return mode.__torch_dispatch__(op, types, args, kwargs)
 
-    with mode:  # The rules follow the CPU's kernels.
-        return rule(usual, *args, **kwargs) if args[0].is_cpu else usual(*args, **kwargs)
+    holds_here = args[0].is_cpu or rule is _dropout  # The other rules follow the CPU's kernels.
+    with mode:
+        return rule(usual, *args, **kwargs) if holds_here else usual(*args, **kwargs)
 
 
 @contextlib.contextmanager

@@ -115,7 +115,7 @@ class _Overlaid(torch.nn.Module):
         lowest = min(extent.start for extent in group)
         offsets = [(extent.start - lowest) // members[0].itemsize for extent in group]
         ends = [offset + span(member) for offset, member in zip(offsets, members, strict=True)]
-        buffer = torch.zeros(functools.reduce(torch.sym_max, ends), dtype=members[0].dtype)
+        buffer = torch.zeros(functools.reduce(torch.sym_max, ends), dtype=members[0].dtype, device=members[0].device)
         views = {}
         for extent, member, offset in zip(group, members, offsets, strict=True):
             distinct = _without_repeats(member)

@@ -21,6 +21,7 @@ struct LaunchRecord {
 
 struct Counts {
   std::int64_t graph_launches = 0, copies_to_device = 0, copies_to_host = 0, synchronizations = 0, module_loads = 0;
+  std::int64_t stream_waits = 0;
 };
 
 struct Activity {

@@ -123,6 +123,7 @@ Status cudaStreamWaitEvent(Handle stream, Handle event, unsigned flags) {
   return runtime_call([&] {
     require(flags == 0, Status::not_supported);
     wait_for(runtime_stream(stream), *handles<Event>().at(event));
+    ++activity().counts.stream_waits;
   });
 }
 

@@ -43,9 +43,14 @@ def test_products_and_random_numbers_go_to_aten_and_the_rest_is_fused(tracer, dt
 
 
 @both_tracers
+def test_dropping_everything_draws_nothing(tracer):
+    assert_like_eager(lambda x: F.dropout(x, 1.0) + torch.rand_like(x), randn(9), options={"tracer": tracer})
+
+
+@both_tracers
 @pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION", "MATH"])
 def test_attention_takes_eagers_kernel(tracer, kernel):
-    mask = None if kernel == "FLASH_ATTENTION" else torch.ones(2, 1, 13, 13, device="cuda").tril() > 0
+    mask = None if kernel == "FLASH_ATTENTION" else torch.ones(2, 1, 13, 13, device="cuda").tril(-1) > 0
 
     def attend(x, mask):
         return F.scaled_dot_product_attention(*x.permute(2, 0, 3, 1, 4), mask, is_causal=mask is None) * 2
@@ -100,6 +105,39 @@ def test_scalars_on_the_cpu_are_arguments_of_kernels(tracer):
 
     (report,) = assert_like_eager(scaled, randn(50), torch.tensor(3.0), torch.tensor(7), options={"tracer": tracer})
     assert "aten.mul.Tensor" not in report.aten_calls
+
+
+def test_half_types_take_scalars_in_float32():
+    def scaled(x, factor):
+        return factor * x, x * factor, (x - 60000) + 1e5, torch.add(x, x, alpha=1e5)
+
+    x = torch.full((9,), 2.0**-10, dtype=torch.float16, device="cuda")
+    results = compile_afresh(scaled)(x, torch.tensor(1e5))
+    assert [each[0].item() for each in results] == [97.625, 97.625, 40000, 97.6875]
+
+
+def test_inputs_that_overlap_stay_on_their_device():
+    def overlapping():
+        x = torch.arange(8.0, device="cuda")
+        return x[:4], x[2:6]
+
+    assert_like_eager(lambda a, b: (a.add_(1), b * 2)[1], make_args=overlapping)
+
+
+def test_a_write_that_pytorch_traces_wrongly_is_refused():
+    def total(x, out):
+        return torch.sum(x, 0, out=out)
+
+    with pytest.raises(Exception, match="another dtype"):
+        compile_afresh(total)(torch.full((3,), 0.6, device="cuda"), torch.zeros((), dtype=torch.long, device="cuda"))
+
+
+def test_a_second_gradient_of_fused_attention_raises_as_in_eager():
+    x = randn(1, 2, 8, 16)
+    mixed = compile_afresh(lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5))(x)
+    (gradient,) = torch.autograd.grad(mixed.square().sum(), x, create_graph=True)
+    with pytest.raises(Exception, match="efficient_attention_backward"):
+        gradient.sum().backward()
 
 
 def test_a_float_that_changes_needs_no_copy_and_no_further_compile():
@@ -189,7 +227,7 @@ def test_a_gradient_penalty_draws_what_the_forward_pass_drew():
         return torch.autograd.grad(gradient.square().sum(), x), torch.rand(2, device="cuda")
 
     def noisy(x):
-        return (x * torch.rand_like(x)).sin().sum()
+        return (x * torch.rand_like(x) * torch.rand(())).sin().sum()
 
     torch.testing.assert_close(penalty(compile_afresh(noisy)), penalty(noisy))
 

@@ -145,6 +145,36 @@ def test_reduce_overhead_trains_as_eager(calls, accumulates):
     assert (gpu.counts().graph_launches, gpu.launches()) == (2 * calls, [])
 
 
+def test_reduce_overhead_waits_for_a_stream_that_was_recorded():
+    compiled, x, side = compile_afresh(block, mode="reduce-overhead"), randn(8, 8), torch.cuda.Stream()
+    for _ in range(4):
+        compiled(x)
+    compiled(x).record_stream(side)
+    for waits in (1, 0):
+        assert replays_in(lambda: compiled(x)) == (1, 0)
+        assert gpu.counts().stream_waits == waits
+
+
+@pytest.mark.parametrize("spare_mib", [30, 6], ids=["fits", "does not fit"])
+def test_reduce_overhead_needs_no_more_memory_than_a_usual_run(spare_mib):
+    x = randn(8)
+    compiled = compile_afresh(lambda x: torch.mm(x.expand(5 << 17, 8), x.expand(8, 8)), mode="reduce-overhead")
+    torch.cuda.empty_cache()
+    # What is left of a segment that stays in use serves a usual run, but no capture.
+    pinned = torch.empty(42 << 20, dtype=torch.uint8, device="cuda")
+    del pinned
+    pinned = torch.empty(20 << 20, dtype=torch.uint8, device="cuda")
+    limit = torch.cuda.memory_reserved() + (spare_mib << 20)
+    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])
+    try:
+        for _ in range(5):
+            torch.testing.assert_close(compiled(x)[-1], x * x.sum())
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    del pinned
+    assert (gpu.counts().graph_launches > 0) == (spare_mib == 30)
+
+
 def test_reduce_overhead_has_a_graph_for_each_size():
     compiled = compile_afresh(block, mode="reduce-overhead", dynamic=True)
     inputs = [randn(5, 8), randn(7, 8)]

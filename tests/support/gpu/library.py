@@ -25,6 +25,7 @@ class Counts(NamedTuple):
     copies_to_host: int
     synchronizations: int
     module_loads: int
+    stream_waits: int
 
 
 class _LaunchRecord(ctypes.Structure):
