@@ -35,12 +35,15 @@ void start_entry(State& state, int words) {
                               LLVMArrayType2(state.integer_type(64), words)));
   LLVMSetParamAlignment(LLVMGetParam(entry, 0), sizeof(std::int64_t));
 
-  // The driver then leaves each thread few enough registers for a whole block.
-  constexpr std::string_view limit = "maxntidx";
-  std::array parts{LLVMValueAsMetadata(entry), LLVMMDStringInContext2(state.context, limit.data(), limit.size()),
-                   LLVMValueAsMetadata(LLVMConstInt(state.integer_type(32), ir::threads_in_block, 0))};
-  LLVMAddNamedMetadataOperand(state.module, "nvvm.annotations",
-                              LLVMMetadataAsValue(state.context, node_of(state, parts)));
+  const auto annotate = [&](std::string_view name, std::int64_t value) {
+    std::array parts{LLVMValueAsMetadata(entry), LLVMMDStringInContext2(state.context, name.data(), name.size()),
+                     LLVMValueAsMetadata(LLVMConstInt(state.integer_type(32), value, 0))};
+    LLVMAddNamedMetadataOperand(state.module, "nvvm.annotations",
+                                LLVMMetadataAsValue(state.context, node_of(state, parts)));
+  };
+  // The driver then leaves each thread few enough registers for a whole block, and does not spill to fit more blocks.
+  annotate("maxntidx", ir::threads_in_block);
+  annotate("minctasm", 1);
 }
 
 /// The pointer that an address was computed from. A masked load chooses between one and a row of zeros.

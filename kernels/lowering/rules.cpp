@@ -28,8 +28,8 @@ bool suits_kernels(const ir::Type& type) { return ir::has_kernels(type.dtype) &&
 
 bool is_ordinary(const ir::Graph& graph, const ir::Arg& arg) {
   if (const auto* tagged = arg.get<ir::Tagged>()) {
-    // The result's type tells its device.
-    return tagged->tag == "memory_format" || tagged->tag == "device" || tagged->items == ir::ArgList{"strided"};
+    if (tagged->tag == "device") return tagged->items == ir::ArgList{"cpu"} || tagged->items == ir::ArgList{"cuda"};
+    return tagged->tag == "memory_format" || tagged->items == ir::ArgList{"strided"};
   }
   if (const auto* items = arg.get<ir::ArgList>()) {
     return std::ranges::all_of(*items, [&](const ir::Arg& item) { return is_ordinary(graph, item); });

@@ -1,4 +1,4 @@
-"""Under `mode="reduce-overhead"`, captures the plans of a graph for a GPU. runtime/executor/recordings.hpp says when."""
+"""Under `mode="reduce-overhead"`, captures the plans of a GPU graph. runtime/executor/recordings.hpp says when."""
 
 import contextlib
 import functools
