@@ -34,6 +34,7 @@ bool same_number(const c10::Scalar& a, const c10::Scalar& b) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): a device lasts as long as the process
 const Device& device_of(const ir::Type& type, const Device& of_plan) { return type.on_host ? cpu::device() : of_plan; }
 
 Frame::Frame(const ir::Plan& plan, const Schedule& schedule, Symbols& symbols, const Device& device)
