@@ -3,8 +3,8 @@ fxfarm_folder(passes USES ir kernels PRIVATE ${CMAKE_DL_LIBS})
 # The headers that plug-ins build against. They fix the layout of all that a plug-in touches, so a worker loads only
 # plug-ins that carry the same digest of them.
 set(plugin_headers
-    ir/arg.hpp ir/call_state.hpp ir/convention.hpp ir/dtype.hpp ir/error.hpp ir/expr.hpp ir/graph.hpp ir/ops.hpp ir/options.hpp
-    ir/prim.hpp ir/program.hpp ir/reflect.hpp ir/stage.hpp ir/target.hpp ir/text.hpp ir/type.hpp
+    ir/arg.hpp ir/call_state.hpp ir/convention.hpp ir/device.hpp ir/dtype.hpp ir/error.hpp ir/expr.hpp ir/graph.hpp
+    ir/ops.hpp ir/options.hpp ir/prim.hpp ir/program.hpp ir/reflect.hpp ir/stage.hpp ir/target.hpp ir/text.hpp ir/type.hpp
     passes/plugin_entry.hpp passes/registry.hpp passes/rewriter.hpp)
 set(digest "")
 foreach(header ${plugin_headers})
