@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from support.farm import own_embedded_farm
-from support.ptxas import assemble
+from support.ptxas import assemble, kernels_in
 
 #: The assembler's time grows faster than a module's size.
 KERNELS_A_MODULE = 50
@@ -23,7 +23,7 @@ def main():
             folder = Path(name)
             command = ["fxfarm", "compile", *sorted(args.folder.iterdir()), "--target", target, "--emit", folder]
             refused = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
-            files, spills = sorted(folder.glob("*.ptx")), {}
+            files, spills = kernels_in(folder), {}
             for first in range(0, len(files), KERNELS_A_MODULE):
                 spills |= assemble(files[first : first + KERNELS_A_MODULE], target, folder)
             spilling = [

@@ -18,7 +18,7 @@ def test_every_command_has_help_with_examples():
     assert "export" in subcommands
     for command in ["", *commands, *(f"cache {name}" for name in subcommands)]:
         assert "Examples:\n" in fxfarm(*command.split(), "--help").stdout, command
-    assert re.fullmatch(r"fxfarm [\d.]+ \(build \w{40}, protocol 2\)\n", fxfarm("--version").stdout)
+    assert re.fullmatch(r"fxfarm [\d.]+ \(build \w{40}, protocol 3\)\n", fxfarm("--version").stdout)
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,5 @@ def test_a_transposed_addend_with_dynamic_sizes():
     def product(addend, a, b):
         return torch.addmm(addend.t(), a, b)
 
-    assert "addmm" not in check(
-        product, *(leaf(torch.bfloat16, *sizes) for sizes in ((7, 5), (5, 3), (3, 7))), dynamic=True
-    )
+    inputs = [leaf(torch.bfloat16, *sizes) for sizes in ((7, 5), (5, 3), (3, 7))]
+    assert "addmm" not in check(product, *inputs, compiled=torch.compile(product, backend="fxfarm", dynamic=True))

@@ -127,7 +127,7 @@ def test_a_bad_convention_is_a_clear_error(convention):
 def artifact(monkeypatch):
     """A real one with one kernel, as plain data."""
     seen, real_load = [], _runtime.load
-    monkeypatch.setattr(_runtime, "load", lambda data, **rest: seen.append(data) or real_load(data, **rest))
+    monkeypatch.setattr(_runtime, "load", lambda data, *rest: seen.append(data) or real_load(data, *rest))
     compile_afresh(lambda x: x * 2 + 1)(torch.ones(100))
     return msgpack.unpackb(seen[0])
 

@@ -14,6 +14,11 @@ def find_ptxas():
     return shutil.which("ptxas") or (bundled and shutil.which("ptxas", path=bundled))
 
 
+def kernels_in(folder):
+    """One file for each kernel. Graphs that share one may each give it another name, before its key."""
+    return list({file.stem.rpartition("-")[2]: file for file in sorted(folder.glob("*.ptx"))}.values())
+
+
 def assemble(files, target, folder):
     """For each entry, the bytes that it spills. One module for all spares the assembler's start."""
     texts = [file.read_text().partition(".address_size 64\n") for file in files]
@@ -31,4 +36,4 @@ def assemble_requests(requests, target, folder):
         ["fxfarm", "compile", *requests, "--target", target, "--emit", folder], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    return assemble(sorted(folder.glob("*.ptx")), target, folder)
+    return assemble(kernels_in(folder), target, folder)
