@@ -25,8 +25,8 @@ struct InputState {
   FXFARM_FIELDS(InputState, requires_grad, is_leaf, is_parameter, shares_storage_with, byte_distance, traits);
 };
 
-/// Settings that say that ATen multiplies matrices of that dtype with instructions made for them: VNNI, AVX512-BF16,
-/// AMX.
+/// Settings that say that the processor has instructions made for products of that dtype: "amx", which only ATen uses,
+/// or else those of AVX-512. They steer speed alone: the code is right on any processor of its target.
 inline constexpr const char* byte_instructions = "mkldnn_byte_instructions";
 inline constexpr const char* bfloat16_instructions = "mkldnn_bfloat16_instructions";
 

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "ir/error.hpp"
+#include "ir/extensions.hpp"
 #include "ir/words.hpp"
 
 #if defined(__x86_64__)
@@ -79,6 +80,16 @@ Target host_target() {
   const std::string_view capability = variable != nullptr ? variable : "";
   if (capability == "default") return Target::x86_64_v2;
   return capability == "avx2" && runs_on(Target::x86_64_v3, best) ? Target::x86_64_v3 : best;
+#endif
+}
+
+std::int64_t host_extensions() {
+#if defined(__x86_64__)
+  static const std::int64_t found =
+      (x86_cpu_active(x86_cpu_AVX512_VNNI) ? avx512_vnni : 0) | (x86_cpu_active(x86_cpu_AVX512_BF16) ? avx512_bf16 : 0);
+  return found;
+#else
+  return 0;
 #endif
 }
 

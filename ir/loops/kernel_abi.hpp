@@ -17,6 +17,8 @@ struct KernelContext {
   /// long. It stays valid until that thread asks for the same area again.
   void* (*scratch)(std::int64_t area, std::int64_t bytes);
   std::int64_t threads;
+  /// The `Extension`s that the processor has.
+  std::int64_t extensions;
 };
 
 inline constexpr int scratch_areas = 4;

@@ -70,19 +70,35 @@ FXFARM_ENUM(ProductForm,
             depth,            // it is consecutive in all factors
             packed_columns);  // the right factor is [panel, depth, column] already, in the target's panel width
 
+/// What 32 bits hold of a factor, and so how many steps of depth one multiply-add takes.
+///
+/// For all but `floats`, the last range of each depth has a whole number of these. It is consecutive, and all other
+/// strides are multiples of that number. A factor of bfloat16 may have a consecutive outer axis instead.
+FXFARM_ENUM(Multiplicand,
+            floats,          // one element, widened to float32
+            integer_pairs,   // two, widened to int16
+            bfloat16_pairs,  // two, as they are stored; not in the form `depth`
+            int8_quads);     // four, likewise
+
+constexpr int elements_in(Multiplicand multiplicand) {
+  if (multiplicand == Multiplicand::floats) return 1;
+  return multiplicand == Multiplicand::int8_quads ? 4 : 2;
+}
+
 /// sum[batch, row, column] = the sum over depth of left[batch, row, depth] * right[batch, depth, column].
 ///
 /// Nest k of the kernel is the epilogue of right factor k. Its loops are batch, row and column, its first instruction
 /// stands for the sum, and it stores whatever is kept.
 ///
 /// Sums are float32, or int32 if both factors are bytes. An int16 factor goes with a quantised one, and each group is
-/// then summed in integers. Integers are taken in pairs: their depth is consecutive and even, as all other strides are.
+/// then summed in integers. The depth of integers is one range.
 struct Product {
   ProductForm form = ProductForm::columns;
   Factor left;
   /// Several, whose depth axes are equal, only in the forms `rows` and `depth`.
   std::vector<Factor> rights;
-  FXFARM_FIELDS(Product, form, left, rights);
+  Multiplicand multiplicand = Multiplicand::floats;
+  FXFARM_FIELDS(Product, form, left, rights, multiplicand);
 };
 
 FXFARM_ENUM(AttentionRole, query, key, value, mask, result, log_sum, result_gradient, query_gradient, key_gradient,

@@ -164,6 +164,14 @@ Value Builder::threads() {
   return {*this, state_->context_member(offsetof(ir::KernelContext, threads), state_->integer_type(64)), {}};
 }
 
+Value Builder::has(ir::Extension extension) {
+  if (ir::info(extension).target != target_) return constant(false, DType::bool_);
+  LLVMValueRef all = state_->context_member(offsetof(ir::KernelContext, extensions), state_->integer_type(64));
+  return ne(Value(*this, all, {}) & static_cast<int>(extension), 0);
+}
+
+void Builder::use(ir::Extension extension) { add_attribute(*state_, "target-features", ir::info(extension).feature); }
+
 Value Builder::scratch(int area, DType dtype, const Value& elements) {
   require(area >= 0 && area < ir::scratch_areas, "there are few scratch areas");
   State& state = *state_;
@@ -302,6 +310,10 @@ Value Builder::intrinsic(const std::string& name, Type result, const Values& arg
   std::vector<LLVMTypeRef> types;
   for (const Value& argument : arguments) {
     handles.push_back((argument.is_literal() ? constant(argument, DType::int32) : argument).handle());
+    if (argument.dtype() == DType::bfloat16) {
+      LLVMTypeRef halves = LLVMVectorType(LLVMBFloatTypeInContext(state_->context), argument.lanes());
+      handles.back() = LLVMBuildBitCast(state_->ir, handles.back(), halves, "");
+    }
     types.push_back(LLVMTypeOf(handles.back()));
   }
   LLVMTypeRef type = LLVMFunctionType(state_->llvm_type(result), types.data(), types.size(), 0);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "ir/arg.hpp"
+#include "ir/extensions.hpp"
 #include "ir/loops/kernel_abi.hpp"
 #include "ir/target.hpp"
 #include "kernels/codegen/value.hpp"
@@ -36,6 +37,8 @@ class Builder {
   /// An int64. `reinterpret` it if it holds a double.
   Value scalar(int index);
   Value threads();
+  /// A constant false where no processor of the target has it.
+  Value has(ir::Extension extension);
   /// `KernelContext::scratch` of the thread that runs this code.
   Value scratch(int area, DType dtype, const Value& elements);
 
@@ -94,6 +97,8 @@ class Builder {
   /// Sets a bit of the kernel's result if any lane of `condition` is true, and carries on. Any thread may.
   void fail_if(const Value& condition, ir::KernelFailure failure);
 
+  /// Lets the current subroutine use it. Its callers must have asked `has`.
+  void use(ir::Extension extension);
   /// An LLVM intrinsic by its full name. A literal argument is an int32.
   Value intrinsic(const std::string& name, Type result, const Values& arguments);
 

@@ -18,7 +18,7 @@ Value concatenate(Values pieces);
 /// Lane k of the result is all lanes of `vectors[k]` combined. There are as many vectors as each has lanes.
 Value fold_each(Values vectors, const Combine& combine);
 
-/// Lane k of the result is the sum of all lanes of `sums[k]`. There are no more of them than each has lanes.
+/// Lane k of the result is the sum of all lanes of `sums[k]`. Their number is a power of two, up to their lanes.
 Value totals_of(Values sums);
 
 /// Transposes a square: as many rows as each has lanes.

@@ -35,8 +35,8 @@ void write_source(const char* path) {
   // Each comes before those that it calls.
   const std::string entries =
       entries_of<AttentionForward, FlexAttentionForward, AttentionBackward, FewQueries, BlockedProduct, DotProducts,
-                 WeightedRows, Multiply, MultiplyPairs, MultiplyIntegers, MultiplyGroups, WidenLines, UnpackNibbles,
-                 CopyPanels, TransposePanels, codegen::TransposeSquare>();
+                 WeightedRows, Multiply, MultiplyPairs, MultiplyIntegers, MultiplyHalves, MultiplyQuads, MultiplyGroups,
+                 WidenLines, UnpackNibbles, CopyPanels, TransposePanels, codegen::TransposeSquare>();
   fmt::output_file(path).print(R"(#include "kernels/cpu/built_routines.hpp"
 namespace fxfarm::kernels::products {{
 std::span<const BuiltRoutine> built_routines() {{

@@ -1,5 +1,6 @@
 #include "kernels/cpu/products.hpp"
 
+#include <bit>
 #include <numeric>
 
 #include "ir/error.hpp"
@@ -30,33 +31,42 @@ Value start_of(Builder& b, const ir::Kernel& kernel, std::int32_t buffer) {
   return b.buffer(buffer, kernel.buffers.at(buffer).dtype);
 }
 
-bool takes_pairs(const ir::Kernel& kernel) {
-  const auto has_int16 = [&](const ir::Factor& factor) {
-    return kernel.buffers.at(factor.buffer).dtype == DType::int16;
-  };
-  return sums_of(kernel.nests.at(0)) != sum_dtype || has_int16(kernel.product->left) ||
-         has_int16(kernel.product->rights.at(0));
+/// The same memory, counted in multiplicands.
+Side in_multiplicands(Builder& b, Side side, const Value& first, ir::Multiplicand multiplicand) {
+  const int bits = std::countr_zero<unsigned>(ir::elements_in(multiplicand));
+  const Value step = b.constant(side.depth.step());
+  Value is_split = b.constant(false, DType::bool_);
+  if (multiplicand == ir::Multiplicand::integer_pairs) {
+    const DType bytes = first.dtype() == DType::int8 ? DType::int16 : DType::uint16;
+    side.elements = reinterpret(first, is_byte(first.dtype()) ? bytes : DType::int32);
+  } else {
+    if (multiplicand == ir::Multiplicand::bfloat16_pairs) is_split = ne(step, 1);
+    side.elements.dtype = select(is_split, b.constant(static_cast<int>(split_pair)), static_cast<int>(sum_dtype));
+    side.elements.size = select(is_split, side.elements.size, b.constant(ir::byte_size(sum_dtype)));
+    side.elements.apart = step;
+  }
+  const Value shift = select(is_split, b.constant(0), bits);
+  for (Axis* axis : {&side.batch, &side.outer, &side.depth}) {
+    for (Value& stride : axis->strides) stride = b.constant(stride) >> shift;
+  }
+  side.depth.extents.back() = b.constant(side.depth.run()) >> bits;
+  side.depth.strides.back() = select(is_split, step * 2, 1);
+  return side;
 }
 
 Side side_of(Builder& b, const ir::Kernel& kernel, const ir::Factor& factor) {
   const Value first = start_of(b, kernel, factor.buffer) + emit_expr(b, factor.offset);
-  Side side{first, axis_of(b, factor.batch), axis_of(b, factor.outer), axis_of(b, factor.depth)};
-  if (!takes_pairs(kernel)) return side;
-  const DType bytes = first.dtype() == DType::int8 ? DType::int16 : DType::uint16;
-  side.elements = reinterpret(first, is_byte(first.dtype()) ? bytes : DType::int32);
-  for (Axis* axis : {&side.batch, &side.outer}) {
-    for (Value& stride : axis->strides) stride = b.constant(stride) >> 1;
-  }
-  side.depth = Axis::flat(b.constant(side.depth.run()) >> 1, 1);
-  return side;
+  const Side side{first, axis_of(b, factor.batch), axis_of(b, factor.outer), axis_of(b, factor.depth)};
+  const ir::Multiplicand multiplicand = kernel.product->multiplicand;
+  return multiplicand == ir::Multiplicand::floats ? side : in_multiplicands(b, side, first, multiplicand);
 }
 
 Groups groups_of(Builder& b, const ir::Kernel& kernel, const ir::Factor& factor) {
   if (!factor.quantisation) return {};
   const auto& [dtype, group, scales, zeros] = *factor.quantisation;
   const Value size = b.constant(emit_expr(b, group));
-  return {takes_pairs(kernel) ? size >> 1 : size, emit_expr(b, size_of(factor.depth)) / size, static_cast<int>(dtype),
-          start_of(b, kernel, scales), zeros ? start_of(b, kernel, *zeros) : Value()};
+  return {size / ir::elements_in(kernel.product->multiplicand), emit_expr(b, size_of(factor.depth)) / size,
+          static_cast<int>(dtype), start_of(b, kernel, scales), zeros ? start_of(b, kernel, *zeros) : Value()};
 }
 
 /// Runs down the rows for each vector of columns, so that what depends on the column alone is computed once.
@@ -92,6 +102,7 @@ void emit_product(Builder& b, const ir::Kernel& kernel) {
   }
   const Side left = side_of(b, kernel, product.left);
   ProductJob job{.shared = left,
+                 .multiplicand = static_cast<int>(product.multiplicand),
                  .packed = product.form == ir::ProductForm::packed_columns,
                  .transposed = shares_left,
                  .part_count = product.rights.size(),

@@ -142,6 +142,7 @@ class Merger {
     const std::optional<ir::Product>&earlier = drafted(*first).kernel.product, &later = drafted(*second).kernel.product;
     if (!later || later->form != earlier->form || earlier->rights.size() >= most_right_factors) return false;
     if (sums_of(drafted(*first).kernel.nests[0]) != sums_of(drafted(*second).kernel.nests[0])) return false;
+    if (later->multiplicand != earlier->multiplicand) return false;
     if (later->form != ir::ProductForm::rows && later->form != ir::ProductForm::depth) return false;
     if (!touches(*first, second->operands[later->left.buffer]) || needs(*second, *first) || !can_wait(first, second)) {
       return false;

@@ -113,8 +113,12 @@ class Chooser {
   /// The depth runs as it lies in the side that is packed at run time, or else in the side that is read in place.
   ir::Product arrange(ProductForm form) const {
     const int left = 1 - right_;
-    const int leading = form == ProductForm::columns ? right_ : left;
+    int leading = form == ProductForm::columns ? right_ : left;
     Dimensions depth = contraction_.summed;
+    // Packing joins pairs that lie apart, so those of the other side count.
+    const auto has_neighbours = [&](const Dimension& dimension) { return dimension.strides[leading].value_or(0) == 1; };
+    if (contraction_.multiplicand == ir::Multiplicand::bfloat16_pairs && std::ranges::none_of(depth, has_neighbours))
+      leading = 1 - leading;
     std::ranges::stable_sort(depth, std::greater(), [&](const Dimension& dimension) {
       return std::abs(sizes_.estimate(dimension.strides[leading].value_or(0)));
     });
@@ -126,13 +130,36 @@ class Chooser {
                         axis_of(depth, operand),
                         contraction_.quantisations[operand]};
     };
-    return {form, factor(left, rows_), {factor(right_, columns_)}};
+    return {form, factor(left, rows_), {factor(right_, columns_)}, contraction_.multiplicand};
+  }
+
+  /// Whether the factor lies as `ir::Multiplicand` demands.
+  bool has_whole_multiplicands(const ir::Factor& factor) const {
+    const auto is_whole = [&](const ir::Expr& size) {
+      return ir::mod(size, ir::elements_in(contraction_.multiplicand)) == 0;
+    };
+    const auto keeps_them = [&](const ir::StridedRange& range) { return range.extent == 1 || is_whole(range.stride); };
+    const auto& [run, step] = factor.depth.back();
+    if (!is_whole(run)) return false;
+    if (step != 1) {
+      return contraction_.multiplicand == ir::Multiplicand::bfloat16_pairs && is_consecutive(factor.outer) &&
+             sizes_.at_most(2, step);
+    }
+    return std::ranges::all_of(factor.batch, keeps_them) && std::ranges::all_of(factor.outer, keeps_them) &&
+           std::all_of(factor.depth.begin(), factor.depth.end() - 1, keeps_them);
+  }
+
+  bool suits_multiplicand(const ir::Product& product) const {
+    if (product.multiplicand == ir::Multiplicand::floats || product.multiplicand == ir::Multiplicand::integer_pairs)
+      return true;
+    return product.form != ProductForm::depth && has_whole_multiplicands(product.left) &&
+           has_whole_multiplicands(product.rights[0]);
   }
 
   /// In multiply-adds of vectors. It is infinite if the routines cannot compute the product in this form.
   double cost(const ir::Product& product) const {
     const ir::Factor &left = product.left, &right = product.rights[0];
-    if (is_too_deep(left) || is_too_deep(right)) return INFINITY;
+    if (is_too_deep(left) || is_too_deep(right) || !suits_multiplicand(product)) return INFINITY;
     const double depth = count(left.depth);
     switch (product.form) {
       case ProductForm::depth:

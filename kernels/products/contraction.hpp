@@ -25,6 +25,7 @@ struct Contraction {
   std::array<ir::Expr, 2> offsets;
   /// A quantised operand is never packed.
   std::array<std::optional<ir::Quantisation>, 2> quantisations;
+  ir::Multiplicand multiplicand = ir::Multiplicand::floats;
 };
 
 /// The factor that is read line by line, and not packed.

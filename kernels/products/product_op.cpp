@@ -43,18 +43,30 @@ ir::Factor decode_factor(const ir::Arg& arg, const ir::ArgList& operands) {
   return factor;
 }
 
+template <class Enum>
+Enum decode_word(const ir::Arg& arg) {
+  if (const auto known = ir::enum_named<Enum>(arg.text())) return *known;
+  throw ir::Error(ir::ErrorKind::invalid, "a product has the unknown argument " + arg.text());
+}
+
 }  // namespace
 
 ir::ArgList product_args(const std::array<ir::ValueId, 2>& operands, const std::string& name,
                          const ir::Product& product) {
-  return {ir::Ref{operands[0]}, ir::Ref{operands[1]},        name, std::string(ir::name_of(product.form)),
-          encode(product.left), encode(product.rights.at(0))};
+  return {ir::Ref{operands[0]},
+          ir::Ref{operands[1]},
+          name,
+          std::string(ir::name_of(product.form)),
+          encode(product.left),
+          encode(product.rights.at(0)),
+          std::string(ir::name_of(product.multiplicand))};
 }
 
 ir::Product product_of(const ir::ArgList& args) {
-  const auto form = ir::enum_named<ir::ProductForm>(args.at(3).text());
-  if (!form) throw ir::Error(ir::ErrorKind::invalid, "a product has the unknown form " + args[3].text());
-  return {*form, decode_factor(args.at(4), args), {decode_factor(args.at(5), args)}};
+  return {decode_word<ir::ProductForm>(args.at(3)),
+          decode_factor(args.at(4), args),
+          {decode_factor(args.at(5), args)},
+          decode_word<ir::Multiplicand>(args.at(6))};
 }
 
 }  // namespace fxfarm::kernels::products

@@ -8,7 +8,8 @@
 
 namespace fxfarm::kernels::products {
 
-/// (first, second, name, form, left, right) -> a dense tensor that holds the sums in the order batch, row, column.
+/// (first, second, name, form, left, right, multiplicand) -> a dense tensor that holds the sums in the order batch,
+/// row, column.
 inline constexpr std::string_view product_op = "fxfarm.product";
 
 /// `product` has one right factor, and its factors' buffers number `operands`. The tables of a quantised one are

@@ -72,6 +72,18 @@ class Bordered {
   ir::Shape pads_;
 };
 
+/// The layout in which a weight meets an image with these strides. Pairs of bfloat16 need its channels inside too.
+ir::Type filter_for(const Selector& rewriter, const ir::Arg& weight, const ir::Shape& image) {
+  const ir::Type stored = rewriter.type(weight);
+  const bool takes_pairs = rewriter.instructions_for(stored.dtype) == Instructions::avx512;
+  return takes_pairs && image[1] == 1 ? channels_last(stored.dtype, stored.sizes) : stored;
+}
+
+ir::ValueId laid_out(Selector& rewriter, const ir::Arg& weight, const ir::Type& filter) {
+  if (ir::same_layout(rewriter.type(weight), filter)) return weight.value();
+  return rewriter.add("aten.clone.default", {weight, {}}, filter).id;
+}
+
 /// result[n, o, y] = the sum of image[n, c, y * stride + k * dilation] * weight[o, c, k]
 Contraction forward(const ir::Shape& image, const ir::Type& weight, const ir::Type& result, const Window& window) {
   Contraction sum{.kept = {{result.sizes[0], {image[0], nullopt}}, {result.sizes[1], {nullopt, weight.strides[0]}}},
@@ -132,9 +144,8 @@ class Phases {
       if (!product) return false;
       products[phase] = *product;
     }
-    const bool is_laid_out = ir::same_layout(rewriter_.type(weight_), filter_);
-    const ir::Arg filter = is_laid_out ? weight_ : rewriter_.add("aten.clone.default", {weight_, {}}, filter_);
-    const ir::Ref all = join({}, products, {bordered_.add(), filter.value()});
+    const ir::ValueId filter = laid_out(rewriter_, weight_, filter_);
+    const ir::Ref all = join({}, products, {bordered_.add(), filter});
     const ir::Shape nested = rewriter_.type(all).strides;
     ir::Shape strides{nested.front(), 1};
     for (std::size_t k = 0; k < slides_.size(); ++k) strides.push_back(nested[2 * k + 2]);
@@ -243,7 +254,7 @@ std::optional<Slides> strided_slides(const Window& window, const ir::Type& filte
 
 bool add_image_gradient(Selector& rewriter, const ir::Arg& gradient, const ir::Arg& weight, const Window& window,
                         ir::ValueId result) {
-  const ir::Type filter = rewriter.type(weight);
+  const ir::Type filter = filter_for(rewriter, weight, rewriter.type(gradient).strides);
   const ir::Type type = rewriter.type(ir::Ref{result});
   if (auto slides = strided_slides(window, filter)) return Phases(rewriter, gradient, weight, *slides, result).add();
   ir::Shape border;
@@ -254,7 +265,8 @@ bool add_image_gradient(Selector& rewriter, const ir::Arg& gradient, const ir::A
   }
   const Bordered bordered(rewriter, gradient, border);
   const auto product = rewriter.choose(towards_image(bordered.strides(), filter, type, window), type, weight);
-  if (product) rewriter.define_product("conv_backward", *product, {bordered.add(), weight.value()}, result);
+  if (product)
+    rewriter.define_product("conv_backward", *product, {bordered.add(), laid_out(rewriter, weight, filter)}, result);
   return product.has_value();
 }
 
@@ -282,11 +294,12 @@ bool replace_convolution(Selector& rewriter, const ir::Node& node) {
   const auto window = window_of(node, rewriter.type(image), rewriter.type(weight));
   if (!window) return rewriter.decline("it is transposed, has groups or has no batch");
   const Bordered bordered(rewriter, image, window->padding);
-  const auto product = rewriter.choose(forward(bordered.strides(), rewriter.type(weight), type, *window), type, weight);
+  const ir::Type filter = filter_for(rewriter, weight, bordered.strides());
+  const auto product = rewriter.choose(forward(bordered.strides(), filter, type, *window), type, weight);
   if (!product) return false;
   rewriter.round_once(node.results[0], [&](ir::ValueId wide) {
     const ir::ValueId sums = bias.is_none() ? wide : rewriter.declare(rewriter.type(wide));
-    rewriter.define_product("conv", *product, {bordered.add(), weight.value()}, sums);
+    rewriter.define_product("conv", *product, {bordered.add(), laid_out(rewriter, weight, filter)}, sums);
     if (bias.is_none()) return;
     const Tensor addend = by_channel(rewriter.widened(bias), type.rank() - 2);
     rewriter.define("aten.add.Tensor", {ir::Ref{sums}, addend.arg(), 1}, {wide});

@@ -27,7 +27,8 @@ using Chosen = std::function<void(ir::ValueId sums)>;
 Chosen choose(Selector& rewriter, Contraction contraction, const std::array<Stored, 2>& stored, const ir::Type& type) {
   contraction.offsets = {stored[0].offset, stored[1].offset};
   contraction.quantisations = {stored[0].quantisation, stored[1].quantisation};
-  const auto product = rewriter.choose(contraction, type, ir::Ref{stored[1].value});
+  const auto product =
+      rewriter.choose(contraction, type, ir::Ref{stored[1].value}, rewriter.type(ir::Ref{stored[0].value}).dtype);
   if (!product) return nullptr;
   return [&rewriter, product, stored, name = type.rank() == 3 ? "bmm" : "mm"](ir::ValueId sums) {
     rewriter.define_product(name, *product, {stored[0].value, stored[1].value}, sums);

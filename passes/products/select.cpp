@@ -28,7 +28,8 @@ bool replace_attention(Selector& rewriter, const ir::Node& node) {
   // A backward pass needs the logarithms of the very scores that it computes, which are summed in the tiles' order.
   const bool few =
       !backward && !rewriter.is_read(node.results.at(1)) && has_few_queries(rewriter.type(node.arg("query")), keys);
-  if (!few && rewriter.has_library_for(keys.dtype)) return rewriter.decline(has_library);
+  // With AVX512-BF16 alone, ATen's attention is half as fast as this is in float32.
+  if (!few && rewriter.instructions_for(keys.dtype) == Instructions::amx) return rewriter.decline(has_library);
   ir::Node wide = node;
   if (few) wide.results.pop_back();
   for (ir::Arg& arg : wide.args) {

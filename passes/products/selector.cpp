@@ -67,26 +67,37 @@ bool Selector::decline(const char* reason) {
   return false;
 }
 
-std::optional<ir::Product> Selector::choose(const Contraction& contraction, const ir::Type& result,
-                                            const ir::Arg& second) {
+std::optional<ir::Product> Selector::choose(Contraction contraction, const ir::Type& result, const ir::Arg& second,
+                                            std::optional<ir::DType> first) {
+  const ir::DType stored = type(second.value()).dtype;
+  const bool sums_integers = ir::is_integer(result.dtype);
+  if (sums_integers || first == ir::DType::int16) contraction.multiplicand = ir::Multiplicand::integer_pairs;
   // Packed panels are float32, and no widened copy of a weight is kept.
-  const bool may_prepack = constants_.contains(second.value()) && type(second.value()).dtype == sum_dtype;
+  const bool may_prepack = constants_.contains(second.value()) && stored == sum_dtype;
   auto [product, reason] =
       choose_product(contraction, result, sizes_, target_, may_prepack ? std::optional(1) : std::nullopt);
   if (!product) decline(reason);
   // ATen would need a widened copy of a weight that is narrower than the result.
-  const ir::DType stored = type(second.value()).dtype;
-  const bool is_plain = stored == result.dtype || ir::is_integer(result.dtype);
-  if (product && is_plain && has_library_for(stored) && !sizes_.at_most(size_of(product->left.outer), most_dot_rows)) {
-    decline(has_library);
-    return std::nullopt;
+  const Instructions instructions =
+      stored == result.dtype || sums_integers ? instructions_for(stored) : Instructions::none;
+  if (!product || instructions == Instructions::none || sizes_.at_most(size_of(product->left.outer), most_dot_rows))
+    return std::move(product);
+
+  // Widening would now lose to ATen.
+  product.reset();
+  if (instructions == Instructions::avx512 && first.value_or(stored) == stored && stored != ir::DType::uint8) {
+    contraction.multiplicand = sums_integers ? ir::Multiplicand::int8_quads : ir::Multiplicand::bfloat16_pairs;
+    product = choose_product(contraction, result, sizes_, target_, std::nullopt).product;
   }
+  if (!product) decline(has_library);
   return std::move(product);
 }
 
-bool Selector::has_library_for(ir::DType dtype) const {
-  return (is_byte(dtype) && state_.settings.contains(ir::byte_instructions)) ||
-         (dtype == ir::DType::bfloat16 && state_.settings.contains(ir::bfloat16_instructions));
+Instructions Selector::instructions_for(ir::DType dtype) const {
+  if (!is_byte(dtype) && dtype != ir::DType::bfloat16) return Instructions::none;
+  const auto setting = state_.settings.find(is_byte(dtype) ? ir::byte_instructions : ir::bfloat16_instructions);
+  if (setting == state_.settings.end()) return Instructions::none;
+  return setting->second == "amx" ? Instructions::amx : Instructions::avx512;
 }
 
 void Selector::define_product(const std::string& name, ir::Product product, std::array<ir::ValueId, 2> operands,
@@ -96,7 +107,9 @@ void Selector::define_product(const std::string& name, ir::Product product, std:
     right = prepack(right, product.rights[0]);
   }
   // Such as the windows of a convolution, which would be widened many times over.
-  if (const ir::Factor& lines = lines_of(product); !is_consecutive(lines.depth) && !is_consecutive(lines.outer)) {
+  const ir::Factor& lines = lines_of(product);
+  if (product.multiplicand == ir::Multiplicand::floats && !is_consecutive(lines.depth) &&
+      !is_consecutive(lines.outer)) {
     operands.at(lines.buffer) = widened(ir::Ref{operands.at(lines.buffer)}).arg().value();
   }
   round_once(result,

@@ -20,6 +20,9 @@ bool is_plain_float32(const ir::Graph& graph, const ir::Node& node, const kernel
 
 inline constexpr const char* has_library = "ATen has instructions for its dtype on this processor";
 
+/// What the client's processor has for products of a dtype.
+enum class Instructions : std::uint8_t { none, avx512, amx };
+
 class Selector : public Rewriter {
  public:
   Selector(ir::Graph& graph, const PassContext& context);
@@ -31,9 +34,10 @@ class Selector : public Rewriter {
   Constants& constants() { return constants_; }
   Tensor tensor(const ir::Arg& value) const { return {emitter_, value}; }
 
-  /// A product that has been chosen and is yet to be added, or a decline. `second` is its second operand.
-  std::optional<ir::Product> choose(const kernels::products::Contraction& contraction, const ir::Type& result,
-                                    const ir::Arg& second);
+  /// A product that has been chosen and is yet to be added, or a decline. `second` is its second operand, and
+  /// `first` the dtype of its first, where that may differ.
+  std::optional<ir::Product> choose(kernels::products::Contraction contraction, const ir::Type& result,
+                                    const ir::Arg& second, std::optional<ir::DType> first = {});
   /// Its operands may be narrower than the sums, and so may `result`.
   void define_product(const std::string& name, ir::Product product, std::array<ir::ValueId, 2> operands,
                       ir::ValueId result);
@@ -43,8 +47,7 @@ class Selector : public Rewriter {
   Tensor converted(const ir::Arg& value, ir::DType dtype, const std::function<Tensor()>& convert);
   /// A tensor with the same strides, in the dtype of sums.
   Tensor widened(const ir::Arg& value);
-  /// Whether ATen is quicker than the blocked routines for factors of this dtype.
-  bool has_library_for(ir::DType dtype) const;
+  Instructions instructions_for(ir::DType dtype) const;
 
   /// What ATen makes of the probe of `ir::Nibbles`. It is added once.
   ir::ValueId nibble_probe();

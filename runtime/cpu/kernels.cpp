@@ -14,6 +14,7 @@
 #include <system_error>
 
 #include "ir/error.hpp"
+#include "ir/extensions.hpp"
 #include "ir/loops/kernel_abi.hpp"
 #include "runtime/cpu/device.hpp"
 
@@ -99,7 +100,7 @@ class ThreadQueue final : public Queue {
       ir::KernelContext alone;
     } work{this,
            std::clamp<std::int64_t>(bytes_ / least_bytes_for_thread, 1, context_.threads),
-           {on_this_thread, thread_scratch, 1}};
+           {on_this_thread, thread_scratch, 1, context_.extensions}};
     const auto run_shares = [](std::int64_t begin, std::int64_t end, void* closure) {
       const Work& shared = *static_cast<const Work*>(closure);
       for (std::int64_t share = begin; share < end; ++share)
@@ -117,7 +118,7 @@ class ThreadQueue final : public Queue {
   }
 
   std::span<const ir::KernelFunction> kernels_;
-  ir::KernelContext context_{parallel_for, thread_scratch, forked ? 1 : at::get_num_threads()};
+  ir::KernelContext context_{parallel_for, thread_scratch, forked ? 1 : at::get_num_threads(), ir::host_extensions()};
   /// The batch that waits, with copies of its arguments.
   std::vector<Member> members_;
   std::vector<void*> buffers_;

@@ -67,21 +67,6 @@ def test_frozen_weights_stay_narrow():
     assert not check(model.requires_grad_(False), torch.randn(2, 32, 24, 24).bfloat16(), frozen=True)
 
 
-@pytest.mark.parametrize("rows, is_atens", [(1, False), (64, True)])
-def test_aten_gets_large_products_where_it_has_instructions(monkeypatch, rows, is_atens):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_vnni": True, "avx512_bf16": True})
-
-    def products(x, w, a, b):
-        return F.linear(x, w), torch._int_mm(a, b.t())
-
-    floats = [torch.randn(count, 96).bfloat16() for count in (rows, 80)]
-    integers = [torch.randint(-128, 128, (count, 96), dtype=torch.int8) for count in (rows, 80)]
-    results = torch.compile(products, backend="fxfarm", options={"skip_dynamo": False})(*floats, *integers)
-    torch.testing.assert_close(results, products(*floats, *integers))
-    assert set(fxfarm.reports()[-1].aten_calls) == ({"aten.mm.default", "aten._int_mm.default"} if is_atens else set())
-
-
 @pytest.mark.parametrize("dtype, scale_dtype", [(torch.float16, torch.float16), (torch.bfloat16, torch.float32)])
 def test_frozen_scales_are_not_folded_into_narrow_weights(dtype, scale_dtype):
     """These weights times these scales overflow float16."""

@@ -76,6 +76,8 @@ class Item {
                                    panel_pitch_};
         b_.when(job_.nibbles.group > 0, [&] { run(b_, unpack); }, [&] { pack(lanes, depth, panels); });
         b_.when(blocking_.paired, [&] { interleave_rows(b_, panels, depth.count); });
+        b_.when(job_.takes(ir::Multiplicand::int8_quads),
+                [&] { make_unsigned(b_, panels, panel_pitch_, lanes.count, depth.count); });
       });
       multiply_block(lanes, units, depth, panels);
     });
@@ -131,15 +133,16 @@ class Item {
                   .accumulate = block.depth.first > 0,
                   .next = next};
     locate_lines(call, part, source, lines, block.depth);
-    const auto multiply_floats = [&] {
-      b_.when(blocking_.paired, [&] { run(b_, MultiplyPairs{call}); }, [&] { run(b_, call); });
-    };
-    const auto multiply_integers = [&] {
+    using enum ir::Multiplicand;
+    b_.when(job_.takes(floats),
+            [&] { b_.when(blocking_.paired, [&] { run(b_, MultiplyPairs{call}); }, [&] { run(b_, call); }); });
+    b_.when(job_.takes(integer_pairs), [&] {
       b_.when(
           part.groups.exist(), [&] { multiply_groups(call, part.groups, lines, block.depth); },
           [&] { run(b_, MultiplyIntegers{call}); });
-    };
-    b_.when(shared_.are_pairs(), multiply_integers, multiply_floats);
+    });
+    b_.when(job_.takes(bfloat16_pairs), [&] { run(b_, MultiplyHalves{call}); });
+    b_.when(job_.takes(int8_quads), [&] { run(b_, MultiplyQuads{call}); });
     b_.when(eq(block.depth.end(), depth_.count), [&] { finish(part, lines, block.lanes, sums); });
   }
 
@@ -249,7 +252,10 @@ class Item {
     const Elements start = elements + (side.outer.offset_at(outer.first) + side.depth.offset_at(depth.first));
     const Value along_depth = side.depth.is_consecutive();
     const Value interleaved = eq(side.outer.step(), side.depth.run()) & eq(side.depth.step(), 1);
-    Region region = Region::of(start, select(eq(side.outer.step(), 1), depth.count, 0), outer.count, side.depth.step());
+    const Value is_split = elements.is(split_pair);
+    const Value rows = select(is_split, 2 * depth.count, depth.count);
+    Region region = Region::of(start, select(eq(side.outer.step(), 1), rows, 0), outer.count,
+                               select(is_split, elements.apart, side.depth.step()));
     region = choose(interleaved,
                     Region::of(start, ceil_div(depth.count, side.depth.run()), outer.count * side.outer.step(),
                                side.depth.strides[1]),

@@ -75,7 +75,7 @@ Blocking choose_blocking(Builder& b, const ProductJob& job, const Grid& grid) {
   Blocking blocking;
   blocking.lines_are_few = (lines <= few_lines) & (lines < lanes);
   blocking.sums_are_largest = depth < min(lines, lanes);
-  blocking.paired = ~job.packed & ~job.shared.elements.are_pairs() & (lanes <= tiling.lanes) & eq(depth & 1, 0) &
+  blocking.paired = ~job.packed & job.takes(ir::Multiplicand::floats) & (lanes <= tiling.lanes) & eq(depth & 1, 0) &
                     first_lines.depth.is_consecutive();
   blocking.copy_lines = eq(job.part_count, 1) & first_lines.outer.is_consecutive() & (first_lines.depth.step() > unit);
 

@@ -1,5 +1,6 @@
 // Matrix times vector, for each of a few vectors. Its speed is that of the memory that holds the matrix.
 #include "kernels/codegen/lanes.hpp"
+#include "kernels/cpu/routines/arithmetic.hpp"
 #include "kernels/cpu/routines/product.hpp"
 #include "kernels/cpu/routines/threads.hpp"
 #include "kernels/cpu/routines/vectors.hpp"
@@ -108,10 +109,12 @@ class Share {
   /// Adds the products of `count` steps of depth to `sums`. Each turn takes `turn_bytes` of every line.
   Values sweep(const Values& starts, const Value& vector, const Value& count, int turn_bytes, const Values& sums,
                const Load& load) {
+    const Arithmetic arithmetic{sums[0].dtype() == sum_dtype ? ir::Multiplicand::floats
+                                                             : ir::Multiplicand::integer_pairs};
     const auto step = [&](const Value& k, const Value& mask, Values before) {
       const Value factor = load_wide(vector + k, mask);
       for (int line = 0; line < std::ssize(before); ++line) {
-        before[line] = multiply_add(load(line, starts[line] + k, mask), factor, before[line]);
+        before[line] = arithmetic.multiply_add(load(line, starts[line] + k, mask), factor, before[line]);
       }
       return before;
     };
@@ -160,7 +163,7 @@ void DotProducts::define(Builder& b, const Value& words) {
         Share share(b, part, first, last - first);
         const Elements matrix = part.lines.elements + part.lines.batch.offset_at(batch);
         b.loop(0, job.shared.outer.size(), 1, [&](const Value& row) {
-          share.multiply(matrix, vectors.at(row), job.shared.elements.are_pairs(), sums);
+          share.multiply(matrix, vectors.at(row), job.takes(ir::Multiplicand::integer_pairs), sums);
           b.invoke(part.epilogue, to_words(b, Block{batch, row, 1, first, last - first, sums, 0}));
         });
       };

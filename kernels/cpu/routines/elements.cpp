@@ -46,15 +46,4 @@ Value load_wide(const Value& pointer, const Value& mask) {
   return codegen::cast(is_byte(stored.dtype()) ? convert(stored, DType::int32) : stored, sum_dtype);
 }
 
-Value multiply_add(const Value& x, const Value& y, const Value& sums) {
-  if (sums.dtype() == sum_dtype) return fma(x, y, sums);
-  Builder& b = sums.builder();
-  if (const char* intrinsic = b.can().pair_products) {
-    return sums + b.intrinsic(intrinsic, sums.type(), {reinterpret(x, DType::int16), reinterpret(y, DType::int16)});
-  }
-  const auto upper = [](const Value& pairs) { return reinterpret(pairs, DType::int32) >> 16; };
-  const auto lower = [](const Value& pairs) { return (reinterpret(pairs, DType::int32) << 16) >> 16; };
-  return sums + lower(x) * lower(y) + upper(x) * upper(y);
-}
-
 }  // namespace fxfarm::kernels::products

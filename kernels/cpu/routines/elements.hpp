@@ -15,6 +15,9 @@ inline constexpr std::array single_dtypes{DType::float32, DType::bfloat16, DType
 inline constexpr std::array all_dtypes{DType::float32, DType::bfloat16, DType::float16, DType::int8,
                                        DType::uint8,   DType::int16,    DType::uint16,  DType::int32};
 
+/// Two bfloat16 that are no neighbours in memory. Pairs that are, and quads of bytes, move as the bits of a float32.
+inline constexpr DType split_pair = DType::uint32;
+
 constexpr bool is_pair(DType dtype) { return dtype == pair_dtypes[0] || dtype == pair_dtypes[1]; }
 /// The dtype of one of the bytes in a pair, or of a byte.
 constexpr DType byte_in(DType dtype) {
@@ -35,10 +38,12 @@ struct Elements {
   Value dtype = 0;
   /// Of one element, in bytes.
   Value size = 0;
+  /// The elements from the first of a `split_pair` to the second.
+  Value apart = 0;
 
   void fields(Record& record) {
     record.bytes(start);
-    record.integers(dtype, size);
+    record.integers(dtype, size, apart);
   }
 
   Elements operator+(const Value& count) const;
@@ -51,8 +56,5 @@ struct Elements {
 
 /// One vector of `sum_dtype`. The lane of a pair holds the bits of two int16.
 Value load_wide(const Value& pointer, const Value& mask = {});
-
-/// `sums` plus the products of two vectors of `load_wide`. If `sums` is int32, those hold pairs.
-Value multiply_add(const Value& x, const Value& y, const Value& sums);
 
 }  // namespace fxfarm::kernels::products

@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "kernels/codegen/lanes.hpp"
+#include "kernels/cpu/routines/arithmetic.hpp"
 #include "kernels/cpu/routines/indexing.hpp"
 #include "kernels/products/tiling.hpp"
 
@@ -14,6 +16,7 @@ constexpr int steps_a_turn = 32;
 constexpr int most_prefetches_a_turn = 32;
 /// Tiles of the widest vectors outrun the processor's own fetching of panels from the second-level cache.
 constexpr int steps_ahead = 6;
+constexpr std::int64_t quad_of_128 = 0x80808080;
 
 /// One vector of a panel's lanes: where it starts in the panels, and in a line of sums.
 struct Column {
@@ -35,12 +38,13 @@ Value count_wide_tiles(const Value& vectors) {
 class Tiles {
  public:
   /// A step takes `grain` of the depth: one, or a pair.
-  Tiles(Builder& b, const Multiply& job, int grain, DType dtype, const MultiplyGroups* groups = nullptr)
+  Tiles(Builder& b, const Multiply& job, int grain, Arithmetic arithmetic, const MultiplyGroups* groups = nullptr)
       : b_(b),
         job_(job),
         tiling_(tiling_for(b.target())),
         grain_(grain),
-        dtype_(dtype),
+        arithmetic_(arithmetic),
+        dtype_(arithmetic.sums()),
         groups_(groups),
         steps_(job.depth / grain),
         turn_steps_(groups != nullptr ? groups->group : steps_a_turn),
@@ -70,8 +74,10 @@ class Tiles {
     for (int line = 0; line < height; ++line) {
       lines.push_back(job_.source + b_.load(job_.line_offsets + min(first + line, job_.lines - 1)));
     }
+    const Values starts = starting_sums(lines);
     const auto tile = [&](const Columns& columns, const Cursor& at) {
-      return groups_ != nullptr ? tile_in_groups(lines, columns, first, at) : whole_tile(lines, columns, first, at);
+      return groups_ != nullptr ? tile_in_groups(lines, columns, first, at)
+                                : whole_tile(lines, starts, columns, first, at);
     };
     if (grain_ == 2) return tile(columns_of(0, panel_vectors), start);
     const Value first_single = whole_panels_ * panel_vectors;
@@ -86,6 +92,21 @@ class Tiles {
     return b_.branch(
         first_single + wide_tiles_ < vectors_, [&] { return tile(columns_of(whole_panels_, 1), cursor); },
         [&] { return cursor; });
+  }
+
+  /// For each line, zero, or the negative of what `make_unsigned` adds to its sums.
+  Values starting_sums(const Values& lines) {
+    Values starts(lines.size(), b_.constant(0, dtype_, tiling_.lanes));
+    if (arithmetic_.multiplicand != ir::Multiplicand::int8_quads) return starts;
+    const Value added = reinterpret(b_.constant(quad_of_128, DType::uint32, tiling_.lanes), sum_dtype);
+    starts = fold_vectors(
+        b_, b_.load(job_.depth_offsets), job_.depth, starts, [&](const Value& k, const Value& mask, Values sums) {
+          for (std::size_t line = 0; line < lines.size(); ++line)
+            sums[line] = arithmetic_.multiply_add(load_wide(lines[line] + k, mask), added, sums[line]);
+          return sums;
+        });
+    for (Value& start : starts) start = -codegen::totals_of({start});
+    return starts;
   }
 
   Column column_of(const Value& panel, const Value& vector) const {
@@ -113,8 +134,10 @@ class Tiles {
     return cursor;
   }
 
-  Cursor whole_tile(const Values& lines, const Columns& columns, const Value& first_line, const Cursor& cursor) {
-    Values state(lines.size() * columns.size(), b_.constant(0, dtype_, tiling_.lanes));
+  Cursor whole_tile(const Values& lines, const Values& starts, const Columns& columns, const Value& first_line,
+                    const Cursor& cursor) {
+    Values state;
+    for (const Value& start : starts) state.insert(state.end(), columns.size(), broadcast(start, tiling_.lanes));
     state.insert(state.end(), cursor.begin(), cursor.end());
     state = b_.loop(0, steps_, steps_a_turn, state, [&](const Value& first, const Values& carried) {
       const Cursor moved = prefetch({carried.end() - cursor_values, carried.end()});
@@ -156,7 +179,7 @@ class Tiles {
       const Value word = reinterpret(b_.load(lines[line] + offset, grain_), grain_ == 2 ? DType::float64 : sum_dtype);
       const Value element = reinterpret(broadcast(word, tiling_.lanes / grain_), sum_dtype);
       for (int v = 0; v < vectors; ++v)
-        sums[line * vectors + v] = multiply_add(element, factors[v], sums[line * vectors + v]);
+        sums[line * vectors + v] = arithmetic_.multiply_add(element, factors[v], sums[line * vectors + v]);
     }
     return sums;
   }
@@ -209,6 +232,7 @@ class Tiles {
   const Multiply& job_;
   Tiling tiling_;
   int grain_;
+  Arithmetic arithmetic_;
   DType dtype_;
   const MultiplyGroups* groups_;
   Value steps_;
@@ -222,26 +246,42 @@ class Tiles {
   Value pace_;
 };
 
+void emit_tiles(Builder& b, const Value& words, ir::Multiplicand multiplicand) {
+  with_best_arithmetic(b, multiplicand, words, [&](const Value& given, Arithmetic arithmetic) {
+    Tiles(b, from_words<Multiply>(b, given), 1, arithmetic).emit();
+  });
+}
+
 }  // namespace
 
 void Multiply::define(Builder& b, const Value& words) {
-  const auto job = from_words<Multiply>(b, words);
-  Tiles(b, job, 1, sum_dtype).emit();
+  Tiles(b, from_words<Multiply>(b, words), 1, {ir::Multiplicand::floats}).emit();
 }
 
 void MultiplyPairs::define(Builder& b, const Value& words) {
-  const auto job = from_words<Multiply>(b, words);
-  Tiles(b, job, 2, sum_dtype).emit();
+  Tiles(b, from_words<Multiply>(b, words), 2, {ir::Multiplicand::floats}).emit();
 }
 
-void MultiplyIntegers::define(Builder& b, const Value& words) {
-  const auto job = from_words<Multiply>(b, words);
-  Tiles(b, job, 1, DType::int32).emit();
-}
+void MultiplyIntegers::define(Builder& b, const Value& words) { emit_tiles(b, words, ir::Multiplicand::integer_pairs); }
+
+void MultiplyHalves::define(Builder& b, const Value& words) { emit_tiles(b, words, ir::Multiplicand::bfloat16_pairs); }
+
+void MultiplyQuads::define(Builder& b, const Value& words) { emit_tiles(b, words, ir::Multiplicand::int8_quads); }
 
 void MultiplyGroups::define(Builder& b, const Value& words) {
-  const auto groups = from_words<MultiplyGroups>(b, words);
-  Tiles(b, groups.job, 1, DType::int32, &groups).emit();
+  with_best_arithmetic(b, ir::Multiplicand::integer_pairs, words, [&](const Value& given, Arithmetic arithmetic) {
+    const auto groups = from_words<MultiplyGroups>(b, given);
+    Tiles(b, groups.job, 1, arithmetic, &groups).emit();
+  });
+}
+
+void make_unsigned(Builder& b, const Value& panels, const Value& panel_pitch, const Value& lanes, const Value& depth) {
+  const Tiling tiling = tiling_for(b.target());
+  b.loop(0, ceil_div(lanes, tiling.panel_width()), 1, [&](const Value& panel) {
+    const Value quads = reinterpret(panels + panel * panel_pitch, DType::uint32);
+    b.loop(0, depth * tiling.panel_width(), tiling.lanes,
+           [&](const Value& at) { b.store(quads + at, b.load(quads + at, tiling.lanes) ^ quad_of_128); });
+  });
 }
 
 void interleave_rows(Builder& b, const Value& panel, const Value& depth) {

@@ -68,6 +68,18 @@ struct MultiplyIntegers : Multiply {
   static void define(Builder& b, const Value& words);
 };
 
+/// The same for float sums of pairs of bfloat16.
+struct MultiplyHalves : Multiply {
+  static constexpr const char* symbol = "fxfarm_half_multiply";
+  static void define(Builder& b, const Value& words);
+};
+
+/// The same for int32 sums of quads of int8. The depth is consecutive in `source`, and the panels are `make_unsigned`.
+struct MultiplyQuads : Multiply {
+  static constexpr const char* symbol = "fxfarm_quad_multiply";
+  static void define(Builder& b, const Value& words);
+};
+
 /// Sums each `group` of steps in integers, and adds that times the line's scale to float sums.
 struct MultiplyGroups {
   static constexpr const char* symbol = "fxfarm_group_multiply";
@@ -88,5 +100,9 @@ struct MultiplyGroups {
 
 /// Turns a panel into one for `MultiplyPairs`, in place: each row then holds two, lane by lane.
 void interleave_rows(Builder& b, const Value& panel, const Value& depth);
+
+/// Adds 128 to each int8 of the panels, since the instruction takes one unsigned factor. `MultiplyQuads` takes off what
+/// that adds to the sums.
+void make_unsigned(Builder& b, const Value& panels, const Value& panel_pitch, const Value& lanes, const Value& depth);
 
 }  // namespace fxfarm::kernels::products

@@ -51,6 +51,8 @@ struct Part {
 struct ProductJob {
   /// Unless it is `packed`, either its outer axis is flat with a step of 1, or its depth has that step.
   Side shared;
+  /// An `ir::Multiplicand`. The axes of all sides count those.
+  Value multiplicand;
   /// If there are any, they stand for the elements of `shared`.
   NibbleMatrix nibbles;
   /// Whether `shared` is a row of panels that each span the whole depth.
@@ -67,9 +69,10 @@ struct ProductJob {
     record.records(shared, nibbles);
     record.flags(packed, transposed);
     record.tables(parts);
-    record.integers(part_count, threads);
+    record.integers(multiplicand, part_count, threads);
   }
 
+  Value takes(ir::Multiplicand asked) const { return eq(multiplicand, static_cast<int>(asked)); }
   Part part(Builder& b, const Value& index) const;
   /// The lines of all parts, in units of `Tiling::line_unit`. Each part starts a new unit.
   Value units(Builder& b) const;

@@ -43,7 +43,7 @@ void add_steps(Builder& b, const Block& block, const Vectors& vectors, const Val
 
 Value WeightedRows::suits(Builder& b, const ProductJob& job) {
   const Part part = job.part(b, 0);
-  const Value is_plain = ~job.packed & ~job.transposed & ~job.shared.elements.are_pairs() & ~part.groups.exist() &
+  const Value is_plain = ~job.packed & ~job.transposed & job.takes(ir::Multiplicand::floats) & ~part.groups.exist() &
                          eq(job.nibbles.group, 0);
   return is_plain & (part.lines.outer.size() <= most_rows) & part.lines.depth.is_consecutive() &
          job.shared.outer.is_consecutive() & (job.shared.outer.size() >= least_columns) & job.shared.depth.is_flat();

@@ -39,10 +39,10 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Any]] = {
     "mkldnn_conv_precision": (lambda: torch._C._get_fp32_precision_getter("mkldnn", "conv"), "none"),
     "mkldnn_matmul_precision": (lambda: torch._C._get_fp32_precision_getter("mkldnn", "matmul"), "none"),
 }
-# With these, ATen's large products of a dtype are quicker than generated ones.
+# The features that speed up large products of a dtype, the best last. The first word of that one is the setting.
 _INSTRUCTIONS = {
-    "mkldnn_byte_instructions": ("avx512_vnni", torch.int8),
-    "mkldnn_bfloat16_instructions": ("avx512_bf16", torch.bfloat16),
+    "mkldnn_byte_instructions": (torch.int8, ("avx512_vnni", "amx_int8")),
+    "mkldnn_bfloat16_instructions": (torch.bfloat16, ("avx512_bf16", "amx_bf16")),
 }
 # Every entry of AOTAutograd's configuration counts, but for those about its own cache and its diagnostics.
 _FUNCTORCH_ENTRIES = {
@@ -81,7 +81,12 @@ def with_instructions(state: Struct, inputs: Sequence[Any]) -> Struct:
     if state["autocast"]:
         dtypes.add(torch.get_autocast_dtype("cpu"))
     has = torch.cpu.get_capabilities()
-    used = {name: "True" for name, (feature, dtype) in _INSTRUCTIONS.items() if has[feature] and dtype in dtypes}
+    used = {
+        name: feature.partition("_")[0]
+        for name, (dtype, features) in _INSTRUCTIONS.items()
+        for feature in features
+        if dtype in dtypes and has[feature]
+    }
     return state | {"settings": state["settings"] | used}
 
 

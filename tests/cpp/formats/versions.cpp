@@ -65,9 +65,10 @@ void check_still_reads(std::string_view format, std::int64_t oldest, std::int64_
 Lines artifact_layout() {
   using ir::KernelContext;
   Lines lines = Layout::of<ir::Artifact>();
-  lines.insert(fmt::format("KernelContext: {} bytes, parallel_for at {}, scratch at {}, threads at {}",
-                           sizeof(KernelContext), offsetof(KernelContext, parallel_for),
-                           offsetof(KernelContext, scratch), offsetof(KernelContext, threads)));
+  lines.insert(
+      fmt::format("KernelContext: {} bytes, parallel_for at {}, scratch at {}, threads at {}, extensions at {}",
+                  sizeof(KernelContext), offsetof(KernelContext, parallel_for), offsetof(KernelContext, scratch),
+                  offsetof(KernelContext, threads), offsetof(KernelContext, extensions)));
   lines.insert(fmt::format("scratch_areas = {}", ir::scratch_areas));
   lines.insert(fmt::format("buffer_alignment = {}", ir::buffer_alignment));
   return lines;

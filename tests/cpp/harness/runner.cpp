@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "harness/emulator.hpp"
+#include "ir/extensions.hpp"
 #include "ir/loops/kernel_abi.hpp"
 #include "kernels/cpu/backend.hpp"
 
@@ -94,7 +95,7 @@ int Runner::call(const std::vector<void*>& buffers, const std::vector<std::int64
   if (function_ == nullptr) throw std::runtime_error("this processor cannot run that target");
   thread_limit = threads;
   most_threads_used = 0;
-  const ir::KernelContext context{parallel_for, scratch, threads};
+  const ir::KernelContext context{parallel_for, scratch, threads, threads > 1 ? ir::host_extensions() : 0};
   return reinterpret_cast<ir::KernelFunction>(function_)(buffers.data(), scalars.data(), &context);
 }
 
@@ -121,7 +122,7 @@ int Runner::run(std::vector<Array>& buffers, const std::vector<std::int64_t>& sc
   const bool has_stopped = gpu_ && result != 0;
   if (result != serial_result ||
       (!has_stopped && !std::ranges::equal(serial, buffers, {}, &Array::bytes, &Array::bytes))) {
-    throw std::runtime_error("the result depends on the number of threads or on addresses");
+    throw std::runtime_error("the result depends on the number of threads, on addresses or on extensions");
   }
   return result;
 }

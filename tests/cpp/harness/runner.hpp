@@ -31,7 +31,8 @@ class Runner {
   /// the same bits.
   int run(std::vector<Array>& buffers, const std::vector<std::int64_t>& scalars = {}) const;
 
-  /// A plain call, for a native target. Threads are started afresh for each parallel loop.
+  /// A plain call, for a native target. Threads are started afresh for each parallel loop. A call on one thread is
+  /// told of no extensions, so that `run` tries the code with them and without.
   int call(const std::vector<void*>& buffers, const std::vector<std::int64_t>& scalars = {}, int threads = 1) const;
 
   /// Null for a CPU.

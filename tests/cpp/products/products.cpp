@@ -12,6 +12,7 @@ namespace {
 
 using ir::DType;
 using ir::Expr;
+using ir::Multiplicand;
 using ir::ProductAxis;
 using ir::ProductForm;
 using kernels::products::size_of;
@@ -198,7 +199,7 @@ enum Major : std::uint8_t { by_outer, by_depth };
 
 /// With a gap after each line, so that no stride equals an extent.
 ir::Factor matrix(int outer, int depth, Major major, int batches = 1) {
-  const int pitch = (major == by_outer ? depth : outer) + 6;
+  const int pitch = (major == by_outer ? depth : outer) + 4;
   return {.batch = {{batches, pitch * (major == by_outer ? outer : depth)}},
           .outer = {{outer, major == by_outer ? pitch : 1}},
           .depth = {{depth, major == by_outer ? 1 : pitch}}};
@@ -282,7 +283,39 @@ TEST_CASE("bytes are multiplied exactly") {
   const auto [rows, columns, depth] = GENERATE(Size{1, 1, 2}, Size{3, 29, 38}, Size{37, 53, 2210});
   CAPTURE(rows, columns, depth);
   for (const ProductForm form : {ProductForm::columns, ProductForm::rows, ProductForm::depth}) {
-    check({form, matrix(rows, depth, by_outer), {matrix(columns, depth, by_outer)}}, storage);
+    check({form, matrix(rows, depth, by_outer), {matrix(columns, depth, by_outer)}, Multiplicand::integer_pairs},
+          storage);
+  }
+}
+
+TEST_CASE("int8 is multiplied exactly in quads") {
+  const auto [rows, columns, depth] = GENERATE(Size{1, 1, 4}, Size{15, 101, 36}, Size{37, 53, 4404});
+  CAPTURE(rows, columns, depth);
+  const ir::Factor left = matrix(rows, depth, by_outer), right = matrix(columns, depth, by_outer);
+  const Storage storage{DType::int8, DType::int8};
+  check({ProductForm::columns, left, {right}, Multiplicand::int8_quads}, storage);
+  check({ProductForm::rows, left, {right, matrix(7, depth, by_outer)}, Multiplicand::int8_quads}, storage);
+}
+
+TEST_CASE("bfloat16 is multiplied in pairs in every transposition") {
+  const auto [rows, columns, depth] = GENERATE(Size{1, 1, 2}, Size{15, 101, 38}, Size{21, 19, 2202});
+  CAPTURE(rows, columns, depth);
+  for (const Major left : {by_outer, by_depth}) {
+    for (const Major right : {by_outer, by_depth}) {
+      for (const ProductForm form : {ProductForm::columns, ProductForm::rows}) {
+        check({form, matrix(rows, depth, left, 2), {matrix(columns, depth, right, 2)}, Multiplicand::bfloat16_pairs},
+              {DType::bfloat16, DType::bfloat16});
+      }
+    }
+  }
+}
+
+TEST_CASE("the windows of a convolution are read in pairs") {
+  const int pixel = 18, row = 11 * pixel, image = 9 * row;
+  const ProductAxis one{{1, 1}}, places{{2, image}, {7, row}, {9, pixel}}, window{{3, row}, {54, 1}};
+  for (const ProductForm form : {ProductForm::columns, ProductForm::rows}) {
+    check({form, {0, 1, one, places, window}, {{0, 0, one, {{21, 162}}, {{162, 1}}}}, Multiplicand::bfloat16_pairs},
+          {DType::bfloat16, DType::bfloat16});
   }
 }
 
@@ -297,8 +330,9 @@ TEST_CASE("quantised lines are decoded group by group") {
   const int depth = storage.group * (groups > 0 ? groups : 2300 / storage.group);
   CAPTURE(storage.group, depth);
   const auto right = [&](int columns) { return matrix(columns, depth, by_outer); };
-  check({ProductForm::rows, matrix(37, depth, by_outer), {right(53), right(2)}}, storage);
-  check({ProductForm::depth, matrix(2, depth, by_outer), {right(53), right(2)}}, storage);
+  const Multiplicand multiplicand = storage.left == int16 ? Multiplicand::integer_pairs : Multiplicand::floats;
+  check({ProductForm::rows, matrix(37, depth, by_outer), {right(53), right(2)}, multiplicand}, storage);
+  check({ProductForm::depth, matrix(2, depth, by_outer), {right(53), right(2)}, multiplicand}, storage);
 }
 
 /// `element(line, k)` in the order of ATen's kernels whose blocks have so many lines.
