@@ -22,6 +22,8 @@ bool simplify_algebra(ir::Graph& graph, const PassContext& context);
 bool unroll_foreach(ir::Graph& graph, const PassContext& context);
 /// Lets attention read the keys and values that several heads share, rather than a copy for each head.
 bool group_heads(ir::Graph& graph, const PassContext& context);
+/// Drops a shift of int8 to uint8 before a product, and its correction after it.
+bool unshift_bytes(ir::Graph& graph, const PassContext& context);
 /// Writes compound ops in terms of those that kernels are generated for.
 bool decompose(ir::Graph& graph, const PassContext& context);
 /// On a GPU, eager does not round a number to a half type before it adds or multiplies.

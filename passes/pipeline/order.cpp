@@ -42,6 +42,7 @@ std::vector<Pass> built_in_passes() {
   // after it. Folding exposes identities, and removing those exposes repeats.
   add(post_grad, "unroll_foreach", {.run = unroll_foreach});
   add(post_grad, "group_heads", {.run = group_heads});
+  add(post_grad, "unshift_bytes", {.run = unshift_bytes, .only_for_cpus = true});
   add(post_grad, "decompose", {.run = decompose});
   add(post_grad, "keep_scalars_precise", {.run = keep_scalars_precise});
   add(post_grad, "fold_constants", {.run = fold_constants});

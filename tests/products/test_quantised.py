@@ -47,6 +47,29 @@ def test_products_of_bytes_are_exact(rows, columns, depth):
     assert_close(list(run(products, a, at, b, bt)), expected)
 
 
+@pytest.mark.parametrize(
+    "correction, is_dropped",
+    [
+        (lambda w, other: w.sum(0, True, dtype=torch.int32) * 128, True),
+        (lambda w, other: w.sum(0, dtype=torch.int32) * 128, True),
+        (lambda w, other: w.sum(1, dtype=torch.int32) * 128, False),
+        (lambda w, other: w.sum(0, dtype=torch.int32) * 127, False),
+        (lambda w, other: w.sum(0, dtype=torch.int32) * 128.0, False),
+        (lambda w, other: w.sum(0, dtype=torch.int8) * 128, False),
+        (lambda w, other: other.sum(0, dtype=torch.int32) * 128, False),
+    ],
+)
+def test_a_shift_to_unsigned_bytes_and_back_is_dropped(correction, is_dropped):
+    def product(x, w, other):
+        return torch._int_mm(x, w.t()) - correction(w.t(), other)
+
+    x, w, other = random_bytes(9, 40, dtype=torch.uint8), random_bytes(40, 40), random_bytes(40, 40)
+    expected = (x.long() @ w.t().long()).int() - correction(w.t(), other)
+    assert_close(run(product, x, w, other), expected, rtol=0, atol=0)
+    changes = {each.name: each.op_changes for each in fxfarm.reports()[-1].passes if each.stage == "post_grad"}
+    assert changes["dce"].get("aten.sum.dim_IntList", 0) == -is_dropped
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("rows", [1, 30])
 def test_bytes_with_a_scale_for_each_column(dtype, rows):

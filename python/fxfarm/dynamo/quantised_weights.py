@@ -5,9 +5,10 @@ torchao that method only collects the attributes that a class lists, so one guar
 """
 
 import copy
+import dataclasses
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch._dynamo.guards import GuardBuilder, get_verbose_code_parts
@@ -46,11 +47,25 @@ def _listed(value: Any, kind: str) -> list[str]:
     return [*getattr(value, kind, ()), *getattr(value, f"optional_{kind}", ())]
 
 
+def _paths_in(path: str, value: Any) -> Iterator[str]:
+    """Comparing its dataclasses would run Python for each, so their fields are read."""
+    if not (dataclasses.is_dataclass(type(value)) and type(value).__module__.startswith("torchao.")):
+        yield path
+        return
+    yield f"{path}.__class__"
+    for field in dataclasses.fields(value):
+        if field.compare:
+            yield from _paths_in(f"{path}.{field.name}", getattr(value, field.name))
+
+
 def TENSOR_SUBCLASS_METADATA_MATCH(builder: Any, guard: Guard) -> None:
     """It has the name of the guard that it replaces. The tensors that are present have guards of their own."""
     value = builder.get(guard)
     absent = [name for name in _listed(value, "tensor_data_names") if getattr(value, name) is None]
-    read = operator.attrgetter("__class__", *_listed(value, "tensor_attribute_names"), *absent)
+    paths = [
+        path for name in _listed(value, "tensor_attribute_names") for path in _paths_in(name, getattr(value, name))
+    ]
+    read = operator.attrgetter("__class__", *paths, *absent)
     expected = copy.deepcopy(read(value))
     description = get_verbose_code_parts(f"the attributes of {guard.name} are the same", guard)
     builder.get_guard_manager(guard).add_lambda_guard(lambda x: read(x) == expected, description, guard.user_stack)
