@@ -93,6 +93,14 @@ Tensor in_pairs(const Tensor& matrix) {
               ir::Type::contiguous(type.dtype, {type.sizes[0], depth}));
 }
 
+/// ATen's product of bytes misreads strides that overlap, and unusual ones of a dimension of size 1. Our layouts may
+/// have those where eager's do not.
+ir::Arg with_usual_strides(Selector& rewriter, const ir::Arg& matrix) {
+  const ir::Type type = rewriter.type(matrix), usual = ir::Type::contiguous(type.dtype, type.sizes);
+  if (type.strides == usual.strides || (ir::is_dense(type) && std::ranges::count(type.sizes, 1) == 0)) return matrix;
+  return rewriter.add("aten.clone.default", {matrix, ir::Tagged{"memory_format", {"contiguous_format"}}}, usual);
+}
+
 /// Whether `lines` is a matrix of bytes with a row for each column of `rows @ lines.T`, which has the type `result`.
 bool multiplies_bytes(const Tensor& rows, const Tensor& lines, const ir::Type& result) {
   return rows.rank() == 2 && lines.rank() == 2 && is_byte(lines.dtype()) && rows.size(1) == lines.size(1) &&
@@ -149,8 +157,13 @@ bool replace_integer_product(Selector& rewriter, const ir::Node& node) {
   const Tensor a = in_pairs(first), b = arranged(in_pairs(lines), {1, 0});
   const Chosen product =
       choose(rewriter, matrix_product(a.type(), b.type()), {Stored{a.arg().value()}, Stored{b.arg().value()}}, type);
-  if (product) product(node.results[0]);
-  return product != nullptr;
+  if (product) {
+    product(node.results[0]);
+  } else {
+    rewriter.define(node.op, {with_usual_strides(rewriter, first.arg()), with_usual_strides(rewriter, second.arg())},
+                    node.results);
+  }
+  return true;
 }
 
 /// `self @ bytes.T * scales`, rounded once.

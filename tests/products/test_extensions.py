@@ -88,6 +88,21 @@ def test_int8(rows, columns, depth):
     assert not left_to_aten(lambda a, b: [torch._int_mm(a, b.t())], a, b, exact=lambda a, b: [a @ b.t()])
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+@pytest.mark.parametrize("rows, columns, depth", [(20, 9, 1), (20, 1, 6), (1, 1, 9000), (20, 9, 6)])
+def test_aten_gets_no_strides_that_it_misreads(dtype, rows, columns, depth):
+    def factors(a, b):
+        copy = b.t().clone(memory_format=torch.contiguous_format)
+        return (a, copy), (a[:1].expand_as(a), copy), (a, b[:1].expand_as(b).t())
+
+    left_to_aten(
+        lambda *bytes: [torch._int_mm(*pair) for pair in factors(*bytes)],
+        integers(rows, depth, dtype=dtype),
+        integers(columns, depth, dtype=torch.int8),
+        exact=lambda *bytes: [a @ b for a, b in factors(*bytes)],
+    )
+
+
 @pytest.mark.parametrize(
     "rows, depth, has_amx, is_atens",
     [(64, 96, True, True), (64, 93, False, True), (1, 96, True, False), (1, 93, False, False)],
