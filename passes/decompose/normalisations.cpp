@@ -140,14 +140,15 @@ Tensor batch_affine(const Call& c, const Tensor& centred, const Tensor& rstd) {
   return plus_parameter(c, "bias", centred * times_parameter(c, "weight", rstd, rstd.sizes()), rstd.sizes());
 }
 
-/// On the CPU the two further results are empty.
+/// Result, mean and rstd. On the CPU the last two are empty.
 Results batch_norm_by_running(const Call& c) {
-  require(c.result(1).numel() == 0);
   const Tensor x = c.real("self");
   const ir::Shape channels = with_ones(x.sizes(), batch_dims(x));
   const Tensor rstd = rsqrt(parameter(c, "running_var", x, channels) + c.raw("eps"));
-  return {batch_affine(c, x - parameter(c, "running_mean", x, channels), rstd), full(c.emitter(), c.result(1), 0),
-          full(c.emitter(), c.result(2), 0)};
+  const Tensor mean = parameter(c, "running_mean", x, channels);
+  const Tensor result = batch_affine(c, x - mean, rstd);
+  if (c.result(1).numel() != 0) return {result, mean, rstd};
+  return {result, full(c.emitter(), c.result(1), 0), full(c.emitter(), c.result(2), 0)};
 }
 
 bool has_memory_format(const ir::Type& type) {

@@ -42,6 +42,18 @@ def test_products_and_random_numbers_go_to_aten_and_the_rest_is_fused(tracer, dt
     assert set(report.aten_calls) == {"aten.mm.default", "aten.native_dropout.default"}
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_batch_norm_by_running_statistics_is_fused(dtype):
+    def norms(x, weight, mean, variance):
+        with_statistics = torch._native_batch_norm_legit(x, weight, weight, mean, variance, False, 0.1, 1e-5)
+        return F.batch_norm(x, mean, variance, weight, weight).relu(), *with_statistics
+
+    statistics = torch.rand(2, 5, dtype=dtype, device="cuda") + 0.5
+    inputs = randn(3, 5, 4, 4, dtype=dtype), randn(5, dtype=dtype), *(each.clone() for each in statistics)
+    (report,) = assert_like_eager(norms, *inputs)
+    assert not report.aten_calls
+
+
 @both_tracers
 def test_dropping_everything_draws_nothing(tracer):
     assert_like_eager(lambda x: F.dropout(x, 1.0) + torch.rand_like(x), randn(9), options={"tracer": tracer})
