@@ -25,6 +25,9 @@ namespace {
 constexpr std::int64_t smallest_pooled = 32 << 10;
 /// Address space only: a page costs memory once it is touched.
 constexpr std::int64_t region_bytes = 1 << 30;
+/// A virtual machine's host may have to back each fresh huge page, which can take five times as long as touching small
+/// ones. So a region starts with just these, for scratch memory and small arenas. The kernel joins the rest later.
+constexpr std::int64_t first_huge_bytes = 16 << 20;
 /// Keeps buffers whose size is a power of two from falling into the same cache sets.
 constexpr std::int64_t stagger_bytes = 5 * ir::buffer_alignment;
 /// Free pages go back once they have been unused for a whole period.
@@ -80,6 +83,7 @@ class Region {
   /// Ends a period: frees the pages that it did not need. Gives whether it needed some that an earlier one freed.
   bool sweep() {
     free_pages_above(recent_top_);
+    madvise(start_, recent_top_, MADV_HUGEPAGE);
     const bool came_back = std::min(recent_top_, highest_top_) > earlier_top_ + trifling_bytes;
     highest_top_ = std::max(highest_top_, recent_top_);
     earlier_top_ = std::exchange(recent_top_, 0);
@@ -195,7 +199,7 @@ class Pool {
         regions_.remove_if([](Region& region) { return region.unmap(); });  // They count against `ulimit -v`.
         continue;
       }
-      madvise(start, bytes, MADV_HUGEPAGE);
+      madvise(start, std::min(bytes, first_huge_bytes), MADV_HUGEPAGE);
       return regions_.emplace(regions_.end(), static_cast<char*>(start), bytes);
     }
     throw OutOfMemory(at_least);
