@@ -426,3 +426,13 @@ def test_deterministic_mode_gives_the_same_bits_on_each_run():
         assert all(torch.equal(run(), first) for _ in range(10))
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("tracer, dynamic", [("auto", False), ("client", False), ("client", True)])
+def test_an_image_of_bytes_is_resized_with_eagers_rounding(mode, tracer, dynamic):
+    def resize(image):
+        return F.interpolate(image, (7, 11), mode=mode, align_corners=True)
+
+    image = torch.randint(256, (2, 3, 5, 4), dtype=torch.uint8)
+    assert_like_eager(resize, image, exact=True, dynamic=dynamic, options={"tracer": tracer})

@@ -109,6 +109,14 @@ def calls_of(module: Any, *names: str) -> list[Any]:
     return [node for node in calls if getattr(node.target, "__name__", str(node.target)).partition(".")[0] in names]
 
 
+def _resizes_bytes(module: Any) -> bool:
+    calls = calls_of(
+        module, "interpolate", "upsample", "upsample_bilinear", "upsample_bilinear2d", "upsample_bicubic2d"
+    )
+    values = (node.meta.get("example_value", node.meta.get("val")) for node in calls)
+    return any(getattr(value, "dtype", None) == torch.uint8 for value in values)
+
+
 @functools.cache
 def _kept_ops() -> frozenset[Any]:
     """Those that may raise, and those with graphs inside, which may also draw. The farm removes what it can of them."""
@@ -150,6 +158,12 @@ def corrections(module: Any) -> Iterator[None]:
         stack.enter_context(
             drawing_as_eager(calls_native_dropout=bool(calls_of(module, "native_dropout", "native_dropout_backward")))
         )
+        if _resizes_bytes(module):  # PyTorch's formulas for these round otherwise than eager's kernels.
+            bilinear, bicubic = torch.ops.aten.upsample_bilinear2d, torch.ops.aten.upsample_bicubic2d
+            for op in (bilinear.vec, bilinear.default, bicubic.default):
+                kernels = {key: each for key, each in op.py_kernels.items() if key == torch.DispatchKey.Meta}
+                stack.enter_context(replaced(op, "py_kernels", kernels))
+                stack.enter_context(replaced(op, "_dispatch_cache", {}))
         if calls_of(module, "scan"):
             check = functools.partial(_check_body, higher_order._check_alias_and_mutation)
             stack.enter_context(replaced(higher_order, "_check_alias_and_mutation", check))
