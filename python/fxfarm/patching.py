@@ -14,3 +14,10 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def with_python_kernels(op: Any, kernels: dict[Any, Any]) -> Iterator[None]:
+    """They are by dispatch key, and take the place of all that the op has. It must also forget which it has chosen."""
+    with replaced(op, "py_kernels", kernels), replaced(op, "_dispatch_cache", {}):
+        yield

@@ -21,7 +21,7 @@ from fxfarm.capture.autocast import without_autocast
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir.symbols import SYMBOLIC
 from fxfarm.ir.values import storage_of
-from fxfarm.patching import replaced
+from fxfarm.patching import with_python_kernels
 
 Function = Callable[..., Sequence[Any]]
 #: The position of an argument, and a dimension. That of a number is 0.
@@ -71,7 +71,7 @@ def keeping_zeros_fake() -> Iterator[None]:
         return
     view = torch.ops.aten.view.default
     kernels = view.py_kernels | {DispatchKey.ZeroTensor: _view_of_zeros}
-    with replaced(view, "py_kernels", kernels), replaced(view, "_dispatch_cache", {}), enable_python_dispatcher():
+    with with_python_kernels(view, kernels), enable_python_dispatcher():
         yield
 
 

@@ -18,7 +18,7 @@ from fxfarm import _runtime, releases
 from fxfarm.capture.graph import nodes_of
 from fxfarm.capture.writes import written_by
 from fxfarm.errors import MistracedError
-from fxfarm.patching import replaced
+from fxfarm.patching import replaced, with_python_kernels
 from fxfarm.tracing.draws import drawing_as_eager
 from fxfarm.tracing.graph import is_backward
 
@@ -162,8 +162,7 @@ def corrections(module: Any) -> Iterator[None]:
             bilinear, bicubic = torch.ops.aten.upsample_bilinear2d, torch.ops.aten.upsample_bicubic2d
             for op in (bilinear.vec, bilinear.default, bicubic.default):
                 kernels = {key: each for key, each in op.py_kernels.items() if key == torch.DispatchKey.Meta}
-                stack.enter_context(replaced(op, "py_kernels", kernels))
-                stack.enter_context(replaced(op, "_dispatch_cache", {}))
+                stack.enter_context(with_python_kernels(op, kernels))
         if calls_of(module, "scan"):
             check = functools.partial(_check_body, higher_order._check_alias_and_mutation)
             stack.enter_context(replaced(higher_order, "_check_alias_and_mutation", check))
