@@ -4,6 +4,7 @@ from fxfarm.capture.graph import devices_of
 from fxfarm.client.job import Job
 from fxfarm.errors import MistracedError, UnsupportedError
 from fxfarm.fallbacks.uncompiled import Uncompiled, no_farm_for
+from fxfarm.inductor import tuning
 from fxfarm.inductor.settings import Setup
 from fxfarm.inductor.whole import WholeGraph
 from fxfarm.wrapped.calls import as_in_eager
@@ -32,7 +33,8 @@ def _at_first_level(job: Job, setup: Setup) -> Result | str:
     if obstacle := setup.why_unshared() or _what_hides_behaviour(job, setup):
         return obstacle
     job.ask_for_inductor(setup.fields)
-    code, answer = WholeGraph(job, setup).obtain()
+    with tuning.shared(job, setup):
+        code, answer = WholeGraph(job, setup).obtain()
     if code is None:
         return str(answer["declined"])
     result = Result(job, code[1], level=1)

@@ -12,7 +12,7 @@ from fxfarm.capture.graph import Capture, nodes_of
 from fxfarm.capture.identity import short_digest
 from fxfarm.capture.state import ambient_state
 from fxfarm.client.job import Job
-from fxfarm.inductor import code, libraries
+from fxfarm.inductor import code, libraries, tuning
 from fxfarm.inductor.compiling import Compilation
 from fxfarm.inductor.settings import Setup
 from fxfarm.inductor.sharing import Sharing
@@ -35,8 +35,11 @@ def compile_by_traced_graphs(job: Job, setup: Setup) -> Result:
         result.runs += passes.take()["runs"]
         own = job.for_traced_graph(job.passes_at("post_grad"))
         graph = _TracedGraph(own, passes, gm, inputs, settings)
-        reason = why_unshared or graph.make_request(setup)
-        compiled, answer = graph.unshared(reason) if reason else graph.obtain()
+        if reason := why_unshared or graph.make_request(setup):
+            compiled, answer = graph.unshared(reason)
+        else:
+            with tuning.shared(own, setup):
+                compiled, answer = graph.obtain()
         result.add(own, answer)
         return compiled
 
