@@ -107,6 +107,19 @@ void replace_tensors(IValue& value, const Replace& replace) {
   }
 }
 
+/// ATen's product of bytes misreads strides that overlap, and unusual ones of a dimension of size 1. A plan may have
+/// those where eager does not.
+at::Tensor with_usual_strides(const at::Tensor& matrix) {
+  if (matrix.dim() != 2) return matrix;
+  const auto runs_along = [&](int dim) {
+    return matrix.stride(dim) == 1 && matrix.stride(1 - dim) >= matrix.size(dim);
+  };
+  const bool is_usual = std::min(matrix.size(0), matrix.size(1)) > 1
+                            ? runs_along(0) || runs_along(1)
+                            : matrix.stride(0) == matrix.size(1) && matrix.stride(1) == 1;
+  return is_usual ? matrix : matrix.clone(at::MemoryFormat::Contiguous);
+}
+
 void flatten_lists(Values& values) {
   if (std::ranges::none_of(values, &IValue::isList)) return;
   Values flat;
@@ -140,6 +153,7 @@ struct Call::Prepared {
   bool may_keep_arguments = false;
   /// A collective goes on reading them after its call, while the plan may already write there.
   bool reads_later = false;
+  bool needs_usual_strides = false;
 
   c10::OperatorHandle op() const;
   Values gather(Frame& frame) const;
@@ -160,6 +174,7 @@ Values Call::Prepared::gather(Frame& frame) const {
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Argument& argument = arguments[i];
     stack.push_back(argument.type != nullptr ? convert(step.args[i], *argument.type, &frame) : argument.fixed);
+    if (needs_usual_strides) replace_tensors(stack.back(), with_usual_strides);
     if (argument.type == nullptr || !may_keep_arguments) continue;
     replace_tensors(stack.back(), [&](const at::Tensor& tensor) {
       const bool is_lent = tensor.has_storage() && !tensor.storage().data_ptr().get_context();
@@ -202,6 +217,7 @@ Call::Call(const ir::Step& step, const ir::Plan& plan, const Device& device) {
   const bool exotic = std::ranges::any_of(step.results, [&](ir::ValueId id) { return plan.types[id].exotic; });
   prepared->may_keep_arguments = !step.view && (exotic || is_custom);
   prepared->reads_later = step.op.starts_with("_c10d_functional.") && !step.op.ends_with(".wait_tensor.default");
+  prepared->needs_usual_strides = step.op == "aten._int_mm.default" && device.kind() == ir::Device::cpu;
   prepared_ = std::move(prepared);
 }
 
