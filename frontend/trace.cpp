@@ -12,9 +12,16 @@ namespace fxfarm::frontend {
 namespace {
 
 /// These change how ATen runs an op, but not which ops a call consists of.
-constexpr std::array harmless_settings{
-    "autocast_cache",        "deterministic_warn_only", "fill_uninitialized_memory", "inference_mode",         "mkldnn",
-    "mkldnn_conv_precision", "mkldnn_matmul_precision", ir::byte_instructions,       ir::bfloat16_instructions};
+constexpr std::array harmless_settings{"autocast_cache",
+                                       "deterministic_warn_only",
+                                       "fill_uninitialized_memory",
+                                       "inference_mode",
+                                       "mkldnn",
+                                       "mkldnn_conv_precision",
+                                       "mkldnn_matmul_precision",
+                                       ir::byte_instructions,
+                                       ir::bfloat16_instructions,
+                                       ir::float32_instructions};
 /// On a GPU these choose the kernel of each attention, which the client names.
 constexpr std::array gpu_settings{"cuda_attention", "cuda_capability", "cudnn", "math_attention"};
 

@@ -26,9 +26,11 @@ struct InputState {
 };
 
 /// Settings that say that the processor has instructions made for products of that dtype: "amx", which only ATen uses,
-/// or else those of AVX-512. They steer speed alone: the code is right on any processor of its target.
+/// or else those of AVX-512. They shape the plan, whose code still runs on any processor of its target.
 inline constexpr const char* byte_instructions = "mkldnn_byte_instructions";
 inline constexpr const char* bfloat16_instructions = "mkldnn_bfloat16_instructions";
+/// Likewise. It is "intel" where ATen's matrix library was made for the processor.
+inline constexpr const char* float32_instructions = "mkldnn_float32_instructions";
 
 struct CallState {
   /// One for each input of the Dynamo graph.

@@ -80,6 +80,10 @@ Chosen choose_floats(Selector& rewriter, const ir::Arg& a, const ir::Arg& b, con
     chosen = choose(rewriter, contraction, {*first, plain[1]}, type);
   }
   rewriter.take_reason();
+  if (!chosen && plain[0].value == a.value() && plain[1].value == b.value() && rewriter.loses_to_library(a, b)) {
+    rewriter.decline("ATen is quicker for large matrices on Intel's processors");
+    return nullptr;
+  }
   return chosen ? chosen : choose(rewriter, contraction, plain, type);
 }
 
@@ -91,14 +95,6 @@ Tensor in_pairs(const Tensor& matrix) {
   const ir::Expr depth = 2 * ir::ceil_div(type.sizes[1], 2);
   return emit(matrix.emitter(), "aten.constant_pad_nd.default", {matrix.arg(), ir::Shape{0, depth - type.sizes[1]}, 0},
               ir::Type::contiguous(type.dtype, {type.sizes[0], depth}));
-}
-
-/// ATen's product of bytes misreads strides that overlap, and unusual ones of a dimension of size 1. Our layouts may
-/// have those where eager's do not.
-ir::Arg with_usual_strides(Selector& rewriter, const ir::Arg& matrix) {
-  const ir::Type type = rewriter.type(matrix), usual = ir::Type::contiguous(type.dtype, type.sizes);
-  if (type.strides == usual.strides || (ir::is_dense(type) && std::ranges::count(type.sizes, 1) == 0)) return matrix;
-  return rewriter.add("aten.clone.default", {matrix, ir::Tagged{"memory_format", {"contiguous_format"}}}, usual);
 }
 
 /// Whether `lines` is a matrix of bytes with a row for each column of `rows @ lines.T`, which has the type `result`.
@@ -157,13 +153,8 @@ bool replace_integer_product(Selector& rewriter, const ir::Node& node) {
   const Tensor a = in_pairs(first), b = arranged(in_pairs(lines), {1, 0});
   const Chosen product =
       choose(rewriter, matrix_product(a.type(), b.type()), {Stored{a.arg().value()}, Stored{b.arg().value()}}, type);
-  if (product) {
-    product(node.results[0]);
-  } else {
-    rewriter.define(node.op, {with_usual_strides(rewriter, first.arg()), with_usual_strides(rewriter, second.arg())},
-                    node.results);
-  }
-  return true;
+  if (product) product(node.results[0]);
+  return product != nullptr;
 }
 
 /// `self @ bytes.T * scales`, rounded once.

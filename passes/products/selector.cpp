@@ -1,5 +1,6 @@
 #include "passes/products/selector.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/ops.hpp"
@@ -13,6 +14,9 @@ using namespace kernels;
 using namespace kernels::products;
 
 namespace {
+
+/// On a Skylake, ATen's matrix library wins at 1024 x 1024 x 1024, is level at 197 x 1000 x 385, and loses at 128 rows.
+constexpr int shortest_side_for_intels_library = 512;
 
 /// Beside half types, attention keeps these in float32.
 bool may_be_wider(const ir::Node& node, ir::ValueId value) {
@@ -91,6 +95,18 @@ std::optional<ir::Product> Selector::choose(Contraction contraction, const ir::T
   }
   if (!product) decline(has_library);
   return std::move(product);
+}
+
+bool Selector::loses_to_library(const ir::Arg& a, const ir::Arg& b) const {
+  const auto is_large = [&](const ir::Arg& factor) {
+    const ir::Type& matrix = type(factor);
+    const auto is_long = [&](const ir::Expr& size) { return sizes_.at_most(shortest_side_for_intels_library, size); };
+    return matrix.dtype == sum_dtype && matrix.rank() >= 2 &&
+           std::ranges::all_of(std::span(matrix.sizes).last(2), is_long);
+  };
+  // The library packs a frozen weight on each call.
+  return state_.settings.contains(ir::float32_instructions) && is_large(a) && is_large(b) &&
+         !constants_.contains(b.value());
 }
 
 Instructions Selector::instructions_for(ir::DType dtype) const {

@@ -48,6 +48,8 @@ class Selector : public Rewriter {
   /// A tensor with the same strides, in the dtype of sums.
   Tensor widened(const ir::Arg& value);
   Instructions instructions_for(ir::DType dtype) const;
+  /// Whether ATen is known to be quicker at `a @ b` in float32 on the client's processor.
+  bool loses_to_library(const ir::Arg& a, const ir::Arg& b) const;
 
   /// What ATen makes of the probe of `ir::Nibbles`. It is added once.
   ir::ValueId nibble_probe();

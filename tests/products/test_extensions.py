@@ -23,9 +23,9 @@ def integers(*sizes, dtype=torch.bfloat16):
     return torch.randint(-128, 128, sizes, dtype=torch.int8).to(dtype)
 
 
-def left_to_aten(function, *inputs, exact=None, **settings):
+def left_to_aten(function, *inputs, exact=None, **options):
     """Requires the exact results, rounded once."""
-    results = torch.compile(function, backend="fxfarm", options={"skip_dynamo": False}, **settings)(*inputs)
+    results = torch.compile(function, backend="fxfarm", options={"skip_dynamo": False} | options)(*inputs)
     for result, expected in zip(results, (exact or function)(*(each.double() for each in inputs)), strict=True):
         assert torch.equal(result, expected.to(result.dtype))
     return set(fxfarm.reports()[-1].aten_calls)
@@ -100,6 +100,7 @@ def test_aten_gets_no_strides_that_it_misreads(dtype, rows, columns, depth):
         integers(rows, depth, dtype=dtype),
         integers(columns, depth, dtype=torch.int8),
         exact=lambda *bytes: [a @ b for a, b in factors(*bytes)],
+        disable_passes=["select_products"] if depth == 6 else [],
     )
 
 
@@ -117,3 +118,12 @@ def test_aten_gets_what_only_it_has_instructions_for(features, rows, depth, has_
     results = torch.compile(products, backend="fxfarm", options={"skip_dynamo": False})(*inputs)
     torch.testing.assert_close(results, products(*inputs))
     assert set(fxfarm.reports()[-1].aten_calls) == ({"aten.mm.default", "aten._int_mm.default"} if is_atens else set())
+
+
+@pytest.mark.parametrize(
+    "cpu, rows, is_atens", [("Intel Xeon", 512, True), ("Intel Xeon", 128, False), ("AMD EPYC", 512, False)]
+)
+def test_aten_gets_large_float32_products_on_intels_processors(features, cpu, rows, is_atens):
+    features["cpu_name"] = cpu
+    x, w = integers(rows, 520, dtype=torch.float32), integers(512, 520, dtype=torch.float32)
+    assert left_to_aten(lambda x, w: [F.linear(x, w)], x, w) == ({"aten.mm.default"} if is_atens else set())

@@ -44,6 +44,8 @@ _INSTRUCTIONS = {
     "mkldnn_byte_instructions": (torch.int8, ("avx512_vnni", "amx_int8")),
     "mkldnn_bfloat16_instructions": (torch.bfloat16, ("avx512_bf16", "amx_bf16")),
 }
+#: On Intel's processors, products of matrices with at least so many elements may go to ATen.
+_FLOAT32_INSTRUCTIONS, _LARGE_MATRIX = "mkldnn_float32_instructions", 512 * 512
 # Every entry of AOTAutograd's configuration counts, but for those about its own cache and its diagnostics.
 _FUNCTORCH_ENTRIES = {
     name: entry
@@ -74,7 +76,7 @@ def encode_state(placeholders: Sequence[Node], inputs: Sequence[Any], capture: C
 
 
 def with_instructions(state: Struct, inputs: Sequence[Any]) -> Struct:
-    """Adds what this processor has for the graph's narrow dtypes. Other graphs keep one key on all of a target."""
+    """Adds what this processor has for narrow dtypes and large matrices. Other graphs keep one key on all of a target."""
     if not (torch._C._get_mkldnn_enabled() and torch.backends.cpu.get_cpu_capability() == "AVX512"):
         return state
     dtypes = {each.dtype for each in inputs if isinstance(each, torch.Tensor) and each.is_cpu}
@@ -87,12 +89,20 @@ def with_instructions(state: Struct, inputs: Sequence[Any]) -> Struct:
         for feature in features
         if dtype in dtypes and has[feature]
     }
+    if "Intel" in has.get("cpu_name", "") and torch.backends.mkl.is_available() and any(map(_is_large_matrix, inputs)):
+        used[_FLOAT32_INSTRUCTIONS] = "intel"
     return state | {"settings": state["settings"] | used}
+
+
+def _is_large_matrix(value: Any) -> bool:
+    if not (isinstance(value, torch.Tensor) and value.is_cpu and value.dtype is torch.float32 and value.dim() >= 2):
+        return False
+    return type(count := value.numel()) is int and count >= _LARGE_MATRIX
 
 
 def is_ambient(state: Struct, capture: Capture) -> bool:
     """Whether PyTorch's settings are now as `state` has them."""
-    settings = {name: value for name, value in state["settings"].items() if name not in _INSTRUCTIONS}
+    settings = {name: value for name, value in state["settings"].items() if not name.endswith("_instructions")}
     return ambient_state(capture).items() <= (state | {"settings": settings}).items()
 
 
