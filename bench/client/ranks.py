@@ -15,10 +15,11 @@ from pathlib import Path
 from start import MODELS
 
 
-def cpu_seconds(model: str, backend: str, ranks: int, folder: str) -> float:
-    command = [sys.executable, Path(__file__).with_name("start.py"), "--child", model, backend, "compile", ""]
+def cpu_seconds(args: argparse.Namespace, backend: str, folder: str) -> float:
+    action = "train" if args.train else "compile"
+    command = [sys.executable, Path(__file__).with_name("start.py"), "--child", args.model, backend, action, ""]
     before, processes = resource.getrusage(resource.RUSAGE_CHILDREN), []
-    for _ in range(ranks):
+    for _ in range(args.ranks):
         own = tempfile.mkdtemp(dir=folder)
         folders = {"TORCHINDUCTOR_CACHE_DIR": own, "TMPDIR": own}
         processes.append(subprocess.Popen(command, env=os.environ | folders, stdout=subprocess.DEVNULL))
@@ -32,17 +33,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=MODELS, default="BERT-base")
     parser.add_argument("--ranks", type=int, default=8)
+    parser.add_argument("--train", action="store_true", help="with a backward pass")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.environ.update(FXFARM_HOME=f"{folder}/home")
         os.environ.update(FXFARM_COMPILER="inductor", FXFARM_STRICT="1")
-        shared = cpu_seconds(args.model, "fxfarm", args.ranks, folder)
+        shared = cpu_seconds(args, "fxfarm", folder)
         compiles = json.loads(subprocess.check_output(["fxfarm", "status", "--json"]))["compiles"]
         subprocess.run(["fxfarm", "stop"], capture_output=True, check=False)
         print(f"Inductor through fxfarm {shared:7.1f} s, compiles: {compiles}", flush=True)
-        alone = cpu_seconds(args.model, "inductor", args.ranks, folder)
+        alone = cpu_seconds(args, "inductor", folder)
         print(f"Inductor alone          {alone:7.1f} s", flush=True)
-        print(f"No compiler             {cpu_seconds(args.model, 'none', args.ranks, folder):7.1f} s")
+        print(f"No compiler             {cpu_seconds(args, 'none', folder):7.1f} s")
 
 
 if __name__ == "__main__":

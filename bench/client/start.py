@@ -43,15 +43,23 @@ def forward(model, ids):
     return model(ids)[0]
 
 
+def step(function, model, ids):
+    result = function(model, ids)
+    if result.requires_grad:
+        model.zero_grad()
+        result.square().sum().backward()
+    return result.detach()
+
+
 def seconds_of_start(name: str, backend: str, action: str, file: str) -> float:
     import torch
     import transformers
 
-    torch.set_grad_enabled(False)
+    torch.set_grad_enabled(action == "train")
     class_name, config, length = MODELS[name]
     model_class = getattr(transformers, class_name)
     arguments = (model_class(model_class.config_class(**config)).eval(), torch.randint(5, 1000, (1, length)))
-    expected = forward(*arguments)
+    expected = forward(*arguments).detach()
     start = time.perf_counter()
     if action == "load":
         with open(file, "rb") as saved:
@@ -63,9 +71,9 @@ def seconds_of_start(name: str, backend: str, action: str, file: str) -> float:
     if action == "save":
         function.aot_compile((arguments, {})).save_compiled_function(file)
         return 0
-    result = function(*arguments)
+    result = step(function, *arguments)
     first = time.perf_counter()
-    function(*arguments)
+    step(function, *arguments)
     seconds = (first - start) - (time.perf_counter() - first)
     torch.testing.assert_close(result, expected, atol=1e-3, rtol=1e-3)
     return seconds
