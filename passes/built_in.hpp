@@ -24,6 +24,8 @@ bool unroll_foreach(ir::Graph& graph, const PassContext& context);
 bool group_heads(ir::Graph& graph, const PassContext& context);
 /// Drops a shift of int8 to uint8 before a product, and its correction after it.
 bool unshift_bytes(ir::Graph& graph, const PassContext& context);
+/// On a GPU, sums the gradients of an embedding and of indexing in float32, as eager does. They can then get a kernel.
+bool widen_scatters(ir::Graph& graph, const PassContext& context);
 /// Writes compound ops in terms of those that kernels are generated for.
 bool decompose(ir::Graph& graph, const PassContext& context);
 /// On a GPU, eager does not round a number to a half type before it adds or multiplies.

@@ -60,7 +60,7 @@ class Builder {
   Value load(const Value& pointer, int lanes = 1, const Value& mask = {});
   void store(const Value& pointer, const Value& value, const Value& mask = {});
   /// Adds to a number that other threads add to as well, and returns what it held. It orders no other access.
-  Value add_atomically(const Value& pointer, const Value& scalar);
+  virtual Value add_atomically(const Value& pointer, const Value& scalar);
   /// Any address will do.
   void prefetch(const Value& pointer, Cache level = Cache::first_level);
   /// A pointer to a 64-byte aligned array in the frame of the current function.

@@ -6,6 +6,7 @@
 #include "ir/loops/grids.hpp"
 #include "kernels/codegen/llvm_state.hpp"
 #include "kernels/codegen/machine.hpp"
+#include "kernels/codegen/prims.hpp"
 
 namespace fxfarm::kernels::cuda {
 namespace {
@@ -125,6 +126,43 @@ Value GridBuilder::from_neighbour(const Value& value, int distance) {
   if (bytes < 4) return convert(shuffle(convert(value, DType::uint32)), value.dtype());
   if (bytes == 4) return reinterpret(shuffle(reinterpret(value, DType::uint32)), value.dtype());
   return reinterpret(from_neighbour(reinterpret(value, DType::uint32), distance), value.dtype());
+}
+
+Value GridBuilder::update_half(const std::string& operation, const Value& pointer, const Values& operands) {
+  const State& s = state();
+  std::vector<LLVMValueRef> arguments{pointer.handle()};
+  std::vector<LLVMTypeRef> types{s.pointer_type()};
+  std::string text = "atom." + operation + " $0, [$1]", constraints = "=h,l";
+  for (const Value& operand : operands) {
+    arguments.push_back(operand.handle());
+    types.push_back(s.integer_type(16));
+    text += ", $" + std::to_string(arguments.size());
+    constraints += ",h";
+  }
+  text += ";";
+  constraints += ",~{memory}";
+  LLVMTypeRef type = LLVMFunctionType(s.integer_type(16), types.data(), types.size(), 0);
+  LLVMValueRef code =
+      LLVMGetInlineAsm(type, text.data(), text.size(), constraints.data(), constraints.size(),
+                       /*HasSideEffects=*/1, /*IsAlignStack=*/0, LLVMInlineAsmDialectATT, /*CanThrow=*/0);
+  return {*this, LLVMBuildCall2(s.ir, type, code, arguments.data(), arguments.size(), ""), {operands[0].dtype()}};
+}
+
+Value GridBuilder::add_atomically(const Value& pointer, const Value& scalar) {
+  const DType dtype = pointer.dtype();
+  if (!ir::is_half(dtype)) return Builder::add_atomically(pointer, scalar);
+  if (dtype == DType::float16) return update_half("add.noftz.f16", pointer, {scalar});
+  if (target() != ir::Target::sm_80) return update_half("add.noftz.bf16", pointer, {scalar});
+  // It guesses the bits that the element holds, until a guess is right.
+  const Value term = codegen::cast(scalar, DType::float32);
+  const auto attempt = [&](const Value& guess) {
+    const Value sum = codegen::cast(codegen::cast(reinterpret(guess, dtype), DType::float32) + term, dtype);
+    return Values{guess, update_half("cas.b16", pointer, {guess, reinterpret(sum, DType::uint16)})};
+  };
+  const Values last = repeat(
+      attempt(constant(0, DType::uint16)), [](const Values& bits) { return ne(bits[0], bits[1]); },
+      [&](const Values& bits) { return attempt(bits[1]); });
+  return reinterpret(last[1], dtype);
 }
 
 Value GridBuilder::shared_memory(std::int64_t bytes) {

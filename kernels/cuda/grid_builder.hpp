@@ -42,8 +42,13 @@ class GridBuilder final : public codegen::Builder {
   /// The value of the thread whose number differs in the bits of `distance`. All threads of the warp must reach it.
   Value from_neighbour(const Value& value, int distance);
 
+  /// It takes half types too.
+  Value add_atomically(const Value& pointer, const Value& scalar) override;
+
  private:
   void fail(ir::KernelFailure failure) override;
+  /// An `atom` on 16 bits, for which LLVM would touch 32, and so pass the end of a tensor.
+  Value update_half(const std::string& operation, const Value& pointer, const Values& operands);
   Value special_register(const char* name);
   Value in_global_memory(const Value& pointer);
   void describe_accesses();

@@ -53,7 +53,7 @@ class Reader {
   }
 
   /// (self, indices, values), where the indices are of adjacent dimensions.
-  std::optional<Scatter> by_subscript() {
+  std::optional<Scatter> by_subscript(bool adds) {
     const ir::ArgList& indices = args_[1].list();
     const auto begin = std::ranges::find_if(indices, &Arg::is_value);
     const auto end = std::find_if_not(begin, indices.end(), std::mem_fn(&Arg::is_value));
@@ -84,7 +84,7 @@ class Reader {
           {index.value(), address_in(type_of(index), first + static_cast<int>(spanned.size())), dim++});
     }
     if (args_[2].is_value() && !fits(type_of(args_[2]), scatter_.domain)) return std::nullopt;
-    return finish(args_[2], false);
+    return finish(args_[2], adds);
   }
 
  private:
@@ -99,7 +99,7 @@ class Reader {
       const DType dtype = types_[lookup.indices].dtype;
       return (dtype == DType::int64 || dtype == DType::int32) && sizes_.at_most(1, self_.sizes[lookup.dim]);
     };
-    const bool has_atomic_add = ir::byte_size(self_.dtype) >= 4;
+    const bool has_atomic_add = ir::byte_size(self_.dtype) >= 4 || ir::is_half(self_.dtype);
     if (!std::ranges::all_of(scatter_.lookups, is_usable) || (adds && !has_atomic_add)) return std::nullopt;
     if (values.is_value() ? type_of(values).dtype != self_.dtype : !converts(values, self_.dtype)) return std::nullopt;
     scatter_.values = values;
@@ -143,9 +143,10 @@ std::optional<Scatter> as_scatter(const ir::Step& call, const std::vector<Type>&
   if (op == "aten.scatter_add.default") return reader.by_element(true);
   if (op == "aten.index_copy.default") return reader.by_slice(false);
   if (op == "aten.index_add.default" && call.args[4] == Arg(1)) return reader.by_slice(true);
-  // To accumulate, eager sorts the indices, and so gives the same bits each time.
-  if (op == "aten.index_put.default" && call.args[3] == Arg(false)) return reader.by_subscript();
-  return std::nullopt;
+  if (op != "aten.index_put.default") return std::nullopt;
+  // Eager may sum a half type in float32 here, where its other scatters round after each term.
+  const bool adds = call.args[3].boolean();
+  return adds && ir::is_half(types[call.results[0]].dtype) ? std::nullopt : reader.by_subscript(adds);
 }
 
 }  // namespace fxfarm::kernels

@@ -16,7 +16,8 @@ void place_writes(Draft& draft);
 /// Scatters update a temporary that they are the last to read, rather than a copy of it.
 void update_in_place(Draft& draft);
 
-/// On a GPU, turns the calls of ops that write to the places that indices name into kernels.
+/// On a GPU, turns the calls of ops that write to the places that indices name into kernels. These take over
+/// the pointwise work that computes their values and indices.
 void generate_scatters(Draft& draft);
 
 /// Gathers small, independent kernels, such as those of an optimizer step, so that threads can share them. It sets

@@ -1,7 +1,12 @@
 #include "kernels/lowering/scatters.hpp"
 
+#include <algorithm>
+
 #include "kernels/lowering/scalars.hpp"
+#include "kernels/plan/inlining.hpp"
+#include "kernels/plan/joiner.hpp"
 #include "kernels/plan/passes.hpp"
+#include "kernels/products/binding.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -101,12 +106,40 @@ std::string name_of(std::string_view op) {
   return std::string(op.substr(op.find('.') + 1));
 }
 
+/// Lets `scatter` compute the values or indices that `first` stores for it alone.
+bool absorb(Joiner& joiner, Joiner::Place first, Joiner::Place scatter, const Draft& draft) {
+  const ir::Kernel& writer = joiner.drafted(*first).kernel;
+  if (first->results.size() != 1 || writer.nests.size() != 1 || joiner.readers(first->results[0]) != 1) return false;
+  const auto read =
+      std::ranges::find(scatter->operands, first->results[0], [&](ValueId id) { return joiner.root(id); });
+  if (read == scatter->operands.end() || !joiner.can_wait(first, scatter)) return false;
+  ir::Kernel kernel = products::unbind_from_step(joiner.drafted(*scatter).kernel, *scatter);
+  std::optional<ir::Nest> nest = with_inlined(kernel.nests[0], *read, draft.plan.types[*read].offset,
+                                              products::unbind_from_step(writer, *first).nests[0], *draft.sizes);
+  if (!nest) return false;
+  kernel.nests[0] = std::move(*nest);
+  joiner.replace(first, scatter, std::move(kernel), /*keeps_results=*/false);
+  return true;
+}
+
+/// Those are the kernel steps from number `first_kernel` on that have no result.
+void fuse_into_scatters(Draft& draft, std::int32_t first_kernel) {
+  Joiner joiner(draft);
+  for (auto step = joiner.steps().begin(); step != joiner.steps().end(); ++step) {
+    if (step->kind != StepKind::kernel || step->kernel < first_kernel || !step->results.empty()) continue;
+    while (joiner.offer_earlier(step, [&](Joiner::Place first) { return absorb(joiner, first, step, draft); }))
+      continue;
+  }
+  joiner.finish();
+}
+
 }  // namespace
 
 void generate_scatters(Draft& draft) {
   // Where indices repeat, the order of the threads shows.
   if (!ir::info(draft.target).runs_grids() || draft.deterministic) return;
   const std::vector<Type>& types = draft.plan.types;
+  const auto first_kernel = static_cast<std::int32_t>(draft.kernels.size());
   std::vector<Step> steps;
   for (Step& step : draft.plan.steps) {
     const std::optional<Scatter> scatter = as_scatter(step, types, *draft.sizes);
@@ -121,6 +154,7 @@ void generate_scatters(Draft& draft) {
     if (step.view) steps.push_back({.kind = StepKind::view, .results = {result}, .operands = {self}});
   }
   draft.plan.steps = std::move(steps);
+  if (std::ssize(draft.kernels) > first_kernel) fuse_into_scatters(draft, first_kernel);
 }
 
 }  // namespace fxfarm::kernels

@@ -87,7 +87,7 @@ ir::Kernel bind_to_step(ir::Kernel kernel, ir::Step& step, std::span<const ir::T
     const auto at = std::ranges::find(step.operands, value) - step.operands.begin();
     if (at == std::ssize(step.operands)) {
       step.operands.push_back(value);
-      kernel.buffers.push_back({types[value].dtype, false, local(types[value].span())});
+      kernel.buffers.push_back({types[value].dtype, false, local(types[value].span()), types[value].on_host});
     }
     kernel.buffers[at].written |= written;
     return static_cast<std::int32_t>(at);

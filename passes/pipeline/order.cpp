@@ -43,6 +43,7 @@ std::vector<Pass> built_in_passes() {
   add(post_grad, "unroll_foreach", {.run = unroll_foreach});
   add(post_grad, "group_heads", {.run = group_heads});
   add(post_grad, "unshift_bytes", {.run = unshift_bytes, .only_for_cpus = true});
+  add(post_grad, "widen_scatters", {.run = widen_scatters});
   add(post_grad, "decompose", {.run = decompose});
   add(post_grad, "keep_scalars_precise", {.run = keep_scalars_precise});
   add(post_grad, "fold_constants", {.run = fold_constants});

@@ -41,7 +41,7 @@ def test_opt_names_what_is_wrong(tmp_path):
 def test_the_docs_describe_every_listed_pass():
     listed = {entry["name"] for entry in json.loads(fxfarm("passes", "--json").stdout)}
     assert listed == set(re.findall(r"^\| `(\w+)` \| (?:joint|post-grad|fusion)", PAGE.read_text(), re.MULTILINE))
-    assert re.search(r"^post_grad +4 +decompose +built-in$", fxfarm("passes").stdout, re.MULTILINE)
+    assert re.search(r"^post_grad +\d+ +decompose +built-in$", fxfarm("passes").stdout, re.MULTILINE)
 
 
 def test_a_group_norm_of_a_single_number_is_left_alone():

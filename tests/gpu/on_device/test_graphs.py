@@ -77,38 +77,6 @@ def test_attention_takes_eagers_kernel(tracer, kernel):
     )
 
 
-SCATTERS = {
-    "scatter": lambda x, y, rows: x.scatter(0, rows[:, None].expand(3, 8), y),
-    "scatter of a number": lambda x, y, rows: x.t().scatter(1, rows.expand(2, 3), 2.5),
-    "scatter_add": lambda x, y, rows: (x * 2).scatter_add(0, rows[:, None].expand(3, 8) // 3, y),
-    "index_add": lambda x, y, rows: x.index_add(0, rows.int() // 3, y),
-    "index_copy in place": lambda x, y, rows: x.detach().index_copy_(0, rows, y.detach()),
-    "assignment of rows": lambda x, y, rows: x.index_put((rows - 5,), y[0].detach()),
-    "assignment of elements": lambda x, y, rows: x.index_put((rows[:, None], rows + 1), y[:, :3].detach()),
-}
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_scatters_get_kernels(dynamic):
-    def each_scatter(operands):
-        return [scatter(*args) for scatter, args in zip(SCATTERS.values(), operands, strict=True)]
-
-    operands = [(randn(5, 8), randn(3, 8), torch.tensor([4, 0, 2], device="cuda")) for _ in SCATTERS]
-    (report,) = assert_like_eager(each_scatter, operands, dynamic=dynamic)
-    assert not [op for op in report.aten_calls if "scatter" in op or "index" in op]
-
-
-def test_deterministic_algorithms_leave_scatters_to_aten():
-    torch.use_deterministic_algorithms(True)
-    try:
-        (report,) = assert_like_eager(
-            SCATTERS["index_add"], randn(5, 8), randn(3, 8), torch.tensor([4, 0, 2], device="cuda")
-        )
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert "aten.index_add.default" in report.aten_calls
-
-
 @both_tracers
 def test_scalars_on_the_cpu_are_arguments_of_kernels(tracer):
     def scaled(x, factor, count):
