@@ -3,13 +3,15 @@
 A record lists the calls by which Dynamo made the tree. Later calls of the frame thus run Dynamo's own checks.
 """
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch._C._dynamo import guards as native
+from torch._dynamo import config
 from torch._dynamo import guards as dynamo
 from torch._functorch._aot_autograd.utils import saved_tensors_hooks_are_inlineable, top_saved_tensors_hooks
 from torch._guards import CompileContext
@@ -20,6 +22,7 @@ from fxfarm.frames.record.steps import STEPS
 from fxfarm.ir import Struct
 
 _KINDS = (dynamo.GuardManagerType.GUARD_MANAGER, dynamo.GuardManagerType.DICT_GUARD_MANAGER)
+_READ_BY_MANAGERS = ("skip_tensor_guards_with_matching_dict_tags", "max_saved_pointers_for_recursive_dict_tags_check")
 
 
 class _Node(NamedTuple):
@@ -40,8 +43,9 @@ class GuardTree:
         self._owner._weakrefs, self._owner.guard_manager = {}, self.wrapper
 
     def build(self, guards: Struct) -> None:
-        for row in guards["managers"]:
-            self._add_manager(*row)
+        with _settings_at_hand():
+            for row in guards["managers"]:
+                self._add_manager(*row)
         for index, kind, argument in guards["leaves"]:
             manager, name, value, _ = self._nodes[index]
             if manager is not None:
@@ -108,6 +112,18 @@ class GuardTree:
         while index:
             self.wrapper.diff_guard_sources.add(self._nodes[index].name)
             index = self._nodes[index].parent
+
+
+@contextlib.contextmanager
+def _settings_at_hand() -> Iterator[None]:
+    """Each manager reads these, through a `__getattr__` that takes longer than all else that it does."""
+    attributes = vars(config)
+    attributes.update({name: getattr(config, name) for name in _READ_BY_MANAGERS})
+    try:
+        yield
+    finally:
+        for name in _READ_BY_MANAGERS:
+            del attributes[name]
 
 
 def _follow(steps: Sequence[tuple[Any, Any]], value: Any) -> Any:
