@@ -19,6 +19,7 @@ import torch
 from fxfarm import releases
 from fxfarm.client import notes
 from fxfarm.client.job import Job
+from fxfarm.frames.current import why_unchecked
 from support import processes
 
 triton = pytest.importorskip("triton")
@@ -85,19 +86,19 @@ def compiled(function, url=None, **options):
     options |= {"cpu_backend": "triton"} | releases.for_inductor(keep_static_cubin_raw=True)
     if not url:
         return torch.compile(function, options=options)
-    options |= {"compiler": "inductor", "url": url, "skip_dynamo": False}
+    options = {"compiler": "inductor", "url": url, "skip_dynamo": False} | options
     return torch.compile(function, backend="fxfarm", options=options)
 
 
-def train(folder, url, best_block):
+def train(folder, url, best_block, **options):
     driver = Driver(folder, best_block)
-    run = compiled(lambda x: x.sin(), url, coordinate_descent_tuning=True)
+    run = compiled(lambda x: x.sin(), url, coordinate_descent_tuning=True, **options)
     for _ in range(2):
         run(torch.ones(4096, requires_grad=True)).backward(torch.ones(4096))
     return [(each.cache, each.level) for each in fxfarm.reports()], +driver.counts, driver.launched
 
 
-def reduce(folder, url, best_block):
+def reduce(folder, url, best_block, **options):
     """At level 2, with Triton's own launcher, and with a candidate that Inductor adds while it loads the kernel."""
     from torch._inductor.triton_bundler import TritonBundler
 
@@ -109,18 +110,20 @@ def reduce(folder, url, best_block):
     driver, begin = Driver(folder, best_block), TritonBundler.begin_compile
     if not releases.IS_2_11:  # As if max-autotune had timed a product.
         TritonBundler.begin_compile = lambda: (begin(), TritonBundler.put_winner("product"))
-    compiled(lambda x: copy(x).sum(1), url, use_static_triton_launcher=False)(torch.ones(256, 4096))
+    compiled(lambda x: copy(x).sum(1), url, use_static_triton_launcher=False, **options)(torch.ones(256, 4096))
     return [(each.cache, each.level) for each in fxfarm.reports()], +driver.counts, driver.launched
 
 
-@pytest.mark.parametrize(("program", "level"), [(train, 1), (reduce, 2)])
-def test_a_second_process_times_nothing_and_builds_nothing(farm, tmp_path, program, level):
+@pytest.mark.parametrize(("program", "levels"), [(train, (1, 0)), (reduce, (2,))], ids=["train", "reduce"])
+def test_a_second_process_times_nothing_and_builds_nothing(farm, tmp_path, program, levels):
     url = farm.serve(workers=0).url
-    reports, counts, launched = processes.run(program, tmp_path / "first", url, 512)
+    reports, counts, launched = processes.run(program, tmp_path / "first", url, 512, skip_dynamo=True)
     assert reports == [("miss", None)]
     assert counts["timed"] >= counts["compiled"] > 1
     shutil.rmtree(tmp_path / "first")  # Inductor's code names it, and would find choices there.
-    assert processes.run(program, tmp_path / "second", url, 1) == ([("hit", level)], {}, launched)
+    for level in levels[: 1 if why_unchecked() else None]:
+        outcome = processes.run(program, tmp_path / str(level), url, 1, skip_dynamo=level == 0)
+        assert outcome == ([("hit", level)], {}, launched)
 
 
 def go_through_cases(folder, url, farm_pid):

@@ -1,5 +1,7 @@
 """What a request for a GPU says of it. Nothing here names its index, so all ranks of a cluster share a key."""
 
+import contextlib
+import warnings
 from typing import Any
 
 import torch
@@ -13,6 +15,8 @@ from fxfarm.releases import IS_2_11
 
 #: A keyword that a call of `scaled_dot_product_attention` gets in the IR, for the native tracer.
 ATTENTION_KERNEL = "gpu_kernel"
+#: Those whose graphs a stored frame may have.
+DEVICE_TYPES = ("cpu", "cuda")
 
 
 def target_of(gpu: torch.device | None) -> str:
@@ -42,9 +46,16 @@ def settings_of(gpu: torch.device) -> dict[str, str]:
     } | ({"cuda_autocast": str(torch.get_autocast_dtype("cuda"))} if torch.is_autocast_enabled("cuda") else {})
 
 
-def surroundings_of(gpu: torch.device) -> dict[str, str]:
-    """All that a stored frame has assumed of it. A call that names no index has meant the current device."""
-    return settings_of(gpu) | {"current device": str(torch.cuda.current_device())}
+def current_gpu() -> str | None:
+    """Dynamo's bytecode asks for its stream before any graph, even one on the CPU."""
+    return str(torch.accelerator.current_stream().device) if torch.accelerator.is_available() else None
+
+
+def settle_attention_order() -> None:
+    """At a process's first attention on some GPUs, PyTorch puts cuDNN first among its kernels."""
+    heads, keys = torch.empty(1, 1, 1, 8, device="cpu"), torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(RuntimeError):  # No kernel may fit.
+        torch.ops.aten._fused_sdp_choice.default.redispatch(keys, heads, heads, heads)
 
 
 def attention_kernel(call: Node) -> str | None:

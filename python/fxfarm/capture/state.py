@@ -76,7 +76,7 @@ def encode_state(placeholders: Sequence[Node], inputs: Sequence[Any], capture: C
 
 
 def with_instructions(state: Struct, inputs: Sequence[Any]) -> Struct:
-    """Adds what this processor has for narrow dtypes and large matrices. Other graphs keep one key on all of a target."""
+    """Adds what this processor has for narrow dtypes and large matrices. Other graphs keep one key for a target."""
     if not (torch._C._get_mkldnn_enabled() and torch.backends.cpu.get_cpu_capability() == "AVX512"):
         return state
     dtypes = {each.dtype for each in inputs if isinstance(each, torch.Tensor) and each.is_cpu}
@@ -133,7 +133,7 @@ def _tensor_state(node: Node, tensor: Any, capture: Capture) -> Struct:
     traits = []
     if not tensor.is_cpu and not capture.symbols.gpu:
         traits.append(f"device {tensor.device}")
-        if tensor.layout is torch.strided and _start(tensor) % _ALIGNMENT:
+        if tensor.layout is torch.strided and misalignment(tensor):
             traits.append("misaligned")
     if tensor.is_conj():
         traits.append("conj")
@@ -159,6 +159,10 @@ def _storage_state(index: int, tensor: Any, first_users: dict[int | None, tuple[
     start = _start(tensor)
     first, first_start = first_users.setdefault(storage_of(tensor), (index, start))
     return {} if first == index else {"shares_storage_with": first, "byte_distance": start - first_start}
+
+
+def misalignment(tensor: Any) -> int:
+    return _start(tensor) % _ALIGNMENT
 
 
 def _start(tensor: Any) -> int:

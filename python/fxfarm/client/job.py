@@ -86,8 +86,9 @@ class Job:
     report: Report | None = None
     #: Whether the code depends on where its inputs lie in memory.
     minds_placement: bool = False
-    #: If Inductor has built the code: `CompileRequest.inductor`, and why the farm has not.
+    #: If Inductor has built the code: `CompileRequest.inductor`, the graph's devices, and why the farm has not.
     inductor_fields: dict[str, str] | None = None
+    inductor_devices: list[str] = field(default_factory=list)
     went_to_inductor_because: str | None = None
     needs_autograd: bool = False
 
@@ -168,15 +169,16 @@ class Job:
         if disabled := options.get("disable_passes"):
             ours = {each.name for each in self.all_passes}
             options["disable_passes"] = [name for name in disabled if name not in ours]
+        passes = [each.encode(self.dynamo_graph.gm) for each in self.passes]
+        return self.platform() | {"state": state, "options": options, "passes": passes, "label": self.function}
+
+    def platform(self) -> Struct:
+        """The fields of a request that say what its code must run on."""
         return {
-            "state": state,
-            "options": options,
             "target": target_of(self.dynamo_graph.symbols.gpu),
             "torch_build": torch_build(),
             "client_build": client_build(),
-            "passes": [each.encode(self.dynamo_graph.gm) for each in self.passes],
             "artifact_version": _runtime.ARTIFACT_VERSION,
-            "label": self.function,
         }
 
     @contextlib.contextmanager

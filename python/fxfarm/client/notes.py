@@ -16,7 +16,6 @@ from fxfarm.reporting import log
 
 #: After this many seconds without an answer, the farm is asked for no more of a graph's notes.
 PATIENCE = 5.0
-_AS_FOR_THE_GRAPH = ("target", "torch_build", "client_build", "artifact_version")
 #: The farm explains a miss by an entry with the same ops or input sizes. No graph has these.
 _GRAPH = {"types": [{"sizes": [0] * 7, "strides": [0] * 7}], "inputs": [0], "nodes": [{"op": "fxfarm.note"}]}
 
@@ -26,7 +25,7 @@ class Notes:
 
     def __init__(self, job: Job) -> None:
         self._conversation, self._settings, self._function = job.conversation, job.settings, job.function
-        self._request = {name: job.request[name] for name in _AS_FOR_THE_GRAPH}
+        self._request = job.platform()
         self._has_given_up = False
 
     def find(self, what: str, fields: dict[str, str]) -> tuple[str, bytes] | None:

@@ -75,8 +75,7 @@ def _serve(backend: Callable[..., Any], use: Use, given: dict[str, Any], run_dyn
     frame = Frame(given["code"], given["globals"], given["locals"], given["builtins"], given["closure"])
     try:
         settings = resolve(use.keywords.get("options"), use.keywords.get("mode"))
-        devices = ("cpu", "cuda") if settings["compiler"] == "native" else ("cpu",)
-        reason = _why_not_with(settings) or key.why_not_looked_up(frame, given["hooks"], devices)
+        reason = _why_not_with(settings) or key.why_not_looked_up(frame, given["hooks"])
         if not reason:
             surroundings, passes = guards.surroundings_now(settings.given)
             label = label_of_frame(frame.code, frame.locals, None, use.keywords.get("name"))

@@ -1,10 +1,11 @@
 """What a frame is looked up by, before anything is known of what it reads. Also whether it is looked up at all."""
 
+import itertools
 import json
 import re
 import sys
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from torch.fx.experimental import _config as shapes_config
 from torch.nn.modules import module as nn_module
 
 from fxfarm import hinting
+from fxfarm.capture.gpus import DEVICE_TYPES
 from fxfarm.frames.current import why_unchecked
 from fxfarm.frames.record.guard_tree import has_no_hooks_to_inline
 from fxfarm.frames.record.observations import Frame
@@ -31,13 +33,16 @@ _NOT_KEYED = re.compile(r"_dir|log_|^verbose|^job_id|^pgo_|_limit|^fail_on_|^err
 _SETTINGS_THAT_NEED_DYNAMO = (
     *("repro_after", "verify_correctness", "replay_record_enabled", "nested_graph_breaks", "cprofile"),
     *("automatic_dynamic_exclusion_guard", "enable_cpp_symbolic_shape_guards", "use_lamba_guard_for_object_aliasing"),
-    *("debug_backend_override", "debug_dynamo_config_override", "_dynamic_shapes_spec"),
+    *("debug_backend_override", "debug_dynamo_config_override", "debug_inductor_config_override"),
+    "_dynamic_shapes_spec",
 )
+#: How deep, and at first how wide, an argument is searched for a tensor.
+_GLANCE = 8
 _LOGS_THAT_NEED_NO_TRACE = {"recompiles", "recompiles_verbose"}
 _GLOBAL_HOOKS = [name for name in vars(nn_module) if name.startswith("_global_") and name.endswith("_hooks")]
 
 
-def why_not_looked_up(frame: Frame, hooks: Any, devices: Collection[str]) -> str | None:
+def why_not_looked_up(frame: Frame, hooks: Any) -> str | None:
     if reason := why_unchecked():
         return reason
     if log_state.log_qname_to_level or log_state.artifact_names - _LOGS_THAT_NEED_NO_TRACE or _is_tracing_logs():
@@ -48,7 +53,9 @@ def why_not_looked_up(frame: Frame, hooks: Any, devices: Collection[str]) -> str
         return "a hook watches Dynamo compile"
     if get_compile_pg():
         return "the ranks agree on dynamic sizes while they trace"
-    return why_not_recorded(frame, devices)
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return "a CUDA graph is being captured"  # Dynamo refuses that.
+    return why_not_recorded(frame, DEVICE_TYPES)
 
 
 def why_not_recorded(frame: Frame, devices: Collection[str] = ("cpu",)) -> str | None:
@@ -61,8 +68,9 @@ def why_not_recorded(frame: Frame, devices: Collection[str] = ("cpu",)) -> str |
         return "compiled autograd is on"
     if not has_no_hooks_to_inline():
         return "saved-tensor hooks are traced with it"
-    if any(isinstance(value, torch.Tensor) and value.device.type not in devices for value in _arguments(frame)):
-        return "it takes a tensor that is not on the CPU"
+    taken = (value.device for value in _arguments(frame) if isinstance(value, torch.Tensor))
+    if other := next((each for each in taken if each.type not in devices), None):
+        return f"it takes a tensor that is not on the CPU, but on {other}"
     return None
 
 
@@ -84,6 +92,29 @@ def _arguments(frame: Frame) -> Iterator[Any]:
         yield from value if type(value) is tuple else value.values() if type(value) is dict else (value,)
 
 
+def _gpus_of(frame: Frame) -> str:
+    """As far as a glance shows. Otherwise all ranks would wait for a compile that serves only those with one index."""
+    tensors = (_first_tensor_in(value, _GLANCE) for value in frame.locals.values())
+    return " ".join(sorted({str(each.device) for each in tensors if each is not None and each.is_cuda})) or "none"
+
+
+def _first_tensor_in(value: Any, depth: int) -> torch.Tensor | None:
+    """It calls none of the user's code."""
+    cls = type(value)
+    if cls in (torch.Tensor, torch.nn.Parameter):
+        return value
+    parts: Iterable[Any] = ()
+    if issubclass(cls, torch.nn.Module):
+        own = object.__getattribute__(value, "__dict__")
+        parts = (own.get("_parameters"), own.get("_modules"))
+    elif issubclass(cls, dict):
+        parts = dict.values(value)
+    elif cls in (list, tuple):
+        parts = value
+    found = (_first_tensor_in(part, depth - 1) for part in itertools.islice(parts, depth))
+    return next((each for each in found if each is not None), None)
+
+
 def fields_of(frame: Frame, settings: dict[str, Any]) -> list[Struct]:
     """`settings` are those of this call of `torch.compile`."""
     texts = Texts()
@@ -98,11 +129,14 @@ def fields_of(frame: Frame, settings: dict[str, Any]) -> list[Struct]:
         "Python": ".".join(map(str, sys.version_info[:3])),
         "error_on_graph_break": _get_error_on_graph_break(),
         "Inductor's freezing": torch._inductor.config.freezing,
+        "Inductor's triton.cudagraphs": torch._inductor.config.triton.cudagraphs,  # It keeps floats constant.
+        "override_cudagraphs": torch._dynamo.utils._get_cudagraph_override(),
         "hints": (region := hinting.ambient.get()) and region.text,
         "annotations": traceback.has_preserved_node_meta() and traceback.get_current_meta().get("custom"),
         **state_that_changes_results(),
         **state,
     }
+    fields.append(("setting", "GPUs", _gpus_of(frame)))
     fields += [("setting", name, storable(texts.of(value))) for name, value in settings.items()]
     for subject, module in _CONFIGS.items():
         for name, entry in module._config.items():

@@ -16,7 +16,7 @@ from fxfarm.client.job import Job, without_collection
 from fxfarm.dynamo import guards
 from fxfarm.dynamo.labels import label_of_frame
 from fxfarm.errors import Error, UnstorableError, with_type
-from fxfarm.frames import graphs
+from fxfarm.frames import compilers, graphs
 from fxfarm.frames.loading import StoredFrame
 from fxfarm.frames.record.observations import Difference, Frame
 from fxfarm.ir import Struct, pack
@@ -78,8 +78,7 @@ class Lookup:
             with without_collection():
                 self._record, self._stored = record, StoredFrame(record, self._frame)
                 difference = self._stored.first_difference(self._job.manifest)
-                difference = difference or graphs.difference_for_inductor(self._stored.data, self._job)
-                difference = difference or graphs.difference_for_gpus(self._stored.data, self._job)
+                difference = difference or compilers.first_difference(self._stored.data, self._job)
         except Exception as error:
             log.debug("cannot check the frame", exc_info=True)
             self._stored, difference = None, Difference(f"checking it raised {type(error).__name__}", "", 0)

@@ -10,6 +10,7 @@ from torch._functorch._aot_autograd.aot_autograd_result import BundledOutputCode
 from torch._guards import TracingContext, tracing
 from torch._inductor.codecache import FxGraphCache, code_hash
 from torch._inductor.cudagraph_utils import BoxedDeviceIndex
+from torch._inductor.triton_bundler import TritonBundler
 from torch._inductor.utils import BoxedBool
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx import GraphModule
@@ -19,7 +20,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from fxfarm.capture.graph import graph_modules
 from fxfarm.capture.prepare import copy_of
 from fxfarm.inductor import libraries
-from fxfarm.inductor.imports import without_compiler
+from fxfarm.inductor.imports import imports_compiler, without_compiler
 from fxfarm.inductor.libraries import Libraries
 from fxfarm.inductor.settings import Setup
 from fxfarm.ir import Compiled
@@ -67,10 +68,13 @@ def pack_whole(entry: Any, facts: Facts, built: Libraries) -> bytes:
 
 
 def load_whole(code: bytes, setup: Setup, is_logged: bool = True) -> tuple[Compiled, Facts]:
-    """Only code for the CPU can do without Inductor's account of a hit, for which it imports its compiler."""
+    """Unless `is_logged`, it does without Inductor's account of a hit, for which that imports its compiler."""
     entry, facts, built = _loads(code)
     context = TracingContext.try_get() or TracingContext(FakeTensorMode(shape_env=ShapeEnv()))
-    finish = FxGraphCache.cache_hit_post_compile if is_logged or setup.devices != ["cpu"] else _only_load
+    # What code for a GPU needs of the compiler may be more than it imports by itself.
+    sources = [part.result.source_code for part in (entry.compiled_fw, entry.compiled_bw) if part]
+    needs_compiler = setup.devices != ["cpu"] and any(map(imports_compiler, sources))
+    finish = FxGraphCache.cache_hit_post_compile if is_logged or needs_compiler else _only_load
     with (
         torch._inductor.config.patch(setup.patches),
         tracing(context),
@@ -84,6 +88,8 @@ def load_whole(code: bytes, setup: Setup, is_logged: bool = True) -> tuple[Compi
 
 
 def _only_load(graph: Any, info: Any, constants: Any) -> tuple[Any, Any]:
+    if graph._triton_bundle:
+        TritonBundler.read_and_emit(graph._triton_bundle)
     graph.after_deserialization(constants)
     return graph, info
 

@@ -10,6 +10,10 @@ _EXTERN_KERNELS = "from torch._inductor.select_algorithm import extern_kernels\n
 _BUILT_IN = {"aten", "_c10d_functional"}
 
 
+def imports_compiler(source: str) -> bool:
+    return _EXTERN_KERNELS in source
+
+
 def without_compiler(source: str) -> str:
     """The same module with lighter imports, if it needs nothing that importing the compiler defines."""
     from torch._inductor.select_algorithm import extern_kernels

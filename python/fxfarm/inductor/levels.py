@@ -1,5 +1,6 @@
 """Takes a graph to the first level of the cache whose key can vouch for Inductor's code."""
 
+from fxfarm.capture.gpus import DEVICE_TYPES
 from fxfarm.capture.graph import devices_of
 from fxfarm.client.job import Job
 from fxfarm.errors import MistracedError, UnsupportedError
@@ -16,8 +17,8 @@ def compile_with_inductor(job: Job, is_too_large: bool = False) -> Result:
     if job.farm_passes:
         raise no_farm_for(job.farm_passes, job.function)
     setup = Setup(job.settings, devices_of(job.dynamo_graph.gm))
-    if setup.devices != ["cpu"]:
-        job.on_obstacle("its graph is not on the CPU")
+    if others := [each for each in setup.devices if each.partition(":")[0] not in DEVICE_TYPES]:
+        job.on_obstacle(f"its graph is on the device {others[0]}")
     result = "its graph is past a limit of the farm" if is_too_large else _at_first_level(job, setup)
     if isinstance(result, str):
         from fxfarm.inductor.traced import compile_by_traced_graphs  # Late, since a hit at level 1 does not need it.
@@ -41,7 +42,7 @@ def _at_first_level(job: Job, setup: Setup) -> Result | str:
     result.run = code[0]
     result.add(job, answer)
     if not answer.get("declined"):
-        job.answer_of_farm, job.inductor_fields = answer, setup.fields
+        job.answer_of_farm, job.inductor_fields, job.inductor_devices = answer, setup.fields, setup.devices
     return result
 
 

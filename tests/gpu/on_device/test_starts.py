@@ -75,6 +75,15 @@ def test_a_call_without_an_index_follows_the_current_device():
         assert (result.device.index, served_at) == (index, level)
 
 
+def test_a_frame_on_the_cpu_asks_for_no_stream_of_another_gpu():
+    def halved(x):
+        return x / 2
+
+    for index, level in ((0, None), (1, 1), (1, 0)):
+        with torch.cuda.device(index):
+            assert start(halved, torch.ones(3))[1] == level
+
+
 def test_auto_does_not_load_what_native_has_stored():
     weight = torch.ones(3, device="cuda")
 
@@ -121,3 +130,17 @@ def test_a_file_from_aot_compile_is_refused():
 
     with pytest.raises(fxfarm.errors.UnsupportedError, match="not on the CPU"):
         torch.compile(scaled, backend="fxfarm", fullgraph=True).aot_compile(((torch.tensor(2.0),), {}))
+
+
+def test_a_property_of_the_gpu_that_the_code_reads_is_checked(monkeypatch):
+    def fitted(x):
+        return x + (torch.cuda.get_device_properties(x.device).total_memory > 1)
+
+    x, properties = torch.zeros(3, device="cuda"), torch.cuda._CudaDeviceProperties
+    monkeypatch.setattr(properties, "total_memory", property(lambda _: 2))
+    start(fitted, x)
+    monkeypatch.setattr(properties, "uuid", property(lambda _: "another"))
+    assert start(fitted, x)[1] == 0
+    monkeypatch.setattr(properties, "total_memory", property(lambda _: 1))
+    assert start(fitted, x)[0].sum() == 0
+    assert "total_memory 2 -> total_memory 1" in fxfarm.reports()[-1].traced_because

@@ -14,6 +14,7 @@ import torch
 from torch.utils._pytree import SUPPORTED_NODES
 
 from fxfarm import _runtime
+from fxfarm.capture.state import misalignment
 from fxfarm.frames.record import automatic_sizes
 from fxfarm.frames.record.texts import Texts, code_text
 from fxfarm.ir.values import storage_of
@@ -204,6 +205,12 @@ def _placement(context: Context, tensor: Any, counts_offset: bool) -> str:
     return f"byte {start if counts_offset else start - first} of storage {number}"
 
 
+def _gpu_properties(context: Context, properties: Any, _: None) -> str:
+    """Only those that the trace could have used, since some tell each GPU from all others."""
+    names = sorted(name for name in vars(type(properties)) if name[0] != "_" and context.may_have_used(name))
+    return ", ".join(f"{name} {getattr(properties, name)}" for name in names)
+
+
 def _dynamic(context: Context, value: Any, argument: tuple[int, bool, str]) -> str:
     return automatic_sizes.what_varies(context.memory(*argument[:2]), argument[2], value)
 
@@ -213,7 +220,9 @@ CHECKS = {
     "marks": Check(_tensor_marks, "the kind or the marks of {}"),
     "tensor": Check(_tensor, "{}"),
     "placement": Check(_placement, "where {} lies"),
+    "misalignment": Check(lambda _, tensor, __: f"{misalignment(tensor)} bytes", "the misalignment of {}"),
     "watchable": Check(lambda _, tensor, __: str(_runtime.can_watch(tensor)), "whether {} can be frozen"),
+    "gpu properties": Check(_gpu_properties, "a property in {}"),
     "length": Check(_length, "the length of {}"),
     "contains": Check(_contains, "whether {} has {!r}"),
     "holds": Check(_holds, "whether a class or an object is a key"),

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._dynamo.eval_frame import OptimizedModule
 
-from fxfarm.capture.gpus import surroundings_of
+from fxfarm.capture.gpus import current_gpu, settings_of
 from fxfarm.capture.graph import example_value, nodes_of
 from fxfarm.capture.state import sees_offsets
 from fxfarm.client.job import Job
@@ -81,6 +81,7 @@ class Assembly:
         is_frozen = any(job.settings["frozen"] for job, _ in self._compiles)
         counts_offsets = any(sees_offsets(job.dynamo_graph.capture) for job, _ in self._compiles)
         minds_placement = any(job.minds_placement for job, _ in self._compiles)
+        is_by_inductor = any(job.inductor_fields for job, _ in self._compiles)
         for place in sorted(reads.tensors):
             tensor = table.values[place]
             if tensor.layout is not torch.strided or tensor.is_nested:
@@ -90,6 +91,8 @@ class Assembly:
                 table.check(place, "tensor")
             if minds_placement:
                 table.check(place, "placement", counts_offsets)
+            if is_by_inductor and tensor.is_cuda:
+                self._check_for_inductor(place, reads)
             if is_frozen and hasattr(tensor, STATIC_MARK):
                 table.check(place, "watchable")
         for place, argument in () if self._is_for_a_file else reads.sizes:
@@ -105,6 +108,14 @@ class Assembly:
             "marks": [mark for mark in marks if mark[0] is not None],
             **parts,
         }
+
+    def _check_for_inductor(self, place: int, reads: Reads) -> None:
+        """Its code for a GPU counts on a static input's alignment, and its CUDA graphs on the address."""
+        tensor = self._table.values[place]
+        is_static_by_itself = isinstance(tensor, torch.nn.Parameter) or id(tensor) in reads.of_modules
+        if id(tensor) in self._trace.marked and not is_static_by_itself:
+            raise UnstorableError("Dynamo takes an input for static because some module has it as a buffer")
+        self._table.check(place, "misalignment")
 
     def _encode_global(self, name: str, value: Any) -> list[Any]:
         if name in self._trace.resumes:
@@ -136,10 +147,14 @@ class Assembly:
         gm = graph.original or graph.gm
         if any(isinstance(example_value(node), torch.SymBool) for node in gm.graph.find_nodes(op="placeholder")):
             raise UnstorableError("it takes a symbolic truth value")
+        gpu, cause = graph.symbols.gpu, job.went_to_inductor_because
         return {
             "weights": list(map(self._table.place_of, graph.weights)),
             "model": first_model_in(gm),
-            "inductor": job.inductor_fields and [job.inductor_fields, job.went_to_inductor_because],
-            "gpu": graph.symbols.gpu and [graph.symbols.gpu.index, surroundings_of(graph.symbols.gpu)],
+            "inductor": job.inductor_fields
+            and {"fields": job.inductor_fields, "devices": job.inductor_devices, "cause": cause},
+            "gpu": gpu and [gpu.index, settings_of(gpu)],
+            "current gpu": current_gpu(),
+            "settles attention": self._trace.attention_order != torch._C._get_sdp_priority_order(),
             "fx": None if self._is_for_a_file else fx_graphs.pack_if_needed(gm, job),
         }

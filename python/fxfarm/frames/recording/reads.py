@@ -61,6 +61,7 @@ _DYNAMOS_WORDS = [
 #: They give something that holds only in this process.
 _LOCAL_BUILTINS = ("hash", "dir")
 _DEFAULT_REPR = " object at 0x"
+_GPUS_REPR = "_CudaDeviceProperties(name="
 _QUERY = re.compile(r"(^|_)(is|get|has|are|current|len|count|version)(_|$)")
 _PURE_MODULES = ("math", "cmath", "operator", "_operator", "builtins", "re")
 _PURE_FUNCTIONS = re.compile(
@@ -83,6 +84,8 @@ class Reads:
         self._postponed: list[tuple[Any, bool]] = []
         #: The places of the tensors that became inputs.
         self.tensors: set[int] = set()
+        #: The identities of those that it has found in a module, and so takes for static.
+        self.of_modules: set[int] = set()
         #: By name: the place of each source that Dynamo has read.
         self.named: dict[str, Any] = {}
         #: What automatic dynamic shapes have seen: the place, and the argument of its check.
@@ -117,6 +120,9 @@ class Reads:
             else:
                 self._objects.meet_registry(place)
         self._add_sizes()
+        for place, value in enumerate(self._table.values):
+            if type(value) is torch.cuda._CudaDeviceProperties:  # Dynamo takes the whole object for a constant.
+                self._table.check(place, "gpu properties")
 
     def addresses(self) -> set[int]:
         """What `id` may have given. A trace may compare those, which the table covers, but must not keep one."""
@@ -139,6 +145,8 @@ class Reads:
         self._objects.meet(place)
         if isinstance(value, torch.Tensor) and (self._is_last_attempt or self._is_skipped):
             self.tensors.add(place)
+            if source.guard_source.is_unspecialized_nn_module():
+                self.of_modules.add(id(value))
         if self._is_skipped or is_from_skip_guard_source(source):
             if type(value) in ATOMS:
                 table.count_value(place)
@@ -170,6 +178,8 @@ class Reads:
             (self._new_addresses if kind == "FakeId" else self._large_numbers).add(variable.value)
         if kind == "Constant" and source is None and _DEFAULT_REPR in str(fields.get("value"))[-30:]:
             raise UnstorableError("it uses the default repr of an object, which has its address")
+        if kind == "Constant" and source is None and type(variable.value) is str and _GPUS_REPR in variable.value:
+            raise UnstorableError("it uses the repr of a GPU's properties, which has its UUID")
         if source is not None and kind not in ("Tensor", "SymNode"):
             place = self._built.get(source)
             if place is None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch._C._dynamo import guards as native
 from torch._dynamo import convert_frame, decorators, guards, pgo, symbolic_convert
 from torch._dynamo.codegen import PyCodegen
@@ -45,6 +46,8 @@ class Trace:
     shared_globals: dict[str, Any] = field(default_factory=dict)
     #: By their identities: the tensors that it has marked as static.
     marked: dict[int, Any] = field(default_factory=dict)
+    #: The priorities of attention's kernels before it.
+    attention_order: list[int] = field(default_factory=torch._C._get_sdp_priority_order)
 
 
 @contextlib.contextmanager
