@@ -14,8 +14,10 @@ import msgpack
 import torch
 from torch._dynamo import aot_compile, convert_frame, eval_frame
 from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.graph_bytecode_inputs import reset_user_object_tracking
 from torch._dynamo.package import SourceInfo
 from torch._dynamo.utils import dynamo_timed, get_metrics_context
+from torch._dynamo.variables.streams import SymbolicStreamState
 from torch._guards import CompileContext, compile_context
 
 from fxfarm import _runtime, releases
@@ -27,6 +29,7 @@ from fxfarm.frames.record.observations import GLOBALS, Frame
 from fxfarm.frames.record.texts import Texts, code_text, digest
 from fxfarm.ir import Struct
 from fxfarm.outcome.conclusion import with_weights
+from fxfarm.patching import replaced
 
 
 def install(backend: Callable[..., Any]) -> None:
@@ -73,7 +76,7 @@ def _compile(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backend:
     context = CompileContext(convert_frame.get_compile_id({}))
     try:
         with get_metrics_context(), dynamo_timed("fullgraph_capture"), compile_context(context):
-            with current.tracing(tracing), watching(trace):
+            with current.tracing(tracing), watching(trace), _without_streams():
                 output = convert_frame.compile_frame(*frame[:3], frame.builtins, frame.closure, backend, True, set())
                 output.build_guards(frame.code)
             for job, _ in tracing.compiles:
@@ -104,6 +107,18 @@ def _compile(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], backend:
         signature, None, b"", "", saved, frame.code, environment, SourceInfo(set()), "cpu", "fxfarm"
     )
     return aot_compile.AOTCompiledFunction(artifacts, _extra_globals=frame.globals)
+
+
+def _without_streams() -> contextlib.AbstractContextManager[None]:
+    """On a machine with a GPU, Dynamo's bytecode asks for its stream before any graph. The server may have none."""
+    usual = SymbolicStreamState.__init__
+
+    def start(state: Any) -> None:
+        reset_user_object_tracking()
+        with replaced(torch.accelerator, "is_available", lambda: False):
+            usual(state)
+
+    return replaced(SymbolicStreamState, "__init__", start)
 
 
 def _globals_read(record: Struct) -> list[str]:

@@ -1,6 +1,8 @@
 """Level 0 on a GPU. A process that has reset Dynamo finds frames as a new one would."""
 
 import contextlib
+import subprocess
+import sys
 
 import fxfarm
 import pytest
@@ -144,3 +146,13 @@ def test_a_property_of_the_gpu_that_the_code_reads_is_checked(monkeypatch):
     monkeypatch.setattr(properties, "total_memory", property(lambda _: 1))
     assert start(fitted, x)[0].sum() == 0
     assert "total_memory 2 -> total_memory 1" in fxfarm.reports()[-1].traced_because
+
+
+def test_a_file_from_aot_compile_runs_on_a_machine_without_a_gpu(tmp_path):
+    function = torch.compile(lambda x: x.add_(1) * 2, backend="fxfarm", fullgraph=True)
+    function.aot_compile(((torch.ones(3),), {})).save_compiled_function(tmp_path / "saved")
+    load = "import sys, torch; print(torch.compiler.load_compiled_function(open(sys.argv[1], 'rb'))(torch.ones(3)))"
+    # A child gets no stand-in.
+    assert (
+        subprocess.check_output([sys.executable, "-c", load, tmp_path / "saved"], text=True) == "tensor([4., 4., 4.])\n"
+    )
