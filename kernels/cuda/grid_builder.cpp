@@ -62,6 +62,13 @@ unsigned bytes_of_vector(LLVMTypeRef vector) {
   return LLVMGetVectorSize(vector) * bits / 8;
 }
 
+/// LLVM's comments number the calls of a whole process, so a kernel's bytes would depend on what was built before it.
+std::string without_call_numbers(std::string ptx) {
+  constexpr std::string_view comment = " // callseq ";
+  for (std::size_t at = 0; (at = ptx.find(comment, at)) != std::string::npos;) ptx.erase(at, ptx.find('\n', at) - at);
+  return ptx;
+}
+
 }  // namespace
 
 GridBuilder::GridBuilder(ir::Target target, const std::string& name, const ir::Kernel& kernel, int calls)
@@ -234,7 +241,7 @@ std::string GridBuilder::ptx() {
     const std::string name = s.symbol + "_data" + std::to_string(globals++);
     LLVMSetValueName2(global, name.data(), name.size());
   }
-  const std::string module = codegen::run_backend(s.module, target());
+  const std::string module = without_call_numbers(codegen::run_backend(s.module, target()));
   constexpr std::string_view end_of_header = ".address_size 64\n";
   return std::string(ir::entry_mark) + s.symbol + module.substr(module.find(end_of_header) + end_of_header.size());
 }

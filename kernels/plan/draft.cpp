@@ -11,6 +11,7 @@
 #include "kernels/fusion/groups.hpp"
 #include "kernels/lowering/emit.hpp"
 #include "kernels/lowering/views.hpp"
+#include "kernels/lowering/write_ops.hpp"
 #include "kernels/plan/products.hpp"
 
 namespace fxfarm::kernels {
@@ -130,6 +131,7 @@ class Drafter {
       step.mutates = node.mutates;
       step.view = ir::is_view(node);
     }
+    if (in_place_overload(node.op)) draft_.scatters.emplace(step.results.at(0), node);
     for (const ir::Graph& region : node.regions) step.regions.push_back(plan_region_(region));
     draft_.plan.steps.push_back(std::move(step));
   }

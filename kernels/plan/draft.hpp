@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct DraftKernel {
 struct Draft {
   ir::Plan plan;
   std::vector<DraftKernel> kernels;
+  /// By its result, the node of each call that may yet become a kernel. A step has no hints.
+  std::map<ValueId, ir::Node> scatters;
   const Sizes* sizes = nullptr;
   ir::Target target = ir::default_target;
   /// As `torch.use_deterministic_algorithms`.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/lowering/roles.hpp"
 #include "kernels/lowering/scalars.hpp"
 #include "kernels/plan/inlining.hpp"
 #include "kernels/plan/joiner.hpp"
@@ -144,13 +145,16 @@ void generate_scatters(Draft& draft) {
   for (Step& step : draft.plan.steps) {
     const std::optional<Scatter> scatter = as_scatter(step, types, *draft.sizes);
     const ValueId result = scatter ? step.results[0] : 0;
-    if (!scatter || !(step.view || ir::is_dense(types[result]))) {
+    const auto node = scatter ? draft.scatters.find(result) : draft.scatters.end();
+    if (node == draft.scatters.end() || node->second.origin.is_exact() || !(step.view || ir::is_dense(types[result]))) {
       steps.push_back(std::move(step));
       continue;
     }
     const ValueId self = step.args[0].value();
     if (!step.view) steps.push_back(copy(draft, self, result));
     steps.push_back(write(draft, *scatter, name_of(step.op)));
+    draft.kernels.back().fusible = may_fuse(node->second);
+    draft.kernels.back().kernel.parallel = may_use_threads(node->second);
     if (step.view) steps.push_back({.kind = StepKind::view, .results = {result}, .operands = {self}});
   }
   draft.plan.steps = std::move(steps);

@@ -1,5 +1,6 @@
 """Ops that write to the places that indices name."""
 
+import fxfarm
 import pytest
 import torch
 import torch.nn.functional as F
@@ -108,3 +109,22 @@ def test_deterministic_algorithms_leave_scatters_to_aten(name):
     finally:
         torch.use_deterministic_algorithms(False)
     assert left_to_aten(report)
+
+
+@pytest.mark.parametrize("hints", [{"fuse": False}, {"parallel": False}, {"exact": True}], ids=str)
+@torch.no_grad()
+def test_a_scatter_heeds_its_hints(hints):
+    def hinted(out, x, at):
+        shifted = x + 1
+        with fxfarm.hints(**hints):
+            return out.index_add_(0, at, shifted)
+
+    (report,) = assert_like_eager(hinted, eighths(5, 6).detach(), eighths(3, 6).detach(), indices(4, 0, 4))
+    assert (bool(left_to_aten(report)), len(gpu.launches())) == ((True, 1) if "exact" in hints else (False, 2))
+
+
+@torch.no_grad()
+def test_a_kernel_that_checks_indices_has_the_same_bytes_each_time():
+    args = eighths(9, 11).detach(), indices(4, 0, 4)
+    for _ in range(3):  # An audit that finds other bytes warns.
+        assert_like_eager(lambda x, at: x[at].cos(), *args, options={"audit": True})
