@@ -18,6 +18,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--targets", nargs="+", default=["sm_80", "sm_90"])
     args = parser.parse_args()
+    has_failed = False
     for target in args.targets:
         with own_embedded_farm(), tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -29,8 +30,11 @@ def main():
             spilling = [
                 file.stem for file in files if any(size and file.stem[-16:] in entry for entry, size in spills.items())
             ]
-        print(*refused, *(f"{name} spills" for name in spilling), sep="\n")
+        for line in (*refused, *(f"{name} spills" for name in spilling)):
+            print(line)
         print(f"{target}: {len(files)} kernels assemble, {len(spilling)} spill, {len(refused)} requests do not compile")
+        has_failed |= bool(refused or spilling or not files)
+    return has_failed
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ from support.farm import own_embedded_farm
 
 #: Dynamo and the reports keep what was compiled, so a process is replaced after this many entries.
 ENTRIES_A_PROCESS = 100
+#: docs/internals/conformance.md gives their causes.
+KNOWN_FAULTS = {("narrow", "raises"), ("tensor_split", "raises"), ("addr", "raises")}
 FORKING = multiprocessing.get_context("fork")
 
 
@@ -46,7 +48,8 @@ def entries_of(args):
 
 def chosen_names(args):
     names = [name for name in entries_of(args) if any(fnmatch.fnmatch(name, each) for each in args.only)]
-    return random.Random(args.seed).sample(names, args.entries) if args.entries else names
+    names = random.Random(args.seed).sample(names, args.entries) if args.entries else names
+    return names[args.shard[0] :: args.shard[1]]
 
 
 def read(path):
@@ -96,7 +99,7 @@ def summarise(rows):
     print(sum(cause.startswith("declined") for row in rows for cause in row["causes"]), "further cases were declined")
     tracers = sum((collections.Counter(row.get("tracers")) for row in rows), collections.Counter())
     print("graphs by tracer:", ", ".join(f"{count} {tracer}" for tracer, count in tracers.most_common()))
-    return any(counts[status] for status in FAULTS)
+    return any(row["status"] in FAULTS and (row["entry"], row["status"]) not in KNOWN_FAULTS for row in rows)
 
 
 def main():
@@ -104,6 +107,7 @@ def main():
     parser.add_argument("suite", choices=("operators", "modules", "programs", "models"))
     parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="entries, by name or pattern")
     parser.add_argument("--entries", type=int, help="this many entries, chosen by the seed")
+    parser.add_argument("--shard", nargs=2, type=int, default=(0, 1), metavar=("K", "N"), help="each Nth entry from K")
     parser.add_argument("--samples", type=int, default=0, help="float32 samples an operator or module; 0 takes all")
     parser.add_argument("--count", type=int, default=20_000, help="random programs")
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples, or is that of the first program")

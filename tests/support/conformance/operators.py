@@ -11,12 +11,14 @@ import torch
 from support.conformance.device import DEVICE, forget_fault
 from support.conformance.verdicts import DECLINES, NOT_RUN, Verdict, judge, worst
 from support.eager import Mismatch, compare, compile_afresh, observe, tensors_in
-from torch.testing._internal import common_methods_invocations
+from torch.testing._internal import common_methods_invocations, common_utils
 from torch.testing._internal.common_modules import module_db
 from torch.utils import _pytree as pytree
 
 # The suite seeds its random ops inside the call, which would break the graph. The comparison seeds them outside.
 common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+# For its own error messages it walks the whole stack at each call for samples, which takes longer than compiling them.
+common_utils.extract_test_fn = lambda: None
 
 OPERATORS = {op.full_name: op for op in common_methods_invocations.op_db}
 MODULES = {info.formatted_name: info for info in module_db}

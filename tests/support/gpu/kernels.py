@@ -133,7 +133,7 @@ class HostCall:
         if "device" in arguments:
             self.arguments["device"] = CPU
         self.philox = None
-        if op.random and arguments.get("dropout_p") != 0:
+        if op.random and arguments.get("dropout_p") != 0 and arguments.get("training") is not False:
             generator = arguments.get("generator") or torch.cuda.default_generators[device.index]
             if generator.device.type != "cuda":
                 raise RuntimeError(f"Expected a 'cuda' device type for generator but found '{generator.device.type}'")
