@@ -156,10 +156,11 @@ Value GridBuilder::update_half(const std::string& operation, const Value& pointe
 }
 
 Value GridBuilder::add_atomically(const Value& pointer, const Value& scalar) {
+  constexpr int capability_that_adds_bfloat16 = 90;
   const DType dtype = pointer.dtype();
   if (!ir::is_half(dtype)) return Builder::add_atomically(pointer, scalar);
   if (dtype == DType::float16) return update_half("add.noftz.f16", pointer, {scalar});
-  if (target() != ir::Target::sm_80) return update_half("add.noftz.bf16", pointer, {scalar});
+  if (can().capability >= capability_that_adds_bfloat16) return update_half("add.noftz.bf16", pointer, {scalar});
   // It guesses the bits that the element holds, until a guess is right.
   const Value term = codegen::cast(scalar, DType::float32);
   const auto attempt = [&](const Value& guess) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/lowering/index.hpp"
+#include "kernels/lowering/moving.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -63,18 +64,6 @@ std::optional<ir::Shape> point_of(Index address, const Axes& axes, const ir::Nes
   return point;
 }
 
-/// Appends `instr`, whose earlier instructions now have the numbers `renamed`, and gives its own.
-std::int32_t append(ir::Nest& nest, ir::Instr instr, const std::vector<std::int32_t>& renamed, const ir::Shape* point) {
-  for (std::int32_t& operand : instr.operands) operand = renamed[operand];
-  if (instr.mask) instr.mask = renamed[*instr.mask];
-  instr.index = ir::substitute(instr.index, [&](const Expr& leaf) {
-    if (leaf.fn() == Fn::loaded) return Expr::leaf(Fn::loaded, renamed[leaf.value()]);
-    return leaf.fn() == Fn::loop && point != nullptr ? (*point)[leaf.value()] : leaf;
-  });
-  nest.body.push_back(std::move(instr));
-  return static_cast<std::int32_t>(nest.body.size()) - 1;
-}
-
 bool is_pointwise(const ir::Nest& nest) {
   const auto store = std::ranges::find(nest.body, InstrKind::store, &ir::Instr::kind);
   return !has_reduction(nest.loops) && nest.body.end() - store == 1 && !store->mask && store->prim != Prim::add &&
@@ -105,9 +94,9 @@ std::optional<ir::Nest> with_inlined(const ir::Nest& reader, std::int32_t buffer
   ir::Nest nest{reader.loops};
   std::vector<std::int32_t> written, read;
   for (const ir::Instr& instr : std::span(writer.body).first(writer.body.size() - 1))
-    written.push_back(append(nest, instr, written, &*point));
+    written.push_back(append_moved(nest, instr, written, &*point));
   for (const ir::Instr& instr : reader.body)
-    read.push_back(reads(instr) ? written[writer.body.back().operands[0]] : append(nest, instr, read, nullptr));
+    read.push_back(reads(instr) ? written[writer.body.back().operands[0]] : append_moved(nest, instr, read));
   return nest;
 }
 

@@ -4,7 +4,7 @@
 
 #include "ir/plan/owners.hpp"
 #include "kernels/lowering/write_ops.hpp"
-#include "kernels/products/binding.hpp"
+#include "kernels/plan/binding.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -81,7 +81,7 @@ void Joiner::replace(Place first, Place second, ir::Kernel kernel, bool keeps_re
   }
   if (keeps_results) second->results.insert(second->results.end(), first->results.begin(), first->results.end());
   DraftKernel& joined = drafted(*second);
-  joined.kernel = products::bind_to_step(std::move(kernel), *second, draft_.plan.types);
+  joined.kernel = bind_to_step(std::move(kernel), *second, draft_.plan.types);
   joined.name = drafted(*first).name + "_" + joined.name;
   std::ranges::copy(drafted(*first).sources, std::back_inserter(joined.sources));
   steps_.erase(first);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/plan/binding.hpp"
 #include "kernels/plan/joiner.hpp"
-#include "kernels/products/binding.hpp"
 #include "kernels/products/epilogue.hpp"
 
 namespace fxfarm::kernels {

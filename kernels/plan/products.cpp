@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "kernels/lowering/roles.hpp"
+#include "kernels/plan/binding.hpp"
 #include "kernels/products/attention.hpp"
-#include "kernels/products/binding.hpp"
 #include "kernels/products/epilogue.hpp"
 #include "kernels/products/product_op.hpp"
 #include "kernels/products/score_function.hpp"

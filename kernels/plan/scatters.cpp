@@ -4,10 +4,10 @@
 
 #include "kernels/lowering/roles.hpp"
 #include "kernels/lowering/scalars.hpp"
+#include "kernels/plan/binding.hpp"
 #include "kernels/plan/inlining.hpp"
 #include "kernels/plan/joiner.hpp"
 #include "kernels/plan/passes.hpp"
-#include "kernels/products/binding.hpp"
 
 namespace fxfarm::kernels {
 namespace {
@@ -114,9 +114,9 @@ bool absorb(Joiner& joiner, Joiner::Place first, Joiner::Place scatter, const Dr
   const auto read =
       std::ranges::find(scatter->operands, first->results[0], [&](ValueId id) { return joiner.root(id); });
   if (read == scatter->operands.end() || !joiner.can_wait(first, scatter)) return false;
-  ir::Kernel kernel = products::unbind_from_step(joiner.drafted(*scatter).kernel, *scatter);
+  ir::Kernel kernel = unbind_from_step(joiner.drafted(*scatter).kernel, *scatter);
   std::optional<ir::Nest> nest = with_inlined(kernel.nests[0], *read, draft.plan.types[*read].offset,
-                                              products::unbind_from_step(writer, *first).nests[0], *draft.sizes);
+                                              unbind_from_step(writer, *first).nests[0], *draft.sizes);
   if (!nest) return false;
   kernel.nests[0] = std::move(*nest);
   joiner.replace(first, scatter, std::move(kernel), /*keeps_results=*/false);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/lowering/moving.hpp"
 #include "kernels/lowering/sizes.hpp"
 
 namespace fxfarm::kernels::products {
@@ -108,21 +109,14 @@ std::optional<ir::Nest> absorb(const ir::Nest& plain, const ir::Nest& reader, bo
   const Expr in_order = dense_index(reader.loops);
   ir::Nest epilogue{plain.loops, {plain.body.front()}};
   std::vector<std::int32_t> renamed;
-  for (ir::Instr instr : reader.body) {
+  for (const ir::Instr& instr : reader.body) {
     if (instr.kind == InstrKind::load && instr.buffer == plain.body.back().buffer) {
       if (instr.mask || instr.index != in_order) return std::nullopt;
       renamed.push_back(0);
       continue;
     }
-    for (std::int32_t& operand : instr.operands) operand = renamed[operand];
-    if (instr.mask) instr.mask = renamed[*instr.mask];
-    instr.index = ir::substitute(instr.index, [&](const Expr& leaf) {
-      if (leaf.fn() == ir::Fn::loaded) return Expr::leaf(ir::Fn::loaded, renamed[leaf.value()]);
-      return leaf.fn() == ir::Fn::loop ? (*loops)[leaf.value()] : leaf;
-    });
-    if (!suits_vectors(instr)) return std::nullopt;
-    renamed.push_back(static_cast<std::int32_t>(epilogue.body.size()));
-    epilogue.body.push_back(std::move(instr));
+    renamed.push_back(append_moved(epilogue, instr, renamed, &*loops));
+    if (!suits_vectors(epilogue.body.back())) return std::nullopt;
   }
   if (keep) epilogue.body.push_back(plain.body.back());
   return epilogue;

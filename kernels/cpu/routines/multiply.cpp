@@ -44,7 +44,6 @@ class Tiles {
         tiling_(tiling_for(b.target())),
         grain_(grain),
         arithmetic_(arithmetic),
-        dtype_(arithmetic.sums()),
         groups_(groups),
         steps_(job.depth / grain),
         turn_steps_(groups != nullptr ? groups->group : steps_a_turn),
@@ -96,7 +95,7 @@ class Tiles {
 
   /// For each line, zero, or the negative of what `make_unsigned` adds to its sums.
   Values starting_sums(const Values& lines) {
-    Values starts(lines.size(), b_.constant(0, dtype_, tiling_.lanes));
+    Values starts(lines.size(), b_.constant(0, arithmetic_.sums(), tiling_.lanes));
     if (arithmetic_.multiplicand != ir::Multiplicand::int8_quads) return starts;
     const Value added = reinterpret(b_.constant(quad_of_128, DType::uint32, tiling_.lanes), sum_dtype);
     starts = fold_vectors(
@@ -121,7 +120,7 @@ class Tiles {
   }
 
   Cursor tile_in_groups(const Values& lines, const Columns& columns, const Value& first_line, Cursor cursor) {
-    const Values zeros(lines.size() * columns.size(), b_.constant(0, dtype_, tiling_.lanes));
+    const Values zeros(lines.size() * columns.size(), b_.constant(0, arithmetic_.sums(), tiling_.lanes));
     cursor.push_back(groups_->scales + first_line * MultiplyGroups::scales_pitch);
     cursor = b_.loop(0, steps_, turn_steps_, cursor, [&](const Value& first, const Values& carried) {
       Values moved = prefetch(carried);
@@ -148,7 +147,7 @@ class Tiles {
     Cursor moved(state.end() - cursor_values, state.end());
     state.resize(state.size() - cursor_values);
     store(grain_ == 2 ? add_pairs(state) : state, std::span(columns).first(columns.size() / grain_),
-          reinterpret(job_.sums, dtype_) + first_line * job_.sums_pitch, job_.accumulate);
+          reinterpret(job_.sums, arithmetic_.sums()) + first_line * job_.sums_pitch, job_.accumulate);
     return moved;
   }
 
@@ -233,7 +232,6 @@ class Tiles {
   Tiling tiling_;
   int grain_;
   Arithmetic arithmetic_;
-  DType dtype_;
   const MultiplyGroups* groups_;
   Value steps_;
   Value turn_steps_;

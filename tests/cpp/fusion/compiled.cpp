@@ -5,7 +5,7 @@
 #include "ir/text.hpp"
 #include "ir/text/syntax.hpp"
 #include "ir/verify.hpp"
-#include "kernels/products/binding.hpp"
+#include "kernels/plan/binding.hpp"
 #include "passes/pipeline/run.hpp"
 
 namespace fxfarm::test {
@@ -36,7 +36,7 @@ Lines Compiled::work() const {
     if (step.kind != ir::StepKind::kernel) continue;
     const ir::Kernel& kernel = planned.kernels[step.kernel];
     lines.push_back(planned.artifact.kernels[step.kernel].name +
-                    loops_of(kernel.product ? kernels::products::unbind_from_step(kernel, step) : kernel));
+                    loops_of(kernel.product ? kernels::unbind_from_step(kernel, step) : kernel));
   }
   return lines;
 }

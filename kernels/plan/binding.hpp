@@ -5,7 +5,7 @@
 
 #include "ir/plan/plan.hpp"
 
-namespace fxfarm::kernels::products {
+namespace fxfarm::kernels {
 
 /// The kernel of `step`, with values in place of buffers and the plan's symbols in place of scalars.
 ir::Kernel unbind_from_step(ir::Kernel kernel, const ir::Step& step);
@@ -14,4 +14,4 @@ ir::Kernel unbind_from_step(ir::Kernel kernel, const ir::Step& step);
 /// scalars, so that products of any shape share it.
 ir::Kernel bind_to_step(ir::Kernel kernel, ir::Step& step, std::span<const ir::Type> types);
 
-}  // namespace fxfarm::kernels::products
+}  // namespace fxfarm::kernels

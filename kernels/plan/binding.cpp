@@ -1,4 +1,4 @@
-#include "kernels/products/binding.hpp"
+#include "kernels/plan/binding.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -6,9 +6,10 @@
 #include "kernels/lowering/scalars.hpp"
 #include "kernels/products/epilogue.hpp"
 
-namespace fxfarm::kernels::products {
+namespace fxfarm::kernels {
 namespace {
 
+using namespace products;
 using ir::Expr;
 using ExprEdit = std::function<Expr(const Expr&)>;
 using BufferEdit = std::function<std::int32_t(std::int32_t buffer, bool written)>;
@@ -104,4 +105,4 @@ ir::Kernel bind_to_step(ir::Kernel kernel, ir::Step& step, std::span<const ir::T
   return kernel;
 }
 
-}  // namespace fxfarm::kernels::products
+}  // namespace fxfarm::kernels
