@@ -8,8 +8,8 @@ import collections
 import functools
 import gc
 import os
-import shutil
 import signal
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -114,15 +114,30 @@ def reduce(folder, url, best_block, **options):
     return [(each.cache, each.level) for each in fxfarm.reports()], +driver.counts, driver.launched
 
 
+def away_from(folder, name, *args, **options):
+    """Runs the program of that name, which must leave `folder` untouched. On another host it would not be there."""
+    touched = []
+
+    def note(event, details):
+        if event == "open" or event.startswith("os."):
+            touched.extend(each for each in details if isinstance(each, str | Path) and str(folder) in str(each))
+
+    sys.addaudithook(note)
+    outcome = globals()[name](*args, **options)
+    assert touched == []
+    return outcome
+
+
 @pytest.mark.parametrize(("program", "levels"), [(train, (1, 0)), (reduce, (2,))], ids=["train", "reduce"])
 def test_a_second_process_times_nothing_and_builds_nothing(farm, tmp_path, program, levels):
     url = farm.serve(workers=0).url
     reports, counts, launched = processes.run(program, tmp_path / "first", url, 512, skip_dynamo=True)
     assert reports == [("miss", None)]
     assert counts["timed"] >= counts["compiled"] > 1
-    shutil.rmtree(tmp_path / "first")  # Inductor's code names it, and would find choices there.
     for level in levels[: 1 if why_unchecked() else None]:
-        outcome = processes.run(program, tmp_path / str(level), url, 1, skip_dynamo=level == 0)
+        outcome = processes.run(
+            away_from, tmp_path / "first", program.__name__, tmp_path / str(level), url, 1, skip_dynamo=level == 0
+        )
         assert outcome == ([("hit", level)], {}, launched)
 
 

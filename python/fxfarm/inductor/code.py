@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch._functorch._aot_autograd.aot_autograd_result import BundledOutputCode
 from torch._guards import TracingContext, tracing
 from torch._inductor.codecache import FxGraphCache, code_hash
 from torch._inductor.cudagraph_utils import BoxedDeviceIndex
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 from torch._inductor.triton_bundler import TritonBundler
 from torch._inductor.utils import BoxedBool
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
@@ -19,6 +21,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from fxfarm.capture.graph import graph_modules
 from fxfarm.capture.prepare import copy_of
+from fxfarm.errors import Error
 from fxfarm.inductor import libraries
 from fxfarm.inductor.imports import imports_compiler, without_compiler
 from fxfarm.inductor.libraries import Libraries
@@ -107,6 +110,10 @@ def load_graph(code: bytes, inputs: Any, settings: dict[str, Any]) -> Any:
 
 
 def _portable(graph: Any) -> Any:
+    """Paths of this machine stay only in comments and debug information."""
+    # A C++ wrapper loads a GPU's kernels by their paths.
+    if re.search(f"[\"']{re.escape(cache_dir())}/", graph.source_code):
+        raise Error("it names a file in Inductor's folder")
     graph = copy.copy(graph)
     graph.prepare_for_serialization()
     for name in _TEXTS_OF_GRAPH:
@@ -116,6 +123,9 @@ def _portable(graph: Any) -> Any:
     graph.source_code = without_compiler(graph.source_code)
     graph.cache_key = code_hash(graph.source_code)
     graph.inductor_provenance_mapping_str = graph.inductor_provenance_stack_traces_str = None
+    # These are Inductor's copies for saving. Loaded, they would read and write their best configs in this folder.
+    for saved in graph._triton_bundle.static_autotuners if graph._triton_bundle else ():
+        saved.kernel.filename = saved.kernel.save_cache_hook = None
     return graph
 
 
