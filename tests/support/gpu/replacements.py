@@ -109,6 +109,11 @@ def gru_cell_backward(grad, workspace, has_bias):
     return *grad_gates, grad * update, *(each.sum(0) if has_bias else None for each in grad_gates)
 
 
+def histogram(x, bins, least, most):
+    """A GPU takes integers too."""
+    return torch.histc(x if x.is_floating_point() else x.double(), bins, least, most).to(x.dtype)
+
+
 REPLACEMENTS = {
     "aten::_addmm_activation": product_and_activation,
     "aten::_embedding_bag": embedding_bag,
@@ -133,6 +138,7 @@ REPLACEMENTS = {
     "aten::addmm.dtype": partial(product_and_sum, torch.addmm),
     "aten::baddbmm.dtype": partial(product_and_sum, torch.baddbmm),
     "aten::bmm.dtype": partial(product, torch.bmm),
+    "aten::histc": histogram,
     "aten::log_sigmoid_backward": log_sigmoid_backward,
     "aten::log_sigmoid_forward": log_sigmoid,
     "aten::mm.dtype": partial(product, torch.mm),
