@@ -56,6 +56,12 @@ PROGRAMS = {
             g = compile(f)
             return [g(torch.ones(size, 2), size + 1) for size in (3, 5, 6, 4, 2, 9)]
     """,
+    "a marked size, which stays dynamic without the mark": """
+        def run(compile):
+            g, x = compile(lambda x, name: x.sum(0) * len(name)), torch.ones(3, 2)
+            torch._dynamo.mark_dynamic(x, 0)
+            return g(x, "a"), g(torch.ones(3, 2), "ab"), g(torch.ones(5, 2), "ab")
+    """,
     "dynamic=True, and a float": """
         def run(compile):
             g = compile(lambda x, by: x[1:].reshape(-1) * by, dynamic=True)

@@ -2,6 +2,7 @@
 
 import copy
 import types
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -17,9 +18,9 @@ def memory_of(code: types.CodeType, closure: Any) -> Memory:
 
 def what_varies(memory: Memory, name: str, value: Any) -> str:
     """If Dynamo saw `value` now. It changes nothing."""
-    if name not in memory or not config.automatic_dynamic_shapes:
+    if not config.automatic_dynamic_shapes or not (name in memory or _marked_in(value)):
         return "nothing"
-    merged = copy.copy(memory[name])
+    merged = copy.copy(memory.get(name, pgo.FrameStateSizeEntry()))
     merged |= _entry_of(value)
     if not isinstance(value, torch.Tensor):
         return "the value" if merged.scalar is pgo.auto_dynamic else "nothing"
@@ -42,4 +43,12 @@ def _entry_of(value: Any) -> Any:
         return pgo.FrameStateSizeEntry.make_scalar(value)
     # For a rank that has yet to hear from the others, Dynamo only returns the entry.
     waiting = types.SimpleNamespace(all_states=None, local_state=types.SimpleNamespace(automatic_dynamic={}))
-    return record_automatic_dynamic(types.SimpleNamespace(distributed_state=waiting), "", value)
+    entry = record_automatic_dynamic(types.SimpleNamespace(distributed_state=waiting), "", value)
+    if marked := _marked_in(value):  # Dynamo remembers those too.
+        sizes = [pgo.auto_dynamic if dim in marked else pgo.auto_unset for dim in range(value.dim())]
+        entry |= pgo.FrameStateSizeEntry.make_size(size=sizes)
+    return entry
+
+
+def _marked_in(value: Any) -> Collection[int]:
+    return getattr(value, "_dynamo_dynamic_indices", ()) if isinstance(value, torch.Tensor) else ()
