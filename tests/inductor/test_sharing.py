@@ -3,11 +3,13 @@
 import functools
 import logging
 import os
+import shutil
 
 import fxfarm
 import pytest
 import torch
 from fxfarm.client import conversation, pieces
+from fxfarm.inductor import code
 from support import processes
 from support.custom_passes import FIRST_LEVEL
 from support.eager import compare
@@ -85,28 +87,71 @@ def multiply(gate, url, size, **options):
     x, conversation.PATIENCE = torch.randn(size, size), 0.5
     logging.getLogger("fxfarm").addHandler(logging.FileHandler(gate / f"{os.getpid()}.log"))
     with fxfarm.register_pass("post_grad", Gate(gate), uuid="1"):
-        options |= {"compiler": "inductor", "url": url, "skip_dynamo": False}
+        options |= {"compiler": "inductor", "url": url}
         compare(torch.compile(torch.mm, backend="fxfarm", options=options), torch.mm, lambda: (x, x.t()))
     return fxfarm.reports()[-1].cache
 
 
 def test_a_waiter_replaces_a_dead_holder_and_other_graphs_do_not_wait(farm, tmp_path):
+    def waits_for(process, what):
+        log = tmp_path / f"{process.pid}.log"
+        wait_for(lambda: log.exists() and f"another client's {what}" in log.read_text())
+
     # Neither limit is for Inductor.
     coordinator = farm.serve("--lease-deadline", "1s", "--max-compile-seconds", 1, workers=0)
     gate, other = Gate(tmp_path), Gate(tmp_path / "other")
-    holder = processes.Process(multiply, tmp_path, coordinator.url, 3)
+    start = functools.partial(processes.Process, multiply, tmp_path, coordinator.url, 3)
+    holder = farm.enter_context(start())
     wait_for(gate.holders)
-    with processes.Process(multiply, tmp_path, coordinator.url, 3) as waiter:
-        log = tmp_path / f"{waiter.pid}.log"
-        wait_for(lambda: log.exists() and "another client's Inductor" in log.read_text())
+    with start(skip_dynamo=False) as waiter:
+        waits_for(waiter, "Inductor")
         other.directory.mkdir()
         other.open()
         assert processes.run(multiply, other.directory, coordinator.url, 4) == "miss"
+        with start() as alike:  # The holder still has the frame's lease, so this rank does not run Dynamo.
+            waits_for(alike, "Inductor" if FIRST_LEVEL else "trace")
         assert gate.holders() == [holder.pid]
         holder.kill()
         wait_for(lambda: waiter.pid in gate.holders())
         gate.open()
         assert waiter.result() == "miss"
+
+
+def test_what_another_namespace_or_signing_key_made_is_never_unpickled(farm, tmp_path, monkeypatch):
+    def serve(name, *namespaces):
+        """Gives, for each namespace, the options of its clients and its folder in the store."""
+        keys, home = tmp_path / f"{name}-keys", tmp_path / name
+        assert command("keygen", keys).returncode == 0
+        for each in namespaces:
+            assert command("keygen", keys, "--name", each, "--namespace", each).returncode == 0
+        url = farm.serve("--keys", keys, workers=0, env={"FXFARM_HOME": home}).url
+        return [({"url": url, "key_file": str(keys / f"{each}.key")}, home / "cache" / each) for each in namespaces]
+
+    def outcome(options):
+        torch.compiler.reset()
+        unpickled.clear()
+        torch.compile(torch.mm, backend="fxfarm", options=options | {"compiler": "inductor"})(x, x.t())
+        return fxfarm.reports()[-1].cache, len(unpickled)
+
+    x, packed, unpickled, built = torch.randn(3, 3), {}, [], []
+    dumps, loads, store = code._dumps, code._loads, pieces.store
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 4000)
+    monkeypatch.setattr(
+        code, "_dumps", lambda value: packed.setdefault("", dumps(value))
+    )  # So all have the same pieces.
+    monkeypatch.setattr(code, "_loads", lambda content: unpickled.append(content) or loads(content))
+    monkeypatch.setattr(pieces, "store", lambda *args: built.append(store(*args)) or built[-1])
+    (ours, folder), *strangers = *serve("ours", "vision", "speech"), *serve("theirs", "vision")
+    assert outcome(ours) == ("miss", 0)
+    for theirs, source in strangers:
+        assert outcome(theirs) == ("miss", 0)
+        piece = next(source.glob(f"artifact/*{built[0]['pieces'][-1]}*"))
+        assert (folder / "artifact" / piece.name).exists()
+        for records in ([piece], [*source.glob("entry/*")], [*source.glob("artifact/*")]):
+            for record in records:
+                shutil.copyfile(record, folder / record.relative_to(source))
+            assert outcome(ours) == ("miss", 0)
+    assert outcome(ours) == ("hit", 1)
 
 
 def without_a_compiler():

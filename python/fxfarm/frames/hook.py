@@ -18,7 +18,7 @@ from fxfarm.client.options import Settings, resolve
 from fxfarm.dynamo import free_sizes, guards
 from fxfarm.dynamo.labels import label_of_frame
 from fxfarm.errors import Error
-from fxfarm.frames import key, late_imports
+from fxfarm.frames import key, late_imports, shortcut
 from fxfarm.frames.current import Tracing, tracing
 from fxfarm.frames.lookup import Lookup
 from fxfarm.frames.record.observations import Frame
@@ -53,7 +53,10 @@ def install(backend: Callable[..., Any]) -> None:
             with tracing(Tracing()):
                 return run_dynamo()
         with free_sizes.as_exported(given["code"], given["locals"]):
-            return _serve(backend, use, given, run_dynamo)
+            result = _serve(backend, use, given, run_dynamo)
+        if result.guarded_code:
+            shortcut.attach(result.guarded_code)
+        return result
 
     convert_frame._compile = compile_frame
     late_imports.install(lambda compiler: use_of(backend, compiler) is not None)
@@ -87,8 +90,11 @@ def _serve(backend: Callable[..., Any], use: Use, given: dict[str, Any], run_dyn
         with tracing(Tracing(not_looked_up_because=reason)):
             return run_dynamo()
 
+    gpus, compiler = key.gpus_of(frame), settings["compiler"]
+    is_for_inductor = compiler == "inductor" or (bool(gpus) and compiler != "native")
+    fields = key.fields_of(frame, {"fullgraph": given["one_graph"], "DDP's buckets": use.bucket_bytes}, is_for_inductor)
     with contextlib.closing(Lookup(frame, job, surroundings, use.keywords.get("name"))) as lookup:
-        if lookup.search(key.fields_of(frame, {"fullgraph": given["one_graph"], "DDP's buckets": use.bucket_bytes})):
+        if lookup.search(fields, gpus if is_for_inductor else ()):
             _note_recompile(given)
             with compile_context(CompileContext(given["compile_id"])):
                 if result := lookup.load(given["cache_entries"], given["hooks"].guard_fail_fn):

@@ -21,6 +21,7 @@ from torch.nn.modules import module as nn_module
 from fxfarm import hinting
 from fxfarm.capture.gpus import DEVICE_TYPES
 from fxfarm.frames.current import why_unchecked
+from fxfarm.frames.record import automatic_sizes
 from fxfarm.frames.record.guard_tree import has_no_hooks_to_inline
 from fxfarm.frames.record.observations import Frame
 from fxfarm.frames.record.texts import Texts, code_text, storable
@@ -38,6 +39,8 @@ _SETTINGS_THAT_NEED_DYNAMO = (
 )
 #: How deep, and at first how wide, an argument is searched for a tensor.
 _GLANCE = 8
+_SETTINGS_THAT_FREE_SIZES = ("dynamic_sources", "dynamic_values", "unbacked_sources")
+_MARK_THAT_FREES_SIZES = re.compile(r"_dynamo_\w*(dynamic|unbacked)_indices")
 _LOGS_THAT_NEED_NO_TRACE = {"recompiles", "recompiles_verbose"}
 _GLOBAL_HOOKS = [name for name in vars(nn_module) if name.startswith("_global_") and name.endswith("_hooks")]
 
@@ -68,7 +71,7 @@ def why_not_recorded(frame: Frame, devices: Collection[str] = ("cpu",)) -> str |
         return "compiled autograd is on"
     if not has_no_hooks_to_inline():
         return "saved-tensor hooks are traced with it"
-    taken = (value.device for value in _arguments(frame) if isinstance(value, torch.Tensor))
+    taken = (value.device for _, value in _arguments(frame) if isinstance(value, torch.Tensor))
     if other := next((each for each in taken if each.type not in devices), None):
         return f"it takes a tensor that is not on the CPU, but on {other}"
     return None
@@ -87,15 +90,36 @@ def _is_tracing_logs() -> bool:
     return any(getattr(handler, "root_dir", None) for handler in trace_log.handlers)
 
 
-def _arguments(frame: Frame) -> Iterator[Any]:
-    for value in frame.locals.values():
-        yield from value if type(value) is tuple else value.values() if type(value) is dict else (value,)
+def _arguments(frame: Frame) -> Iterator[tuple[str, Any]]:
+    """Each with Dynamo's name for it."""
+    for name, value in frame.locals.items():
+        if type(value) not in (tuple, dict):
+            yield f"L[{name!r}]", value
+            continue
+        for key, part in enumerate(value) if type(value) is tuple else value.items():
+            yield f"L[{name!r}][{key if type(key) in (int, str) else ...!r}]", part
 
 
-def _gpus_of(frame: Frame) -> str:
+def gpus_of(frame: Frame) -> list[str]:
     """As far as a glance shows. Otherwise all ranks would wait for a compile that serves only those with one index."""
     tensors = (_first_tensor_in(value, _GLANCE) for value in frame.locals.values())
-    return " ".join(sorted({str(each.device) for each in tensors if each is not None and each.is_cuda})) or "none"
+    return sorted({str(each.device) for each in tensors if each is not None and each.is_cuda})
+
+
+def _static_sizes_of(frame: Frame) -> str:
+    """Those that a glance shows, and that Dynamo will fix. Ranks that differ in them have different graphs."""
+    if not config.assume_static_by_default or any(getattr(torch.compiler.config, s) for s in _SETTINGS_THAT_FREE_SIZES):
+        return "dynamic"
+    memory = automatic_sizes.memory_of(frame.code, frame.closure) if config.automatic_dynamic_shapes else {}
+    sizes = []
+    for name, value in _arguments(frame):
+        tensor = _first_tensor_in(value, _GLANCE)
+        if tensor is None or tensor.is_nested or any(map(_MARK_THAT_FREES_SIZES.fullmatch, vars(tensor))):
+            continue
+        is_known = name in memory and tensor.layout is torch.strided
+        if not memory or (is_known and automatic_sizes.what_varies(memory, name, tensor) == "nothing"):
+            sizes.append(str(list(tensor.shape)))
+    return " ".join(sizes) or "none"
 
 
 def _first_tensor_in(value: Any, depth: int) -> torch.Tensor | None:
@@ -115,7 +139,7 @@ def _first_tensor_in(value: Any, depth: int) -> torch.Tensor | None:
     return next((each for each in found if each is not None), None)
 
 
-def fields_of(frame: Frame, settings: dict[str, Any]) -> list[Struct]:
+def fields_of(frame: Frame, settings: dict[str, Any], is_for_inductor: bool) -> list[Struct]:
     """`settings` are those of this call of `torch.compile`."""
     texts = Texts()
     owners = [
@@ -136,7 +160,9 @@ def fields_of(frame: Frame, settings: dict[str, Any]) -> list[Struct]:
         **state_that_changes_results(),
         **state,
     }
-    fields.append(("setting", "GPUs", _gpus_of(frame)))
+    fields.append(("setting", "GPUs", " ".join(gpus_of(frame)) or "none"))
+    if is_for_inductor:  # The frame's lease is then held for minutes, for which ranks with other sizes must not wait.
+        fields.append(("setting", "sizes", storable(_static_sizes_of(frame))))
     fields += [("setting", name, storable(texts.of(value))) for name, value in settings.items()]
     for subject, module in _CONFIGS.items():
         for name, entry in module._config.items():

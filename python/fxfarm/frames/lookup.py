@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgpack
@@ -12,6 +12,7 @@ from torch._dynamo.types import ConvertFrameReturn, GuardedCode, wrap_guarded_co
 from torch._guards import CompileContext
 
 from fxfarm import _runtime, reporting
+from fxfarm.client import busy_gpus
 from fxfarm.client.job import Job, without_collection
 from fxfarm.dynamo import guards
 from fxfarm.dynamo.labels import label_of_frame
@@ -56,8 +57,20 @@ class Lookup:
             self._channel.close()
         self.compiles.clear()  # Their jobs refer to this, and such a cycle would keep the call's tensors alive.
 
-    def search(self, fields: list[Struct]) -> bool:
-        """Whether the frame can be loaded. A farm that fails here is left for the graph's own job to report."""
+    def search(self, fields: list[Struct], gpus: Sequence[str]) -> bool:
+        """Whether the frame can be loaded. It does not keep the frame's lease while one of `gpus` is busy."""
+        for seconds in (busy_gpus.WITHOUT_A_LEASE, 0):
+            is_stored = self._search(fields)
+            if not (self._is_awaited and busy_gpus.stay_busy(gpus, busy_gpus.WITH_A_LEASE)):
+                return is_stored
+            self.close()  # The next rank in the queue takes over.
+            self._is_awaited, self._stored, self._difference = False, None, None
+            busy_gpus.stay_busy(gpus, seconds)
+        self.obstacle = busy_gpus.OBSTACLE
+        return False
+
+    def _search(self, fields: list[Struct]) -> bool:
+        """A farm that fails here is left for the graph's own job to report."""
         job = self._job
         try:
             request = {"fields": fields, "compile": job.request_without_graph()}

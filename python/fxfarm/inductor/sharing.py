@@ -1,8 +1,10 @@
 """One job with the farm: the code is loaded from the cache, or else built here and stored."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
-from fxfarm.client import pieces
+from fxfarm.client import busy_gpus, pieces
 from fxfarm.client.job import Job
 from fxfarm.errors import Error, PassError, UsageError, with_type
 from fxfarm.ir import Struct
@@ -13,11 +15,15 @@ Code = TypeVar("Code")
 _LOADS = 2
 
 
+class _BusyGpuError(Exception):
+    """It ends the job, and so its lease."""
+
+
 class Sharing(Generic[Code]):
     """The job's request is for Inductor."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, job: Job, devices: Sequence[str]) -> None:
+        self.job, self._devices = job, devices
         self._built: Code | None = None
         self._failure: Exception | None = None
 
@@ -43,7 +49,7 @@ class Sharing(Generic[Code]):
         job, reason = self.job, ""
         for _ in range(_LOADS):
             try:
-                answer = job.run(self._answer)
+                answer = self._run_job()
             except (PassError, UsageError):
                 raise
             except Error as error:
@@ -67,6 +73,22 @@ class Sharing(Generic[Code]):
             return code, answer
         return self.unshared(reason)
 
+    def _run_job(self) -> Struct:
+        """A hit does not wait for the GPU, and no lease is held through a build that might."""
+        with contextlib.suppress(_BusyGpuError):
+            return self.job.run(self._answer)
+        self.job.on_obstacle(busy_gpus.OBSTACLE)  # The frame has a lease too.
+        busy_gpus.stay_busy(self._devices, busy_gpus.WITHOUT_A_LEASE)
+        with contextlib.suppress(_BusyGpuError):
+            return self.job.run(self._answer)
+        try:
+            with self.job.timing("inductor"):
+                self._build_once()
+        except Exception as error:
+            self._failure = error
+            raise
+        return self.job.run(self._answer)  # To store it.
+
     def unshared(self, reason: str) -> tuple[Code, Struct]:
         with self.job.timing("inductor"):
             code = self._build_once()
@@ -82,6 +104,12 @@ class Sharing(Generic[Code]):
     def _answer(self, name: str, message: Struct) -> tuple[str, Struct]:
         if name != "Build":
             return self.job.answer(name, message)
+        if (
+            self._built is None
+            and message.get("is_kept")
+            and busy_gpus.stay_busy(self._devices, busy_gpus.WITH_A_LEASE)
+        ):
+            raise _BusyGpuError
         try:
             self._build_once()
         except (PassError, UsageError):

@@ -34,8 +34,8 @@ def compile_by_traced_graphs(job: Job, setup: Setup) -> Result:
     def compile_graph(gm: GraphModule, inputs: Any, **settings: Any) -> Any:
         result.runs += passes.take()["runs"]
         own = job.for_traced_graph(job.passes_at("post_grad"))
-        graph = _TracedGraph(own, passes, gm, inputs, settings)
-        if reason := why_unshared or graph.make_request(setup):
+        graph = _TracedGraph(own, setup, passes, gm, inputs, settings)
+        if reason := why_unshared or graph.make_request():
             compiled, answer = graph.unshared(reason)
         else:
             with tuning.shared(own, setup):
@@ -49,11 +49,14 @@ def compile_by_traced_graphs(job: Job, setup: Setup) -> Result:
 
 
 class _TracedGraph(Sharing[Any]):
-    def __init__(self, job: Job, passes: PassRunner, gm: GraphModule, inputs: Any, settings: dict[str, Any]) -> None:
-        super().__init__(job)
+    def __init__(
+        self, job: Job, setup: Setup, passes: PassRunner, gm: GraphModule, inputs: Any, settings: dict[str, Any]
+    ) -> None:
+        super().__init__(job, setup.devices)
+        self._setup = setup
         self._passes, self._gm, self._inputs, self._settings = passes, gm, inputs, settings
 
-    def make_request(self, setup: Setup) -> str | None:
+    def make_request(self) -> str | None:
         """Gives why there can be none."""
         gm, inputs, symbols = self._gm, self._inputs, self.job.dynamo_graph.symbols
         settings = {name: value for name, value in self._settings.items() if name not in _NOT_IN_KEY}
@@ -65,7 +68,7 @@ class _TracedGraph(Sharing[Any]):
             symbols.encode(number)
         hints = [encode_hints(node.meta.get("custom", {})) for node in nodes_of(gm)]
         program = {"level": "dynamo", "guards": symbols.export_guards(), "symbols": symbols.export_symbols()}
-        fields = setup.fields | {"traced graph": key[0], "hints": short_digest(repr(hints))}
+        fields = self._setup.fields | {"traced graph": key[0], "hints": short_digest(repr(hints))}
         self.job.request = self.job.request_for(program, ambient_state(Capture(symbols)))
         self.job.ask_for_inductor(fields)
         return None

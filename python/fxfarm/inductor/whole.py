@@ -19,7 +19,7 @@ from fxfarm.wrapped.calls import Facts
 
 class WholeGraph(Sharing[tuple[Compiled, Facts]]):
     def __init__(self, job: Job, setup: Setup) -> None:
-        super().__init__(job)
+        super().__init__(job, setup.devices)
         self._setup = setup
 
     def build(self) -> tuple[Compiled, Facts]:

@@ -1,6 +1,7 @@
 """Level 0 for graphs that Inductor builds. They call only ATen, since the stand-in cannot run Triton's binaries."""
 
 import contextlib
+import threading
 import uuid
 from unittest import mock
 
@@ -8,12 +9,16 @@ import fxfarm
 import pytest
 import torch
 from fxfarm.capture import gpus
+from fxfarm.client import busy_gpus
 from fxfarm.frames import compilers
 from fxfarm.frames.current import why_unchecked
+from fxfarm.inductor.settings import Setup
 from support import gpu
+from support.farm import wait_for
 from support.gpu import triton_driver
 from torch._dynamo import convert_frame
 from torch._dynamo.utils import counters
+from torch._inductor import compile_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
@@ -145,6 +150,65 @@ def test_what_surrounds_a_call_keeps_it_from_a_stored_frame():
         x.neg()
         with pytest.raises(RuntimeError, match="during CUDA graph capture"):
             compiled(x)
+
+
+class Box:
+    def __init__(self, x):
+        self.x = x
+
+
+@pytest.fixture
+def received(monkeypatch):
+    """GPU 1 waits for another rank until this event is set."""
+    event, usual = threading.Event(), torch.cuda.synchronize
+
+    def synchronize(device=None):
+        if device == "cuda:1":
+            event.wait()
+        usual(device)
+
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    monkeypatch.setattr(busy_gpus, "WITH_A_LEASE", 0.2)
+    monkeypatch.setattr(busy_gpus, "WITHOUT_A_LEASE", 0.3)
+    monkeypatch.setattr(busy_gpus, "_latest", {})
+    yield event
+    event.set()
+    for each in busy_gpus._latest.values():
+        each.join()
+
+
+@pytest.mark.parametrize("lease", ["frame", "frame whose GPU is not seen", "graph", "traced graph"])
+def test_no_lease_is_held_while_the_gpu_waits_for_another_rank(lease, received, farm, monkeypatch):
+    def holding_nothing(usual):
+        def run(*args, **kwargs):
+            wait_for(lambda: not coordinator.metrics()["fxfarm_open_jobs"], timeout=10)
+            return usual(*args, **kwargs)
+
+        return run
+
+    coordinator, x = farm.serve(workers=0), matrix("cuda:1")
+    options = {"url": coordinator.url, "skip_dynamo": lease.startswith("frame")}
+    function, args = (lambda box: box.x @ box.x, (Box(x),)) if "not seen" in lease else (torch.mm, (x, x))
+    if lease == "traced graph":
+        monkeypatch.setattr(Setup, "hidden_setting", lambda _: "a setting")
+    with monkeypatch.context() as patch:
+        patch.setattr(compile_fx, "fx_codegen_and_compile", holding_nothing(compile_fx.fx_codegen_and_compile))
+        if lease == "frame":
+            patch.setattr(convert_frame, "trace_frame", holding_nothing(convert_frame.trace_frame))
+        _, result, report = start(function, *args, options=options)
+    assert_close(result, function(*args))
+    assert report.cache == "miss"
+    assert not options["skip_dynamo"] or "its GPU was busy" in report.traced_because
+    assert start(function, *args, options=options)[2].cache == "hit"
+
+
+def test_a_gpu_that_is_busy_for_a_while_costs_no_entry_and_a_hit_does_not_wait(received, monkeypatch):
+    monkeypatch.setattr(busy_gpus, "WITHOUT_A_LEASE", 60)
+    threading.Timer(0.6, received.set).start()
+    assert start(layers("cuda:1"), matrix("cuda:1"))[2].cache == "miss"
+    monkeypatch.setattr(busy_gpus, "stay_busy", None)
+    for level in (0, 1):
+        assert start(layers("cuda:1"), matrix("cuda:1"), options={"skip_dynamo": level == 0})[2].level == level
 
 
 def test_a_trace_may_settle_the_order_of_attentions_kernels(monkeypatch):
