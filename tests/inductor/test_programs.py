@@ -13,9 +13,12 @@ from fxfarm.inductor.whole import WholeGraph
 from fxfarm.wrapped.placement import Placement
 from support import custom_passes
 from support.conformance.programs import Reverse
+from support.conformance.verdicts import FAULTS, judge
 from support.custom_passes import FIRST_LEVEL, STAGES, Spy, fresh_tag, is_call, last_report
 from support.eager import compare, compile_afresh
 from support.farm import fxfarm as command
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 from torch.testing import assert_close
 
 X = torch.randn(4, 4)
@@ -103,6 +106,87 @@ def test_passes_run_once_for_an_entry(stage, timing, uuid, runs, caches):
     assert [(run.stage, run.name, run.changed) for run in found[0].passes] == [(stage, "swap", True)]
 
 
+def test_a_changed_fingerprint_misses():
+    def swap_if(graph):
+        for node in graph.nodes:
+            if swaps and is_call(node, "mm"):
+                node.args = node.args[::-1]
+
+    y, tag, found = torch.randn(4, 4), fresh_tag(), []
+    for swaps in (True, False, True):
+        with fxfarm.register_pass("post_grad", swap_if, uuid="1"):
+            assert_close(by_inductor(torch.mm, cache_tag=tag)(X, y), y @ X if swaps else X @ y)
+        found.append(last_report())
+    assert [report.cache for report in found] == ["miss", "miss", "hit"]
+    assert "swaps changed" in found[1].reason
+
+
+def ops_run_by(call):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        call()
+    return [event.name.removeprefix("aten::") for event in profile.events()]
+
+
+@pytest.mark.parametrize("hint", [{"fuse": False}, {"exact": True}], ids=["fuse", "exact"])
+def test_a_hint_leaves_ops_to_aten(hint):
+    def hinted(x):
+        with fxfarm.hints(**hint):
+            return x.sin().exp()
+
+    tag, x = fresh_tag(), X.clone().requires_grad_()
+    for cache in ("miss", "hit"):
+        compiled = by_inductor(hinted, cache_tag=tag)
+        compare(compiled, hinted, lambda: (X.clone().requires_grad_(),), exact=True)
+        assert (last_report().cache, [*last_report().honoured_hints]) == (
+            cache,
+            [f"{k}={v}".lower() for k, v in hint.items()],
+        )
+    assert {"sin", "exp", "cos", "mul"} <= {*ops_run_by(lambda: compiled(x).backward(X))}
+
+
+def test_recompute_steers_the_partitioner():
+    def hinted(x):
+        with fxfarm.hints(recompute=wanted, exact=True):
+            hidden = (x @ X).sin()
+        return hidden @ x
+
+    for wanted in (True, False):
+        result = by_inductor(hinted)(X.clone().requires_grad_())
+        ops = ops_run_by(functools.partial(result.backward, X))
+        assert (ops.count("mm") + ops.count("addmm"), ops.count("sin")) == ((4, 1) if wanted else (3, 0))
+        assert f"recompute={wanted}".lower() in last_report().honoured_hints
+
+
+def test_code_that_names_a_file_of_its_builder_is_not_stored(monkeypatch):
+    """As a C++ wrapper does for a GPU's kernels."""
+
+    def write_header(wrapper, usual=PythonWrapperCodegen.write_header):
+        usual(wrapper)
+        wrapper.header.writeline(f'binary = "{cache_dir()}/kernel.cubin"')
+
+    monkeypatch.setattr(PythonWrapperCodegen, "write_header", write_header)
+    tag = fresh_tag()
+    assert [outcome(cache_tag=tag)[1] for _ in range(3)] == [None] * 3
+    assert "names a file" in last_report().reason
+
+
+@pytest.mark.parametrize("how", ["automatic", "marked", "dynamic=True"])
+def test_a_frame_with_dynamic_sizes_serves_other_sizes(how):
+    def first_of(rows):
+        return rows["x"] @ X
+
+    tag = fresh_tag()
+    for size in (5, 7):
+        compiled = by_inductor(first_of, dynamic=how == "dynamic=True" or None, cache_tag=tag)
+        if how == "automatic":
+            compiled({"x": X})
+        x = torch.randn(size, 4)
+        if how == "marked":
+            torch._dynamo.mark_dynamic(x, 0)
+        assert_close(compiled({"x": x}), x @ X)
+    assert last_report().level == FIRST_LEVEL
+
+
 def test_hints_reach_passes_and_the_key():
     def hinted(x, w):
         with fxfarm.hints(tile=tile, backward={"tile": 0}):
@@ -181,6 +265,20 @@ def test_what_the_farm_does_not_compile_goes_to_inductor():
     assert run(compiler="native", strict=False) == ("eager", "bypass")
     with pytest.raises(RuntimeError, match="UnsupportedError"):
         run()
+
+
+@pytest.mark.filterwarnings("ignore::fxfarm.FxfarmWarning")
+def test_the_sweeps_find_a_graph_that_runs_eagerly_although_inductor_compiles_it(monkeypatch):
+    def check(backend):
+        if backend == "inductor":
+            assert is_right
+        else:
+            compile_afresh(widening_product, backend)(torch.ones(33, 33, dtype=torch.int8))
+
+    monkeypatch.setattr("fxfarm.inductor.levels.compile_with_inductor", lambda *_, **__: 1 / 0)
+    for is_right in (True, False):
+        status = judge(check, "").status
+        assert (status, status in FAULTS) == ("uncompiled" if is_right else "falls back", is_right)
 
 
 def test_what_tracing_gets_wrong_does_not_go_to_inductor():

@@ -2,18 +2,31 @@
 
 from dataclasses import dataclass, field
 
+import fxfarm
 import torch
 from fxfarm.backend import backend
 from fxfarm.errors import UnsupportedError
-from support.conformance.device import forget_fault
+from support.conformance.device import DEVICE, forget_fault
 from support.eager import Mismatch
 
 #: Worst first. `strides`: an output has those of PyTorch's shape rule, and eager's kernel gives others. `upstream`:
 #: differs from eager just as `backend="eager"` does. `declined`: by the native tracer, where it is the only one.
 #: `excluded`: it does not run in eager, or with `backend="eager"`. `falls back`: `strict` raises the documented error,
-#: and without it the graph runs eagerly.
-STATUSES = ("crash", "wrong", "raises", "strides", "falls back", "upstream", "pass", "declined", "excluded")
-FAULTS = STATUSES[:3]
+#: and without it the results are eager's. `uncompiled`: without `strict` a graph runs op by op, although
+#: `backend="inductor"` compiles it and gives eager's results.
+STATUSES = (
+    "crash",
+    "wrong",
+    "uncompiled",
+    "raises",
+    "strides",
+    "falls back",
+    "upstream",
+    "pass",
+    "declined",
+    "excluded",
+)
+FAULTS = STATUSES[:4]
 NOT_RUN = STATUSES[-2:]
 DECLINES = "the native tracer declines: "
 
@@ -60,6 +73,18 @@ def _forgiving(gm, inputs):
     return backend(gm, inputs, options={"strict": False})
 
 
+def _judge_without_strict(check, refuses):
+    """Gives the status of a case that raises under `strict`, and why it is worse than that error says, if it is."""
+    known = len(fxfarm.reports())
+    if _attempt(check, _forgiving) is not None:
+        return "raises", None
+    op_by_op = [report.reason for report in fxfarm.reports()[known:] if report.compiled_by == "eager"]
+    # On a GPU the sweeps ask for the native compiler alone.
+    if op_by_op and DEVICE == "cpu" and _attempt(check, "inductor") is None:
+        return "uncompiled", op_by_op[0]
+    return "falls back" if refuses else "raises", None
+
+
 def judge(check, label):
     """Runs `check(backend)`. A wrong result counts against fxfarm unless Dynamo alone gives it too."""
     error = _attempt(check, "fxfarm")
@@ -79,7 +104,9 @@ def judge(check, label):
     else:
         # Dynamo wraps what a backend raises.
         refuses = isinstance(getattr(error, "inner_exception", None), UnsupportedError)
-        status = "falls back" if refuses and _attempt(check, _forgiving) is None else "raises"
+        status, reason = _judge_without_strict(check, refuses)
+        if reason:
+            return Verdict(status, [f"{status}: {label}: {reason}"])
     return Verdict(status, [f"{status}: {label}: {_summary(error)}"])
 
 
