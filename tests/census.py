@@ -1,12 +1,11 @@
 """Prints which tracer takes each of many transformers architectures, for inference and for training.
 
-Each result is judged against eager's as in `sweep.py`, and the exit status is 1 if any has a fault.
+Each result is judged against eager's as in `sweep.py`, and the exit status is 1 if any has a fault or does not run.
 """
 
 import argparse
 import copy
 import functools
-import gc
 import itertools
 import sys
 import warnings
@@ -14,11 +13,10 @@ import warnings
 import fxfarm
 import torch
 import transformers
-from support.conformance import device, models
+from support.conformance import device, models, scripts
 from support.conformance.models import BLOCK, DECODER, TEXT, TOKENS, TWO_STACKS, WAVES, images, labelled_text, waves
-from support.conformance.verdicts import FAULTS, judge
+from support.conformance.verdicts import FAULTS, NOT_RUN, judge
 from support.eager import compare
-from support.farm import own_embedded_farm
 
 GPT = TOKENS | {"vocab_size": 99, "n_embd": 32, "n_layer": 1, "n_head": 4}
 T5 = models.ARCHITECTURES["t5"][1]
@@ -150,6 +148,7 @@ def check(name, training, dynamic, backend):
         compare(compiled, forward, functools.partial(copy.deepcopy, args), gradients=training)
 
 
+@scripts.with_large_stack
 def survey(names, dynamic):
     native, faulty = set(names), set()
     for name, training in itertools.product(names, (False, True)):
@@ -159,7 +158,7 @@ def survey(names, dynamic):
         tracers = {f"client ({report.declined})" if report.declined else report.tracer for report in reports}
         if tracers - {None} != {"native"}:
             native.discard(name)
-        if verdict.status in FAULTS:
+        if verdict.status in FAULTS + NOT_RUN or not reports:
             faulty.add(name)
         print(
             f"{name}, {'training' if training else 'inference'}:",
@@ -175,10 +174,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(ARCHITECTURES), help="architectures; by default all")
     parser.add_argument("--dynamic", action="store_true", help="trace with symbolic sizes")
+    scripts.add_farm_arguments(parser)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    gc.freeze()  # Dynamo collects garbage after each compile.
-    with own_embedded_farm(FXFARM_TRACER="auto", **device.VARIABLES):
+    scripts.cheapen_compiles()
+    with scripts.farm_of(args, "auto"):
         return survey(args.names, args.dynamic)
 
 

@@ -8,22 +8,22 @@ import collections
 import dataclasses
 import fnmatch
 import functools
-import gc
+import itertools
 import json
 import logging
-import multiprocessing
+import multiprocessing.connection
 import os
 import random
 import signal
 import sys
+import time
 import warnings
 from pathlib import Path
 
-from support.conformance import device
-from support.farm import own_embedded_farm
+from support.conformance import device, scripts
 
 #: Dynamo and the reports keep what was compiled, so a process is replaced after this many entries.
-ENTRIES_A_PROCESS = 100
+ENTRIES_A_PROCESS = 400
 #: docs/internals/conformance.md gives their causes.
 KNOWN_FAULTS = {("narrow", "raises"), ("tensor_split", "raises"), ("addr", "raises")}
 FORKING = multiprocessing.get_context("fork")
@@ -42,6 +42,7 @@ def entries_of(args):
         return {name: functools.partial(judge_model, name) for name in ARCHITECTURES}
     from support.conformance.operators import MODULES, OPERATORS, judge_module, judge_operator
 
+    judge_operator = functools.partial(judge_operator, thin=args.thin)
     names, judge = (OPERATORS, judge_operator) if args.suite == "operators" else (MODULES, judge_module)
     return {name: functools.partial(judge, name, args.samples or None, args.seed) for name in names}
 
@@ -58,33 +59,54 @@ def read(path):
     return {row["entry"]: row for row in rows}
 
 
-def work(args, names, path):
+def crash_of(name):
+    return {"entry": name, "status": "crash", "causes": ["crash"], "cases": 1}
+
+
+def take(names, taken):
+    """Yields names that no other process has taken."""
+    while True:
+        with taken.get_lock():
+            index = taken.value
+            taken.value += 1
+        if index >= len(names):
+            return
+        yield names[index]
+
+
+@scripts.with_large_stack
+def work(args, names, taken, path):
     import fxfarm
     import torch
 
-    entries = entries_of(args)
-    gc.freeze()  # Dynamo collects garbage after each compile.
+    entries = None
     with path.open("a", buffering=1) as results:
-        for name in names:
-            # This line stands if the process dies.
-            print(json.dumps({"entry": name, "status": "crash", "causes": ["crash"], "cases": 1}), file=results)
+        for name in itertools.islice(take(names, taken), ENTRIES_A_PROCESS):
+            # This line stands if the process dies. One write for each line keeps those of other processes out of it.
+            results.write(json.dumps(crash_of(name)) + "\n")
+            if entries is None:
+                entries = entries_of(args)
+                scripts.cheapen_compiles()
             signal.setitimer(signal.ITIMER_PROF, args.seconds)
-            known = len(fxfarm.reports())
+            known, began = len(fxfarm.reports()), time.process_time()
             row = {"entry": name} | dataclasses.asdict(entries[name]())
             row["tracers"] = collections.Counter(report.tracer or "cache" for report in fxfarm.reports()[known:])
-            print(json.dumps(row), file=results)
+            results.write(json.dumps(row | {"seconds": round(time.process_time() - began, 2)}) + "\n")
             torch.compiler.reset()
 
 
 def run(args, names, path):
+    done = read(path)
+    left, taken, processes = [name for name in names if name not in done], FORKING.Value("i"), []
     while True:
-        done = read(path)
-        left = [name for name in names if name not in done][:ENTRIES_A_PROCESS]
-        if not left:
+        processes = [process for process in processes if process.is_alive()]
+        if taken.value < len(left) and len(processes) < args.jobs:
+            processes.append(FORKING.Process(target=work, args=(args, left, taken, path), daemon=True))
+            processes[-1].start()
+        elif processes:
+            multiprocessing.connection.wait([process.sentinel for process in processes], timeout=1)
+        else:
             return
-        process = FORKING.Process(target=work, args=(args, left, path), daemon=True)
-        process.start()
-        process.join()
 
 
 def summarise(rows):
@@ -108,23 +130,26 @@ def main():
     parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="entries, by name or pattern")
     parser.add_argument("--entries", type=int, help="this many entries, chosen by the seed")
     parser.add_argument("--shard", nargs=2, type=int, default=(0, 1), metavar=("K", "N"), help="each Nth entry from K")
+    parser.add_argument("--jobs", type=int, default=1, help="processes that run entries at once")
     parser.add_argument("--samples", type=int, default=0, help="float32 samples an operator or module; 0 takes all")
+    parser.add_argument("--thin", action="store_true", help="four dtypes an operator, and one dynamic sample")
     parser.add_argument("--count", type=int, default=20_000, help="random programs")
     parser.add_argument("--seed", type=int, default=0, help="chooses the samples, or is that of the first program")
     parser.add_argument("--tracer", default="auto", choices=("auto", "native", "client"), help="the option `tracer`")
     parser.add_argument("--seconds", type=int, default=600, help="the CPU time after which an entry counts as a crash")
+    parser.add_argument("--most-excluded", type=int, metavar="N", help="fail if more entries than this do not run")
     parser.add_argument("--results", type=Path, help="the file to keep results in, and to resume from")
     parser.add_argument("--retry", action="store_true", help="run again the entries of that file that had a fault")
-    parser.add_argument("--requests", default="", metavar="DIR", help="the option `request_dir`")
+    scripts.add_farm_arguments(parser)
     args = parser.parse_args()
 
-    with own_embedded_farm(FXFARM_TRACER=args.tracer, FXFARM_REQUEST_DIR=args.requests, **device.VARIABLES) as home:
+    with scripts.farm_of(args, args.tracer) as folder:
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
         warnings.simplefilter("ignore")
         logging.disable(logging.ERROR)  # PyTorch logs a traceback for each input that is meant to fail.
-        from support.conformance.verdicts import FAULTS
+        from support.conformance.verdicts import FAULTS, NOT_RUN
 
-        path = args.results or home / "results.jsonl"
+        path = args.results or folder / "results.jsonl"
         if args.retry:
             kept = [row for row in read(path).values() if row["status"] not in FAULTS]
             path.write_text("".join(json.dumps(row) + "\n" for row in kept))
@@ -134,7 +159,13 @@ def main():
             with FORKING.Pool(1) as pool:
                 names = pool.apply(chosen_names, (args,))
         run(args, names, path)
-        return summarise([row for name, row in read(path).items() if name in names])
+        results = read(path)
+        rows = [results.get(name, crash_of(name)) for name in names]
+        has_faults = summarise(rows)
+        excluded = sum(row["status"] in NOT_RUN for row in rows)
+        if args.most_excluded is not None and excluded > args.most_excluded:
+            return f"{excluded} entries did not run, and at most {args.most_excluded} are known not to"
+        return has_faults if rows else "no entry was chosen"
 
 
 if __name__ == "__main__":

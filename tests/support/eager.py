@@ -100,12 +100,18 @@ def _observe_gradients(seen, losses, outputs, inputs):
         seen.values |= {f"the gradient of {subject}{name}": _dense(value) for subject, value in found.items()}
 
 
+def seed_generators(seed, device_type):
+    torch.default_generator.manual_seed(seed)
+    if device_type == "cuda":
+        torch.cuda.manual_seed_all(seed)
+
+
 def observe(function, args, gradients=True):
     """`gradients` may also be a list of losses, each a list of the positions of the outputs that it uses."""
     inputs = tensors_in(args)
     versions = [None if tensor.is_inference() else tensor._version for tensor in inputs]
     device = next((tensor.device for tensor in inputs if tensor.is_cuda), torch.device("cpu"))
-    torch.manual_seed(0) if device.type == "cuda" else torch.default_generator.manual_seed(0)
+    seed_generators(0, device.type)
     outputs = pytree.tree_leaves(function(*args))
     tensors = [out for out in outputs if isinstance(out, torch.Tensor)]
 

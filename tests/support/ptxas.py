@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+MISSING = "there is no ptxas, neither on PATH nor in Triton"
+
 
 def find_ptxas():
     """That of the CUDA toolkit, or else the one that comes with PyTorch's Triton."""
@@ -28,6 +30,8 @@ def assemble(files, target, folder):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     found = re.findall(r"Function properties for (\S+)\s+\d+ bytes stack frame, (\d+) bytes spill stores", done.stderr)
+    entries = {entry for text in texts for entry in re.findall(r"\.entry (\w+)", text[2])}
+    assert entries and entries <= dict(found).keys(), f"ptxas does not report on every entry: {done.stderr[-3000:]}"
     return {entry: int(spilled) for entry, spilled in found}
 
 

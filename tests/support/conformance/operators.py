@@ -7,18 +7,30 @@ import random
 from dataclasses import dataclass
 
 import fxfarm
+import numpy
 import torch
 from support.conformance.device import DEVICE, forget_fault
 from support.conformance.verdicts import DECLINES, NOT_RUN, Verdict, judge, worst
-from support.eager import Mismatch, compare, compile_afresh, observe, tensors_in
+from support.eager import Mismatch, compare, compile_afresh, observe, seed_generators, tensors_in
 from torch.testing._internal import common_methods_invocations, common_utils
 from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.opinfo import core
 from torch.utils import _pytree as pytree
 
 # The suite seeds its random ops inside the call, which would break the graph. The comparison seeds them outside.
 common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 # For its own error messages it walks the whole stack at each call for samples, which takes longer than compiling them.
-common_utils.extract_test_fn = lambda: None
+common_utils.extract_test_fn = core.extract_test_fn = lambda: None
+
+
+def _seed_samples(seed):
+    """The suite seeds before each sample, and `torch.manual_seed` then formats the stack for each absent device."""
+    seed_generators(seed, DEVICE)
+    random.seed(seed)
+    numpy.random.seed(seed)
+
+
+common_utils.set_rng_seed = _seed_samples
 
 OPERATORS = {op.full_name: op for op in common_methods_invocations.op_db}
 MODULES = {info.formatted_name: info for info in module_db}
@@ -28,6 +40,7 @@ OTHER_DTYPES = (
     *(torch.float64, torch.bfloat16, torch.float16, torch.bool),
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
 )
+HALF_DTYPES = (torch.bfloat16, torch.float16)
 #: Their elements are whatever the memory held.
 UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 #: Dynamo's fixed cost is paid once for this many samples.
@@ -157,8 +170,20 @@ def _judge_errors(op, count, rng):
     ]
 
 
-def judge_operator(name, count, seed):
-    """`count` samples in float32, and a share of that in each other form."""
+def _few_dtypes(op, first, rng):
+    """The half types, and one more that the entry has."""
+    rest = [each for each in OTHER_DTYPES if each not in (first, *HALF_DTYPES) and op.supports_dtype(each, DEVICE)]
+    return [*HALF_DTYPES, *_choose(rest, 1, rng)]
+
+
+def _one_that_runs(samples, rng):
+    """One with gradients, if there is any."""
+    ordered = sorted(rng.sample(samples, len(samples)), key=lambda sample: not sample.gradients)
+    return list(itertools.islice(filter(_runs_in_eager, ordered), 1))
+
+
+def judge_operator(name, count, seed, thin=False):
+    """`count` samples in float32, and a share of that in each other form. `thin` has fewer of those forms."""
     op, rng = OPERATORS[name], random.Random(f"{seed} {name}")
     torch.manual_seed(seed)
     known = len(fxfarm.reports())
@@ -175,11 +200,11 @@ def judge_operator(name, count, seed):
     if any(report.kernels_built + report.kernels_reused for report in fxfarm.reports()[known:]):
         others = [
             sample
-            for other in OTHER_DTYPES
+            for other in (_few_dtypes(op, dtype, rng) if thin else OTHER_DTYPES)
             for sample in _operator_samples(op, other, _share(count, 6), rng, gapped=rng.random() < 0.5)
         ]
         verdicts += _judge_samples(others)
-        dynamic += _choose(others, _share(count, 6), rng)
+        dynamic = _one_that_runs(dynamic + others, rng) if thin else dynamic + _choose(others, _share(count, 6), rng)
     for sample in dynamic:
         sample.label += ", dynamic"
     return worst(verdicts + _judge_samples(dynamic, dynamic=True))
