@@ -23,7 +23,7 @@ common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*ar
 common_utils.extract_test_fn = core.extract_test_fn = lambda: None
 
 
-def _seed_samples(seed):
+def _seed_samples(seed=common_utils.SEED):
     """The suite seeds before each sample, and `torch.manual_seed` then formats the stack for each absent device."""
     seed_generators(seed, DEVICE)
     random.seed(seed)
