@@ -32,13 +32,16 @@ class KernelWriter {
         {.kind = InstrKind::load, .dtype = type_of(tensor).dtype, .buffer = buffer(tensor, false), .index = address});
   }
 
-  void store(ValueId tensor, const Expr& address, int value, bool adds) {
+  int test(Prim prim, int a, int b) { return add({.dtype = DType::bool_, .prim = prim, .operands = {a, b}}); }
+
+  void store(ValueId tensor, const Expr& address, int value, bool adds, std::optional<std::int32_t> mask = {}) {
     add({.kind = InstrKind::store,
          .dtype = type_of(tensor).dtype,
          .prim = adds ? Prim::add : Prim::cast,
          .operands = {value},
          .buffer = buffer(tensor, true),
-         .index = address});
+         .index = address,
+         .mask = mask});
   }
 
   Step finish(std::string name, std::vector<ValueId> results) {
@@ -81,11 +84,11 @@ Step write(Draft& draft, const Scatter& scatter, std::string name) {
   const Type& target = draft.plan.types[scatter.target];
   KernelWriter writer(draft, scatter.domain);
   Expr address = scatter.target_address;
+  std::optional<std::int32_t> all_valid;
   for (const auto& [indices, place, dim] : scatter.lookups) {
     int index = writer.add({.dtype = DType::int64, .operands = {writer.load(indices, place)}});
     if (scatter.wraps) {
-      const int negative =
-          writer.add({.dtype = DType::bool_, .prim = Prim::lt, .operands = {index, writer.number(0, DType::int64)}});
+      const int negative = writer.test(Prim::lt, index, writer.number(0, DType::int64));
       const int from_end = writer.add({.dtype = DType::int64,
                                        .prim = Prim::add,
                                        .operands = {index, writer.number(target.sizes[dim], DType::int64)}});
@@ -94,10 +97,14 @@ Step write(Draft& draft, const Scatter& scatter, std::string name) {
     const int checked =
         writer.add({.kind = InstrKind::check, .dtype = DType::int64, .operands = {index}, .index = target.sizes[dim]});
     address = address + Expr::leaf(Fn::loaded, checked) * target.strides[dim];
+    // A bad index stops a grid. Any other kernel runs to its end, and must leave the target as it was.
+    if (ir::info(draft.target).runs_grids()) continue;
+    const int valid = writer.test(Prim::eq, checked, index);
+    all_valid = all_valid ? writer.test(Prim::and_, *all_valid, valid) : valid;
   }
   const int value = scatter.values.is_value() ? writer.load(scatter.values.value(), scatter.values_address)
                                               : writer.number(scatter.values.expr(), target.dtype);
-  writer.store(scatter.target, address, value, scatter.adds);
+  writer.store(scatter.target, address, value, scatter.adds, all_valid);
   return writer.finish(std::move(name), {});
 }
 
@@ -134,16 +141,24 @@ void fuse_into_scatters(Draft& draft, std::int32_t first_kernel) {
   joiner.finish();
 }
 
+/// Such as a token's row in a KV cache. A call of ATen takes far longer than that work.
+bool replaces_one_slice(const Scatter& scatter, const Step& call, const std::vector<Type>& types) {
+  const auto is_single = [&](const Scatter::Lookup& lookup) { return types[lookup.indices].numel() == 1; };
+  return call.view && !scatter.adds && std::ranges::all_of(scatter.lookups, is_single);
+}
+
 }  // namespace
 
 void generate_scatters(Draft& draft) {
+  const bool runs_grids = ir::info(draft.target).runs_grids();
   // Where indices repeat, the order of the threads shows.
-  if (!ir::info(draft.target).runs_grids() || draft.deterministic) return;
+  if (runs_grids && draft.deterministic) return;
   const std::vector<Type>& types = draft.plan.types;
   const auto first_kernel = static_cast<std::int32_t>(draft.kernels.size());
   std::vector<Step> steps;
   for (Step& step : draft.plan.steps) {
-    const std::optional<Scatter> scatter = as_scatter(step, types, *draft.sizes);
+    std::optional<Scatter> scatter = as_scatter(step, types, *draft.sizes);
+    if (scatter && !runs_grids && !replaces_one_slice(*scatter, step, types)) scatter.reset();
     const ValueId result = scatter ? step.results[0] : 0;
     const auto node = scatter ? draft.scatters.find(result) : draft.scatters.end();
     if (node == draft.scatters.end() || node->second.origin.is_exact() || !(step.view || ir::is_dense(types[result]))) {
@@ -158,7 +173,7 @@ void generate_scatters(Draft& draft) {
     if (step.view) steps.push_back({.kind = StepKind::view, .results = {result}, .operands = {self}});
   }
   draft.plan.steps = std::move(steps);
-  if (std::ssize(draft.kernels) > first_kernel) fuse_into_scatters(draft, first_kernel);
+  if (runs_grids && std::ssize(draft.kernels) > first_kernel) fuse_into_scatters(draft, first_kernel);
 }
 
 }  // namespace fxfarm::kernels

@@ -133,7 +133,30 @@ def test_updates_in_place_read_the_old_values():
 
     tensors = [torch.randn(9, 9) for _ in range(5)]
     (report,) = assert_like_eager(step, *tensors, torch.tensor([4]))
-    assert set(report.aten_calls) <= {"aten.index_copy_.default", "aten.index_put_.default"}
+    assert not report.aten_calls
+
+
+ONE_SLICE = {
+    "index_copy": lambda cache, at, new: cache.index_copy_(2, at, new),
+    "a subscript": lambda cache, at, new: cache.__setitem__((slice(None), slice(None), at), new),
+    "two subscripts": lambda cache, at, new: cache.__setitem__((slice(None), at % 3, at), new[:, 0]),
+    "from the end": lambda cache, at, new: cache.__setitem__((slice(None), slice(None), -at), new),
+}
+
+
+@pytest.mark.parametrize("write", ONE_SLICE.values(), ids=ONE_SLICE)
+def test_a_kernel_writes_one_slice_and_nothing_for_a_bad_index(write):
+    def step(cache, at, x):
+        write(cache, at, x * 2)
+        return cache.sum(2)
+
+    cache, x = torch.randn(2, 3, 7, 37).bfloat16(), torch.randn(2, 3, 1, 37).bfloat16()
+    (report,) = assert_like_eager(step, cache, torch.tensor([4]), x)
+    assert not report.aten_calls
+    before = cache.clone()
+    with pytest.raises(IndexError):
+        torch.compile(step, backend="fxfarm")(cache, torch.tensor([8]), x)
+    assert torch.equal(cache, before)
 
 
 def test_foreach_ops_fuse_into_one_kernel_for_tensors_of_all_sizes():
