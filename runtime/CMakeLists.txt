@@ -25,7 +25,8 @@ fxfarm_folder(runtime USES ir messages host transport PUBLIC Python::Module PRIV
 target_include_directories(fxfarm_runtime SYSTEM PUBLIC ${pybind11_folder}/include)
 
 # Only these files see PyTorch's headers, among which is another version of fmt.
-file(GLOB torch_sources CONFIGURE_DEPENDS aten/*.cpp cpu/kernels.cpp cuda/device.cpp executor/*.cpp python/executable.cpp)
+file(GLOB torch_sources CONFIGURE_DEPENDS aten/*.cpp cpu/kernels.cpp cuda/device.cpp executor/*.cpp
+     python/executable.cpp python/snapshot.cpp)
 set_source_files_properties(${torch_sources} PROPERTIES COMPILE_OPTIONS "-isystem;${torch_include}")
 
 Python_add_library(fxfarm_extension MODULE WITH_SOABI python/main.cpp)

@@ -10,5 +10,6 @@ void bind_ir(pybind11::module_& module);
 void bind_connection(pybind11::module_& module);
 /// `load`, and the callable that it gives.
 void bind_executable(pybind11::module_& module);
+void bind_snapshot(pybind11::module_& module);
 
 }  // namespace fxfarm::runtime

@@ -26,4 +26,5 @@ PYBIND11_MODULE(_runtime, module) {
   fxfarm::runtime::bind_ir(module);
   fxfarm::runtime::bind_connection(module);
   fxfarm::runtime::bind_executable(module);
+  fxfarm::runtime::bind_snapshot(module);
 }

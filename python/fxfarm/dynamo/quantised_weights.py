@@ -16,10 +16,12 @@ from torch._dynamo.source import SubclassAttrListSource
 from torch._guards import Guard, TracingContext
 from torch.fx import GraphModule
 
+_DESCRIPTION = "the attributes of"
+
 
 def simplify_guards(gm: GraphModule, inputs: Sequence[Any]) -> None:
     """Call it in the backend."""
-    base, context = getattr(sys.modules.get("torchao.utils"), "TorchAOBaseTensor", None), TracingContext.try_get()
+    base, context = _base_class(), TracingContext.try_get()
     if base is None or context is None:
         return
     guards = context.guards_context.dynamo_guards
@@ -31,6 +33,23 @@ def simplify_guards(gm: GraphModule, inputs: Sequence[Any]) -> None:
             if guard.create_fn is GuardBuilder.TENSOR_SUBCLASS_METADATA_MATCH:
                 guards.inner -= [guard, *guards.get_guards_for_source(SubclassAttrListSource(source))]
                 guards.add(source.make_guard(TENSOR_SUBCLASS_METADATA_MATCH))
+
+
+def is_weight(value: Any) -> bool:
+    return isinstance(value, _base_class() or ())
+
+
+def is_settings(value: Any) -> bool:
+    return dataclasses.is_dataclass(type(value)) and type(value).__module__.startswith("torchao.")
+
+
+def compares_attributes(leaf: Any) -> bool:
+    """Whether this guard in Dynamo's tree is one of ours."""
+    return leaf.verbose_code_parts()[0].startswith(_DESCRIPTION)
+
+
+def _base_class() -> Any:
+    return getattr(sys.modules.get("torchao.utils"), "TorchAOBaseTensor", None)
 
 
 def _lists_its_attributes(value: Any, base: Any) -> bool:
@@ -49,7 +68,7 @@ def _listed(value: Any, kind: str) -> list[str]:
 
 def _paths_in(path: str, value: Any) -> Iterator[str]:
     """Comparing its dataclasses would run Python for each, so their fields are read."""
-    if not (dataclasses.is_dataclass(type(value)) and type(value).__module__.startswith("torchao.")):
+    if not is_settings(value):
         yield path
         return
     yield f"{path}.__class__"
@@ -67,5 +86,5 @@ def TENSOR_SUBCLASS_METADATA_MATCH(builder: Any, guard: Guard) -> None:
     ]
     read = operator.attrgetter("__class__", *paths, *absent)
     expected = copy.deepcopy(read(value))
-    description = get_verbose_code_parts(f"the attributes of {guard.name} are the same", guard)
+    description = get_verbose_code_parts(f"{_DESCRIPTION} {guard.name} are the same", guard)
     builder.get_guard_manager(guard).add_lambda_guard(lambda x: read(x) == expected, description, guard.user_stack)

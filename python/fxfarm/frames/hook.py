@@ -18,7 +18,7 @@ from fxfarm.client.options import Settings, resolve
 from fxfarm.dynamo import free_sizes, guards
 from fxfarm.dynamo.labels import label_of_frame
 from fxfarm.errors import Error
-from fxfarm.frames import key, late_imports
+from fxfarm.frames import key, late_imports, shortcut
 from fxfarm.frames.current import Tracing, tracing
 from fxfarm.frames.lookup import Lookup
 from fxfarm.frames.record.observations import Frame
@@ -53,7 +53,10 @@ def install(backend: Callable[..., Any]) -> None:
             with tracing(Tracing()):
                 return run_dynamo()
         with free_sizes.as_exported(given["code"], given["locals"]):
-            return _serve(backend, use, given, run_dynamo)
+            result = _serve(backend, use, given, run_dynamo)
+        if result.guarded_code:
+            shortcut.attach(result.guarded_code)
+        return result
 
     convert_frame._compile = compile_frame
     late_imports.install(lambda compiler: use_of(backend, compiler) is not None)
