@@ -109,7 +109,7 @@ def run(args, names, path):
             return
 
 
-def summarise(rows):
+def summarise(rows, suite):
     from support.conformance.verdicts import FAULTS, STATUSES
 
     for row in sorted(rows, key=lambda row: -STATUSES.index(row["status"])):
@@ -121,7 +121,9 @@ def summarise(rows):
     print(sum(cause.startswith("declined") for row in rows for cause in row["causes"]), "further cases were declined")
     tracers = sum((collections.Counter(row.get("tracers")) for row in rows), collections.Counter())
     print("graphs by tracer:", ", ".join(f"{count} {tracer}" for tracer, count in tracers.most_common()))
-    return any(row["status"] in FAULTS and (row["entry"], row["status"]) not in KNOWN_FAULTS for row in rows)
+    # A kind of write that Inductor may get wrong is kept from it, also in the programs that it gets right.
+    faults = set(FAULTS) - {"uncompiled"} if suite == "programs" else FAULTS
+    return any(row["status"] in faults and (row["entry"], row["status"]) not in KNOWN_FAULTS for row in rows)
 
 
 def main():
@@ -161,7 +163,7 @@ def main():
         run(args, names, path)
         results = read(path)
         rows = [results.get(name, crash_of(name)) for name in names]
-        has_faults = summarise(rows)
+        has_faults = summarise(rows, args.suite)
         excluded = sum(row["status"] in NOT_RUN for row in rows)
         if args.most_excluded is not None and excluded > args.most_excluded:
             return f"{excluded} entries did not run, and at most {args.most_excluded} are known not to"

@@ -57,6 +57,11 @@ def resnet18() -> Workload:
     return on_images(hf.ResNetModel(config), 4, 160)
 
 
+def mobilenetv2() -> Workload:
+    """With the usual weights, its results would vanish."""
+    return on_images(hf.MobileNetV2Model(hf.MobileNetV2Config(initializer_range=0.2)), 2, 224)
+
+
 def convnext() -> Workload:
     return on_images(hf.ConvNextModel(hf.ConvNextConfig(depths=[1, 1, 3, 1])), 2, 192)
 
@@ -99,4 +104,8 @@ TRAINABLE: dict[str, Callable[[], Workload]] = {
     "convnext": convnext,
     "small mlp": small_mlp,
 }
-WORKLOADS = TRAINABLE | {"llama decode": llama_decode}
+WORKLOADS = TRAINABLE | {
+    "resnet50": lambda: on_images(hf.ResNetModel(hf.ResNetConfig()), 1, 224),
+    "mobilenetv2": mobilenetv2,
+    "llama decode": llama_decode,
+}
