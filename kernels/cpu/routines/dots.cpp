@@ -81,9 +81,21 @@ class Share {
     });
   }
 
+  /// The processor follows only so many streams, and the tables would triple them.
+  void fetch_tables(const Value& line) {
+    const Groups& groups = part_.groups;
+    const auto fetch = [&](const Value& table, const Value& bytes_a_line) {
+      b_.loop(line * bytes_a_line, (line + 1) * bytes_a_line, ir::cache_line,
+              [&](const Value& at) { b_.prefetch(table + (at + ir::cache_line), codegen::Cache::once); });
+    };
+    fetch(groups.scales.start, groups.per_line * groups.scales.size);
+    b_.when(ne(b_.address(groups.zeros), 0), [&] { fetch(groups.zeros, groups.per_line); });
+  }
+
   Values sweep_groups(const Lines& lines, const Value& vector, const Values& zeros, DType rounded) {
     const Groups& groups = part_.groups;
     const DType stored = lines.starts[0].dtype();
+    for (const Value& number : lines.numbers) fetch_tables(number + 1);
     const auto with_size = [&](const Value& size) {
       return b_.loop(0, groups.per_line, 1, zeros, [&](const Value& group, Values sums) {
         Values indices, starts;
