@@ -24,8 +24,13 @@ from support.conformance import device, scripts
 
 #: Dynamo and the reports keep what was compiled, so a process is replaced after this many entries.
 ENTRIES_A_PROCESS = 400
-#: docs/internals/conformance.md gives their causes.
-KNOWN_FAULTS = {("narrow", "raises"), ("tensor_split", "raises"), ("addr", "raises")}
+#: A part of each one's message. docs/internals/conformance.md gives their causes.
+KNOWN_FAULTS = {
+    "narrow": "is used before anything gives it a value",
+    "tensor_split": "is used before anything gives it a value",
+    "addr": "output with shape [] doesn't match",
+    "masked.prod": ", and in eager -inf",
+}
 FORKING = multiprocessing.get_context("fork")
 
 
@@ -123,7 +128,12 @@ def summarise(rows, suite):
     print("graphs by tracer:", ", ".join(f"{count} {tracer}" for tracer, count in tracers.most_common()))
     # A kind of write that Inductor may get wrong is kept from it, also in the programs that it gets right.
     faults = set(FAULTS) - {"uncompiled"} if suite == "programs" else FAULTS
-    return any(row["status"] in faults and (row["entry"], row["status"]) not in KNOWN_FAULTS for row in rows)
+
+    def is_known(row):
+        causes = [cause for cause in row["causes"] if cause.partition(":")[0] in faults]
+        return row["entry"] in KNOWN_FAULTS and all(KNOWN_FAULTS[row["entry"]] in cause for cause in causes)
+
+    return any(row["status"] in faults and not is_known(row) for row in rows)
 
 
 def main():

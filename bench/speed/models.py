@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import meters
 import peers
 import torch
-from workloads import TRAINABLE, WORKLOADS
+from workloads import WORKLOADS, OneToken
 
 SECONDS_A_PEER = 1.0
 #: Of the largest element. This guards the benchmark against timing a wrong result; accuracy is the tests' business.
@@ -50,7 +50,7 @@ def measure(name: str, train: bool, compilers: list[str]) -> dict[str, Result]:
         peers.compiled(compiler, torch.nn.Softsign()).run(torch.ones(50))
     cold = compile_all()
     runners = {"eager": peers.Peer(model)} | compile_all()
-    if not train and name in TRAINABLE:
+    if not train and not isinstance(model, OneToken):
         runners |= peers.onnx_runners(model, inputs)
     steps = {label: functools.partial(step, peer) for label, peer in runners.items()}
     for label, each in steps.items():

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import signal
 import socket
 import threading
@@ -246,3 +247,9 @@ def test_dynamos_own_guards_hold_and_are_not_proved_again(tracer, monkeypatch):
     for x in (torch.rand(4, 6), torch.rand(5, 6), torch.rand(9, 7)):
         assert_close(run(x), function(x))
     assert "mod" not in repr(decoded)
+
+
+def test_a_compiled_module_can_be_pickled():
+    model = torch.compile(torch.nn.Sequential(torch.nn.Linear(4, 2)), backend="fxfarm")
+    expected = model(X)
+    assert_close(pickle.loads(pickle.dumps(model))(X), expected)

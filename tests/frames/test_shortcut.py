@@ -135,12 +135,17 @@ def test_each_edit_fails_it():
     assert processes.run(edits_that_pass) == {}
 
 
-def test_a_model_takes_it_compiles_again_when_it_changes_and_is_not_kept_alive(monkeypatch):
+def wrapping(gm, inputs):
+    return torch._dynamo.lookup_backend("fxfarm")(gm, inputs)
+
+
+@pytest.mark.parametrize("backend", ["fxfarm", wrapping])
+def test_a_model_takes_it_compiles_again_when_it_changes_and_is_not_kept_alive(monkeypatch, backend):
     monkeypatch.setattr(shortcut, "_LEAST_BYTECODE", 0)
     torch.compiler.reset()
     model, x = nn.Sequential(nn.Linear(8, 8), nn.LeakyReLU(0.1)), torch.randn(4, 8)
     reasons = []
-    compiled = torch._dynamo.optimize("fxfarm", guard_fail_fn=lambda failure: reasons.append(failure.reason))(call)
+    compiled = torch._dynamo.optimize(backend, guard_fail_fn=lambda failure: reasons.append(failure.reason))(call)
     for slope in (0.1, 0.3):
         model[1].negative_slope = slope
         known = len(fxfarm.reports())

@@ -49,12 +49,15 @@ def install(backend: Callable[..., Any]) -> None:
             return original(*args, **kwargs)
 
         use = use_of(backend, given["compiler_fn"])
-        if use is None or given["export"] or given.get("package") or not given.get("frame"):
-            with tracing(Tracing()):
-                return run_dynamo()
-        with free_sizes.as_exported(given["code"], given["locals"]):
-            result = _serve(backend, use, given, run_dynamo)
-        if result.guarded_code:
+        is_for_a_call = not (given["export"] or given.get("package")) and given.get("frame")
+        if use and is_for_a_call:
+            with free_sizes.as_exported(given["code"], given["locals"]):
+                result = _serve(backend, use, given, run_dynamo)
+            shortcut.attach(result.guarded_code)
+            return result
+        with tracing(trace := Tracing()):
+            result = run_dynamo()
+        if is_for_a_call and trace.compiles:  # Another backend has called fxfarm's.
             shortcut.attach(result.guarded_code)
         return result
 

@@ -8,12 +8,15 @@ from typing import Any
 from torch._dynamo import convert_frame, eval_frame
 from torch._dynamo.backends import registry
 
+# No backend holds it, since a pickle would look it up by the name that is replaced.
+_wrap_for_debugging = eval_frame.get_compiler_fn
+
 
 def install(is_ours: Callable[[Any], bool]) -> None:
-    wrap_for_debugging, is_registered = eval_frame.get_compiler_fn, convert_frame._is_registered_backend
+    is_registered = convert_frame._is_registered_backend
 
     def get_compiler_fn(compiler: Any) -> Any:
-        return _Backend(compiler, wrap_for_debugging) if is_ours(compiler) else wrap_for_debugging(compiler)
+        return _Backend(compiler) if is_ours(compiler) else _wrap_for_debugging(compiler)
 
     # As PyTorch's own search would leave it.
     registry._BACKENDS.setdefault("fxfarm", EntryPoint("fxfarm", "fxfarm.backend:backend", "torch_dynamo_backends"))
@@ -29,10 +32,10 @@ def catch_up() -> None:
 class _Backend:
     """Stands for Dynamo's `WrapBackendDebug`."""
 
-    def __init__(self, compiler: Any, wrap_for_debugging: Callable[[Any], Any]) -> None:
+    def __init__(self, compiler: Any) -> None:
         functools.wraps(compiler)(self)
-        self._torchdynamo_orig_backend, self._wrap = compiler, wrap_for_debugging
+        self._torchdynamo_orig_backend = compiler
         self.__name__ = getattr(compiler, "compiler_name", None) or compiler.__name__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._wrap(self._torchdynamo_orig_backend)(*args, **kwargs)
+        return _wrap_for_debugging(self._torchdynamo_orig_backend)(*args, **kwargs)

@@ -114,7 +114,8 @@ def _watch_all(value: Any, watched: list[Any]) -> bool:
 
 
 def _has_plain_attributes(value: Any) -> bool:
-    return type(value).__getattribute__ is object.__getattribute__ and hasattr(value, "__dict__")
+    cls: Any = type(value)
+    return cls.__getattribute__ is object.__getattribute__ and hasattr(value, "__dict__")
 
 
 def _can_be_watched(value: Any) -> bool:
@@ -166,7 +167,7 @@ def _must_be_distinct(node: Any) -> bool:
 
 def _paths_to_modules(node: Any) -> list[tuple[Any, ...]]:
     """To those that no other module leads to, in an order that copies of the tree share."""
-    paths = []
+    paths: list[tuple[Any, ...]] = []
     for child in _children_of(node):
         is_module = issubclass(child.get_type_of_guarded_value(), torch.nn.Module)
         paths += [(child,)] if is_module else [(child, *path) for path in _paths_to_modules(child)]
@@ -176,7 +177,8 @@ def _paths_to_modules(node: Any) -> list[tuple[Any, ...]]:
 def _modules_in(root: Any, scope: dict[str, Any]) -> list[Any]:
     """Dynamo's own steps find them."""
     on_the_way = {root, *(node for path in _paths_to_modules(root) for node in path)}
-    finder, found = root.clone_manager(on_the_way.__contains__), {}
+    finder = root.clone_manager(on_the_way.__contains__)
+    found: dict[Any, Any] = {}
     ends = [path[-1] for path in _paths_to_modules(finder)]
     for end in ends:
         end.add_lambda_guard(lambda module, end=end: found.setdefault(end, module) is module, [], None)

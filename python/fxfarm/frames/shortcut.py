@@ -14,21 +14,25 @@ from fxfarm.errors import with_type
 from fxfarm.frames import settled
 from fxfarm.reporting import log
 
-#: The bytecode fetches each of the graph's inputs. With under a hundred or so, a shortcut would save nothing.
+#: The bytecode fetches each of the graph's inputs. With under 150 or so, a shortcut would save nothing.
 _LEAST_BYTECODE = 4096
 #: Finding a shortcut costs what it saves in about so many calls.
 _CALLS_THAT_REPAY = 64
 _FIRST_PATIENCE = 2
+#: Dynamo may drop a frame's guards while they run, when the collector frees a guarded object. These must outlive that.
+_roots: list[RootGuardManager] = []
 
 
 def attach(guarded_code: Any) -> None:
     """Call it before Dynamo caches the code."""
-    if len(guarded_code.code.co_code) < _LEAST_BYTECODE:
+    if not guarded_code or len(guarded_code.code.co_code) < _LEAST_BYTECODE:
         return
     guards = guarded_code.guard_manager
     guards.fxfarm_shortcut = Shortcut(guards)
-    guards.root = guards.fxfarm_root = RootGuardManager()
-    guards.root.add_lambda_guard(guards.fxfarm_shortcut.check, ["Dynamo's guards"], None)
+    shortcut = weakref.proxy(guards.fxfarm_shortcut)
+    guards.root = RootGuardManager()
+    guards.root.add_lambda_guard(lambda scope: shortcut.check(scope), ["Dynamo's guards"], None)
+    _roots.append(guards.root)
 
 
 class Shortcut:
