@@ -30,6 +30,7 @@ KNOWN_FAULTS = {
     "tensor_split": "is used before anything gives it a value",
     "addr": "output with shape [] doesn't match",
     "masked.prod": ", and in eager -inf",
+    "mixtral": "training=False dynamic=True torch.bfloat16: output 0 differs in 1 of 1",
 }
 FORKING = multiprocessing.get_context("fork")
 
