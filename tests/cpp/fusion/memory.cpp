@@ -71,7 +71,7 @@ bool updates_in_place(const std::string& body, const std::string& further_output
   for (const ir::Step& step : compiled.plan().steps) {
     if (step.kind == StepKind::call && step.view && owners[step.args[0].value()] == 0) return true;
     for (std::size_t k = 0; step.kind == StepKind::kernel && k < step.operands.size(); ++k) {
-      if (step.operands[k] == 0 && compiled.planned.kernels[step.kernel].buffers[k].written) return true;
+      if (owners[step.operands[k]] == 0 && compiled.planned.kernels[step.kernel].buffers[k].written) return true;
     }
   }
   return false;
