@@ -34,6 +34,12 @@ def run(script, *common):
 def scripts_for(args):
     """They run at once. The operators take longest, and their processes share one queue, so no core is left idle."""
     operators = ["sweep.py", "operators", "--samples", "1", "--jobs", str(args.jobs)]
+    if args.slice:
+        return [
+            [*operators, "--thin", "--entries", "30"],
+            ["sweep.py", "programs", "--count", "30", "--most-excluded", "0"],
+            ["census.py", "t5", "regnet"],
+        ]
     return [
         [*operators, "--most-excluded", str(EXCLUDED_OPERATORS), *([] if args.whole else ["--thin"])],
         ["sweep.py", "programs", "--count", "200", "--most-excluded", "0"],
@@ -44,7 +50,9 @@ def scripts_for(args):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--whole", action="store_true", help="ten dtypes an operator, and two dynamic samples")
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument("--slice", action="store_true", help="a few entries of each suite")
+    extent.add_argument("--whole", action="store_true", help="ten dtypes an operator, and two dynamic samples")
     args = parser.parse_args()
     if reason := gpu.unavailable_reason() or (not ptxas.find_ptxas() and ptxas.MISSING):
         return f"the proof cannot run: {reason}"

@@ -158,7 +158,13 @@ class _PlanCounter:
             for value, buffer in zip(step["operands"], entry["buffers"], strict=True)
         ]
         written = max((elements for elements, buffer in buffers if buffer.get("written")), default=math.inf)
-        ops = (step.get("op") or entry["name"]).split("_")
+        name = step.get("op") or entry["name"]
+        if f"{name}_" in _CHANGES:
+            read = [
+                value for value, (_, buffer) in zip(step["operands"], buffers, strict=True) if not buffer.get("written")
+            ]
+            return 2 * sum(self.bytes(types[value]) for value in read)
+        ops = name.split("_")
         reduces = any(op.endswith(_REDUCES) for op in ops) and _PICKS.isdisjoint(ops)
         return sum(
             (elements if reduces else min(elements, written)) * getattr(torch, buffer.get("dtype", "float32")).itemsize
