@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 
-#: The class, its configuration, and the number of tokens. The second has the shape of SmolLM2-135M.
+#: The class, its configuration, and the number of tokens or None for an image. The Llama has the shape of SmolLM2-135M.
 MODELS = {
     "BERT-base": ("BertModel", {}, 128),
     "Llama, 30 layers": (
@@ -19,6 +19,7 @@ MODELS = {
         | {"num_key_value_heads": 3, "vocab_size": 49152, "use_cache": False},
         16,
     ),
+    "ResNet-50": ("ResNetModel", {}, None),
 }
 #: In order, on one pair of caches: the backend, what the process does, and its variables.
 STARTS = {
@@ -58,7 +59,8 @@ def seconds_of_start(name: str, backend: str, action: str, file: str) -> float:
     torch.set_grad_enabled(action == "train")
     class_name, config, length = MODELS[name]
     model_class = getattr(transformers, class_name)
-    arguments = (model_class(model_class.config_class(**config)).eval(), torch.randint(5, 1000, (1, length)))
+    example = torch.randint(5, 1000, (1, length)) if length else torch.randn(1, 3, 224, 224)
+    arguments = (model_class(model_class.config_class(**config)).eval(), example)
     expected = forward(*arguments).detach()
     start = time.perf_counter()
     if action == "load":
@@ -75,13 +77,13 @@ def seconds_of_start(name: str, backend: str, action: str, file: str) -> float:
     first = time.perf_counter()
     step(function, *arguments)
     seconds = (first - start) - (time.perf_counter() - first)
-    torch.testing.assert_close(result, expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(result, expected, atol=2e-4 * expected.abs().max().item(), rtol=1e-3)
     return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS)[:2])
     parser.add_argument("--child", nargs=4, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
