@@ -77,7 +77,9 @@ def seconds_of_start(name: str, backend: str, action: str, file: str) -> float:
     first = time.perf_counter()
     step(function, *arguments)
     seconds = (first - start) - (time.perf_counter() - first)
-    torch.testing.assert_close(result, expected, atol=2e-4 * expected.abs().max().item(), rtol=1e-3)
+    # No norm bounds the results of an untrained ResNet.
+    atol = 1e-3 if length else 2e-4 * expected.abs().max().item()
+    torch.testing.assert_close(result, expected, atol=atol, rtol=1e-3)
     return seconds
 
 
