@@ -55,8 +55,7 @@ def entries_of(args):
 
 def chosen_names(args):
     names = [name for name in entries_of(args) if any(fnmatch.fnmatch(name, each) for each in args.only)]
-    names = random.Random(args.seed).sample(names, args.entries) if args.entries else names
-    return names[args.shard[0] :: args.shard[1]]
+    return random.Random(args.seed).sample(names, args.entries) if args.entries else names
 
 
 def read(path):
@@ -142,7 +141,6 @@ def main():
     parser.add_argument("suite", choices=("operators", "modules", "programs", "models"))
     parser.add_argument("--only", nargs="+", default=["*"], metavar="PATTERN", help="entries, by name or pattern")
     parser.add_argument("--entries", type=int, help="this many entries, chosen by the seed")
-    parser.add_argument("--shard", nargs=2, type=int, default=(0, 1), metavar=("K", "N"), help="each Nth entry from K")
     parser.add_argument("--jobs", type=int, default=1, help="processes that run entries at once")
     parser.add_argument("--samples", type=int, default=0, help="float32 samples an operator or module; 0 takes all")
     parser.add_argument("--thin", action="store_true", help="four dtypes an operator, and one dynamic sample")
