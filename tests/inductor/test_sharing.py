@@ -171,3 +171,36 @@ def test_without_a_cpp_compiler_the_graph_runs_op_by_op_with_its_passes():
     report = processes.run(without_a_compiler)
     assert (report.compiled_by, report.cache) == ("eager", "bypass")
     assert "C++ compiler" in report.reason
+
+
+def instruction_sets(folder, compile_first, refused):
+    """Those that Inductor takes as usable, and how often it has built ATen's headers to find out."""
+    from torch._inductor import cpu_vec_isa
+
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    torch._inductor.config.cpp.vec_isa_ok = None
+    usual, tries = cpu_vec_isa.VecISA.check_build, []
+
+    def check_build(instructions, source):
+        if source != instructions._avx_code:
+            return usual(instructions, source)
+        tries.append(instructions)
+        return refused not in instructions.build_arch_flags()
+
+    cpu_vec_isa.VecISA.check_build = check_build
+    if compile_first:
+        options = {"compiler": "inductor", "cache": "off", "strict": True, "cpp_cache_precompile_headers": False}
+        x = torch.randn(64)
+        torch.testing.assert_close(
+            torch.compile(lambda x: x.exp() + 1, backend="fxfarm", options=options)(x), x.exp() + 1
+        )
+    return [each.build_arch_flags() for each in cpu_vec_isa.valid_vec_isa_list()], len(tries)
+
+
+@pytest.mark.parametrize("refused", ["nothing", "-mavx512f"])
+def test_a_new_machine_tries_instruction_sets_only_until_one_passes(refused, tmp_path):
+    (usable, tries), (usable_alone, tries_alone) = (
+        processes.run(instruction_sets, tmp_path, compile_first, refused) for compile_first in (True, False)
+    )
+    assert usable == usable_alone
+    assert tries == tries_alone - len(usable) + 1

@@ -14,6 +14,7 @@ from torch.fx import Graph, GraphModule
 from fxfarm import releases
 from fxfarm.client.job import Job
 from fxfarm.errors import PassError
+from fxfarm.inductor import probes
 from fxfarm.inductor.settings import Setup
 from fxfarm.ir import Compiled
 from fxfarm.passes import inductor
@@ -51,7 +52,7 @@ class Compilation:
         bundling = torch._functorch.config.patch(bundled_autograd_cache=is_shared)
         self._compile_inner = compile_graph
         try:
-            with self._trace.running(), bundling, _with_own_errors():
+            with self._trace.running(), bundling, probes.only_until_one_passes(), _with_own_errors():
                 run = compile_fx(
                     self._trace.gm,
                     self._trace.inputs,
