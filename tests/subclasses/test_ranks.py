@@ -2,11 +2,14 @@
 
 import copy
 import os
+from functools import partial
+from unittest import mock
 
 import fxfarm
 import pytest
 import torch
 import torch.distributed as dist
+from fxfarm.frames import shortcut
 from support import processes
 from support.custom_passes import compiled
 from torch import nn
@@ -17,9 +20,10 @@ class Block(nn.Module):
     def __init__(self):
         super().__init__()
         self.up, self.down = nn.Linear(8, 16), nn.Linear(16, 8)
+        self.gain = 1
 
     def forward(self, x):
-        return x + self.down(self.up(x).tanh())
+        return x + self.down(self.up(x).tanh()) * self.gain
 
 
 def check_step(parallelise, data_ranks, data_rank):
@@ -139,6 +143,26 @@ def sharded_with_loss_and_logits(_, ranks):
     assert_close(model.weight.grad.full_tensor(), whole.weight.grad)
 
 
+def changed_in_training(rank, ranks):
+    """By then the guards pass by their shortcut."""
+    mesh = dist.init_device_mesh("cpu", (ranks,))
+    for parallelise in (lambda model: compiled(nn.parallel.DistributedDataParallel(model)), partial(shard, mesh=mesh)):
+        torch.manual_seed(0)
+        whole = nn.Sequential(Block(), Block())
+        model = copy.deepcopy(whole)
+        parallel = parallelise(model)
+        optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (model, whole)]
+        for step, batches in enumerate(torch.randn(10, ranks, 4, 8)):
+            model[1].gain = whole[1].gain = 1 if step < 8 else -1
+            with mock.patch.object(shortcut, "_LEAST_BYTECODE", 0):
+                got, want = parallel(batches[rank]), whole(batches)
+            assert_close(got, want[rank])
+            for result, optimizer in zip((got, want), optimizers, strict=True):
+                optimizer.zero_grad()
+                result.square().mean().backward()
+                optimizer.step()
+
+
 def run_rank(rank, ranks, folder, names):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
@@ -159,7 +183,7 @@ def test_ranks_match_eager_and_share_their_compiles(ranks, tmp_path):
     shared = ["data_parallel", "sharded", "tensor_parallel"]
     apart = ["own_groups_and_constants", "own_constants_by_inductor", "own_place_in_a_bucket"]
     inductors = ["by_inductor", "sharded_with_loss_and_logits", *apart[1:]]
-    names = [*shared, apart[0], *(["both"] if ranks == 4 else ["partly_compiled", *inductors])]
+    names = [*shared, apart[0], *(["both"] if ranks == 4 else ["partly_compiled", "changed_in_training", *inductors])]
     started = [processes.Process(run_rank, rank, ranks, tmp_path, names) for rank in range(ranks)]
     try:
         results = [each.result() for each in started]
