@@ -52,12 +52,12 @@ def install(backend: Callable[..., Any]) -> None:
         is_for_a_call = not (given["export"] or given.get("package")) and given.get("frame")
         if use and is_for_a_call:
             with free_sizes.as_exported(given["code"], given["locals"]):
-                result = _serve(backend, use, given, run_dynamo)
-            shortcut.attach(result.guarded_code)
-            return result
-        with tracing(trace := Tracing()):
-            result = run_dynamo()
-        if is_for_a_call and trace.compiles:  # Another backend has called fxfarm's.
+                result, is_ours = _serve(backend, use, given, run_dynamo), True
+        else:
+            with tracing(trace := Tracing()):
+                result = run_dynamo()
+            is_ours = bool(trace.compiles)  # Another backend has called fxfarm's.
+        if is_for_a_call and is_ours:
             shortcut.attach(result.guarded_code)
         return result
 
@@ -95,7 +95,8 @@ def _serve(backend: Callable[..., Any], use: Use, given: dict[str, Any], run_dyn
 
     gpus, compiler = key.gpus_of(frame), settings["compiler"]
     is_for_inductor = compiler == "inductor" or (bool(gpus) and compiler != "native")
-    fields = key.fields_of(frame, {"fullgraph": given["one_graph"], "DDP's buckets": use.bucket_bytes}, is_for_inductor)
+    of_this_call = {"fullgraph": given["one_graph"], "DDP's buckets": use.bucket_bytes}
+    fields = key.fields_of(frame, of_this_call, gpus, is_for_inductor)
     with contextlib.closing(Lookup(frame, job, surroundings, use.keywords.get("name"))) as lookup:
         if lookup.search(fields, gpus if is_for_inductor else ()):
             _note_recompile(given)

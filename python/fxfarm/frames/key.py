@@ -139,7 +139,7 @@ def _first_tensor_in(value: Any, depth: int) -> torch.Tensor | None:
     return next((each for each in found if each is not None), None)
 
 
-def fields_of(frame: Frame, settings: dict[str, Any], is_for_inductor: bool) -> list[Struct]:
+def fields_of(frame: Frame, settings: dict[str, Any], gpus: list[str], is_for_inductor: bool) -> list[Struct]:
     """`settings` are those of this call of `torch.compile`."""
     texts = Texts()
     owners = [
@@ -160,7 +160,7 @@ def fields_of(frame: Frame, settings: dict[str, Any], is_for_inductor: bool) -> 
         **state_that_changes_results(),
         **state,
     }
-    fields.append(("setting", "GPUs", " ".join(gpus_of(frame)) or "none"))
+    fields.append(("setting", "GPUs", " ".join(gpus) or "none"))
     if is_for_inductor:  # The frame's lease is then held for minutes, for which ranks with other sizes must not wait.
         fields.append(("setting", "sizes", storable(_static_sizes_of(frame))))
     fields += [("setting", name, storable(texts.of(value))) for name, value in settings.items()]
