@@ -141,24 +141,23 @@ void fuse_into_scatters(Draft& draft, std::int32_t first_kernel) {
   joiner.finish();
 }
 
-/// Such as a token's row in a KV cache. A call of ATen takes far longer than that work.
-bool replaces_one_slice(const Scatter& scatter, const Step& call, const std::vector<Type>& types) {
-  const auto is_single = [&](const Scatter::Lookup& lookup) { return types[lookup.indices].numel() == 1; };
+bool is_better_than_aten(const Scatter& scatter, const Step& call, const Draft& draft) {
+  // Where indices repeat, the order of the threads shows.
+  if (ir::info(draft.target).runs_grids()) return !draft.deterministic;
+  // One slice is replaced, such as a token's row in a KV cache. A call of ATen takes far longer than that work.
+  const auto is_single = [&](const Scatter::Lookup& lookup) { return draft.plan.types[lookup.indices].numel() == 1; };
   return call.view && !scatter.adds && std::ranges::all_of(scatter.lookups, is_single);
 }
 
 }  // namespace
 
 void generate_scatters(Draft& draft) {
-  const bool runs_grids = ir::info(draft.target).runs_grids();
-  // Where indices repeat, the order of the threads shows.
-  if (runs_grids && draft.deterministic) return;
   const std::vector<Type>& types = draft.plan.types;
   const auto first_kernel = static_cast<std::int32_t>(draft.kernels.size());
   std::vector<Step> steps;
   for (Step& step : draft.plan.steps) {
     std::optional<Scatter> scatter = as_scatter(step, types, *draft.sizes);
-    if (scatter && !runs_grids && !replaces_one_slice(*scatter, step, types)) scatter.reset();
+    if (scatter && !is_better_than_aten(*scatter, step, draft)) scatter.reset();
     const ValueId result = scatter ? step.results[0] : 0;
     const auto node = scatter ? draft.scatters.find(result) : draft.scatters.end();
     if (node == draft.scatters.end() || node->second.origin.is_exact() || !(step.view || ir::is_dense(types[result]))) {
@@ -173,7 +172,8 @@ void generate_scatters(Draft& draft) {
     if (step.view) steps.push_back({.kind = StepKind::view, .results = {result}, .operands = {self}});
   }
   draft.plan.steps = std::move(steps);
-  if (runs_grids && std::ssize(draft.kernels) > first_kernel) fuse_into_scatters(draft, first_kernel);
+  const bool has_made_any = std::ssize(draft.kernels) > first_kernel;
+  if (has_made_any && ir::info(draft.target).runs_grids()) fuse_into_scatters(draft, first_kernel);
 }
 
 }  // namespace fxfarm::kernels

@@ -163,7 +163,7 @@ class _PlanCounter:
             read = [
                 value for value, (_, buffer) in zip(step["operands"], buffers, strict=True) if not buffer.get("written")
             ]
-            return 2 * sum(self.bytes(types[value]) for value in read)
+            return _op_bytes(f"{name}_", [0, *(self.bytes(types[value]) for value in read)], [])
         ops = name.split("_")
         reduces = any(op.endswith(_REDUCES) for op in ops) and _PICKS.isdisjoint(ops)
         return sum(
