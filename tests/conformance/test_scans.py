@@ -41,6 +41,18 @@ def test_one_compile_serves_every_length_with_its_gradients(function):
     assert report.compiled_by == "embedded"
 
 
+def test_the_gradients_of_a_scan_inside_a_scan():
+    def layer(rows, weight):
+        def step(state, row):
+            state = (state @ weight + row).tanh()
+            return state, state.clone()
+
+        states = scan(step, torch.zeros(2, 4), rows)[1]
+        return states, states.mean()
+
+    assert_like_eager(lambda x, weights: scan(layer, x, weights), leaf(5, 2, 4), leaf(3, 4, 4))
+
+
 def running_sum(x):
     return associative_scan(torch.add, x, dim=0)
 

@@ -86,7 +86,8 @@ def _keeping_metadata_in_scans() -> Iterator[None]:
     trace, partition = partitioner.materialize_as_graph, partitioner.HopJointGraph.partition
 
     def interpreted(gm: GraphModule) -> GraphModule:
-        gm.forward = lambda *inputs: torch.fx.Interpreter(gm).run(*inputs)
+        # Its gradients are written out. In grad mode, PyTorch would differentiate a scan inside it once more.
+        gm.forward = torch.no_grad()(lambda *inputs: torch.fx.Interpreter(gm).run(*inputs))
         return gm
 
     def halves_of(*args: Any) -> Any:
