@@ -29,6 +29,8 @@ class Flows:
     """How a backward graph's results depend on its tangents."""
 
     tangents: int
+    #: Those that hold gradients. The others are a subclass's offsets, sizes and the like, which are always given.
+    gradients: int
     #: For each result, the tangents that reach it.
     sources: tuple[int, ...]
     #: For each result, the tangents of each op on the way that would make a NaN of a zero and an infinity.
@@ -36,18 +38,20 @@ class Flows:
 
     @classmethod
     def of(cls, backward: GraphModule) -> "Flows | None":
-        """None if there is only one tangent, which is then always given."""
-        tangents = len(_tangents_of(backward.graph))
-        if tangents < 2:
+        """None if there is only one gradient, which is then always given."""
+        tangents = _tangents_of(backward.graph)
+        gradients = _union(1 << index for index, node in enumerate(tangents) if _is_inexact(node.meta.get("val")))
+        if gradients.bit_count() < 2:
             return None
-        sources = _sources_in(backward.graph)
+        sources = _sources_in(backward.graph, gradients)
         risks: dict[Node, frozenset[int]] = {}
         for node, own in sources.items():
             earlier = frozenset[int]().union(*(risks.get(each, ()) for each in node.all_input_nodes))
             risks[node] = earlier | {own} if own and _is_risky(node, sources) else earlier
         results = backward.graph.output_node().args[0]
         return cls(
-            tangents,
+            len(tangents),
+            gradients,
             tuple(sources.get(each, 0) for each in results),
             tuple(risks.get(each, frozenset()) for each in results),
         )
@@ -65,8 +69,12 @@ def _union(sets: Iterable[int]) -> int:
     return functools.reduce(operator.or_, sets, 0)
 
 
-def _sources_in(graph: Graph) -> dict[Node, int]:
-    bits = {node: 1 << index for index, node in enumerate(_tangents_of(graph))}
+def _is_inexact(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _sources_in(graph: Graph, gradients: int) -> dict[Node, int]:
+    bits = {node: 1 << index & gradients for index, node in enumerate(_tangents_of(graph))}
     sources: dict[Node, int] = {}
     for node in graph.nodes:
         is_size = getattr(node.target, "__name__", "").startswith("sym_")
@@ -79,7 +87,7 @@ def _is_risky(node: Node, sources: dict[Node, int]) -> bool:
     if name in _MOVING or name.endswith("_scatter"):
         return False
     saved = pytree.tree_leaves([each.meta.get("val") for each in node.all_input_nodes if not sources[each]])
-    return any(isinstance(each, torch.Tensor) and (each.is_floating_point() or each.is_complex()) for each in saved)
+    return any(map(_is_inexact, saved))
 
 
 def minding_unused_outputs(run: Compiled, flows: Flows, compile_part: Callable[[GraphModule], Compiled]) -> Compiled:
@@ -93,7 +101,7 @@ def minding_unused_outputs(run: Compiled, flows: Flows, compile_part: Callable[[
                 function.fxfarm_backward = _Backward(function, flows, compile_part)
             node.register_prehook(function.fxfarm_backward.note)
             subclasses = (each for each in results if is_traceable_wrapper_subclass(each) and each.grad_fn is node)
-            node.fxfarm_zeros = {each.output_nr: _maker_of_zeros(each) for each in subclasses}
+            node.fxfarm_zeros = {each.output_nr: _maker_of_zeros(each.detach()) for each in subclasses}
         return results
 
     return call
@@ -113,7 +121,7 @@ def _maker_of_zeros(like: Any) -> Callable[[], Any]:
         kind, (names, context), layout = type(like), like.__tensor_flatten__(), (like.shape, like.stride())
         makers = {name: _maker_of_zeros(getattr(like, name)) for name in names}
         return lambda: kind.__tensor_unflatten__({name: make() for name, make in makers.items()}, context, *layout)
-    if isinstance(like, torch.Tensor) and (like.is_floating_point() or like.is_complex()):
+    if _is_inexact(like):
         return functools.partial(torch.zeros, like.shape, dtype=like.dtype, device=like.device)
     return lambda: like
 
@@ -182,9 +190,8 @@ class _Backward:
         if self._flows.can_take_zeros(given):
             return None
         lazy = self._function._lazy_backward_info
-        return self._compile_part(
-            _reached_by(given, lazy.bw_module if hasattr(lazy, "bw_module") else lazy.bw_module_fn())
-        )
+        backward = lazy.bw_module if hasattr(lazy, "bw_module") else lazy.bw_module_fn()
+        return self._compile_part(_reached_by(given, backward, self._flows.gradients))
 
 
 def _groups(metas: Sequence[Any], sets: Sequence[int]) -> list[int]:
@@ -206,11 +213,11 @@ def _zeros_like(value: Any) -> Any:
     return torch.zeros_like(value) if isinstance(value, torch.Tensor) else value
 
 
-def _reached_by(given: int, backward: GraphModule) -> GraphModule:
+def _reached_by(given: int, backward: GraphModule, gradients: int) -> GraphModule:
     """What only the other tangents reach stays in the graph for its sizes, and a compiler removes it."""
     graph, copies = Graph(), dict[Node, Node]()
     results = graph.graph_copy(backward.graph, copies)
-    sources = _sources_in(backward.graph)
+    sources = _sources_in(backward.graph, gradients)
 
     def operand(node: Node, user: Node) -> Node:
         if not sources[node] or sources[node] & given:
