@@ -123,16 +123,18 @@ def test_passes_run(stage):
     assert [run.stage for run in last_report().passes if run.name == "scale" and run.changed] == [stage]
 
 
-def test_jagged_tensors():
+@pytest.mark.parametrize("compiler", ["native", "inductor"])
+def test_jagged_tensors(compiler):
     linear = torch.nn.Linear(8, 4)
 
     def function(x):
-        return torch.nn.functional.layer_norm(linear(x).sin(), (4,))
+        """The loss does not use the second result."""
+        return torch.nn.functional.layer_norm(linear(x).sin(), (4,)), x.log()
 
-    run = compiled(function)
+    run = compiled(function, compiler=compiler)
     for lengths in ((2, 3, 5), (4, 2, 6, 3)):
         x = torch.nested.nested_tensor([torch.randn(n, 8) for n in lengths], layout=torch.jagged, requires_grad=True)
-        got, want = run(x), function(x)
+        got, want = run(x)[0], function(x)[0]
         assert_close((got.values(), got.offsets()), (want.values(), want.offsets()))
         got, want = (torch.autograd.grad(each.values().pow(3).sum(), (x, linear.weight)) for each in (got, want))
         assert_close((got[0].values(), got[1]), (want[0].values(), want[1]), atol=1e-4, rtol=1e-4)

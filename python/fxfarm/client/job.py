@@ -144,9 +144,9 @@ class Job:
         """For a program that AOTAutograd has traced from the graph."""
         return self._request_with(state) | {"program": program, "opaque": None}
 
-    def for_traced_graph(self, passes: list[Selected]) -> "Job":
-        """A further job, which has yet to be given its request. Its symbols are numbered afresh."""
-        graph = replace(self.dynamo_graph, symbols=SymbolTable(self.dynamo_graph.symbols.shape_env))
+    def for_traced_graph(self, passes: list[Selected], symbols: SymbolTable) -> "Job":
+        """A further job, which has yet to be given its request."""
+        graph = replace(self.dynamo_graph, symbols=symbols)
         disabled = self.settings["disable_passes"] or ()
         named = [each for each in self.all_passes if each.name in disabled]
         job = Job(graph, self.settings, passes + named, self.function, self.backend, self.start, timeline=self.timeline)

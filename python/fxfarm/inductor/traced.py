@@ -16,9 +16,9 @@ from fxfarm.inductor import code, libraries, tuning
 from fxfarm.inductor.compiling import Compilation
 from fxfarm.inductor.settings import Setup
 from fxfarm.inductor.sharing import Sharing
-from fxfarm.ir import Struct
+from fxfarm.ir import Expr, Struct
 from fxfarm.ir.origins import encode_hints
-from fxfarm.ir.symbols import SYMBOLIC
+from fxfarm.ir.symbols import SYMBOLIC, SymbolTable, is_ragged
 from fxfarm.wrapped.passes import PassRunner
 from fxfarm.wrapped.result import Result
 
@@ -30,12 +30,13 @@ def compile_by_traced_graphs(job: Job, setup: Setup) -> Result:
     passes, why_unshared = PassRunner(job), setup.why_unshared()
     compilation = Compilation(job, setup, passes)
     result = Result(job, compilation.facts, level=2)
+    sizes = _Sizes(job.dynamo_graph.symbols.shape_env)
 
     def compile_graph(gm: GraphModule, inputs: Any, **settings: Any) -> Any:
         result.runs += passes.take()["runs"]
-        own = job.for_traced_graph(job.passes_at("post_grad"))
+        own = job.for_traced_graph(job.passes_at("post_grad"), sizes.table)
         graph = _TracedGraph(own, setup, passes, gm, inputs, settings)
-        if reason := why_unshared or graph.make_request():
+        if reason := why_unshared or graph.make_request(sizes):
             compiled, answer = graph.unshared(reason)
         else:
             with tuning.shared(own, setup):
@@ -48,6 +49,27 @@ def compile_by_traced_graphs(job: Job, setup: Setup) -> Result:
     return result
 
 
+class _Sizes:
+    """What both graphs' keys say of symbolic sizes.
+
+    Building the forward graph adds guards, and loading it adds them in another form. So those stay out of the backward
+    graph's key. They are stored with its code, like the ones that it adds itself.
+    """
+
+    def __init__(self, shape_env: Any) -> None:
+        self.table = SymbolTable(shape_env)
+        self._symbols: list[Struct] = []
+        self._guards: list[Expr] | None = None
+
+    def describe(self, inputs: Any) -> tuple[Struct, str]:
+        """The program of a request, and a digest of which of its symbols each input has."""
+        numbers = [self.table.encode(each) for each in _numbers_in(inputs)]
+        self._symbols = self._symbols + self.table.export_symbols()[len(self._symbols) :]
+        if self._guards is None:
+            self._guards = self.table.export_guards()
+        return {"level": "dynamo", "guards": self._guards, "symbols": self._symbols}, short_digest(repr(numbers))
+
+
 class _TracedGraph(Sharing[Any]):
     def __init__(
         self, job: Job, setup: Setup, passes: PassRunner, gm: GraphModule, inputs: Any, settings: dict[str, Any]
@@ -56,7 +78,7 @@ class _TracedGraph(Sharing[Any]):
         self._setup = setup
         self._passes, self._gm, self._inputs, self._settings = passes, gm, inputs, settings
 
-    def make_request(self) -> str | None:
+    def make_request(self, sizes: _Sizes) -> str | None:
         """Gives why there can be none."""
         gm, inputs, symbols = self._gm, self._inputs, self.job.dynamo_graph.symbols
         settings = {name: value for name, value in self._settings.items() if name not in _NOT_IN_KEY}
@@ -64,11 +86,9 @@ class _TracedGraph(Sharing[Any]):
         key, info = FxGraphCache.prepare_key(gm, _as_keyed(gm, inputs), settings, checked, remote=False)
         if key is None:
             return f"Inductor has no key for it: {info['cache_bypass_reason']}"
-        for number in _numbers_in(inputs):
-            symbols.encode(number)
+        program, places = sizes.describe(inputs)
         hints = [encode_hints(node.meta.get("custom", {})) for node in nodes_of(gm)]
-        program = {"level": "dynamo", "guards": symbols.export_guards(), "symbols": symbols.export_symbols()}
-        fields = self._setup.fields | {"traced graph": key[0], "hints": short_digest(repr(hints))}
+        fields = self._setup.fields | {"traced graph": key[0], "hints": short_digest(repr(hints)), "symbols": places}
         self.job.request = self.job.request_for(program, ambient_state(Capture(symbols)))
         self.job.ask_for_inductor(fields)
         return None
@@ -102,4 +122,4 @@ def _as_keyed(gm: GraphModule, inputs: Any) -> list[Any]:
 def _numbers_in(inputs: Any) -> list[Any]:
     tensors = [each for each in inputs if isinstance(each, torch.Tensor) and each.layout is torch.strided]
     layouts = [number for each in tensors for number in (*each.shape, *each.stride(), each.storage_offset())]
-    return [each for each in (*inputs, *layouts) if isinstance(each, SYMBOLIC)]
+    return [each for each in (*inputs, *layouts) if isinstance(each, SYMBOLIC) and not is_ragged(each)]

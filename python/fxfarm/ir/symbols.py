@@ -113,6 +113,11 @@ def fold(expr: Expr, symbol: Callable[[int], Any], call: Callable[..., Any]) -> 
     return call(OPERATORS[name], *values)
 
 
+def is_ragged(value: Any) -> bool:
+    """The size of a jagged tensor's ragged dimension is a name, and has no value."""
+    return isinstance(value, torch.SymInt) and bool(value.node.is_nested_int())
+
+
 def _only_rules_out_overflow(guard: Any) -> bool:
     """Such as `2 * s0 <= 2**63`, from ATen's checks. The IR cannot hold the bound, and checks for overflow itself."""
     is_bound = guard.is_Relational and guard.rel_op not in ("==", "!=")

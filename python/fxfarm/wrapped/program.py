@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 from fxfarm.errors import UnsupportedError
 from fxfarm.ir import Struct
-from fxfarm.ir.symbols import SYMBOLIC, SymbolTable
+from fxfarm.ir.symbols import SYMBOLIC, SymbolTable, is_ragged
 from fxfarm.ir.values import encode_type, storage_of
 from fxfarm.tracing.graph import encode_graph
 
@@ -92,9 +92,7 @@ def _is_input(result: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    if isinstance(value, torch.SymInt):
-        return not value.node.is_nested_int()
-    return isinstance(value, (torch.Tensor, int, float, *SYMBOLIC))
+    return isinstance(value, (torch.Tensor, int, float, *SYMBOLIC)) and not is_ragged(value)
 
 
 def _type_of(node: Node) -> str:
