@@ -9,6 +9,7 @@ import weakref
 import fxfarm
 import pytest
 import torch
+from fxfarm.inductor.traced import _TracedGraph
 from fxfarm.inductor.whole import WholeGraph
 from fxfarm.wrapped.placement import Placement
 from support import custom_passes
@@ -246,6 +247,35 @@ def test_a_custom_op_is_looked_up_by_its_traced_graphs():
     assert found == [("miss", None), ("hit", 2), ("miss", None)]
 
 
+@torch.library.custom_op("inductor_test_sizes::double", mutates_args=())
+def double(x: torch.Tensor) -> torch.Tensor:
+    return x + x
+
+
+double.register_fake(torch.empty_like)
+double.register_autograd(lambda _, gradient: double(gradient))
+
+
+def test_guards_of_a_traced_forward_graph_do_not_make_its_backward_graph_miss(monkeypatch):
+    """Inductor's guards come back from the cache in another form."""
+    build, tag, found = _TracedGraph.build, fresh_tag(), []
+
+    def build_with_a_guard(graph):
+        size = next(each for each in graph._inputs if isinstance(each, torch.SymInt))
+        bool(torch.sym_max(size - 4, 1) > 1)
+        return build(graph)
+
+    def function(x):
+        return double(x @ x)
+
+    monkeypatch.setattr(_TracedGraph, "build", build_with_a_guard)
+    for size in (7, 9, 3, 4):
+        x = torch.randn(size, size)
+        compare(by_inductor(function, dynamic=True, cache_tag=tag), function, lambda x=x: (x.clone().requires_grad_(),))
+        found.append(last_report().cache)
+    assert found == ["miss", "hit", "miss", "hit"]
+
+
 def widening_product(x):
     return torch.ops.higher_order.out_dtype(torch.ops.aten.mm.default, torch.int32, x, x)
 
@@ -365,6 +395,21 @@ def test_outputs_that_the_loss_does_not_use():
     assert [(report.compiled_by, report.cache) for report in fxfarm.reports()[-2:]] == [("inductor", "hit")] * 2
 
 
+def test_a_part_of_the_backward_graph_is_no_recompile_of_the_program():
+    def function(x, w):
+        hidden = x @ w
+        return hidden @ w, hidden @ w.t()
+
+    compiled, known = by_inductor(function, dynamic=True, strict=True), len(fxfarm.reports())
+    with torch._dynamo.config.patch(recompile_limit=1, automatic_dynamic_shapes=False):
+        for rows in range(5, 9):
+            x, w = torch.randn(rows, 4), X.clone().requires_grad_()
+            with torch.compiler.set_stance("default" if rows == 5 else "fail_on_recompile"):
+                assert_close(*(torch.autograd.grad(run(x, w)[0].sum(), w) for run in (compiled, function)))
+    parts = [report for report in fxfarm.reports()[known:] if report.function.startswith("a part of the backward")]
+    assert [report.compiled_by for report in parts] == ["inductor"] * 2
+
+
 def test_an_unused_output_beside_a_branch():
     def function(x, w):
         hidden = torch.cond(flag, lambda w: w @ x, lambda w: x @ w, (w,))
@@ -373,8 +418,7 @@ def test_an_unused_output_beside_a_branch():
     tag, flag, infinite = fresh_tag(), torch.tensor(False), torch.full_like(X, torch.inf)
     for _ in range(2):
         w = X.clone().requires_grad_()
-        with warnings.catch_warnings(action="ignore"):
-            by_inductor(function, cache_tag=tag)(X, w)[0].sum().backward()
+        by_inductor(function, cache_tag=tag, strict=True)(X, w)[0].sum().backward()
         assert_close(w.grad, X.t() @ torch.ones(4, 4))
 
 

@@ -31,7 +31,7 @@ def _placement(args: tuple[Any, ...]) -> Hashable:
     return tuple(key)
 
 
-def fresh_function(gm: Any) -> Any:
+def _fresh_function(gm: Any) -> Any:
     """Dynamo keeps what it compiled by code object."""
     _LazyGraphModule.force_recompile(gm)  # Dynamo finds each node's hints by the line of the module's code.
 
@@ -63,7 +63,7 @@ class Recompiler:
                 if not self._uncompiled.needs_trace:
                     return self._run_eagerly(args, f"they have lain in more than {self.LIMIT} ways")
                 del self._variants[next(iter(self._variants))]  # The passes need a trace of each placement anyway.
-            self._variants[key] = self._compile(fresh_function(self._gm))
+            self._variants[key] = self._compile(_fresh_function(self._gm))
         _state.recompiling = True
         try:
             return self._variants[key](*args)

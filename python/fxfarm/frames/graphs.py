@@ -17,7 +17,7 @@ from fxfarm.derived.replaying import replayer_for
 from fxfarm.fallbacks.uncompiled import Uncompiled
 from fxfarm.frames.record import fx_graphs
 from fxfarm.ir import Compiled, Struct
-from fxfarm.outcome.conclusion import conclude, fields_of, load_artifact, recompiler_for, with_weights
+from fxfarm.outcome.conclusion import conclude, fields_of, load_artifact, recompiler_for, with_weights, wrap_for_calls
 from fxfarm.reporting import Report, warn_once
 
 
@@ -44,7 +44,6 @@ def _load_inductors(answer: Struct, stored: Struct, job: Job, op_by_op: Compiled
     from fxfarm.inductor import tuning
     from fxfarm.inductor.code import load_whole
     from fxfarm.inductor.settings import Setup
-    from fxfarm.wrapped.calls import as_in_eager
 
     code = pieces.fetch(job.conversation, answer["artifact"])
     setup = Setup(job.settings, stored["inductor"]["devices"])
@@ -54,7 +53,7 @@ def _load_inductors(answer: Struct, stored: Struct, job: Job, op_by_op: Compiled
     if cause := stored["inductor"]["cause"]:
         warn_once(f"a graph of {job.function} goes to Inductor: {cause}", topic=cause)
         fields["reason"] = cause
-    return as_in_eager(run, facts, job, op_by_op), fields
+    return wrap_for_calls(run, facts, job, op_by_op), fields
 
 
 def _when_called(make: Callable[[Job], Compiled], job: Job, graph: Callable[[], GraphModule]) -> Compiled:

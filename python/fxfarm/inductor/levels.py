@@ -4,11 +4,10 @@ from fxfarm.capture.gpus import DEVICE_TYPES
 from fxfarm.capture.graph import devices_of
 from fxfarm.client.job import Job
 from fxfarm.errors import MistracedError, UnsupportedError
-from fxfarm.fallbacks.uncompiled import Uncompiled, no_farm_for
+from fxfarm.fallbacks.uncompiled import no_farm_for
 from fxfarm.inductor import tuning
 from fxfarm.inductor.settings import Setup
 from fxfarm.inductor.whole import WholeGraph
-from fxfarm.wrapped.calls import as_in_eager
 from fxfarm.wrapped.result import Result
 
 
@@ -25,7 +24,6 @@ def compile_with_inductor(job: Job, is_too_large: bool = False) -> Result:
 
         job.on_obstacle(result)
         result = compile_by_traced_graphs(job, setup)
-    result.run = as_in_eager(result.run, result.facts, job, Uncompiled(job))
     return result
 
 

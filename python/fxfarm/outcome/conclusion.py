@@ -33,6 +33,7 @@ from fxfarm.outcome import cuda_graphs, saved
 from fxfarm.reporting import PassRun, Report, log, record, warn_once
 
 if TYPE_CHECKING:
+    from fxfarm.wrapped.calls import Facts
     from fxfarm.wrapped.result import Result
 
 
@@ -158,7 +159,15 @@ def _finish(result: "Result", fields: dict[str, Any]) -> Compiled:
     answer["key"] = answer.get("key") or _key_without_farm(job)
     known: dict[str, Any] = {"aten_calls": dict(result.aten_calls), "honoured_hints": result.facts.honoured_hints}
     _publish(job, _report(job, **fields_of(job, answer) | known | fields), {})
-    return result.run
+    return wrap_for_calls(result.run, result.facts, job, Uncompiled(job))
+
+
+def wrap_for_calls(run: Compiled, facts: "Facts", job: Job, op_by_op: Compiled) -> Compiled:
+    """For what AOTAutograd has made."""
+    from fxfarm.derived.parts import compiler_of_parts
+    from fxfarm.wrapped.calls import as_in_eager
+
+    return as_in_eager(run, facts, job.function, op_by_op, compiler_of_parts(job, conclude))
 
 
 def _op_by_op(job: Job, failure: _Failure) -> Compiled:

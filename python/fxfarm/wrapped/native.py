@@ -16,12 +16,12 @@ from fxfarm.capture.graph import Capture
 from fxfarm.capture.state import ambient_state, with_instructions
 from fxfarm.client.job import Job
 from fxfarm.errors import UnsupportedError, with_type
-from fxfarm.fallbacks.uncompiled import Uncompiled, no_farm_for
+from fxfarm.fallbacks.uncompiled import no_farm_for
 from fxfarm.ir import Compiled
 from fxfarm.ir.operators import draws
+from fxfarm.ir.symbols import SymbolTable
 from fxfarm.passes.running.unused_outputs import Flows
 from fxfarm.tracing.graph import is_recomputed
-from fxfarm.wrapped.calls import as_in_eager
 from fxfarm.wrapped.passes import PassRunner
 from fxfarm.wrapped.program import TracedProgram
 from fxfarm.wrapped.result import Result
@@ -62,7 +62,7 @@ class _Flattening:
             raise UnsupportedError(f"PyTorch cannot trace the graph: {with_type(error)}") from error
         finally:
             del self._trace  # AOTAutograd keeps these methods, and the trace has the call's tensors.
-        result.run = as_in_eager(run, trace.facts, self._job, Uncompiled(self._job))
+        result.run = run
         result.runs += self._passes.take()["runs"]
         del self._job, self._passes, self._result
         return result
@@ -88,8 +88,8 @@ class _Flattening:
 
     def _compile(self, gm: GraphModule, parameters: Sequence[int] = (), is_inference: bool = False) -> Compiled:
         self._passes.run(self._job.passes_at("post_grad"), gm, is_inference)
-        job = self._job.for_traced_graph(passes=[])
-        symbols = job.dynamo_graph.symbols
+        symbols = SymbolTable(self._job.dynamo_graph.symbols.shape_env)
+        job = self._job.for_traced_graph([], symbols)
         program = TracedProgram(gm, symbols, parameters)
         state = ambient_state(Capture(symbols)) | {"inputs": program.input_states}
         inputs = [node.meta.get("val") for node in gm.graph.find_nodes(op="placeholder")]
