@@ -381,7 +381,7 @@ def test_a_call_whose_inputs_overlap_runs_eagerly():
 def test_outputs_that_the_loss_does_not_use():
     def function(x, w, idle):
         hidden = x @ w
-        return hidden, hidden @ torch.full_like(w, torch.inf), x @ idle
+        return hidden, hidden @ torch.tensor([[torch.inf] * 4] * 4), x @ idle
 
     def args():
         return X, X.clone().requires_grad_(), X.clone().requires_grad_()

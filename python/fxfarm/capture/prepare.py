@@ -160,11 +160,13 @@ def inline_constants(gm: GraphModule) -> None:
     """Gives the tensors that the graph still holds the form of literals, since AOTAutograd takes buffers for inputs."""
     for node in gm.graph.find_nodes(op="get_attr"):
         value, (path, _, name) = attribute(gm, node.target), node.target.rpartition(".")
-        if not isinstance(value, torch.Tensor) or any(user.target is _LITERAL for user in node.users):
+        if not isinstance(value, torch.Tensor):
             continue
         owner = gm.get_submodule(path)
         delattr(owner, name)
         setattr(owner, name, value.detach())
+        if any(user.target is _LITERAL for user in node.users):
+            continue
         with gm.graph.inserting_after(node):
             literal = gm.graph.call_function(_LITERAL, (node,))
         node.replace_all_uses_with(literal, delete_user_cb=lambda user: user.target is not _LITERAL)
