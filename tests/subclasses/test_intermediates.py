@@ -69,6 +69,19 @@ def check(run, function, is_pair=True):
     assert_close(*(plain(torch.autograd.grad(each(w)[1].sum(), w)[0]) for each in (run, function)))
 
 
+@pytest.mark.parametrize("again", [torch.Tensor.float, lambda view: view.view(2, 8)])
+def test_two_views_of_an_input(again):
+    def function(w):
+        view = w.view(16)
+        return view, again(view)
+
+    w = leaf(is_pair=False)
+    first, second = compiled(function, compiler="inductor")(w)
+    with pytest.raises(fxfarm.UnsupportedError, match="would miss a part"):
+        torch.autograd.grad(first.sum() + second.sum(), first)
+    assert_close(torch.autograd.grad(first.sum() + second.sum(), w)[0], torch.full_like(w, 2))
+
+
 def test_with_subclasses():
     check(compiled(layers), layers)
     assert "embedded" in {report.compiled_by for report in fxfarm.reports()[-3:]}

@@ -38,13 +38,15 @@ def _run_and_find(function: Callable[..., Any], dependents: dict[int, frozenset[
     #: For each step, the places whose gradients reach it.
     reaching: dict[Any, set[int]] = collections.defaultdict(set)
     later: dict[Slot, set[int]] = {slot: set() for slot in slots.values()}
-    for place, (step, _) in slots.items():
-        reaching[step].add(place)
+    for place, slot in slots.items():
+        reaching[slot[0]].add(place)
+        later[slot].add(place)  # A view that is returned twice comes back as two tensors.
     for step in downstream_first([*later]):
         for edge in edges_of(step):
             reaching[edge[0]] |= reaching[step]
             later.get(edge, set()).update(reaching[step])
-    dependents.update((place, frozenset(later[slot])) for place, slot in slots.items() if later[slot])
+    others = {place: frozenset(later[slot] - {place}) for place, slot in slots.items()}
+    dependents.update((place, each) for place, each in others.items() if each)
     return results
 
 

@@ -39,7 +39,9 @@ def as_in_eager(
 ) -> Compiled:
     """`function` names the user's. `op_by_op` takes the calls whose inputs overlap."""
     if facts.needs_autograd:
-        run = minding_intermediates(refusing_double_backward(run), facts.dependents, function)
+        run = refusing_double_backward(run)
+    # Views of inputs have gradients even where there is no backward graph.
+    run = minding_intermediates(run, facts.dependents, function)
     if facts.flows:
         run = minding_unused_outputs(run, facts.flows, compile_part)
     if facts.placement and facts.placement.matters:
