@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from start import MODELS
+from start import MODELS, inductor_folders
 
 
 def cpu_seconds(args: argparse.Namespace, backend: str, folder: str) -> float:
@@ -20,8 +20,7 @@ def cpu_seconds(args: argparse.Namespace, backend: str, folder: str) -> float:
     command = [sys.executable, Path(__file__).with_name("start.py"), "--child", args.model, backend, action, ""]
     before, processes = resource.getrusage(resource.RUSAGE_CHILDREN), []
     for _ in range(args.ranks):
-        own = tempfile.mkdtemp(dir=folder)
-        folders = {"TORCHINDUCTOR_CACHE_DIR": own, "TMPDIR": own}
+        folders = inductor_folders(tempfile.mkdtemp(dir=folder))
         processes.append(subprocess.Popen(command, env=os.environ | folders, stdout=subprocess.DEVNULL))
     if any([each.wait() for each in processes]):  # noqa: C419 (all must end first)
         sys.exit("a process failed")

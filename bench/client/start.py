@@ -83,6 +83,11 @@ def seconds_of_start(name: str, backend: str, action: str, file: str) -> float:
     return seconds
 
 
+def inductor_folders(folder: str) -> dict[str, str]:
+    """Inductor keeps its precompiled headers among the temporary files."""
+    return {"TORCHINDUCTOR_CACHE_DIR": folder, "TMPDIR": folder}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS)[:2])
@@ -93,17 +98,17 @@ def main() -> None:
         return
     for name in args.models:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            homes = {"FXFARM_HOME": f"{folder}/fxfarm", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
+            home = {"FXFARM_HOME": f"{folder}/fxfarm"}
             for title, (backend, action, variables) in STARTS.items():
                 command = [sys.executable, __file__, "--child", name, backend, action, f"{folder}/saved"]
                 # What fxfarm shares of Inductor's work must need nothing of its folder.
-                own = {"TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=folder)} if backend == "fxfarm" else {}
+                own = inductor_folders(tempfile.mkdtemp(dir=folder) if backend == "fxfarm" else folder)
                 output = subprocess.check_output(
-                    command, env=os.environ | homes | own | variables | {"FXFARM_STRICT": "1"}
+                    command, env=os.environ | home | own | variables | {"FXFARM_STRICT": "1"}
                 )
                 if title:
                     print(f"{name:18} {title:36} {float(output.split()[-1]):6.2f} s", flush=True)
-            subprocess.run(["fxfarm", "stop"], env=os.environ | homes, capture_output=True, check=False)
+            subprocess.run(["fxfarm", "stop"], env=os.environ | home, capture_output=True, check=False)
 
 
 if __name__ == "__main__":
