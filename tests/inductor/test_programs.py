@@ -257,19 +257,19 @@ double.register_autograd(lambda _, gradient: double(gradient))
 
 
 def test_guards_of_a_traced_forward_graph_do_not_make_its_backward_graph_miss(monkeypatch):
-    """Inductor's guards come back from the cache in another form."""
+    """A load leaves out the guards that others imply, and a build has them all."""
     build, tag, found = _TracedGraph.build, fresh_tag(), []
 
-    def build_with_a_guard(graph):
+    def build_with_guards(graph):
         size = next(each for each in graph._inputs if isinstance(each, torch.SymInt))
-        bool(torch.sym_max(size - 4, 1) > 1)
+        bool(size < 100 and size < 10)
         return build(graph)
 
     def function(x):
         return double(x @ x)
 
-    monkeypatch.setattr(_TracedGraph, "build", build_with_a_guard)
-    for size in (7, 9, 3, 4):
+    monkeypatch.setattr(_TracedGraph, "build", build_with_guards)
+    for size in (7, 9, 12, 14):
         x = torch.randn(size, size)
         compare(by_inductor(function, dynamic=True, cache_tag=tag), function, lambda x=x: (x.clone().requires_grad_(),))
         found.append(last_report().cache)
