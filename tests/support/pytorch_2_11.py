@@ -58,6 +58,7 @@ SKIPPED = {
         "conformance/test_programs.py::test_numbers_read_from_tensors_compile_without_fullgraph[<lambda>0]",
         "conformance/test_programs.py::test_numbers_read_from_tensors_compile_without_fullgraph[<lambda>1]",
         "conformance/test_scans.py::test_one_compile_serves_every_length_with_its_gradients[decaying]",
+        "conformance/test_scans.py::test_the_gradients_of_a_scan_inside_a_scan",
         "conformance/test_scans.py::test_an_associative_scan",
         "conformance/test_scans.py::test_a_scan_over_nothing",
         "conformance/test_scans.py::test_they_are_cached",
