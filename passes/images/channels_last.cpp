@@ -22,6 +22,7 @@ namespace {
 constexpr int image_rank = 4;
 /// With fewer channels than a vector has lanes, the loops over them would run scalar.
 constexpr std::int64_t min_channels = 8;
+constexpr std::int64_t onednns_block = 16;
 
 bool is_convolution(const Node& node) {
   return node.op == "aten.convolution.default" || node.op == "aten.convolution_backward.default";
@@ -137,10 +138,20 @@ class Mover {
     const Type& weight = graph_.type(node.arg("weight"));
     const bool transposed = node.arg("transposed").boolean();
     if (!is_image(node.args[0].value()) || !ir::is_floating(weight.dtype)) return false;
+    if (backward && overruns_in_onednn(node, weight)) return false;
     const bool has_channels = sizes_.estimate(weight.sizes[transposed ? 1 : 0]) >= min_channels;
     if (!has_channels && !twin(node.arg("self"))) return false;
     move_images(node, backward ? 2 : 1, 1);
     return true;
+  }
+
+  /// On channels-last images, its gradient of a strided 1 x 1 filter with few input channels writes past a buffer.
+  bool overruns_in_onednn(const Node& backward, const Type& weight) const {
+    const auto may_be_one = [&](const ir::Expr& size) { return !sizes_.at_most(2, size); };
+    const auto is_one = [](const ir::Expr& step) { return step == 1; };
+    return !sizes_.at_most(onednns_block, weight.sizes[1]) &&
+           std::ranges::all_of(std::span(weight.sizes).subspan(2), may_be_one) &&
+           !std::ranges::all_of(backward.arg("stride").shape(), is_one);
   }
 
   /// Makes the images among the first arguments and results channels-last.

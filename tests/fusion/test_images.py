@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.eager import assert_like_eager
+from support.eager import assert_like_eager, compile_afresh
 from torch import nn
 
 
@@ -87,3 +87,17 @@ def test_bfloat16_windows_accumulate_in_float32():
     layer = nn.Sequential(nn.Conv2d(16, 16, 3, groups=16), nn.AvgPool2d(2)).bfloat16()
     reports = assert_like_eager(lambda layer, x: layer(x), layer, image(2, 16, 8, 8, dtype=torch.bfloat16))
     assert not left_to_aten(reports, "convolution")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_aten_gets_planes_for_the_gradient_of_a_narrow_strided_pointwise_filter(dtype):
+    """With channels-last images, oneDNN writes past a buffer. float64 is ATen's on any processor."""
+    layer = nn.Conv2d(8, 8, 1, stride=2, bias=False, dtype=dtype)
+    image = torch.randn(3, 8, 16, 16, dtype=dtype)
+    got, want = (run(image).float().square().sum() for run in (compile_afresh(layer), layer))
+    with torch.profiler.profile(record_shapes=True) as profile:
+        got = torch.autograd.grad(got, layer.weight)
+    calls = [event for event in profile.events() if event.name == "aten::convolution_backward"]
+    assert calls or dtype is torch.bfloat16
+    assert all(tuple(call.structured_input_strides[1]) == image.stride() for call in calls)
+    torch.testing.assert_close(got, torch.autograd.grad(want, layer.weight), rtol=0.02, atol=0.5)
