@@ -111,6 +111,11 @@ class Job:
     def passes(self) -> list[Selected]:
         return without(self.all_passes, self.settings["disable_passes"] or ())
 
+    @property
+    def disabled_passes(self) -> list[Selected]:
+        """A further job needs them too, or it would ask the farm to disable passes of those names."""
+        return [each for each in self.all_passes if each.name in (self.settings["disable_passes"] or ())]
+
     @functools.cached_property
     def manifest(self) -> Manifest:
         return Manifest(self.passes)
@@ -147,9 +152,8 @@ class Job:
     def for_traced_graph(self, passes: list[Selected], symbols: SymbolTable) -> "Job":
         """A further job, which has yet to be given its request."""
         graph = replace(self.dynamo_graph, symbols=symbols)
-        disabled = self.settings["disable_passes"] or ()
-        named = [each for each in self.all_passes if each.name in disabled]
-        job = Job(graph, self.settings, passes + named, self.function, self.backend, self.start, timeline=self.timeline)
+        named = passes + self.disabled_passes
+        job = Job(graph, self.settings, named, self.function, self.backend, self.start, timeline=self.timeline)
         job.conversation, job.manifest = self.conversation, self.manifest
         return job
 

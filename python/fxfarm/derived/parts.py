@@ -20,8 +20,7 @@ from fxfarm.wrapped.cuda_graphs import in_place_of_backward
 def compiler_of_parts(job: Job, conclude: Conclude) -> Callable[[GraphModule], Compiled]:
     """It keeps none of the job's tensors alive."""
     options, function, backend = job.settings.given, job.function, job.backend
-    # The earlier ones have had their turn.
-    passes = [each for each in job.all_passes if each.stage == "post_grad" or each not in job.passes]
+    passes = job.passes_at("post_grad") + job.disabled_passes  # The earlier ones have had their turn.
 
     def compile_part(part: GraphModule) -> Compiled:
         own = Job(

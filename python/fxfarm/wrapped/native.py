@@ -49,7 +49,7 @@ class _Flattening:
                 torch._inductor.config.patch(fallback_random=True, enable_auto_functionalized_v2=False),
                 torch._functorch.config.patch(force_autograd_cache=False, unlift_effect_tokens=False),
             ):
-                run = aot_module_simplified(
+                result.run = aot_module_simplified(
                     trace.gm,
                     trace.inputs,
                     fw_compiler=self._forward,
@@ -62,7 +62,6 @@ class _Flattening:
             raise UnsupportedError(f"PyTorch cannot trace the graph: {with_type(error)}") from error
         finally:
             del self._trace  # AOTAutograd keeps these methods, and the trace has the call's tensors.
-        result.run = run
         result.runs += self._passes.take()["runs"]
         del self._job, self._passes, self._result
         return result
