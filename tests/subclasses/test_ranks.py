@@ -144,7 +144,13 @@ def sharded_with_loss_and_logits(_, ranks):
 
 
 def changed_in_training(rank, ranks):
-    """By then the guards pass by their shortcut."""
+    """By then DDP's guards pass by their shortcut. FSDP's never do."""
+    made, make = [], shortcut.Shortcut
+
+    def make_and_note(guards):
+        made.append(make(guards))
+        return made[-1]
+
     mesh = dist.init_device_mesh("cpu", (ranks,))
     for parallelise in (lambda model: compiled(nn.parallel.DistributedDataParallel(model)), partial(shard, mesh=mesh)):
         torch.manual_seed(0)
@@ -154,13 +160,14 @@ def changed_in_training(rank, ranks):
         optimizers = [torch.optim.SGD(each.parameters(), lr=0.1) for each in (model, whole)]
         for step, batches in enumerate(torch.randn(10, ranks, 4, 8)):
             model[1].gain = whole[1].gain = 1 if step < 8 else -1
-            with mock.patch.object(shortcut, "_LEAST_BYTECODE", 0):
+            with mock.patch.multiple(shortcut, _LEAST_BYTECODE=0, Shortcut=make_and_note):
                 got, want = parallel(batches[rank]), whole(batches)
             assert_close(got, want[rank])
             for result, optimizer in zip((got, want), optimizers, strict=True):
                 optimizer.zero_grad()
                 result.square().mean().backward()
                 optimizer.step()
+    assert any(each.passes for each in made)
 
 
 def run_rank(rank, ranks, folder, names):

@@ -123,13 +123,13 @@ def test_passes_run(stage):
     assert [run.stage for run in last_report().passes if run.name == "scale" and run.changed] == [stage]
 
 
-@pytest.mark.parametrize("compiler", ["native", "inductor"])
-def test_jagged_tensors(compiler):
+@pytest.mark.parametrize(("compiler", "results"), [("auto", 1), ("native", 2), ("inductor", 2)])
+def test_jagged_tensors(compiler, results):
     linear = torch.nn.Linear(8, 4)
 
     def function(x):
         """The loss does not use the second result."""
-        return torch.nn.functional.layer_norm(linear(x).sin(), (4,)), x.log()
+        return (torch.nn.functional.layer_norm(linear(x).sin(), (4,)), x.log())[:results]
 
     run = compiled(function, compiler=compiler)
     for lengths in ((2, 3, 5), (4, 2, 6, 3)):
